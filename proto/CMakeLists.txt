@@ -1,0 +1,4 @@
+include(nanopb.cmake)
+if(ROUNDEL_BUILD_LAUNCHER)
+  include(grpc.cmake)
+endif()

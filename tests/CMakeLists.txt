@@ -1,0 +1,39 @@
+find_package(Catch2 2.13 REQUIRED)
+include(Catch)
+
+# Tests gain nothing from optimisation, and Catch2's macros are slow to optimise.
+add_compile_options(-O0)
+
+add_library(roundel_test_main STATIC main.cc)
+target_link_libraries(roundel_test_main PUBLIC Catch2::Catch2)
+target_compile_definitions(roundel_test_main PUBLIC CATCH_CONFIG_FAST_COMPILE)
+
+# Makes tests/<folder>/**.cc one Catch2 program, which links the given targets.
+function(roundel_add_unit_tests folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${folder}_tests ${sources})
+  target_link_libraries(${folder}_tests PRIVATE roundel_test_main ${ARGN})
+  target_include_directories(${folder}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/..)
+  set_target_properties(${folder}_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  catch_discover_tests(${folder}_tests TEST_PREFIX "${folder}: ")
+endfunction()
+
+roundel_add_unit_tests(common roundel_common)
+roundel_add_unit_tests(collectives roundel_collectives)
+roundel_add_unit_tests(runtime roundel_runtime)
+if(ROUNDEL_BUILD_LAUNCHER)
+  roundel_add_unit_tests(agent roundel_agent)
+  roundel_add_unit_tests(launcher roundel_launcher)
+endif()
+
+# Programs that the system tests launch: one per file.
+file(GLOB workers CONFIGURE_DEPENDS system/workers/*.cc system/workers/*.c)
+foreach(source ${workers})
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE Roundel::roundel Threads::Threads)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+endforeach()
