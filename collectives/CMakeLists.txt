@@ -1,0 +1,7 @@
+find_package(hwy REQUIRED)
+
+roundel_add_folder()
+target_link_libraries(roundel_collectives PUBLIC roundel_common PRIVATE hwy::hwy)
+
+# -O3 vectorises the integer loops. Fused multiply-adds would give different bits on different processors.
+set_source_files_properties(kernels/reduce.cc PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;$<$<CONFIG:Release>:-O3>")

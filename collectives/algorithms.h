@@ -1,0 +1,24 @@
+#pragma once
+
+#include <span>
+
+#include "collectives/group.h"
+
+// The collective operations of a group. Each picks its method from the layout and the size alone, so all
+// members pick the same. Extra memory does not grow with the tensor.
+namespace roundel::collectives {
+
+/// Every member gets the same bits. `output` is `input`, or apart from it.
+void allreduce(Group& group, const Reduction& reduction, const std::byte* input, std::byte* output,
+               size_t count);
+
+/// Only the root, a member, needs an input.
+void broadcast(Group& group, const std::byte* input, std::byte* output, size_t bytes, int root);
+
+/// Each member's input becomes bytes offsets[member] to offsets[member + 1] of every output.
+void allgather(Group& group, const std::byte* input, std::byte* output, std::span<const size_t> offsets);
+
+/// Every member's `values`, of which all have equally many, in member order.
+[[nodiscard]] std::vector<uint64_t> gather_numbers(Group& group, std::span<const uint64_t> values);
+
+}  // namespace roundel::collectives

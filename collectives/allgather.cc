@@ -1,0 +1,51 @@
+#include <algorithm>
+
+#include "collectives/algorithms.h"
+#include "collectives/shm/copy.h"
+#include "collectives/tcp/ring.h"
+
+namespace roundel::collectives {
+namespace {
+
+// Adding up copies that are zero but for each member's own bytes takes one exchange, where the ring takes a
+// step per host.
+void allgather_by_sum(Group& group, const std::byte* input, std::byte* output,
+                      std::span<const size_t> offsets) {
+  const int me = group.layout().me();
+  std::byte* padded = group.scratch().reserve(offsets.back());
+  std::fill_n(padded, offsets.back(), std::byte{0});
+  copy_bytes(padded + offsets[me], input, offsets[me + 1] - offsets[me]);
+  group.exchange(0, {Parcel::Kind::kReduce, padded, output, offsets.back()});
+}
+
+}  // namespace
+
+void allgather(Group& group, const std::byte* input, std::byte* output, std::span<const size_t> offsets) {
+  const Layout& layout = group.layout();
+  const size_t total = offsets.back();
+  if (total == 0) return;
+  if (layout.hosts() > 1 && total <= group.parcel_limit() / 4)
+    return allgather_by_sum(group, input, output, offsets);
+
+  const auto local = offsets.subspan(layout.leader(layout.host()), layout.local_size() + 1);
+  shm::allgather(group.node(), input, output, local);
+  if (layout.hosts() == 1) return;
+  if (layout.is_leader()) {
+    std::vector<size_t> host_offsets;
+    for (int host = 0; host <= layout.hosts(); ++host) host_offsets.push_back(offsets[layout.leader(host)]);
+    tcp::ring_allgather(group.mesh(), output, host_offsets);
+  }
+  shm::broadcast(group.node(), output, output, local.front(), 0);
+  shm::broadcast(group.node(), output + local.back(), output + local.back(), total - local.back(), 0);
+}
+
+std::vector<uint64_t> gather_numbers(Group& group, std::span<const uint64_t> values) {
+  const size_t members = group.layout().size();
+  std::vector<size_t> offsets(members + 1);
+  for (size_t member = 0; member <= members; ++member) offsets[member] = member * values.size_bytes();
+  std::vector<uint64_t> all(members * values.size());
+  allgather(group, std::as_bytes(values).data(), reinterpret_cast<std::byte*>(all.data()), offsets);
+  return all;
+}
+
+}  // namespace roundel::collectives

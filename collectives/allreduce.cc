@@ -1,0 +1,52 @@
+#include <algorithm>
+
+#include "collectives/algorithms.h"
+#include "collectives/shm/copy.h"
+#include "collectives/shm/reduce.h"
+#include "collectives/tcp/ring.h"
+
+namespace roundel::collectives {
+namespace {
+
+// A tensor goes round the ring in slabs, so that a block is still in cache when it is sent on.
+constexpr size_t kBlockBytes = size_t{512} << 10;
+constexpr size_t kMaxSlabBytes = size_t{16} << 20;
+
+void allreduce_slab(Group& group, const Reduction& reduction, const std::byte* input, std::byte* output,
+                    size_t count) {
+  shm::Node& node = group.node();
+  const Reduction first = reduction.first();
+  if (node.me() == 0) {
+    std::byte* work =
+        first.output == reduction.output ? output : group.scratch().reserve(count * size_of(first.output));
+    if (node.size() > 1 || !first.is_plain()) {
+      shm::reduce(node, first, input, work, count, shm::Receivers::kLeader);
+      input = work;
+    }
+    tcp::ring_allreduce(group.mesh(), reduction, input, work, output, count);
+  } else {
+    shm::reduce(node, first, input, nullptr, count, shm::Receivers::kLeader);
+  }
+  shm::broadcast(node, output, output, count * size_of(reduction.output), 0);
+}
+
+}  // namespace
+
+void allreduce(Group& group, const Reduction& reduction, const std::byte* input, std::byte* output,
+               size_t count) {
+  if (count == 0) return;
+  const size_t size = size_of(reduction.input);
+  const size_t hosts = group.layout().hosts();
+  if (count * size <= group.parcel_limit()) {
+    group.exchange(0, {Parcel::Kind::kReduce, input, output, count, reduction});
+  } else if (hosts == 1) {
+    shm::reduce(group.node(), reduction, input, output, count, shm::Receivers::kAll);
+  } else {
+    const size_t slab = std::min(hosts * kBlockBytes, kMaxSlabBytes) / size_of(working_type(reduction.input));
+    for (size_t at = 0; at < count; at += slab) {
+      allreduce_slab(group, reduction, input + at * size, output + at * size, std::min(slab, count - at));
+    }
+  }
+}
+
+}  // namespace roundel::collectives

@@ -1,0 +1,69 @@
+#include "collectives/kernels/reduce.h"
+
+// AVX-512, AVX2, NEON and a scalar fallback. Each further set would add to the build's time and gain little.
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_EMU128 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+#define HWY_BROKEN_EMU128 1
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "collectives/kernels/reduce.cc"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+#include <hwy/highway.h>
+
+#include "collectives/kernels/reduce_floats-inl.h"
+#include "collectives/kernels/reduce_integers-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace roundel::collectives::HWY_NAMESPACE {
+
+void reduce_by_type(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
+                    std::byte* copy) {
+  using hwy::bfloat16_t;
+  using hwy::float16_t;
+  const bool widens = reduction.output == DataType::kFloat32;
+  auto* kernel = reduce_floats<float>;
+  switch (reduction.input) {
+    case DataType::kBool:
+    case DataType::kUint8: kernel = reduce_integers<uint8_t>; break;
+    case DataType::kInt8: kernel = reduce_integers<int8_t>; break;
+    case DataType::kUint16: kernel = reduce_integers<uint16_t>; break;
+    case DataType::kInt16: kernel = reduce_integers<int16_t>; break;
+    case DataType::kUint32: kernel = reduce_integers<uint32_t>; break;
+    case DataType::kInt32: kernel = reduce_integers<int32_t>; break;
+    case DataType::kUint64: kernel = reduce_integers<uint64_t>; break;
+    case DataType::kInt64: kernel = reduce_integers<int64_t>; break;
+    case DataType::kFloat16:
+      kernel = widens ? reduce_floats<float16_t, float> : reduce_floats<float16_t>;
+      break;
+    case DataType::kBfloat16:
+      kernel = widens ? reduce_floats<bfloat16_t, float> : reduce_floats<bfloat16_t>;
+      break;
+    case DataType::kFloat64: kernel = reduce_floats<double>; break;
+    case DataType::kFloat32:
+      if (reduction.output == DataType::kFloat16) kernel = reduce_floats<float, float16_t>;
+      if (reduction.output == DataType::kBfloat16) kernel = reduce_floats<float, bfloat16_t>;
+      break;
+  }
+  kernel(reduction, sources, count, output, copy);
+}
+
+}  // namespace roundel::collectives::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace roundel::collectives {
+
+HWY_EXPORT(reduce_by_type);
+
+void reduce(const Reduction& reduction, Sources sources, size_t count, std::byte* output, std::byte* copy) {
+  if (reduction.input != DataType::kBool) {
+    HWY_DYNAMIC_DISPATCH(reduce_by_type)(reduction, sources, count, output, copy);
+    return;
+  }
+  const bool any = reduction.op == Operator::kSum || reduction.op == Operator::kMax;
+  const Reduction logical{DataType::kBool, DataType::kBool, any ? Operator::kMax : Operator::kMin};
+  HWY_DYNAMIC_DISPATCH(reduce_by_type)(logical, sources, count, output, copy);
+}
+
+}  // namespace roundel::collectives
+#endif

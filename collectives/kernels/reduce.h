@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "collectives/reduction.h"
+
+namespace roundel::collectives {
+
+using Sources = std::span<const std::byte* const>;
+
+/// Combines `count` elements of one or more sources, left to right, into `output` and, if given, into `copy`.
+///
+/// Uses the widest vectors that the processor has, and gives the same bits with any. An output may be one of
+/// the sources when both have the same type. Integers wrap; scaled ones are truncated towards zero and
+/// clamped. Min and max pass a NaN on.
+void reduce(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
+            std::byte* copy = nullptr);
+
+/// reduce() with one source: scales and converts.
+inline void convert(const Reduction& reduction, const std::byte* source, size_t count, std::byte* output) {
+  reduce(reduction, Sources(&source, 1), count, output);
+}
+
+}  // namespace roundel::collectives

@@ -1,0 +1,127 @@
+// The floating-point kernels. Highway compiles this file once per instruction set, hence the toggling guard.
+#if defined(ROUNDEL_REDUCE_FLOATS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef ROUNDEL_REDUCE_FLOATS_INL_H_
+#undef ROUNDEL_REDUCE_FLOATS_INL_H_
+#else
+#define ROUNDEL_REDUCE_FLOATS_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <array>
+#include <type_traits>
+
+#include "collectives/kernels/float16.h"
+#include "collectives/kernels/reduce.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace roundel::collectives::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class T, class D>
+HWY_INLINE hn::Vec<D> load_widened(D d, const std::byte* base, size_t at) {
+  const auto* from = reinterpret_cast<const T*>(base) + at;
+  if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
+    const auto bits = hn::LoadU(hn::Rebind<uint16_t, D>(), reinterpret_cast<const uint16_t*>(from));
+    return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<D>(), bits)));
+  } else if constexpr (std::is_same_v<T, hwy::float16_t>) {
+#if HWY_TARGET == HWY_SCALAR
+    return hn::Set(d, float16_to_float(*reinterpret_cast<const uint16_t*>(from)));
+#else
+    return hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, D>(), from));
+#endif
+  } else {
+    return hn::LoadU(d, from);
+  }
+}
+
+// Highway's own conversions truncate for bfloat16, and for float16 where they are emulated.
+template <class T, class D>
+HWY_INLINE void store_narrowed(D d, hn::Vec<D> value, std::byte* base, size_t at) {
+  auto* to = reinterpret_cast<T*>(base) + at;
+  if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
+    const hn::RebindToUnsigned<D> du;
+    const hn::Rebind<uint16_t, D> d16;
+    const auto bits = hn::BitCast(du, value);
+    const auto tie = hn::And(hn::ShiftRight<16>(bits), hn::Set(du, 1));
+    const auto rounded =
+        hn::IfThenElse(hn::RebindMask(du, hn::IsNaN(value)), hn::Or(bits, hn::Set(du, 0x400000)),
+                       hn::Add(hn::Add(bits, tie), hn::Set(du, 0x7fff)));
+    const auto high = hn::BitCast(hn::RebindToSigned<D>(), hn::ShiftRight<16>(rounded));
+    hn::StoreU(hn::DemoteTo(d16, high), d16, reinterpret_cast<uint16_t*>(to));
+  } else if constexpr (std::is_same_v<T, hwy::float16_t>) {
+#if HWY_TARGET == HWY_SCALAR
+    *reinterpret_cast<uint16_t*>(to) = float_to_float16(hn::GetLane(value));
+#else
+    const hn::Rebind<T, D> half;
+    hn::StoreU(hn::DemoteTo(half, value), half, to);
+#endif
+  } else {
+    hn::StoreU(value, d, to);
+  }
+}
+
+template <Operator Op, class V>
+HWY_INLINE V combine_floats(V a, V b) {
+  if constexpr (Op == Operator::kSum) {
+    return hn::Add(a, b);
+  } else if constexpr (Op == Operator::kProduct) {
+    return hn::Mul(a, b);
+  } else {
+    const auto better = Op == Operator::kMin ? hn::Lt(b, a) : hn::Gt(b, a);
+    return hn::IfThenElse(hn::Or(better, hn::IsNaN(b)), b, a);
+  }
+}
+
+/// Reduces whole groups of `Unroll` vectors from `at` on, and returns where it stopped.
+template <class In, class Out, Operator Op, size_t Unroll, class D>
+HWY_INLINE size_t reduce_vectors(D d, const Reduction& reduction, Sources sources, size_t at, size_t count,
+                                 std::byte* output, std::byte* copy) {
+  using T = hn::TFromD<D>;
+  const size_t lanes = hn::Lanes(d);
+  if (count - at < Unroll * lanes) return at;
+  const auto prescale = hn::Set(d, static_cast<T>(reduction.prescale));
+  const auto postscale = hn::Set(d, static_cast<T>(reduction.postscale / reduction.divisor));
+  for (; count - at >= Unroll * lanes; at += Unroll * lanes) {
+    std::array<hn::Vec<D>, Unroll> totals;
+    for (size_t v = 0; v < Unroll; ++v) {
+      totals[v] = hn::Mul(load_widened<In>(d, sources[0], at + v * lanes), prescale);
+    }
+    for (const std::byte* source : sources.subspan(1)) {
+      for (size_t v = 0; v < Unroll; ++v) {
+        totals[v] =
+            combine_floats<Op>(totals[v], hn::Mul(load_widened<In>(d, source, at + v * lanes), prescale));
+      }
+    }
+    for (size_t v = 0; v < Unroll; ++v) totals[v] = hn::Mul(totals[v], postscale);
+    for (size_t v = 0; v < Unroll; ++v) store_narrowed<Out>(d, totals[v], output, at + v * lanes);
+    if (copy == nullptr) continue;
+    for (size_t v = 0; v < Unroll; ++v) store_narrowed<Out>(d, totals[v], copy, at + v * lanes);
+  }
+  return at;
+}
+
+template <class In, class Out, Operator Op>
+HWY_NOINLINE void reduce_floats_with(const Reduction& reduction, Sources sources, size_t count,
+                                     std::byte* output, std::byte* copy) {
+  using T = std::conditional_t<std::is_same_v<In, double>, double, float>;
+  const size_t done =
+      reduce_vectors<In, Out, Op, 4>(hn::ScalableTag<T>(), reduction, sources, 0, count, output, copy);
+  reduce_vectors<In, Out, Op, 1>(hn::CappedTag<T, 1>(), reduction, sources, done, count, output, copy);
+}
+
+template <class In, class Out = In>
+void reduce_floats(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
+                   std::byte* copy) {
+  auto* kernel = reduce_floats_with<In, Out, Operator::kSum>;
+  if (reduction.op == Operator::kMin) kernel = reduce_floats_with<In, Out, Operator::kMin>;
+  if (reduction.op == Operator::kMax) kernel = reduce_floats_with<In, Out, Operator::kMax>;
+  if (reduction.op == Operator::kProduct) kernel = reduce_floats_with<In, Out, Operator::kProduct>;
+  kernel(reduction, sources, count, output, copy);
+}
+
+}  // namespace roundel::collectives::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "collectives/shm/mapping.h"
+#include "common/fd.h"
+
+namespace roundel::collectives {
+
+/// Where a group gets its memory and connections. Calls may come from several threads, and may block.
+class Provider {
+ public:
+  virtual ~Provider() = default;
+
+  /// Zero-filled memory, shared by the `users` ranks of this host that ask for the label.
+  [[nodiscard]] virtual std::shared_ptr<shm::Mapping> segment(const std::string& label, size_t bytes,
+                                                              int users) = 0;
+
+  /// A connected TCP socket to each of these ranks, which ask for this one under the same label.
+  [[nodiscard]] virtual std::vector<Fd> links(const std::string& label, std::span<const int> ranks) = 0;
+};
+
+}  // namespace roundel::collectives

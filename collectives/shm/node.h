@@ -1,0 +1,142 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "collectives/layout.h"
+#include "collectives/provider.h"
+#include "collectives/wait/alarm.h"
+#include "collectives/wait/backoff.h"
+
+namespace roundel::collectives::shm {
+
+/// What a rank posts in an exchange. The payload follows it, so the smallest ones share its cache line.
+struct alignas(32) Note {
+  std::atomic<uint64_t> sequence;  ///< Written last: the rest is valid once it has the exchange's number.
+  uint64_t digest;
+  uint64_t bytes;
+
+  [[nodiscard]] std::byte* payload() { return reinterpret_cast<std::byte*>(this + 1); }
+};
+
+/// The shared memory of a group's ranks on one host, and how they wait for each other in it. Ranks are local
+/// indices here. One thread at a time, except where noted.
+///
+/// Bulk data moves in steps: every rank fills its outbox, all call publish(), and each may then read anyone's
+/// inbox until its own next publish(). Two buffers alternate, so no rank waits for its readers. Notes
+/// alternate in the same way.
+class Node {
+ public:
+  static constexpr size_t kBoxBytes = size_t{256} << 10;
+  static constexpr int kAnyone = -2;
+
+  Node(const Layout& layout, size_t note_capacity, const std::string& label, Provider& provider, Alarm& alarm,
+       bool crowded);
+
+  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] int me() const { return me_; }
+
+  [[nodiscard]] std::byte* outbox() const { return box(me_, step_ + 1); }
+  [[nodiscard]] const std::byte* inbox(int from) const { return box(from, step_); }
+  void publish();
+
+  /// `author` may be size(): the note in which the leader reports what the other hosts said.
+  [[nodiscard]] Note& note(int author, uint64_t sequence) const {
+    return *reinterpret_cast<Note*>(notes_ + (2 * static_cast<size_t>(author) + sequence % 2) * note_stride_);
+  }
+
+  /// Sets a counter that others wait for.
+  void announce(std::atomic<uint64_t>& counter, uint64_t value) {
+    counter.store(value);
+    if (sleepers_->load() != 0) wake_sleepers();
+  }
+
+  /// Waits until `peer` has announced at least `value`.
+  void await(int peer, const std::atomic<uint64_t>& counter, uint64_t value) {
+    if (counter.load() < value)
+      wait_for(
+          peer, [&] { return counter.load() >= value; }, [] {});
+  }
+
+  /// Waits for a condition that changes when `peer` (or kAnyone) announces something, or with ring().
+  /// Throws Interrupted if it cannot come true any more.
+  template <class Ready, class BeforeSleep>
+  void wait_for(int peer, Ready ready, BeforeSleep before_sleep) {
+    Backoff backoff(crowded_);
+    while (backoff.pause()) {
+      if (ready()) return;
+    }
+    for (;;) {
+      const Sleeper sleeper(*this, peer);
+      // A rank may do its part and then leave, so look for the result after looking for the departure.
+      const int missing = departed(peer);
+      if (ready()) return;
+      alarm_.throw_if_raised();
+      if (missing != Interrupted::kNoPeer) throw Interrupted(missing, "it has left");
+      before_sleep();
+      sleeper.sleep();
+    }
+  }
+
+  /// Makes wait_for() look again. Any thread.
+  void ring() { seats_[me_].bell.ring(); }
+
+  /// Tells the others that this rank will announce nothing more.
+  void close();
+
+  /// Room for one pointer per rank, for passing to the kernels.
+  [[nodiscard]] std::span<const std::byte*> sources() { return sources_; }
+
+ private:
+  // Processors fetch cache lines in pairs.
+  static constexpr size_t kApart = 128;
+
+  struct Seat {
+    alignas(kApart) std::atomic<uint64_t> step;
+    alignas(kApart) Bell bell;
+    std::atomic<bool> closed;
+  };
+
+  /// Counts this rank as asleep while it lives.
+  class Sleeper {
+   public:
+    Sleeper(Node& node, int peer);
+    Sleeper(const Sleeper&) = delete;
+    Sleeper& operator=(const Sleeper&) = delete;
+    ~Sleeper();
+    void sleep() const { node_.seats_[node_.me_].bell.sleep(tag_); }
+
+   private:
+    Node& node_;
+    uint32_t tag_;
+  };
+
+  [[nodiscard]] std::byte* box(int rank, uint64_t step) const {
+    return boxes_ + (2 * static_cast<size_t>(rank) + step % 2) * kBoxBytes;
+  }
+  [[nodiscard]] size_t boxes_offset() const;
+  /// The job rank of `peer` if it has left, or of any that has for kAnyone.
+  [[nodiscard]] int departed(int peer) const;
+  void wake_sleepers();
+
+  std::vector<int> ranks_;
+  int size_;
+  int me_;
+  bool crowded_;
+  size_t note_stride_;
+  Alarm& alarm_;
+  std::shared_ptr<Mapping> mapping_;
+  std::atomic<uint32_t>* sleepers_;
+  Seat* seats_;
+  std::byte* notes_;
+  std::byte* boxes_;
+  Alarm::Subscription subscription_;
+  uint64_t step_ = 0;
+  std::vector<const std::byte*> sources_;
+};
+
+}  // namespace roundel::collectives::shm

@@ -1,0 +1,90 @@
+#include "collectives/tcp/link.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "common/failure.h"
+
+namespace roundel::collectives::tcp {
+namespace {
+
+// What a departed rank sent may still be on its way. Its connection normally ends right behind that.
+constexpr int kSecondsForLastBytes = 10;
+
+void set_option(int socket, int level, int option, int value) {
+  ::setsockopt(socket, level, option, &value, sizeof value);
+}
+
+}  // namespace
+
+Link::Link(Fd socket, int peer) : socket_(std::move(socket)), peer_(peer) {
+  set_option(fd(), IPPROTO_TCP, TCP_NODELAY, 1);
+  // The peer's kernel answers probes however slow its process is, so these find only a cut path, in a minute.
+  // They also keep an idle connection in a firewall's tables.
+  set_option(fd(), SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(fd(), IPPROTO_TCP, TCP_KEEPIDLE, 20);
+  set_option(fd(), IPPROTO_TCP, TCP_KEEPINTVL, 5);
+  set_option(fd(), IPPROTO_TCP, TCP_KEEPCNT, 9);
+}
+
+size_t Link::send(const std::byte* data, size_t bytes) {
+  if (bytes == 0) return 0;
+  const ssize_t sent = ::send(fd(), data, bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
+  if (sent >= 0) return static_cast<size_t>(sent);
+  if (errno == EAGAIN || errno == EINTR) return 0;
+  throw Interrupted(peer_, errno_text(errno));
+}
+
+size_t Link::receive(std::byte* data, size_t bytes) {
+  if (bytes == 0) return 0;
+  if (!has_read_ahead()) {
+    if (bytes >= ahead_.size()) return read_socket(data, bytes);
+    ahead_end_ = read_socket(ahead_.data(), ahead_.size());
+    ahead_begin_ = 0;
+  }
+  const size_t taken = std::min(bytes, ahead_end_ - ahead_begin_);
+  std::memcpy(data, ahead_.data() + ahead_begin_, taken);
+  ahead_begin_ += taken;
+  return taken;
+}
+
+size_t Link::read_socket(std::byte* data, size_t bytes) {
+  const ssize_t got = ::recv(fd(), data, bytes, MSG_DONTWAIT);
+  if (got > 0) return static_cast<size_t>(got);
+  if (got == 0) throw Interrupted(peer_, "the other side closed it");
+  if (errno == EAGAIN || errno == EINTR) return 0;
+  throw Interrupted(peer_, errno_text(errno));
+}
+
+void Link::close() { ::shutdown(fd(), SHUT_WR); }
+
+void LinkWaiter::after_pass(bool moved, std::span<const Interest> interests) {
+  if (moved) {
+    backoff_.reset();
+    silent_seconds_ = 0;
+  } else if (!backoff_.pause()) {
+    sleep(interests);
+  }
+  alarm_.throw_if_raised();
+}
+
+void LinkWaiter::sleep(std::span<const Interest> interests) {
+  std::vector<pollfd> watched{{alarm_.fd(), POLLIN, 0}};
+  int departed = Interrupted::kNoPeer;
+  for (const auto& [link, sending, receiving] : interests) {
+    if (!sending && !receiving) continue;
+    watched.push_back(
+        {link->fd(), static_cast<short>((sending ? POLLOUT : 0) | (receiving ? POLLIN : 0)), 0});
+    if (alarm_.departed(link->peer())) departed = link->peer();
+  }
+  if (::poll(watched.data(), watched.size(), 1000) != 0 || departed == Interrupted::kNoPeer) return;
+  if (++silent_seconds_ >= kSecondsForLastBytes) throw Interrupted(departed, "it has left");
+}
+
+}  // namespace roundel::collectives::tcp

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <functional>
+#include <thread>
+
+namespace roundel::collectives {
+
+/// Starts a thread that takes none of the host program's signals. `name` shows in debuggers: 15 bytes at
+/// most.
+[[nodiscard]] std::thread start_quiet_thread(const char* name, std::function<void()> body);
+
+}  // namespace roundel::collectives

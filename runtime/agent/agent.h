@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "collectives/provider.h"
+#include "runtime/fate.h"
+#include "runtime/roster.h"
+
+namespace roundel::runtime {
+
+/// What a worker needs from its host's agent during one generation. Any thread may call anything, apart from
+/// start() and stop().
+class Agent : public collectives::Provider {
+ public:
+  [[nodiscard]] virtual const Roster& roster() const = 0;
+
+  /// From start() until stop() returns, `fate` is told of departures, on a thread of the agent's.
+  virtual void start(Fate& fate) = 0;
+  virtual void stop() = 0;
+
+  virtual void leave(Fate::Cause cause, const std::string& reason) = 0;
+
+  /// Makes every call that waits for the agent throw Interrupted, now and later.
+  virtual void interrupt() = 0;
+
+  virtual void publish_id(const std::string& key, std::string_view value) = 0;
+  /// Waits until some rank has published the key.
+  [[nodiscard]] virtual std::string fetch_id(const std::string& key) = 0;
+};
+
+/// Joins the job that this process was started in, waiting until its next generation has formed. With no
+/// launcher, that is a world of one.
+[[nodiscard]] std::unique_ptr<Agent> join_job();
+
+}  // namespace roundel::runtime

@@ -1,0 +1,168 @@
+#include "runtime/agent/client.h"
+
+#include <algorithm>
+
+#include "collectives/wait/quiet_thread.h"
+#include "common/concat.h"
+#include "common/failure.h"
+#include "runtime/printable.h"
+
+namespace roundel::runtime {
+
+using collectives::Interrupted;
+
+AgentClient::AgentClient(const std::string& address, const std::string& key)
+    : connection_(address), roster_(join(key)) {}
+
+Roster AgentClient::join(const std::string& key) {
+  FromWorker request = message(roundel_wire_FromWorker_join_tag);
+  request.has_generation = false;
+  request.body.join.protocol = roundel_wire_WorkerProtocol_WORKER_PROTOCOL_CURRENT;
+  set_text(request.body.join.key, printable(key, sizeof request.body.join.key - 1));
+  connection_.send(request);
+
+  while (std::optional<Incoming> answer = connection_.receive()) {
+    const roundel_wire_ToWorker& reply = answer->message;
+    if (reply.which_body == roundel_wire_ToWorker_refusal_tag) {
+      throw Failure(Failure::Kind::kAborted, concat("cannot join the job: ", reply.body.refusal.reason));
+    }
+    if (reply.which_body != roundel_wire_ToWorker_ring_tag) continue;
+    generation_ = reply.generation;
+    const roundel_wire_Ring& ring = reply.body.ring;
+    return {std::move(answer->hosts), static_cast<int>(ring.rank), static_cast<int>(ring.local_rank),
+            static_cast<int>(ring.workers_on_machine)};
+  }
+  throw Failure(Failure::Kind::kAborted, "cannot join the job: this host's agent closed the connection");
+}
+
+void AgentClient::start(Fate& fate) {
+  listener_ = collectives::start_quiet_thread("roundel-agent", [this, &fate] { listen(fate); });
+}
+
+void AgentClient::stop() {
+  if (!listener_.joinable()) return;
+  connection_.close();
+  listener_.join();
+}
+
+void AgentClient::listen(Fate& fate) {
+  std::string cause = "the agent closed it";
+  try {
+    while (std::optional<Incoming> incoming = connection_.receive()) {
+      const roundel_wire_ToWorker& received = incoming->message;
+      if (received.generation.epoch != generation_.epoch ||
+          received.generation.counter != generation_.counter) {
+        continue;
+      }
+      if (received.which_body == roundel_wire_ToWorker_abort_tag) {
+        const roundel_wire_Abort& abort = received.body.abort;
+        fate.on_departure(static_cast<int>(abort.rank), abort.reason, abort.orderly);
+      } else {
+        file_answer(*incoming);
+      }
+    }
+  } catch (const std::exception& error) {
+    cause = error.what();
+  }
+  fate.on_fault(concat(roster_.describe(roster_.rank()), " lost the connection to its agent: ", cause));
+}
+
+void AgentClient::file_answer(Incoming& incoming) {
+  const roundel_wire_ToWorker& received = incoming.message;
+  const std::lock_guard lock(mutex_);
+  if (received.which_body == roundel_wire_ToWorker_grant_tag) {
+    grants_[received.body.grant.request] = {std::move(incoming.descriptor), received.body.grant.error};
+  } else if (received.which_body == roundel_wire_ToWorker_id_tag) {
+    const roundel_wire_Id& id = received.body.id;
+    ids_.try_emplace(id.key, reinterpret_cast<const char*>(id.value.bytes), id.value.size);
+  }
+  answered_.notify_all();
+}
+
+void AgentClient::interrupt() {
+  const std::lock_guard lock(mutex_);
+  interrupted_ = true;
+  answered_.notify_all();
+}
+
+FromWorker AgentClient::message(pb_size_t body) const {
+  FromWorker blank;
+  // Initialisation with braces would clear only the first member of the union.
+  std::fill_n(reinterpret_cast<char*>(&blank), sizeof blank, 0);
+  blank.has_generation = true;
+  blank.generation = generation_;
+  blank.which_body = body;
+  return blank;
+}
+
+void AgentClient::leave(Fate::Cause cause, const std::string& reason) {
+  FromWorker notice = message(roundel_wire_FromWorker_leave_tag);
+  roundel_wire_Leave& leave = notice.body.leave;
+  if (cause == Fate::Cause::kConsequence) leave.cause = roundel_wire_Leave_Cause_CONSEQUENCE;
+  if (cause == Fate::Cause::kFault) leave.cause = roundel_wire_Leave_Cause_FAULT;
+  set_text(leave.reason, printable(reason, sizeof leave.reason - 1));
+  connection_.send(notice);
+}
+
+AgentClient::Grant AgentClient::await_grant(uint64_t request) {
+  std::unique_lock lock(mutex_);
+  answered_.wait(lock, [&] { return interrupted_ || grants_.contains(request); });
+  auto entry = grants_.extract(request);
+  if (!entry) throw Interrupted();
+  return std::move(entry.mapped());
+}
+
+std::shared_ptr<collectives::shm::Mapping> AgentClient::segment(const std::string& label, size_t bytes,
+                                                                int users) {
+  FromWorker request = message(roundel_wire_FromWorker_segment_tag);
+  request.body.segment.request = ++requests_;
+  set_text(request.body.segment.label, label);
+  request.body.segment.bytes = bytes;
+  request.body.segment.users = users;
+  connection_.send(request);
+  const Grant grant = await_grant(request.body.segment.request);
+  if (!grant.descriptor) {
+    throw Failure(Failure::Kind::kSystem,
+                  concat("cannot get ", bytes, " bytes of shared memory: ", grant.error));
+  }
+  return std::make_shared<collectives::shm::Mapping>(grant.descriptor, bytes);
+}
+
+std::vector<Fd> AgentClient::links(const std::string& label, std::span<const int> ranks) {
+  const uint64_t first = requests_.fetch_add(ranks.size()) + 1;
+  FromWorker request = message(roundel_wire_FromWorker_link_tag);
+  set_text(request.body.link.label, label);
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    request.body.link.request = first + i;
+    request.body.link.peer = ranks[i];
+    connection_.send(request);
+  }
+  std::vector<Fd> sockets;
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    Grant grant = await_grant(first + i);
+    if (!grant.descriptor) throw Interrupted(ranks[i], grant.error);
+    sockets.push_back(std::move(grant.descriptor));
+  }
+  return sockets;
+}
+
+void AgentClient::publish_id(const std::string& key, std::string_view value) {
+  FromWorker notice = message(roundel_wire_FromWorker_publish_id_tag);
+  roundel_wire_Id& id = notice.body.publish_id;
+  set_text(id.key, key);
+  id.value.size = value.copy(reinterpret_cast<char*>(id.value.bytes), sizeof id.value.bytes);
+  connection_.send(notice);
+}
+
+std::string AgentClient::fetch_id(const std::string& key) {
+  FromWorker request = message(roundel_wire_FromWorker_fetch_id_tag);
+  set_text(request.body.fetch_id.key, key);
+  connection_.send(request);
+  std::unique_lock lock(mutex_);
+  answered_.wait(lock, [&] { return interrupted_ || ids_.contains(key); });
+  const auto found = ids_.find(key);
+  if (found == ids_.end()) throw Interrupted();
+  return found->second;
+}
+
+}  // namespace roundel::runtime

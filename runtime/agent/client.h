@@ -1,0 +1,59 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <thread>
+
+#include "runtime/agent/agent.h"
+#include "runtime/agent/connection.h"
+
+namespace roundel::runtime {
+
+/// The agent of a launched job, reached over its socket.
+class AgentClient final : public Agent {
+ public:
+  /// Waits until the generation has formed. `key` tells the agent which slot is calling.
+  AgentClient(const std::string& address, const std::string& key);
+  AgentClient(const AgentClient&) = delete;
+  AgentClient& operator=(const AgentClient&) = delete;
+  ~AgentClient() override { stop(); }
+
+  [[nodiscard]] const Roster& roster() const override { return roster_; }
+  void start(Fate& fate) override;
+  void stop() override;
+  void leave(Fate::Cause cause, const std::string& reason) override;
+  void interrupt() override;
+
+  [[nodiscard]] std::shared_ptr<collectives::shm::Mapping> segment(const std::string& label, size_t bytes,
+                                                                   int users) override;
+  [[nodiscard]] std::vector<Fd> links(const std::string& label, std::span<const int> ranks) override;
+
+  void publish_id(const std::string& key, std::string_view value) override;
+  [[nodiscard]] std::string fetch_id(const std::string& key) override;
+
+ private:
+  struct Grant {
+    Fd descriptor;
+    std::string error;
+  };
+
+  [[nodiscard]] Roster join(const std::string& key);
+  [[nodiscard]] FromWorker message(pb_size_t body) const;
+  [[nodiscard]] Grant await_grant(uint64_t request);
+  void listen(Fate& fate);
+  void file_answer(Incoming& incoming);
+
+  AgentConnection connection_;
+  roundel_wire_Generation generation_{};
+  Roster roster_;
+  std::atomic<uint64_t> requests_ = 0;
+  std::thread listener_;
+
+  std::mutex mutex_;  ///< Guards all below.
+  std::condition_variable answered_;
+  std::map<uint64_t, Grant> grants_;
+  std::map<std::string, std::string> ids_;
+  bool interrupted_ = false;
+};
+
+}  // namespace roundel::runtime

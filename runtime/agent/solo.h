@@ -1,0 +1,37 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+
+#include "runtime/agent/agent.h"
+
+namespace roundel::runtime {
+
+/// Stands in for the agent in a process that no launcher started.
+class SoloAgent : public Agent {
+ public:
+  [[nodiscard]] const Roster& roster() const override { return roster_; }
+
+  // There are no peers to hear of, or to tell.
+  void start(Fate& /*fate*/) override {}
+  void stop() override {}
+  void leave(Fate::Cause /*cause*/, const std::string& /*reason*/) override {}
+
+  [[nodiscard]] std::shared_ptr<collectives::shm::Mapping> segment(const std::string& label, size_t bytes,
+                                                                   int users) override;
+  [[nodiscard]] std::vector<Fd> links(const std::string& label, std::span<const int> ranks) override;
+
+  void interrupt() override;
+  void publish_id(const std::string& key, std::string_view value) override;
+  [[nodiscard]] std::string fetch_id(const std::string& key) override;
+
+ private:
+  Roster roster_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<std::string, std::string> ids_;
+  bool interrupted_ = false;
+};
+
+}  // namespace roundel::runtime

@@ -1,0 +1,51 @@
+// The C functions for joining and leaving a job.
+#include "runtime/api/arguments.h"
+#include "runtime/api/handles.h"
+
+using roundel::runtime::Roster;
+namespace api = roundel::runtime::api;
+
+namespace {
+
+int32_t ask_roster(const roundel_context* context, int (Roster::*question)() const) {
+  return context == nullptr ? -1 : (context->context.roster().*question)();
+}
+
+}  // namespace
+
+const char* roundel_version(void) { return ROUNDEL_VERSION; }
+
+roundel_status roundel_init(const roundel_init_options* options, roundel_context** context) {
+  return api::guarded([&] {
+    api::required(context, "context") = nullptr;
+    static constexpr roundel_init_options kDefaults = ROUNDEL_INIT_OPTIONS_INIT;
+    const roundel_init_options& given = api::read_struct(options, kDefaults, "roundel_init_options");
+    roundel::runtime::Context::Settings settings;
+    if (given.fusion_threshold_bytes >= 0) settings.fusion_threshold = given.fusion_threshold_bytes;
+    *context = new roundel_context(settings);
+  });
+}
+
+void roundel_shutdown(roundel_context* context) {
+  if (context != nullptr && context->birthplace.is_here()) delete context;
+}
+
+void roundel_abort(roundel_context* context, const char* reason) {
+  if (context == nullptr) return;
+  api::guarded([&] { api::usable(context).abort(reason == nullptr ? "no reason was given" : reason); });
+}
+
+int32_t roundel_rank(const roundel_context* context) { return ask_roster(context, &Roster::rank); }
+int32_t roundel_size(const roundel_context* context) { return ask_roster(context, &Roster::size); }
+int32_t roundel_local_rank(const roundel_context* context) {
+  return ask_roster(context, &Roster::local_rank);
+}
+int32_t roundel_local_size(const roundel_context* context) {
+  return ask_roster(context, &Roster::local_size);
+}
+int32_t roundel_cross_rank(const roundel_context* context) {
+  return ask_roster(context, &Roster::cross_rank);
+}
+int32_t roundel_cross_size(const roundel_context* context) {
+  return ask_roster(context, &Roster::cross_size);
+}

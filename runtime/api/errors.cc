@@ -1,0 +1,51 @@
+#include "runtime/api/errors.h"
+
+#include <array>
+#include <cstdio>
+#include <system_error>
+
+namespace roundel::runtime::api {
+namespace {
+
+// It has no destructor, so calls from exit handlers find it intact.
+thread_local std::array<char, 4096> last_error{};
+
+roundel_status remember(roundel_status status, const char* prefix, const char* message) {
+  std::snprintf(last_error.data(), last_error.size(), "%s%s", prefix, message);
+  return status;
+}
+
+roundel_status status_of(Failure::Kind kind) {
+  switch (kind) {
+    case Failure::Kind::kInvalidArgument: return ROUNDEL_INVALID_ARGUMENT;
+    case Failure::Kind::kMismatch: return ROUNDEL_MISMATCH;
+    case Failure::Kind::kAborted: return ROUNDEL_ABORTED;
+    case Failure::Kind::kUnsupported: return ROUNDEL_UNSUPPORTED;
+    case Failure::Kind::kSystem: return ROUNDEL_SYSTEM_ERROR;
+  }
+  return ROUNDEL_INTERNAL_ERROR;
+}
+
+}  // namespace
+
+roundel_status report(const Failure& failure) noexcept {
+  return remember(status_of(failure.kind()), "", failure.what());
+}
+
+roundel_status report_current_exception() noexcept {
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    return report(failure);
+  } catch (const std::bad_alloc&) {
+    return remember(ROUNDEL_SYSTEM_ERROR, "", "out of memory");
+  } catch (const std::system_error& error) {
+    return remember(ROUNDEL_SYSTEM_ERROR, "the system refused a thread or a lock: ", error.what());
+  } catch (const std::exception& error) {
+    return remember(ROUNDEL_INTERNAL_ERROR, "a bug in Roundel, please report it: ", error.what());
+  }
+}
+
+}  // namespace roundel::runtime::api
+
+const char* roundel_last_error(void) { return roundel::runtime::api::last_error.data(); }

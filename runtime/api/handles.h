@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "common/parent_only_fd.h"
+#include "runtime/api/errors.h"
+#include "runtime/context.h"
+
+namespace roundel::runtime::api {
+
+/// Remembers which process made a handle. A forked child has a copy of it, but not its threads and
+/// connections.
+class Birthplace {
+ public:
+  [[nodiscard]] bool is_here() const { return depth_ == fork_depth(); }
+  void require_here() const {
+    if (!is_here()) refuse("this process was forked from a worker; only the worker itself can use the job");
+  }
+
+ private:
+  uint64_t depth_ = fork_depth();
+};
+
+/// Keeps one Operation between blocking calls, so that they allocate nothing.
+class SpareOperation {
+ public:
+  struct GiveBack {
+    SpareOperation* to;
+    void operator()(Operation* operation) const { delete to->spare_.exchange(operation); }
+  };
+
+  SpareOperation() = default;
+  SpareOperation(const SpareOperation&) = delete;
+  SpareOperation& operator=(const SpareOperation&) = delete;
+  ~SpareOperation() { delete spare_.load(); }
+
+  [[nodiscard]] std::unique_ptr<Operation, GiveBack> borrow() {
+    Operation* operation = spare_.exchange(nullptr);
+    return {operation != nullptr ? operation : new Operation, {this}};
+  }
+
+ private:
+  std::atomic<Operation*> spare_ = nullptr;
+};
+
+}  // namespace roundel::runtime::api
+
+struct roundel_context {
+  explicit roundel_context(const roundel::runtime::Context::Settings& settings) : context(settings) {}
+
+  roundel::runtime::api::Birthplace birthplace;
+  roundel::runtime::Context context;
+  roundel::runtime::api::SpareOperation spare;
+};
+
+struct roundel_request {
+  roundel::runtime::api::Birthplace birthplace;
+  std::shared_ptr<roundel::runtime::Engine> engine;
+  roundel::runtime::Operation operation;
+};
+
+namespace roundel::runtime::api {
+
+inline Context& usable(roundel_context* handle) {
+  required(handle, "context").birthplace.require_here();
+  return handle->context;
+}
+
+}  // namespace roundel::runtime::api

@@ -1,0 +1,29 @@
+// The C functions for operations under way.
+#include <algorithm>
+
+#include "runtime/api/handles.h"
+
+namespace api = roundel::runtime::api;
+
+roundel_status roundel_wait(roundel_request* request, int64_t timeout_ms) {
+  bool finished = true;
+  const roundel_status status = api::guarded([&] {
+    api::required(request, "request").birthplace.require_here();
+    if (timeout_ms < 0) return request->engine->wait(request->operation);
+    // Longer times would overflow the clock.
+    const std::chrono::milliseconds longest = std::chrono::years(100);
+    finished = request->engine->wait_for(request->operation,
+                                         std::min(std::chrono::milliseconds(timeout_ms), longest));
+  });
+  if (status != ROUNDEL_OK) return status;
+  if (!finished) return ROUNDEL_PENDING;
+  return request->operation.failure ? api::report(*request->operation.failure) : ROUNDEL_OK;
+}
+
+void roundel_request_free(roundel_request* request) {
+  if (request == nullptr || !request->birthplace.is_here()) return;
+  api::guarded([&] {
+    request->engine->wait(request->operation);
+    delete request;
+  });
+}

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "runtime/api/handles.h"
+
+// The two ways of submitting an operation. `prepare(context, operation)` fills it in and returns its engine.
+namespace roundel::runtime::api {
+
+template <class Prepare>
+roundel_status run_blocking(roundel_context* handle, Prepare prepare) {
+  return guarded([&] {
+    Context& context = usable(handle);
+    const auto operation = handle->spare.borrow();
+    prepare(context, *operation)->run(*operation);
+    if (operation->failure) throw Failure(*operation->failure);
+  });
+}
+
+template <class Prepare>
+roundel_status start_request(roundel_context* handle, roundel_request** result, Prepare prepare) {
+  return guarded([&] {
+    required(result, "request") = nullptr;
+    Context& context = usable(handle);
+    auto request = std::make_unique<roundel_request>();
+    request->engine = prepare(context, request->operation);
+    request->engine->start(request->operation);
+    *result = request.release();
+  });
+}
+
+}  // namespace roundel::runtime::api

@@ -1,0 +1,124 @@
+#include "runtime/engine/description.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "common/concat.h"
+#include "common/failure.h"
+#include "runtime/printable.h"
+
+namespace roundel::runtime {
+namespace {
+
+static_assert(std::endian::native == std::endian::little,
+              "numbers cross between hosts as they lie in memory");
+
+// The encoding: a Head, the name, and for each tensor a TensorHead and its shape.
+struct Head {
+  Terms terms;
+  uint64_t number;
+  uint32_t name_bytes;
+  uint32_t tensors;
+};
+static_assert(sizeof(Head) == 40);
+
+struct TensorHead {
+  DataType element;
+  uint8_t dimensions;
+};
+
+[[noreturn]] void throw_malformed() {
+  throw Failure(Failure::Kind::kAborted, "a peer sent a malformed description of an operation");
+}
+
+void put(char*& to, const void* from, size_t bytes) {
+  if (bytes != 0) std::memcpy(to, from, bytes);
+  to += bytes;
+}
+
+std::string_view take(std::string_view& bytes, size_t length) {
+  if (bytes.size() < length) throw_malformed();
+  const std::string_view taken = bytes.substr(0, length);
+  bytes.remove_prefix(length);
+  return taken;
+}
+
+template <class T>
+T take(std::string_view& bytes) {
+  T value{};
+  std::memcpy(&value, take(bytes, sizeof value).data(), sizeof value);
+  return value;
+}
+
+}  // namespace
+
+const char* name_of(Kind kind) {
+  constexpr std::array<const char*, kKinds> kNames{"allreduce", "broadcast", "barrier"};
+  return kNames[static_cast<size_t>(kind)];
+}
+
+const char* name_of(ReduceOp op) {
+  constexpr std::array<const char*, kReduceOps> kNames{"average", "sum", "Adasum", "min", "max", "product"};
+  return kNames[static_cast<size_t>(op)];
+}
+
+const char* name_of(DataType type) {
+  constexpr std::array<const char*, collectives::kDataTypes> kNames{
+      "uint8", "int8",    "uint16",   "int16",   "uint32",  "int32", "uint64",
+      "int64", "float16", "bfloat16", "float32", "float64", "bool"};
+  return kNames[static_cast<size_t>(type)];
+}
+
+uint64_t hash_of(std::string_view bytes, uint64_t seed) {
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+}
+
+std::string TensorType::shape_text() const {
+  std::string text;
+  for (const int64_t length : shape) text += concat(text.empty() ? "" : ", ", length);
+  return concat('[', text, ']');
+}
+
+uint64_t Description::key() const { return number != 0 ? number : hash_of(name); }
+
+void Description::encode(std::string& bytes) const {
+  size_t size = sizeof(Head) + name.size();
+  for (const TensorType& tensor : tensors) size += sizeof(TensorHead) + tensor.shape.size() * sizeof(int64_t);
+  bytes.resize(size);
+  char* to = bytes.data();
+  const Head head{terms, number, static_cast<uint32_t>(name.size()), static_cast<uint32_t>(tensors.size())};
+  put(to, &head, sizeof head);
+  put(to, name.data(), name.size());
+  for (const TensorType& tensor : tensors) {
+    const TensorHead tensor_head{tensor.element, static_cast<uint8_t>(tensor.shape.size())};
+    put(to, &tensor_head, sizeof tensor_head);
+    put(to, tensor.shape.data(), tensor.shape.size() * sizeof(int64_t));
+  }
+}
+
+Description Description::decode(std::string_view& bytes) {
+  const auto head = take<Head>(bytes);
+  if (static_cast<int>(head.terms.kind) >= kKinds || static_cast<int>(head.terms.op) >= kReduceOps) {
+    throw_malformed();
+  }
+  Description description{std::string(take(bytes, head.name_bytes)), head.number, head.terms, {}};
+  for (uint32_t i = 0; i < head.tensors; ++i) {
+    const auto [element, dimensions] = take<TensorHead>(bytes);
+    if (static_cast<int>(element) >= collectives::kDataTypes) throw_malformed();
+    TensorType& tensor = description.tensors.emplace_back(TensorType{element, {}});
+    for (int axis = 0; axis < dimensions; ++axis) tensor.shape.push_back(take<int64_t>(bytes));
+  }
+  return description;
+}
+
+std::string Description::label() const { return name.empty() ? concat('#', number) : quoted(name); }
+
+std::string Description::title() const {
+  return concat(name.empty() ? "unnamed " : "", name_of(terms.kind), ' ', label());
+}
+
+}  // namespace roundel::runtime

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "collectives/reduction.h"
+
+namespace roundel::runtime {
+
+using collectives::DataType;
+
+enum class Kind : uint8_t { kAllreduce, kBroadcast, kBarrier };
+inline constexpr int kKinds = 3;
+
+/// Numbered as in the C API.
+enum class ReduceOp : uint8_t { kAverage, kSum, kAdasum, kMin, kMax, kProduct };
+inline constexpr int kReduceOps = 6;
+
+[[nodiscard]] const char* name_of(Kind kind);
+[[nodiscard]] const char* name_of(ReduceOp op);
+[[nodiscard]] const char* name_of(DataType type);
+
+struct TensorType {
+  DataType element = DataType::kUint8;
+  std::vector<int64_t> shape;
+
+  [[nodiscard]] size_t count() const {
+    size_t product = 1;
+    for (const int64_t length : shape) product *= length;
+    return product;
+  }
+  [[nodiscard]] size_t bytes() const { return count() * collectives::size_of(element); }
+  /// "[2, 3]".
+  [[nodiscard]] std::string shape_text() const;
+
+  bool operator==(const TensorType&) const = default;
+};
+
+/// An operation's options. Those that its kind does not have keep these values.
+struct Terms {
+  double prescale = 1;
+  double postscale = 1;
+  int32_t root = 0;  ///< A rank of the job.
+  Kind kind = Kind::kBarrier;
+  ReduceOp op = ReduceOp::kSum;
+  uint16_t unused = 0;  ///< So that no byte is padding.
+
+  auto operator<=>(const Terms&) const = default;
+};
+
+/// All that ranks must agree on about an operation. They match operations by `name` and `number`.
+struct Description {
+  std::string name;
+  uint64_t number = 0;  ///< Counts unnamed operations, from 1. It is 0 for a named one.
+  Terms terms;
+  std::vector<TensorType> tensors;
+
+  /// Equal for descriptions that match by name. Operations that are ready together run in this order.
+  [[nodiscard]] uint64_t key() const;
+
+  /// Replaces `bytes`, which are equal for equal descriptions.
+  void encode(std::string& bytes) const;
+  /// Takes one description off the front of `bytes`. Throws Failure if there is none.
+  [[nodiscard]] static Description decode(std::string_view& bytes);
+
+  /// "'loss'", or "#12".
+  [[nodiscard]] std::string label() const;
+  /// "allreduce 'loss'", or "unnamed barrier #12".
+  [[nodiscard]] std::string title() const;
+
+  bool operator==(const Description&) const = default;
+};
+
+[[nodiscard]] uint64_t hash_of(std::string_view bytes, uint64_t seed = 0);
+
+}  // namespace roundel::runtime

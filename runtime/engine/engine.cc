@@ -1,0 +1,201 @@
+#include "runtime/engine/engine.h"
+
+#include <sched.h>
+
+#include "collectives/wait/quiet_thread.h"
+#include "common/concat.h"
+
+namespace roundel::runtime {
+namespace {
+
+/// While it lives, waking this thread does not take the core from the waker, which may have more to submit.
+class PoliteWakeUp {
+ public:
+  PoliteWakeUp() : changed_(::sched_getscheduler(0) == SCHED_OTHER && set_policy(SCHED_BATCH)) {}
+  PoliteWakeUp(const PoliteWakeUp&) = delete;
+  PoliteWakeUp& operator=(const PoliteWakeUp&) = delete;
+  ~PoliteWakeUp() {
+    if (changed_) set_policy(SCHED_OTHER);
+  }
+
+ private:
+  static bool set_policy(int policy) {
+    const sched_param none{};
+    return ::sched_setscheduler(0, policy, &none) == 0;
+  }
+
+  bool changed_;
+};
+
+}  // namespace
+
+Engine::Engine(std::unique_ptr<Rounds> rounds, Fate& fate)
+    : layout_(rounds->group().layout()), fate_(fate), rounds_(std::move(rounds)) {}
+
+void Engine::start(Operation& operation) {
+  {
+    const Lock lock(mutex_);
+    if (!progress_.joinable() && !stopped_) {
+      progress_ = collectives::start_quiet_thread("roundel-rounds", [this] { serve(); });
+    }
+    admit(operation);
+    if (driven_) return;
+  }
+  work_.notify_one();
+}
+
+void Engine::run(Operation& operation) {
+  Lock lock(mutex_);
+  admit(operation);
+  wait(operation, lock);
+}
+
+void Engine::admit(Operation& operation) {
+  Description& description = operation.description;
+  const bool named = !description.name.empty();
+  description.number = named ? 0 : unnamed_ + 1;
+  if (fate_.ended()) throw fate_.failure_of(description.title());
+  operation.seal();
+  operation.settled = false;
+  operation.failure.reset();
+  operation.finished.store(false, std::memory_order_relaxed);
+
+  // Whatever can fail comes first, so that an operation is admitted wholly or not at all.
+  if (unfinished_.size() == unfinished_.capacity()) unfinished_.reserve(2 * unfinished_.size() + 1);
+  if (named && !names_.insert(description.name).second) {
+    throw Failure(Failure::Kind::kInvalidArgument,
+                  concat("an operation named ", description.label(),
+                         " is already under way on this rank; wait for it first, or use another name"));
+  }
+  unfinished_.push_back(&operation);
+  if (!named) ++unnamed_;
+
+  if (driven_) {
+    news_.store(true);
+    rounds_->group().ring();
+  } else {
+    news_.store(true, std::memory_order_relaxed);
+  }
+}
+
+void Engine::wait(const Operation& operation) {
+  if (operation.finished.load()) return;
+  Lock lock(mutex_);
+  wait(operation, lock);
+}
+
+void Engine::wait(const Operation& operation, Lock& lock) {
+  ++waiters_;
+  finished_.wait(lock, [&] { return operation.finished.load() || !driven_; });
+  --waiters_;
+  if (!operation.finished.load()) drive(&operation, lock);
+  if (!driven_ && !unfinished_.empty() && waiters_ == 0) work_.notify_one();
+}
+
+bool Engine::wait_for(const Operation& operation, std::chrono::milliseconds timeout) {
+  if (operation.finished.load()) return true;
+  if (timeout.count() == 0) return false;
+  Lock lock(mutex_);
+  return finished_.wait_for(lock, timeout, [&] { return operation.finished.load(); });
+}
+
+void Engine::serve() {
+  collectives::Backoff::mark_background_thread();
+  Lock lock(mutex_);
+  while (!stopped_) {
+    if (!driven_ && !unfinished_.empty()) {
+      drive(nullptr, lock);
+      continue;
+    }
+    lock.unlock();
+    {
+      const PoliteWakeUp polite;
+      Lock idle(mutex_);
+      work_.wait(idle, [this] { return stopped_ || (!driven_ && !unfinished_.empty()); });
+    }
+    lock.lock();
+  }
+}
+
+void Engine::drive(const Operation* goal, Lock& lock) {
+  driven_ = true;
+  while (!fate_.ended() && (goal != nullptr ? !goal->finished.load() : !unfinished_.empty())) {
+    try {
+      run_round(lock);
+    } catch (const std::exception&) {
+      if (lock.owns_lock()) lock.unlock();
+      fate_.on_current_exception();
+      lock.lock();
+    }
+  }
+  if (fate_.ended()) fail_everything();
+  driven_ = false;
+  finished_.notify_all();
+}
+
+void Engine::run_round(Lock& lock) {
+  // What is pending was not enough last time, so another round makes sense only once somebody has more.
+  if (!news_.load()) {
+    lock.unlock();
+    rounds_->group().await_exchange(news_);
+    lock.lock();
+    if (fate_.ended()) return;
+  }
+  take_pending();
+  lock.unlock();
+  const bool all_ran = rounds_->run_if_all_agree(pending_);
+  lock.lock();
+  if (all_ran) return hand_back(pending_);
+
+  take_pending();
+  lock.unlock();
+  settled_.clear();
+  rounds_->negotiate_and_run(pending_, settled_);
+  lock.lock();
+  hand_back(settled_);
+}
+
+void Engine::take_pending() {
+  news_.store(false, std::memory_order_relaxed);
+  pending_ = unfinished_;
+}
+
+void Engine::hand_back(const Operations& operations) {
+  if (operations.empty()) return;
+  for (Operation* operation : operations) {
+    operation->settled = true;
+    if (!operation->description.name.empty()) names_.erase(operation->description.name);
+  }
+  std::erase_if(unfinished_, [](const Operation* operation) { return operation->settled; });
+  // From here on their owners may free them.
+  for (Operation* operation : operations) operation->finished.store(true, std::memory_order_release);
+  finished_.notify_all();
+}
+
+void Engine::fail_everything() {
+  pending_ = unfinished_;
+  for (Operation* operation : pending_) operation->failure = fate_.failure_of(operation->description.title());
+  hand_back(pending_);
+  rounds_->group().close();
+}
+
+void Engine::wind_down() {
+  const Lock lock(mutex_);
+  if (stopped_) return;
+  if (!driven_) return fail_everything();
+  news_.store(true);
+  rounds_->group().ring();
+}
+
+void Engine::stop() {
+  {
+    Lock lock(mutex_);
+    finished_.wait(lock, [this] { return !driven_; });
+    stopped_ = true;
+  }
+  work_.notify_one();
+  if (progress_.joinable()) progress_.join();
+  rounds_.reset();
+}
+
+}  // namespace roundel::runtime

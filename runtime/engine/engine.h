@@ -1,0 +1,81 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <thread>
+#include <unordered_set>
+
+#include "runtime/engine/rounds.h"
+#include "runtime/fate.h"
+
+namespace roundel::runtime {
+
+/// Takes one process set's operations from any thread, and sees each to its end.
+///
+/// One thread at a time is the driver, and runs rounds. A thread that waits without a time limit drives if
+/// nobody else does, so a blocking call involves no other thread. Otherwise the progress thread does, which
+/// is started at the first asynchronous operation. A rank with nothing pending leaves its peers waiting in
+/// their round: nothing could run in it anyway.
+class Engine {
+ public:
+  Engine(std::unique_ptr<Rounds> rounds, Fate& fate);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine() { stop(); }
+
+  [[nodiscard]] const collectives::Layout& layout() const { return layout_; }
+
+  /// Both throw Failure, and leave the operation alone, if its name is in use or the generation has ended.
+  void start(Operation& operation);
+  void run(Operation& operation);
+
+  void wait(const Operation& operation);
+  /// Returns whether the operation has finished.
+  [[nodiscard]] bool wait_for(const Operation& operation, std::chrono::milliseconds timeout);
+
+  /// Call when the generation has ended. A round under way is finished if it can be; all else fails.
+  void wind_down();
+
+  /// Call after wind_down(). Waits for the driver, then lets go of the thread, the memory and the
+  /// connections. Only waits may follow.
+  void stop();
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  void admit(Operation& operation);
+  void wait(const Operation& operation, Lock& lock);
+  /// Runs rounds until `goal` has finished or, with no goal, until nothing is pending.
+  void drive(const Operation* goal, Lock& lock);
+  void run_round(Lock& lock);
+  void take_pending();
+  void hand_back(const Operations& operations);
+  void fail_everything();
+  void serve();
+
+  const collectives::Layout layout_;
+  Fate& fate_;
+
+  // The driver's own.
+  std::unique_ptr<Rounds> rounds_;
+  Operations pending_;
+  Operations settled_;
+
+  std::mutex mutex_;  ///< Guards all below.
+  Operations unfinished_;
+  std::unordered_set<std::string_view> names_;
+  uint64_t unnamed_ = 0;
+  /// Something has been submitted that no round has seen. The driver also reads it without the lock.
+  std::atomic<bool> news_ = false;
+  bool driven_ = false;
+  bool stopped_ = false;
+  int waiters_ = 0;                   ///< Threads that will drive when the driver stops.
+  std::condition_variable finished_;  ///< An operation has finished, or the driver has stopped.
+  std::condition_variable work_;      ///< For the progress thread.
+  std::thread progress_;
+};
+
+}  // namespace roundel::runtime

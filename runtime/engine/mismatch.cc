@@ -1,0 +1,65 @@
+#include "runtime/engine/mismatch.h"
+
+#include <algorithm>
+
+#include "common/concat.h"
+#include "runtime/roster.h"
+
+namespace roundel::runtime {
+namespace {
+
+constexpr size_t kMostSides = 4;
+
+/// The first tensor of a group at which the two differ, or 0.
+size_t differing_tensor(const Description& a, const Description& b) {
+  if (a.tensors.size() != b.tensors.size()) return 0;
+  const auto at = std::mismatch(a.tensors.begin(), a.tensors.end(), b.tensors.begin()).first;
+  return at == a.tensors.end() ? 0 : at - a.tensors.begin();
+}
+
+const char* difference(const Description& a, const Description& b, size_t tensor) {
+  if (a.terms.kind != b.terms.kind) return "kind";
+  if (a.tensors.size() != b.tensors.size()) return "number of tensors";
+  if (a.terms.op != b.terms.op) return "reduce op";
+  if (a.terms.root != b.terms.root) return "root";
+  if (a.tensors == b.tensors) return "scale factors";
+  return a.tensors[tensor].element != b.tensors[tensor].element ? "type" : "shape";
+}
+
+std::string show(const Description& description, size_t tensor) {
+  const Terms& terms = description.terms;
+  std::string text = name_of(terms.kind);
+  if (terms.kind == Kind::kAllreduce) text += concat(" (", name_of(terms.op), ')');
+  const size_t tensors = description.tensors.size();
+  if (tensors > 1) text += concat(" of ", tensors, " tensors");
+  if (tensor < tensors) {
+    const TensorType& type = description.tensors[tensor];
+    text += concat(tensors > 1 ? concat(", tensor ", tensor, " being ") : " of ", name_of(type.element), ' ',
+                   type.shape_text());
+  }
+  if (terms.kind == Kind::kBroadcast) text += concat(" from rank ", terms.root);
+  if (terms.prescale != 1) text += concat(", prescale ", terms.prescale);
+  if (terms.postscale != 1) text += concat(", postscale ", terms.postscale);
+  return text;
+}
+
+}  // namespace
+
+std::string explain_mismatch(std::span<const Side> sides) {
+  const Description& first = *sides[0].description;
+  const Description& second = *sides[1].description;
+  const size_t tensor = differing_tensor(first, second);
+  std::string text = concat("ranks disagree about the ", difference(first, second, tensor), " of operation ",
+                            first.label(), ':');
+  for (const Side& side : sides.first(std::min(sides.size(), kMostSides))) {
+    text += concat("\n  ", list_ranks(side.ranks), ": ", show(*side.description, tensor));
+  }
+  if (sides.size() > kMostSides) text += concat("\n  and ", sides.size() - kMostSides, " more ways");
+  if (first.name.empty()) {
+    text +=
+        "\nUnnamed operations must come in the same order on every rank; name them if the order may differ.";
+  }
+  return text;
+}
+
+}  // namespace roundel::runtime

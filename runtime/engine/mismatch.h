@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/engine/description.h"
+
+namespace roundel::runtime {
+
+/// One way in which an operation was submitted, and by whom.
+struct Side {
+  const Description* description;
+  std::vector<int> ranks;
+};
+
+/// Says how two or more sides differ, and shows each.
+[[nodiscard]] std::string explain_mismatch(std::span<const Side> sides);
+
+}  // namespace roundel::runtime

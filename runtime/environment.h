@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace roundel::runtime {
+
+/// The value of an environment variable; empty if it is not set.
+[[nodiscard]] std::string variable(const char* name);
+
+/// The variable's value as a whole number, or `fallback` if it is empty. Throws Failure for any other text.
+[[nodiscard]] uint64_t number_variable(const char* name, uint64_t fallback);
+
+/// How many cores this thread may run on.
+[[nodiscard]] int usable_cores();
+
+}  // namespace roundel::runtime

@@ -1,0 +1,74 @@
+#include "runtime/fate.h"
+
+#include <chrono>
+
+#include "common/concat.h"
+
+namespace roundel::runtime {
+namespace {
+
+// A dying peer's connections close a moment before its agent's account of the death arrives.
+constexpr std::chrono::seconds kWaitForAccount{2};
+
+}  // namespace
+
+Fate::Fate(const Roster& roster, Hooks hooks)
+    : roster_(roster), hooks_(std::move(hooks)), alarm_(roster.size()) {}
+
+void Fate::end(const std::string& reason, bool orderly) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!ended()) reason_ = reason;
+    ended_.store(true);
+  }
+  has_ended_.notify_all();
+  if (!orderly) alarm_.raise();
+  hooks_.wind_down();
+}
+
+void Fate::leave(Cause cause, const std::string& reason) {
+  if (!left_.exchange(true)) hooks_.leave(cause, reason);
+}
+
+void Fate::on_departure(int rank, const std::string& reason, bool orderly) {
+  end(reason, orderly);
+  alarm_.mark_departed(rank);
+}
+
+void Fate::on_fault(const std::string& reason) {
+  leave(ended() ? Cause::kConsequence : Cause::kFault, reason);
+  end(reason, false);
+}
+
+void Fate::on_shutdown() {
+  leave(Cause::kChoice, "");
+  end("this rank has shut down", false);
+}
+
+void Fate::on_current_exception() {
+  try {
+    throw;
+  } catch (const collectives::Interrupted& interrupted) {
+    on_broken_link(interrupted);
+  } catch (const std::bad_alloc&) {
+    on_fault(concat(roster_.describe(roster_.rank()), " ran out of memory in a collective operation"));
+  } catch (const std::exception& error) {
+    on_fault(concat(roster_.describe(roster_.rank()), " failed: ", error.what()));
+  }
+}
+
+void Fate::on_broken_link(const collectives::Interrupted& interrupted) {
+  {
+    std::unique_lock lock(mutex_);
+    if (has_ended_.wait_for(lock, kWaitForAccount, [this] { return ended(); })) return;
+  }
+  on_fault(concat(roster_.describe(roster_.rank()), " lost its connection to ",
+                  roster_.describe(interrupted.peer()), ": ", interrupted.what()));
+}
+
+Failure Fate::failure_of(const std::string& action) {
+  leave(Cause::kConsequence, "");
+  return {Failure::Kind::kAborted, concat(action, " failed: ", reason_)};
+}
+
+}  // namespace roundel::runtime

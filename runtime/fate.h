@@ -1,0 +1,65 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <string>
+
+#include "collectives/wait/alarm.h"
+#include "common/failure.h"
+#include "runtime/roster.h"
+
+namespace roundel::runtime {
+
+/// Whether this worker's generation has ended, and why. The first cause sticks. Any thread may call anything.
+///
+/// After an orderly departure, operations in which every rank has done its part still finish. Any other end
+/// raises the alarm, which interrupts them.
+class Fate {
+ public:
+  enum class Cause : uint8_t { kChoice, kConsequence, kFault };
+
+  struct Hooks {
+    /// Called at each end, with no lock held.
+    std::function<void()> wind_down;
+    /// Called once at most, to say that this worker takes no further part.
+    std::function<void(Cause, const std::string& reason)> leave;
+  };
+
+  Fate(const Roster& roster, Hooks hooks);
+
+  [[nodiscard]] bool ended() const { return ended_.load(); }
+  [[nodiscard]] collectives::Alarm& alarm() { return alarm_; }
+
+  // The three ends. Each runs wind_down, so the caller holds no lock that it needs.
+
+  /// The agent says that a rank is gone.
+  void on_departure(int rank, const std::string& reason, bool orderly);
+  /// This worker cannot go on. `reason` is a whole clause that names it, since its peers are told too.
+  void on_fault(const std::string& reason);
+  void on_shutdown();
+
+  /// Call in a handler for whatever a collective threw. Returns once the generation has ended.
+  void on_current_exception();
+
+  /// What `action` fails with, once the generation has ended. From then on this worker's exit counts as a
+  /// consequence of that end.
+  [[nodiscard]] Failure failure_of(const std::string& action);
+
+ private:
+  void end(const std::string& reason, bool orderly);
+  void leave(Cause cause, const std::string& reason);
+  void on_broken_link(const collectives::Interrupted& interrupted);
+
+  const Roster& roster_;
+  Hooks hooks_;
+  collectives::Alarm alarm_;
+  std::atomic<bool> ended_ = false;
+  std::atomic<bool> left_ = false;
+  std::mutex mutex_;
+  std::condition_variable has_ended_;
+  std::string reason_;  ///< Written once, before `ended_`.
+};
+
+}  // namespace roundel::runtime

@@ -1,0 +1,51 @@
+#include "runtime/roster.h"
+
+#include <numeric>
+
+#include "common/concat.h"
+
+namespace roundel::runtime {
+namespace {
+
+collectives::Layout layout_of_all(const std::vector<Roster::Host>& hosts, int rank) {
+  std::vector<int> sizes;
+  sizes.reserve(hosts.size());
+  for (const Roster::Host& host : hosts) sizes.push_back(host.workers);
+  std::vector<int> ranks(std::accumulate(sizes.begin(), sizes.end(), size_t{0}));
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return {std::move(ranks), sizes, rank};
+}
+
+}  // namespace
+
+Roster::Roster(std::vector<Host> hosts, int rank, int local_rank, int workers_on_machine)
+    : hosts_(std::move(hosts)),
+      world_(layout_of_all(hosts_, rank)),
+      local_rank_(local_rank),
+      workers_on_machine_(workers_on_machine) {}
+
+std::string Roster::describe(int rank) const {
+  return concat("rank ", rank, " on ", hosts_[world_.host_of(rank)].name);
+}
+
+int Roster::hosts_with_my_place(int end) const {
+  int count = 0;
+  for (int host = 0; host < end; ++host) count += world_.host_size(host) > world_.local_index() ? 1 : 0;
+  return count;
+}
+
+std::string list_ranks(std::span<const int> ranks) {
+  constexpr int kMostRuns = 8;
+  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
+  for (size_t first = 0, runs = 0; first < ranks.size(); ++runs) {
+    if (runs == kMostRuns) return concat(text, " and ", ranks.size() - first, " more");
+    size_t last = first;
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    text += concat(first == 0 ? "" : ", ", ranks[first]);
+    if (last != first) text += concat('-', ranks[last]);
+    first = last + 1;
+  }
+  return text;
+}
+
+}  // namespace roundel::runtime

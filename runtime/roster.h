@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "collectives/layout.h"
+
+namespace roundel::runtime {
+
+/// Who is in this generation of the job, and where. Never changes.
+class Roster {
+ public:
+  struct Host {
+    std::string name;
+    int workers;
+  };
+
+  /// A world of one.
+  Roster() : Roster({{"localhost", 1}}, 0, 0, 1) {}
+  /// `hosts` are in rank order.
+  Roster(std::vector<Host> hosts, int rank, int local_rank, int workers_on_machine);
+
+  [[nodiscard]] int rank() const { return world_.me(); }
+  [[nodiscard]] int size() const { return world_.size(); }
+  [[nodiscard]] int local_rank() const { return local_rank_; }
+  [[nodiscard]] int local_size() const { return world_.local_size(); }
+  [[nodiscard]] int cross_rank() const { return hosts_with_my_place(world_.host()); }
+  [[nodiscard]] int cross_size() const { return hosts_with_my_place(world_.hosts()); }
+  [[nodiscard]] int workers_on_machine() const { return workers_on_machine_; }
+
+  [[nodiscard]] const collectives::Layout& world() const { return world_; }
+
+  /// "rank 2 on gpu1".
+  [[nodiscard]] std::string describe(int rank) const;
+
+ private:
+  [[nodiscard]] int hosts_with_my_place(int end) const;
+
+  std::vector<Host> hosts_;
+  collectives::Layout world_;
+  int local_rank_;
+  int workers_on_machine_;
+};
+
+/// "rank 3", or "ranks 0-2, 5". `ranks` is sorted. A long list is cut short.
+[[nodiscard]] std::string list_ranks(std::span<const int> ranks);
+
+}  // namespace roundel::runtime
