@@ -1,0 +1,144 @@
+#include "agent/host_job.h"
+
+#include "common/concat.h"
+#include "common/failure.h"
+#include "control/descriptors.h"
+#include "proto/agent.pb.h"
+
+namespace roundel::agent {
+namespace {
+
+// What a shell gives for a command that it found but could not run.
+constexpr int kCannotRunStatus = 126;
+// For workers inside the runtime, between the news that the launcher is gone and SIGTERM.
+constexpr Duration kLastReport{500};
+
+template <class Repeated>
+std::vector<std::string> strings(const Repeated& field) {
+  return {field.begin(), field.end()};
+}
+
+Network network_of(const wire::Setup& setup) {
+  return setup.network() == wire::Setup::ANY ? Network::kAny : Network::kLoopback;
+}
+
+std::string machine_id() {
+  const std::string id = read_file("/proc/sys/kernel/random/boot_id");
+  return id.substr(0, id.find('\n'));
+}
+
+}  // namespace
+
+HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, ToLauncher to_launcher, ToOutput to_output)
+    : loop_(loop),
+      to_launcher_(std::move(to_launcher)),
+      to_output_(std::move(to_output)),
+      self_{setup.host(), setup.name(), setup.token()},
+      command_(setup.name(), setup.directory(), strings(setup.command()), strings(setup.environment())),
+      links_(setup.accept_links() ? std::make_unique<Links>(loop, self_, network_of(setup)) : nullptr),
+      roster_(loop, setup.host(), setup.name(), links_.get(), to_launcher_),
+      output_(loop, setup.output_window(),
+              [this](uint32_t rank, bool is_stderr, std::string data) {
+                wire::OutputChunk chunk;
+                chunk.set_rank(rank);
+                chunk.set_is_stderr(is_stderr);
+                chunk.set_data(std::move(data));
+                to_output_(chunk);
+              }),
+      supervisor_(loop, Duration(setup.grace_ms()), [this](uint32_t slot, Exit exit, bool stopped) {
+        roster_.end(slot, exit.status(), exit.describe(), stopped);
+      }) {
+  wire::FromAgent message;
+  wire::Prepared& prepared = *message.mutable_prepared();
+  for (const std::string& address : candidate_addresses(network_of(setup))) prepared.add_addresses(address);
+  if (links_) prepared.set_port(links_->port());
+  if (setup.pick_master_port()) {
+    master_port_ = bind_free_port(network_of(setup));
+    prepared.set_master_port(port_of(master_port_.get()));
+  }
+  prepared.set_machine(machine_id());
+  to_launcher_(message);
+}
+
+void HostJob::obey(const wire::ToAgent& order) {
+  switch (order.body_case()) {
+    case wire::ToAgent::kProbe: return probe(order.probe());
+    case wire::ToAgent::kStart: return start(order.start());
+    case wire::ToAgent::kFormation: return roster_.form(Generation::of(order), order.formation());
+    case wire::ToAgent::kRefuse: return roster_.refuse(order.refuse().slot(), order.refuse().reason());
+    case wire::ToAgent::kAbort: return roster_.abort(Generation::of(order), order.abort());
+    case wire::ToAgent::kId: return roster_.learn(Generation::of(order), order.id());
+    case wire::ToAgent::kSignal: return supervisor_.signal(signal_number(order.signal().name()));
+    case wire::ToAgent::kStop: return stop(order.stop());
+    case wire::ToAgent::kFinish: return finish();
+    case wire::ToAgent::kSetup:
+    case wire::ToAgent::BODY_NOT_SET: return;
+  }
+}
+
+void HostJob::abandon(const std::string& reason, Callback done) {
+  output_.discard();
+  roster_.close(reason);
+  wire::Stop order;
+  order.set_signal("SIGTERM");
+  order.set_report_ms(kLastReport.count());
+  stop(order);
+  supervisor_.sweep(std::move(done));
+}
+
+void HostJob::probe(const wire::Probe& probe) {
+  const auto answer = std::make_shared<wire::FromAgent>();
+  for (const wire::Contact& target : probe.targets()) {
+    auto on_done = [this, answer, host = target.host(), count = probe.targets_size()](Dial::Result result) {
+      if (result.proven.empty()) {
+        wire::FromAgent message;
+        message.mutable_fault()->set_reason(std::move(result.error));
+        return to_launcher_(message);
+      }
+      wire::Contact& proven = *answer->mutable_probed()->add_targets();
+      proven.set_host(host);
+      for (const std::string& address : result.proven) proven.add_addresses(address);
+      if (answer->probed().targets_size() == count) to_launcher_(*answer);
+    };
+    probes_.emplace_back(loop_, self_, contact_from(target), std::nullopt, std::move(on_done));
+  }
+}
+
+void HostJob::start(const wire::Start& start) {
+  master_port_.reset();
+  for (const wire::Start::Worker& worker : start.workers()) {
+    std::vector<std::string> environment = roster_.expect(worker.slot(), worker.rank());
+    environment.insert(environment.end(), worker.environment().begin(), worker.environment().end());
+    try {
+      const Fd null = open_null();
+      const Fd output = output_.open(worker.rank(), false);
+      const Fd error = output_.open(worker.rank(), true);
+      Spawn spawn = command_.spawn(environment);
+      spawn.input = null.get();
+      spawn.output = output.get();
+      spawn.error = error.get();
+      supervisor_.start(worker.slot(), spawn);
+    } catch (const Failure& failure) {
+      roster_.end(worker.slot(), kCannotRunStatus, concat("did not start: ", failure.what()), false);
+    }
+  }
+}
+
+void HostJob::stop(const wire::Stop& stop) {
+  supervisor_.stop(signal_number(stop.signal()), [&](uint32_t slot) {
+    if (stop.delay_ms().contains(slot)) return Duration(stop.delay_ms().at(slot));
+    return Duration(roster_.is_inside_runtime(slot) ? stop.report_ms() : 0);
+  });
+}
+
+void HostJob::finish() {
+  supervisor_.sweep([this] {
+    output_.drain([this] {
+      wire::OutputChunk chunk;
+      chunk.set_last(true);
+      to_output_(chunk);
+    });
+  });
+}
+
+}  // namespace roundel::agent

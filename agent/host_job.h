@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <string>
+
+#include "agent/net/links.h"
+#include "agent/process/command.h"
+#include "agent/process/output_pump.h"
+#include "agent/process/supervisor.h"
+#include "agent/workers/roster.h"
+
+namespace roundel::wire {
+class OutputChunk;
+class Probe;
+class Setup;
+class Start;
+class Stop;
+class ToAgent;
+}  // namespace roundel::wire
+
+namespace roundel::agent {
+
+/// One job's share of this host. It carries out the launcher's orders. Use it on the loop's thread.
+class HostJob {
+ public:
+  using ToOutput = std::function<void(const wire::OutputChunk&)>;
+
+  /// Checks the job against this host and answers Prepared. Throws Failure if it cannot run here.
+  HostJob(EventLoop& loop, const wire::Setup& setup, ToLauncher to_launcher, ToOutput to_output);
+
+  void obey(const wire::ToAgent& order);
+  void acknowledge_output(uint32_t chunks) { output_.acknowledge(chunks); }
+
+  /// The launcher is gone: stops the workers, and calls `done` when no process is left.
+  void abandon(const std::string& reason, Callback done);
+
+ private:
+  void probe(const wire::Probe& probe);
+  void start(const wire::Start& start);
+  void stop(const wire::Stop& stop);
+  void finish();
+
+  EventLoop& loop_;
+  ToLauncher to_launcher_;
+  ToOutput to_output_;
+  Identity self_;
+  Command command_;
+  std::unique_ptr<Links> links_;  ///< Null in a job of one host.
+  std::list<Dial> probes_;
+  Fd master_port_;  ///< Keeps MASTER_PORT from others until the workers start.
+  Roster roster_;
+  OutputPump output_;
+  Supervisor supervisor_;
+};
+
+}  // namespace roundel::agent

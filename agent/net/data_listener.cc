@@ -1,0 +1,45 @@
+#include "agent/net/data_listener.h"
+
+namespace roundel::agent {
+namespace {
+
+constexpr Duration kHandshakeTimeout{30'000};
+constexpr size_t kMaxCallers = 2048;
+
+}  // namespace
+
+DataListener::DataListener(EventLoop& loop, Network network, std::string job_token, uint32_t own_host,
+                           OnLink on_link)
+    : loop_(loop),
+      job_token_(std::move(job_token)),
+      own_host_(own_host),
+      on_link_(std::move(on_link)),
+      acceptor_(loop, bind_free_port(network), [this](Fd connection) { admit(std::move(connection)); }) {}
+
+void DataListener::admit(Fd connection) {
+  // A true peer needs one round trip, so the oldest caller is the least likely to be one.
+  if (callers_.size() == kMaxCallers) callers_.erase(callers_.begin());
+  const uint64_t id = next_id_++;
+  Caller& caller = callers_.try_emplace(id, loop_, std::move(connection)).first->second;
+  caller.watch.while_readable([this, id] { hear(id); });
+  caller.deadline.start(kHandshakeTimeout, [this, id] { callers_.erase(id); });
+}
+
+void DataListener::hear(uint64_t id) {
+  Caller& caller = callers_.at(id);
+  const Receipt receipt =
+      receive_exactly(caller.socket.get(), caller.received, caller.handshake ? kProofBytes : kHelloBytes);
+  if (receipt == Receipt::kPartial) return;
+  if (receipt == Receipt::kWhole && !caller.handshake) {
+    caller.handshake = AcceptorHandshake::begin(job_token_, own_host_, std::exchange(caller.received, {}));
+    if (caller.handshake && send_whole(caller.socket.get(), caller.handshake->challenge)) return;
+  } else if (receipt == Receipt::kWhole && caller.handshake->accepts(caller.received)) {
+    const LinkName link = caller.handshake->link;
+    Fd socket = std::move(caller.socket);
+    callers_.erase(id);
+    return on_link_(link, std::move(socket));
+  }
+  callers_.erase(id);
+}
+
+}  // namespace roundel::agent

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "agent/acceptor.h"
+#include "agent/net/addresses.h"
+#include "agent/net/handshake.h"
+
+namespace roundel::agent {
+
+/// The agent's one TCP port. It answers probes, and passes on connections whose dialler has proved the token.
+/// Anything else is closed, and can hold neither much memory nor many descriptors. Use it on the loop's
+/// thread.
+class DataListener {
+ public:
+  using OnLink = std::function<void(const LinkName& link, Fd socket)>;
+
+  DataListener(EventLoop& loop, Network network, std::string job_token, uint32_t own_host, OnLink on_link);
+
+  [[nodiscard]] uint16_t port() const { return port_of(acceptor_.socket()); }
+
+ private:
+  struct Caller {
+    Caller(EventLoop& loop, Fd connection)
+        : socket(std::move(connection)), watch(loop, socket.get()), deadline(loop) {}
+    Fd socket;
+    Watch watch;
+    Timer deadline;
+    std::string received;
+    std::optional<AcceptorHandshake> handshake;  ///< Set once the challenge is sent.
+  };
+
+  void admit(Fd connection);
+  void hear(uint64_t id);
+
+  EventLoop& loop_;
+  std::string job_token_;
+  uint32_t own_host_;
+  OnLink on_link_;
+  std::map<uint64_t, Caller> callers_;  ///< Not proved yet; oldest first.
+  uint64_t next_id_ = 0;
+  Acceptor acceptor_;
+};
+
+}  // namespace roundel::agent

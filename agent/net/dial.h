@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/net/addresses.h"
+#include "agent/net/handshake.h"
+#include "control/event_loop.h"
+
+namespace roundel::agent {
+
+/// This host, as it presents itself to other agents.
+struct Identity {
+  uint32_t host = 0;
+  std::string name;
+  std::string job_token;
+};
+
+/// One effort to reach another host's agent, at whichever of its addresses it proves itself. Use it on the
+/// loop's thread. The callback comes once, never from the constructor, and may destroy the Dial.
+class Dial {
+ public:
+  struct Result {
+    std::vector<std::string> proven;  ///< In the contact's order.
+    Fd socket;                        ///< For a link: past its handshake.
+    std::string error;                ///< If nothing was proven: names source, target, port and each failure.
+  };
+  using OnDone = std::function<void(Result)>;
+
+  /// With a `link`, makes that connection: the first address gets a head start, and the first to answer wins.
+  /// Without one it is a probe, which tries all addresses at once and reports each that answers promptly.
+  Dial(EventLoop& loop, Identity self, Contact target, std::optional<LinkName> link, OnDone on_done);
+
+ private:
+  struct Attempt {
+    std::string address;
+    DiallerHandshake handshake;
+    Fd socket;
+    std::optional<Watch> watch;
+    std::string received;
+    bool proven = false;
+    std::string error;
+  };
+
+  void attempt_up_to(size_t count);
+  void greet(Attempt& attempt);
+  void hear(Attempt& attempt);
+  void settle(Attempt& attempt, std::string error);
+  void review();
+  void finish(Fd socket = {});
+
+  EventLoop& loop_;
+  Identity self_;
+  Contact target_;
+  std::optional<LinkName> link_;
+  OnDone on_done_;
+  std::list<Attempt> attempts_;
+  Timer next_step_;
+  Timer deadline_;
+};
+
+}  // namespace roundel::agent

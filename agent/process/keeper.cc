@@ -1,0 +1,67 @@
+#include "agent/process/keeper.h"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <array>
+
+#include "agent/process/descendants.h"
+#include "common/concat.h"
+#include "common/failure.h"
+#include "control/child.h"
+#include "control/descriptors.h"
+#include "control/signals.h"
+
+namespace roundel::agent {
+namespace {
+
+Exit await_agent(pid_t agent, int signals) {
+  std::array<pollfd, 2> waits{{{.fd = signals, .events = POLLIN}, {.fd = STDIN_FILENO, .events = POLLRDHUP}}};
+  while (true) {
+    ::poll(waits.data(), waits.size(), -1);
+    if (waits[1].revents != 0) {
+      // The launcher has gone. An agent that somebody stopped would never notice.
+      ::kill(agent, SIGCONT);
+      waits[1].fd = -1;
+    }
+    const int number = next_signal(signals);
+    if (number != 0 && number != SIGCHLD) ::kill(agent, number);
+    int status = 0;
+    for (pid_t ended = 0; (ended = ::waitpid(-1, &status, WNOHANG)) > 0;) {
+      if (ended == agent) return Exit::from_wait_status(status);
+    }
+  }
+}
+
+[[noreturn]] void keep(pid_t agent, int signals) {
+  ::prctl(PR_SET_NAME, "roundel-keeper");
+  const Exit exit = await_agent(agent, signals);
+  // Our copies would hide the agent's end from the launcher.
+  ::close(STDIN_FILENO);
+  ::close(STDOUT_FILENO);
+  end_descendants();
+  if (exit.signal != 0) (void)write_all(STDERR_FILENO, concat("the agent ", exit.describe(), '\n'));
+  ::_exit(exit.status());
+}
+
+}  // namespace
+
+Fd fork_under_keeper() {
+  become_subreaper();
+  std::vector<int> numbers{SIGCHLD, SIGINT, SIGTERM, SIGQUIT};
+  if (!is_ignored(SIGHUP)) numbers.push_back(SIGHUP);
+  const Fd signals = divert_signals(numbers);
+  Pipe lifeline = make_pipe();
+  const pid_t agent = ::fork();
+  if (agent < 0) throw_errno("start the agent");
+  if (agent > 0) keep(agent, signals.get());
+
+  // A group of its own, so that one signal to a group cannot take both.
+  ::setpgid(0, 0);
+  ::prctl(PR_SET_NAME, "roundel-agent");
+  become_subreaper();
+  return std::move(lifeline.read);
+}
+
+}  // namespace roundel::agent

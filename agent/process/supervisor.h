@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "control/child.h"
+#include "control/event_loop.h"
+#include "control/signals.h"
+
+namespace roundel::agent {
+
+/// The lives of this host's workers, and of whatever they start. It reaps every child of the process, which
+/// must be a subreaper with SIGCHLD blocked. Use it on the loop's thread.
+class Supervisor {
+ public:
+  /// `stopped` tells whether the worker had been signalled by stop().
+  using OnExit = std::function<void(uint32_t slot, Exit exit, bool stopped)>;
+
+  /// `grace` is the time from the signal that asks a worker to stop until SIGKILL.
+  Supervisor(EventLoop& loop, Duration grace, OnExit on_exit);
+
+  /// Throws Failure if the program cannot be started.
+  void start(uint32_t slot, const Spawn& spawn);
+
+  /// Passes a signal to every worker's process group.
+  void signal(int number);
+
+  /// Sends each worker's group the signal after its delay, and SIGKILL after the grace period. No worker is
+  /// asked twice. With SIGKILL, sweep() has no patience either.
+  void stop(int number, const std::function<Duration(uint32_t slot)>& delay_of);
+
+  /// Once every worker has ended, ends all that they left running. Calls `done` when nothing is left.
+  void sweep(Callback done);
+
+ private:
+  struct Worker {
+    explicit Worker(EventLoop& loop) : timer(loop) {}
+    std::optional<Child> child;
+    Timer timer;
+    bool stopped = false;
+  };
+
+  void ask_to_stop(Worker& worker, int number);
+  [[nodiscard]] bool reap();
+  void continue_sweep();
+  void end_sweep();
+
+  EventLoop& loop_;
+  Duration grace_;
+  OnExit on_exit_;
+  std::map<uint32_t, Worker> workers_;  ///< By slot; those that still run.
+  std::set<pid_t> terminated_groups_;   ///< Have had their SIGTERM.
+  std::optional<Time> grace_end_;       ///< Set once the job is being stopped.
+  Callback on_swept_;
+  Timer sweep_timer_;
+  SignalWatch orphans_;
+};
+
+}  // namespace roundel::agent

@@ -1,0 +1,93 @@
+#include "agent/session.h"
+
+#include "agent/host_job.h"
+#include "common/concat.h"
+#include "common/failure.h"
+#include "proto/agent.pb.h"
+
+namespace roundel::agent {
+
+Session::Session(EventLoop& loop, Callback on_over)
+    : loop_(loop), on_over_(std::move(on_over)), next_beat_(loop) {
+  next_beat_.start(heartbeat_, [this] { beat(); });
+}
+
+Session::~Session() = default;
+
+void Session::attach(std::string_view method, std::unique_ptr<Stream> stream) {
+  if (method == kControlMethod && !control_) {
+    control_ = std::move(stream);
+  } else if (method == kOutputMethod && !output_) {
+    output_ = std::move(stream);
+  } else {
+    return;
+  }
+  if (!control_ || !output_) return;
+  const Callback on_closed = [this] { end("closed its connection"); };
+  control_->receive([this](const std::string& bytes) { hear(bytes); }, on_closed);
+  output_->receive(
+      [this](const std::string& bytes) {
+        wire::OutputAck ack;
+        if (job_ && ack.ParseFromString(bytes)) job_->acknowledge_output(ack.chunks());
+      },
+      on_closed);
+}
+
+void Session::interrupt(int signal) {
+  if (!job_) return end("has not set up a job");
+  report_fault(concat("the agent on ", name_, " was told to stop by ", signal_name(signal)));
+}
+
+void Session::hear(const std::string& bytes) {
+  silence_ = Duration(0);
+  wire::ToAgent order;
+  if (ending_) return;
+  if (!order.ParseFromString(bytes)) return end("sent a message that cannot be decoded");
+  try {
+    if (job_) {
+      job_->obey(order);
+    } else if (order.has_setup()) {
+      set_up(order.setup());
+    }
+  } catch (const Failure& failure) {
+    const bool names_host = failure.kind() == Failure::Kind::kInvalidArgument;
+    report_fault(names_host ? failure.what() : concat("the agent on ", name_, ": ", failure.what()));
+  }
+}
+
+void Session::set_up(const wire::Setup& setup) {
+  name_ = setup.name();
+  if (setup.protocol() != wire::AGENT_PROTOCOL_CURRENT) {
+    return report_fault(concat(name_,
+                               " has roundel " ROUNDEL_VERSION ", which cannot work with this launcher's ",
+                               setup.version(), "; install one release on every host"));
+  }
+  heartbeat_ = Duration(setup.heartbeat_ms());
+  silence_limit_ = Duration(setup.silence_ms());
+  next_beat_.start(heartbeat_, [this] { beat(); });
+  job_ = std::make_unique<HostJob>(
+      loop_, setup, [this](const wire::FromAgent& message) { control_->send(message.SerializeAsString()); },
+      [this](const wire::OutputChunk& chunk) { output_->send(chunk.SerializeAsString()); });
+}
+
+void Session::report_fault(const std::string& reason) {
+  wire::FromAgent message;
+  message.mutable_fault()->set_reason(reason);
+  control_->send(message.SerializeAsString());
+}
+
+void Session::beat() {
+  silence_ += heartbeat_;
+  if (silence_ > silence_limit_) return end("fell silent");
+  if (control_) control_->send(wire::FromAgent().SerializeAsString());
+  next_beat_.start(heartbeat_, [this] { beat(); });
+}
+
+void Session::end(std::string_view how) {
+  if (std::exchange(ending_, true)) return;
+  next_beat_.cancel();
+  if (!job_) return on_over_();
+  job_->abandon(concat(name_, " lost the launcher, which ", how), on_over_);
+}
+
+}  // namespace roundel::agent

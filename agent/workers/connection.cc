@@ -1,0 +1,82 @@
+#include "agent/workers/connection.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <cstddef>
+
+#include "common/failure.h"
+
+namespace roundel::agent {
+
+Fd bind_abstract_socket(const std::string& name) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!socket || ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address),
+                        offsetof(sockaddr_un, sun_path) + 1 + length) != 0) {
+    throw_errno("open the socket for workers");
+  }
+  return socket;
+}
+
+bool is_own_user(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid();
+}
+
+Connection::Connection(EventLoop& loop, Fd socket)
+    : socket_(std::move(socket)), watch_(loop, socket_.get()) {}
+
+void Connection::receive(std::function<void(const std::string&)> on_message, Callback on_closed) {
+  on_message_ = std::move(on_message);
+  on_closed_ = std::move(on_closed);
+  watch_.while_readable([this] { read(); });
+}
+
+void Connection::catch_up() {
+  const auto self = shared_from_this();
+  pollfd readable{.fd = socket_.get(), .events = POLLIN};
+  while (open_ && ::poll(&readable, 1, 0) > 0) read();
+}
+
+void Connection::send(std::string body, Fd descriptor) {
+  if (!open_) return;
+  writer_.push({std::move(body), std::move(descriptor)});
+  flush();
+}
+
+void Connection::close() {
+  open_ = false;
+  watch_.pause();
+  ::shutdown(socket_.get(), SHUT_RDWR);
+}
+
+void Connection::read() {
+  const auto self = shared_from_this();
+  bool ended = !reader_.fill(socket_.get());
+  while (open_) {
+    std::optional<Frame> frame;
+    try {
+      frame = reader_.next();
+    } catch (const Failure&) {
+      ended = true;
+    }
+    if (!frame) break;
+    const auto deliver = on_message_;
+    deliver(frame->body);
+  }
+  if (!ended || !open_) return;
+  close();
+  std::exchange(on_closed_, nullptr)();
+}
+
+void Connection::flush() {
+  // A closed socket is left for read() to find, since the worker's last words may still be waiting there.
+  if (writer_.flush(socket_.get()) == FrameWriter::Flush::kWouldBlock)
+    watch_.when_writable([this] { flush(); });
+}
+
+}  // namespace roundel::agent

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "common/fd.h"
+#include "common/frames.h"
+#include "control/event_loop.h"
+
+namespace roundel::agent {
+
+/// A socket bound to `name` in the abstract namespace, where nothing is left behind.
+[[nodiscard]] Fd bind_abstract_socket(const std::string& name);
+
+/// Whether the process at the other end runs as our user. An abstract socket has no file permissions.
+[[nodiscard]] bool is_own_user(int socket);
+
+/// The agent's end of a worker's socket. It never blocks. Use it on the loop's thread.
+/// Callbacks may replace themselves and drop the last reference.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(EventLoop& loop, Fd socket);
+
+  /// `on_closed` comes once, last: when the worker has closed its end or sent something that is no frame.
+  void receive(std::function<void(const std::string&)> on_message, Callback on_closed);
+
+  /// Delivers what has arrived, without waiting for the loop to notice it.
+  void catch_up();
+
+  void send(std::string body, Fd descriptor = {});
+
+  /// Ends the connection. No callback follows.
+  void close();
+
+ private:
+  void read();
+  void flush();
+
+  Fd socket_;
+  Watch watch_;
+  FrameReader reader_;
+  FrameWriter writer_;
+  std::function<void(const std::string&)> on_message_;
+  Callback on_closed_;
+  bool open_ = true;
+};
+
+}  // namespace roundel::agent

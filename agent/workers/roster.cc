@@ -1,0 +1,239 @@
+#include "agent/workers/roster.h"
+
+#include "common/concat.h"
+#include "common/failure.h"
+#include "proto/agent.pb.h"
+
+namespace roundel::agent {
+namespace {
+
+// A dying process closes its socket just before its status can be had. Waiting for that lets the peers'
+// errors say "was killed by SIGKILL" and not merely "left".
+constexpr Duration kVerdictWait{250};
+
+// From worker.options.
+constexpr size_t kMaxReasonBytes = 2047;
+
+/// Fits a sentence of our own, which may quote a path in any encoding, into a `string` field.
+std::string as_reason(std::string text) {
+  if (text.size() > kMaxReasonBytes) text.resize(kMaxReasonBytes);
+  for (char& letter : text) {
+    if ((letter & 0x80) != 0) letter = '?';
+  }
+  return text;
+}
+
+wire::Leave fault(const std::string& reason) {
+  wire::Leave leave;
+  leave.set_cause(wire::Leave::FAULT);
+  leave.set_reason(as_reason(reason));
+  return leave;
+}
+
+}  // namespace
+
+Roster::Roster(EventLoop& loop, uint32_t own_host, std::string own_name, Links* links, ToLauncher to_launcher)
+    : loop_(loop),
+      own_host_(own_host),
+      own_name_(std::move(own_name)),
+      links_(links),
+      to_launcher_(std::move(to_launcher)),
+      door_(loop, [this](uint32_t id, std::shared_ptr<Connection> caller) { join(id, std::move(caller)); }) {}
+
+std::vector<std::string> Roster::expect(uint32_t slot, uint32_t rank) {
+  slots_.erase(slot);
+  slots_.try_emplace(slot, loop_).first->second.rank = rank;
+  return door_.invite(slot);
+}
+
+void Roster::end(uint32_t slot, int status, const std::string& how, bool stopped) {
+  Slot& worker = slots_.at(slot);
+  if (worker.connection) worker.connection->catch_up();
+  const std::string reason = as_reason(concat(name_of(worker), ' ', how));
+  wire::FromAgent message;
+  wire::Ended& ended = *message.mutable_ended();
+  ended.set_slot(slot);
+  ended.set_status(status);
+  ended.set_reason(reason);
+  ended.set_stopped(stopped);
+  ended.set_aborted(worker.aborted);
+  to_launcher_(message);
+
+  const bool was_member = std::exchange(worker.standing, Standing::kEnded) == Standing::kMember;
+  worker.connection.reset();
+  if (services_ && worker.generation == generation_ && (was_member || status != 0)) {
+    depart(worker, reason, status == 0);
+  }
+}
+
+bool Roster::is_inside_runtime(uint32_t slot) const {
+  const Slot& worker = slots_.at(slot);
+  return worker.standing != Standing::kOutside || worker.has_bad_news;
+}
+
+void Roster::form(Generation generation, const wire::Formation& formation) {
+  if (generation <= generation_) return;
+  generation_ = generation;
+  announced_.clear();
+  services_.emplace(
+      generation, formation, own_host_, links_,
+      [this](uint32_t id, wire::ToWorker& message, Fd descriptor) {
+        send(id, message, std::move(descriptor));
+      },
+      to_launcher_);
+
+  wire::ToWorker message;
+  wire::Ring& ring = *message.mutable_ring();
+  std::map<uint32_t, uint32_t> ranks;  // Ours, by slot.
+  uint32_t next_rank = 0;
+  for (const auto& member : formation.members()) {
+    wire::RingHost& host = *ring.add_hosts();
+    host.set_name(member.contact().name());
+    if (!member.contact().addresses().empty()) host.set_address(member.contact().addresses(0));
+    host.set_workers(member.slots_size());
+    if (member.contact().host() == own_host_) {
+      ring.set_workers_on_machine(member.workers_on_machine());
+      for (int i = 0; i < member.slots_size(); ++i) ranks[member.slots(i)] = next_rank + i;
+    }
+    next_rank += member.slots_size();
+  }
+
+  // A worker may have given up or died while the formation was on its way. The others hear so after their
+  // ring.
+  std::vector<uint32_t> missing;
+  for (const auto& [id, rank] : ranks) {
+    Slot& slot = slots_.at(id);
+    slot.rank = rank;
+    slot.generation = generation;
+    if (slot.standing == Standing::kOutside) missing.push_back(id);
+    if (slot.standing == Standing::kEnded) continue;
+    slot.standing = Standing::kMember;
+    ring.set_rank(rank);
+    ring.set_local_rank(id);
+    send(id, message, {});
+  }
+  for (const uint32_t id : missing) leave(id, {});
+}
+
+void Roster::refuse(uint32_t slot, const std::string& reason) {
+  Slot& worker = slots_.at(slot);
+  if (worker.standing != Standing::kWaiting) return;
+  worker.standing = Standing::kOutside;
+  worker.has_bad_news = true;
+  FrontDoor::refuse(*std::exchange(worker.connection, nullptr), as_reason(reason));
+}
+
+void Roster::abort(Generation generation, const wire::Abort& abort) {
+  if (generation != generation_ || !announced_.emplace(abort.rank(), abort.orderly()).second) return;
+  wire::ToWorker message;
+  *message.mutable_abort() = abort;
+  for (auto& [id, slot] : slots_) {
+    if (slot.standing != Standing::kMember || !slot.connection) continue;
+    slot.aborted |= !abort.orderly();
+    send(id, message, {});
+  }
+}
+
+void Roster::learn(Generation generation, const wire::Id& id) {
+  if (services_ && generation == generation_) services_->learn(id);
+}
+
+void Roster::close(const std::string& reason) {
+  closed_because_ = reason;
+  for (auto& [id, slot] : slots_) {
+    refuse(id, reason);
+    wire::ToWorker message;
+    message.mutable_abort()->set_rank(slot.rank);
+    message.mutable_abort()->set_reason(reason);
+    send(id, message, {});
+  }
+}
+
+void Roster::join(uint32_t id, std::shared_ptr<Connection> connection) {
+  Slot& slot = slots_.at(id);
+  // The worker may have closed its last connection so recently that the loop has not seen it.
+  if (slot.connection) slot.connection->catch_up();
+  if (slot.verdict_wait.pending()) leave(id, {});
+  if (!closed_because_.empty()) return FrontDoor::refuse(*connection, closed_because_);
+  if (slot.standing == Standing::kEnded) {
+    return FrontDoor::refuse(*connection,
+                             concat(name_of(slot), " has ended, and this process is left over from it"));
+  }
+  if (slot.standing != Standing::kOutside) {
+    return FrontDoor::refuse(
+        *connection,
+        concat(name_of(slot), " has joined already; only one process of a worker may do so at a time"));
+  }
+  slot.standing = Standing::kWaiting;
+  slot.has_bad_news = slot.aborted = false;
+  slot.connection = std::move(connection);
+  slot.connection->receive([this, id](const std::string& bytes) { hear(id, bytes); },
+                           [this, id] { hang_up(id); });
+  wire::FromAgent message;
+  message.mutable_joined()->set_slot(id);
+  to_launcher_(message);
+}
+
+void Roster::hear(uint32_t id, const std::string& bytes) {
+  Slot& slot = slots_.at(id);
+  try {
+    wire::FromWorker message;
+    if (!message.ParseFromString(bytes))
+      throw Failure(Failure::Kind::kInvalidArgument, "it cannot be decoded");
+    if (slot.standing != Standing::kMember || Generation::of(message) != generation_) return;
+    if (message.has_leave()) return leave(id, message.leave());
+    services_->serve(id, slot.rank, message);
+  } catch (const Failure& failure) {
+    std::exchange(slot.connection, nullptr)->close();
+    leave(id, fault(concat(name_of(slot), " sent its agent a bad message: ", failure.what())));
+  }
+}
+
+void Roster::hang_up(uint32_t id) {
+  Slot& slot = slots_.at(id);
+  slot.connection.reset();
+  if (slot.standing != Standing::kMember) return leave(id, {});
+  slot.verdict_wait.start(kVerdictWait, [this, id] { leave(id, {}); });
+}
+
+void Roster::leave(uint32_t id, const wire::Leave& leave) {
+  Slot& slot = slots_.at(id);
+  if (slot.standing != Standing::kWaiting && slot.standing != Standing::kMember) return;
+  const bool was_member = std::exchange(slot.standing, Standing::kOutside) == Standing::kMember;
+  const bool orderly = leave.cause() == wire::Leave::CHOICE || leave.cause() == wire::Leave::CONSEQUENCE;
+  slot.has_bad_news = leave.cause() != wire::Leave::CHOICE;
+
+  std::string reason =
+      concat(name_of(slot), slot.has_bad_news ? " left the job after an error" : " left the job");
+  if (!orderly && !leave.reason().empty()) {
+    reason = leave.reason().size() <= kMaxReasonBytes ? leave.reason() : as_reason(leave.reason());
+  }
+  wire::FromAgent message;
+  if (was_member) generation_.stamp(message);
+  message.mutable_left()->set_slot(id);
+  message.mutable_left()->set_cause(orderly ? leave.cause() : wire::Leave::FAULT);
+  message.mutable_left()->set_reason(reason);
+  to_launcher_(message);
+  if (was_member) depart(slot, reason, orderly);
+}
+
+void Roster::depart(Slot& slot, const std::string& reason, bool orderly) {
+  slot.verdict_wait.cancel();
+  services_->abandon(slot.rank);
+  wire::Abort departure;
+  departure.set_rank(slot.rank);
+  departure.set_reason(reason);
+  departure.set_orderly(orderly);
+  abort(generation_, departure);
+}
+
+void Roster::send(uint32_t id, wire::ToWorker& message, Fd descriptor) {
+  const Slot& slot = slots_.at(id);
+  if (slot.standing != Standing::kMember || !slot.connection) return;
+  generation_.stamp(message);
+  slot.connection->send(message.SerializeAsString(), std::move(descriptor));
+}
+
+std::string Roster::name_of(const Slot& slot) const { return concat("rank ", slot.rank, " on ", own_name_); }
+
+}  // namespace roundel::agent

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "agent/workers/front_door.h"
+#include "agent/workers/generation_services.h"
+
+namespace roundel::wire {
+class Abort;
+class Leave;
+}  // namespace roundel::wire
+
+namespace roundel::agent {
+
+/// Where each of this host's workers stands towards the runtime: outside, waiting for a generation, or a
+/// member. It tells the launcher of every change, and the members of every departure. Use it on the loop's
+/// thread.
+class Roster {
+ public:
+  /// `links` is null in a job of one host.
+  Roster(EventLoop& loop, uint32_t own_host, std::string own_name, Links* links, ToLauncher to_launcher);
+
+  /// Expects a worker in the slot. Returns the variables that lead it here.
+  [[nodiscard]] std::vector<std::string> expect(uint32_t slot, uint32_t rank);
+
+  /// The slot's process is gone. `how` completes "rank 2 on gpu1 ...".
+  void end(uint32_t slot, int status, const std::string& how, bool stopped);
+
+  /// Whether the worker has been told of a failure, or would be, and so may have something to report.
+  [[nodiscard]] bool is_inside_runtime(uint32_t slot) const;
+
+  // From the launcher.
+  void form(Generation generation, const wire::Formation& formation);
+  void refuse(uint32_t slot, const std::string& reason);
+  void abort(Generation generation, const wire::Abort& abort);
+  void learn(Generation generation, const wire::Id& id);
+
+  /// The launcher is gone: aborts the members and refuses everybody else.
+  void close(const std::string& reason);
+
+ private:
+  enum class Standing { kOutside, kWaiting, kMember, kEnded };
+
+  struct Slot {
+    explicit Slot(EventLoop& loop) : verdict_wait(loop) {}
+    Standing standing = Standing::kOutside;
+    std::shared_ptr<Connection> connection;
+    uint32_t rank = 0;          ///< In its latest generation.
+    Generation generation;      ///< Its latest.
+    bool has_bad_news = false;  ///< It was refused, or left for another reason than choice.
+    bool aborted = false;       ///< As a member, it was sent an Abort that was not orderly.
+    Timer verdict_wait;         ///< Pending while a member has hung up without a word.
+  };
+
+  void join(uint32_t id, std::shared_ptr<Connection> connection);
+  void hear(uint32_t id, const std::string& bytes);
+  void hang_up(uint32_t id);
+  void leave(uint32_t id, const wire::Leave& leave);
+  void depart(Slot& slot, const std::string& reason, bool orderly);
+  void send(uint32_t id, wire::ToWorker& message, Fd descriptor);
+  [[nodiscard]] std::string name_of(const Slot& slot) const;
+
+  EventLoop& loop_;
+  uint32_t own_host_;
+  std::string own_name_;
+  Links* links_;
+  ToLauncher to_launcher_;
+  std::map<uint32_t, Slot> slots_;
+  Generation generation_;
+  std::optional<GenerationServices> services_;
+  std::set<std::pair<uint32_t, bool>>
+      announced_;  ///< Rank and orderliness of this generation's Aborts so far.
+  std::string closed_because_;
+  FrontDoor door_;
+};
+
+}  // namespace roundel::agent

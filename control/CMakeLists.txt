@@ -1,0 +1,9 @@
+# What launcher and agent share: the event loop, child processes, gRPC streams and the log.
+find_package(Boost 1.74 REQUIRED)
+find_package(spdlog REQUIRED)
+
+roundel_add_folder()
+# Header-only spdlog spares every launch two shared libraries, and every host their packages.
+target_link_libraries(roundel_control PUBLIC roundel_common
+                      PRIVATE roundel_grpc Boost::headers spdlog::spdlog_header_only)
+target_compile_definitions(roundel_control PRIVATE FMT_HEADER_ONLY)

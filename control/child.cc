@@ -1,0 +1,146 @@
+#include "control/child.h"
+
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <cstddef>
+
+#include "common/concat.h"
+#include "common/failure.h"
+#include "control/descriptors.h"
+#include "control/signals.h"
+
+namespace roundel {
+namespace {
+
+/// Memory that parent and child share until the exec.
+struct Launch {
+  const Spawn& spawn;
+  std::vector<char*> arguments;
+  std::vector<char*> environment;
+  rlimit descriptor_limit;
+  pid_t parent;
+  int error = 0;
+};
+
+std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+void reset_signals() {
+  for (int number = 1; number < NSIG; ++number) {
+    if (number != SIGHUP) ::signal(number, SIG_DFL);
+  }
+  sigset_t none;
+  ::sigemptyset(&none);
+  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+}
+
+// Runs in the child, on the parent's memory: system calls only.
+int become_program(void* shared) {
+  Launch& launch = *static_cast<Launch*>(shared);
+  const Spawn& spawn = launch.spawn;
+  ::setsid();
+  if (spawn.dies_with_parent) {
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (::getppid() != launch.parent) ::_exit(1);
+  }
+  if (::dup2(spawn.input, STDIN_FILENO) >= 0 && ::dup2(spawn.output, STDOUT_FILENO) >= 0 &&
+      ::dup2(spawn.error, STDERR_FILENO) >= 0 &&
+      (spawn.directory.empty() || ::chdir(spawn.directory.c_str()) == 0)) {
+#ifdef SYS_close_range
+    // Ours close on exec anyway. This is for those that we inherited, so an old kernel may refuse it.
+    ::syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
+#endif
+    ::setrlimit(RLIMIT_NOFILE, &launch.descriptor_limit);
+    reset_signals();
+    ::execve(spawn.program.c_str(), launch.arguments.data(), launch.environment.data());
+  }
+  launch.error = errno;
+  ::_exit(1);
+}
+
+bool is_program(const std::string& path) {
+  struct stat status {};
+  return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && ::access(path.c_str(), X_OK) == 0;
+}
+
+}  // namespace
+
+Exit Exit::from_wait_status(int status) {
+  return WIFSIGNALED(status) ? Exit{.signal = WTERMSIG(status)} : Exit{.code = WEXITSTATUS(status)};
+}
+
+std::string Exit::describe() const {
+  return signal != 0 ? concat("was killed by ", signal_name(signal)) : concat("exited with status ", code);
+}
+
+Child::Child(EventLoop& loop, const Spawn& spawn, std::function<void(Exit)> on_exit)
+    : on_exit_(std::move(on_exit)) {
+  Launch launch{spawn, pointers_to(spawn.arguments), pointers_to(spawn.environment),
+                inherited_descriptor_limit(), ::getpid()};
+  // As posix_spawn does it, which can set neither a limit nor a parent-death signal.
+  alignas(std::max_align_t) std::array<char, 65536> stack;
+  int pidfd = -1;
+  pid_ = ::clone(become_program, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK | CLONE_PIDFD | SIGCHLD,
+                 &launch, &pidfd);
+  if (pid_ < 0) throw_errno(concat("start ", spawn.program));
+  pidfd_.reset(pidfd);
+  if (launch.error != 0 || !pidfd_) {
+    ::kill(pid_, SIGKILL);
+    ::waitpid(pid_, nullptr, 0);
+    if (launch.error != 0) throw_errno(concat("run ", spawn.program), launch.error);
+    throw Failure(Failure::Kind::kUnsupported, "this kernel has no pidfd; Roundel needs Linux 5.3 or later");
+  }
+  watch_.emplace(loop, pidfd_.get());
+  watch_->while_readable([this] { collect(); });
+}
+
+Child::~Child() {
+  if (!running()) return;
+  signal_group(SIGKILL);
+  ::waitpid(pid_, nullptr, 0);
+}
+
+void Child::signal_group(int number) const {
+  if (running()) ::kill(-pid_, number);
+}
+
+void Child::collect() {
+  int status = 0;
+  if (!running() || ::waitpid(pid_, &status, WNOHANG) != pid_) return;
+  watch_.reset();
+  pidfd_.reset();
+  std::exchange(on_exit_, nullptr)(Exit::from_wait_status(status));
+}
+
+std::vector<std::string> own_environment() {
+  std::vector<std::string> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) variables.emplace_back(*variable);
+  return variables;
+}
+
+std::optional<std::string> find_program(const std::string& name, std::string_view search_path,
+                                        const std::string& directory) {
+  const auto runs = [&](const std::string& path) {
+    return is_program(path.starts_with('/') ? path : concat(directory, '/', path));
+  };
+  if (name.find('/') != std::string::npos) return runs(name) ? std::optional(name) : std::nullopt;
+  for (size_t begin = 0; begin <= search_path.size();) {
+    const size_t end = std::min(search_path.find(':', begin), search_path.size());
+    std::string path = concat(end == begin ? "." : search_path.substr(begin, end - begin), '/', name);
+    if (runs(path)) return path;
+    begin = end + 1;
+  }
+  return std::nullopt;
+}
+
+}  // namespace roundel

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace roundel::launcher {
+
+/// What the agents have said about where they can be reached, and what their peers' probes have shown.
+/// Does no I/O.
+class AddressBook {
+ public:
+  struct Entry {
+    std::vector<std::string> addresses;  ///< Those that the most probes have confirmed come first.
+    uint32_t port = 0;
+    std::string machine;  ///< Equal for hosts that share a kernel.
+  };
+
+  explicit AddressBook(uint32_t hosts) : entries_(hosts), confirmations_(hosts) {}
+
+  void enter(uint32_t host, Entry entry) { entries_.at(host) = std::move(entry); }
+
+  /// Some peer has reached the host at these addresses.
+  void confirm(uint32_t host, const std::vector<std::string>& addresses);
+
+  /// Whom the host should probe: its successor in the ring, and the first host, which has MASTER_ADDR.
+  [[nodiscard]] std::vector<uint32_t> probe_targets(uint32_t host) const;
+
+  [[nodiscard]] const Entry& operator[](uint32_t host) const { return entries_.at(host); }
+
+ private:
+  std::vector<Entry> entries_;
+  std::vector<std::map<std::string, uint32_t>> confirmations_;
+};
+
+}  // namespace roundel::launcher

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "launcher/hosts/host_list.h"
+
+namespace roundel::launcher {
+
+/// One worker's position in the job, in Horovod's terms.
+struct Place {
+  uint32_t host = 0;  ///< Index in the list.
+  uint32_t rank = 0;
+  uint32_t size = 0;
+  uint32_t local_rank = 0;
+  uint32_t local_size = 0;
+  uint32_t cross_rank = 0;  ///< The host's index among those that have this local rank.
+  uint32_t cross_size = 0;
+
+  bool operator==(const Place&) const = default;
+};
+
+/// Fills hosts in order with exactly `workers` workers, and drops the slots and hosts that are left over.
+/// Throws Failure if there are too few slots.
+[[nodiscard]] std::vector<Host> fill_slots(std::vector<Host> hosts, uint32_t workers);
+
+/// A place for every slot: by host, then by slot.
+[[nodiscard]] std::vector<std::vector<Place>> place_workers(const std::vector<Host>& hosts);
+
+}  // namespace roundel::launcher

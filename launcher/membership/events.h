@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+
+#include "control/protocol.h"
+
+// What can happen to a job. Each `reason` is a sentence that names the rank or host.
+
+namespace roundel::launcher {
+
+/// Stays the same for a worker's whole life, whatever its rank.
+struct WorkerId {
+  uint32_t host = 0;
+  uint32_t slot = 0;
+
+  bool operator==(const WorkerId&) const = default;
+};
+
+namespace event {
+
+/// Any sign of life from a host's agent. Silence counts from the first one.
+struct Heard {
+  uint32_t host = 0;
+};
+
+/// The host has checked the job and reached its peers.
+struct HostReady {
+  uint32_t host = 0;
+};
+
+/// The host's agent could not be reached, or its connection has closed.
+struct HostLost {
+  uint32_t host = 0;
+  std::string reason;
+};
+
+/// A worker asks for a place in the next generation.
+struct Joined {
+  WorkerId worker;
+};
+
+struct Left {
+  enum class Cause { kChoice, kConsequence, kFault };  ///< As in Leave of proto/worker.proto.
+
+  WorkerId worker;
+  Generation generation;  ///< None if it gave up waiting for one.
+  Cause cause = Cause::kChoice;
+  std::string reason;
+};
+
+/// A worker's process is gone.
+struct Ended {
+  WorkerId worker;
+  int status = 0;
+  std::string reason;
+  bool stopped = false;  ///< Its agent had signalled it to stop.
+  bool aborted = false;  ///< It had been told of another's failure.
+};
+
+/// The job cannot go on, through no worker's fault.
+struct Fault {
+  std::string reason;
+  int status = kOwnFailureStatus;
+};
+
+/// The launcher got a signal that stops the job. A second one forces the stop.
+struct Interrupted {
+  int signal = 0;
+};
+
+/// Comes about once a heartbeat.
+struct Tick {};
+
+}  // namespace event
+
+using Event = std::variant<event::Heard, event::HostReady, event::HostLost, event::Joined, event::Left,
+                           event::Ended, event::Fault, event::Interrupted, event::Tick>;
+
+}  // namespace roundel::launcher
