@@ -1,0 +1,49 @@
+"""Fixtures for the system tests.
+
+def test_ranks(roundel):
+    result = roundel.run("-np", 2, "sh", "-c", "echo $RANK")
+    assert result.lines(1) == ["1"]
+
+def test_a_death(ssh):
+    job = ssh.start("-H", "h1:1,h2:1", program("my_worker"))
+    job.wait_for("ready", count=2)
+    job.worker(1).kill()
+    assert job.wait().status == 137
+"""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from harness import Cluster, Launcher
+
+
+@pytest.fixture
+def roundel(tmp_path: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Launcher]:
+    """Starts jobs on this machine, in tmp_path. Whatever still runs after the test is killed."""
+    with contextlib.closing(Launcher(tmp_path, tmp_path_factory.mktemp("logs"))) as launcher:
+        yield launcher
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
+    """The hosts h1, h2 and h3. All tests share them, so undo what you change."""
+    with contextlib.closing(Cluster(tmp_path_factory.mktemp("cluster"))) as hosts:
+        yield hosts
+
+
+@pytest.fixture
+def ssh(cluster: Cluster, tmp_path: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Launcher]:
+    """As `roundel`, but from the cluster's head, where -H can name h1, h2 and h3. Run one job at a time."""
+    with contextlib.closing(Launcher(tmp_path, tmp_path_factory.mktemp("logs"), cluster)) as launcher:
+        yield launcher
+
+
+@pytest.fixture(params=["local", "ssh"])
+def anywhere(request: pytest.FixtureRequest) -> tuple[Launcher, tuple[str, ...]]:
+    """Runs a test twice. Gives a launcher and three host names: local ones, then those of the cluster."""
+    if request.param == "local":
+        return request.getfixturevalue("roundel"), ("localhost", "127.0.0.2", "127.0.0.3")
+    return request.getfixturevalue("ssh"), Cluster.hosts

@@ -1,0 +1,162 @@
+"""Three hosts with a real sshd each, and a head to launch from, all in namespaces of their own.
+
+It needs root or unprivileged user namespaces. The network has no route out. Each host has its own network,
+name, process table and /dev/shm; all share the machine's files. Every namespace is held by a shell that reads a
+pipe from the test, so the cluster vanishes with the test, however that ends.
+"""
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from harness.processes import Process
+from harness.waiting import wait_until
+
+HEAD_SCRIPT = """
+mount -t tmpfs run /run
+mkdir -m 755 /run/sshd
+mount --bind passwd /etc/passwd
+mount --bind hosts /etc/hosts
+hostname head
+ip link set lo up
+ip link add switch type bridge
+ip address add "$1/24" dev switch
+ip link set switch up
+echo ready
+read -r _
+"""
+
+HOST_SCRIPT = """
+hostname "$1"
+shift
+mount -t tmpfs shm /dev/shm
+ip link set lo up
+echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start
+"$@" /usr/sbin/sshd -D -e -f "$PWD/sshd_config" &
+read -r _
+"""
+
+
+class Cluster:
+    """Jobs start on "head" and reach `hosts` by those names, with no flags.
+
+    `home` is the login's home folder on every host, and holds the SSH client's .ssh/config. `identity` is the
+    private key that the hosts accept.
+    """
+
+    hosts = ("h1", "h2", "h3")
+
+    def __init__(self, folder: Path) -> None:
+        self.home = folder / "home"
+        self.identity = folder / "identity"
+        self._folder = folder
+        self._privileged = os.geteuid() == 0
+        self._holders: dict[str, subprocess.Popen[bytes]] = {}
+        self._networks: set[str] = set()
+        self._env = {**os.environ, "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
+        try:
+            self._write_files()
+            as_root = [] if self._privileged else ["--map-root-user"]
+            unshare = ["unshare", *as_root, "--net", "--mount", "--uts"]
+            self._hold("head", [*unshare, "bash", "-ec", HEAD_SCRIPT, "-", self.address("head")], "ready")
+            for host in self.hosts:
+                self._add_host(host)
+        except BaseException:
+            self.close()
+            raise
+
+    def address(self, host: str) -> str:
+        return f"10.77.0.{('head', *self.hosts).index(host) + 1}"
+
+    def on_head(self, command: Sequence[str], cwd: Path) -> list[str]:
+        """The command line that becomes `command` on the head, in the same process."""
+        return [*self._enter("head"), "env", f"--chdir={cwd}", *command]
+
+    def run(self, host: str, script: str) -> str:
+        """Runs a shell script in a host's network, as its root and without SSH. Returns what it printed."""
+        command = [*self._enter(host), "sh", "-ec", script]
+        done = subprocess.run(command, env=self._env, capture_output=True, text=True, timeout=30)
+        assert done.returncode == 0, f"`{script}` failed on {host}: {done.stderr}"
+        return done.stdout
+
+    @contextlib.contextmanager
+    def firewall(self, host: str, rule: str) -> Iterator[None]:
+        """Applies an nftables rule to what the host receives, such as "ip saddr 10.77.0.2 drop"."""
+        chain = "add chain inet test input { type filter hook input priority 0; }"
+        self.run(host, f"nft 'add table inet test; {chain}; add rule inet test input {rule}'")
+        try:
+            yield
+        finally:
+            self.run(host, "nft delete table inet test")
+
+    def hosts_guest(self, process: Process) -> bool:
+        """Whether the process runs on one of the hosts, and is no part of the cluster itself."""
+        holders = [holder.pid for holder in self._holders.values()]
+        is_fixture = process.pid in holders or process.parent in holders or process.name.startswith("sshd")
+        return process.network in self._networks and not is_fixture
+
+    def close(self) -> None:
+        for holder in reversed(self._holders.values()):
+            holder.communicate(timeout=20)
+
+    def _enter(self, host: str) -> list[str]:
+        user = [] if self._privileged else ["--user", "--preserve-credentials"]
+        return ["nsenter", f"--target={self._holders[host].pid}", *user, "--net", "--mount", "--uts"]
+
+    def _hold(self, host: str, command: Sequence[str], ready: str) -> None:
+        log = self._folder / f"{host}.log"
+        with log.open("wb") as output:
+            holder = self._holders[host] = subprocess.Popen(
+                command, cwd=self._folder, env=self._env, stdin=subprocess.PIPE, stdout=output, stderr=output
+            )
+        wait_until(lambda: ready in log.read_text() or holder.poll() is not None, log.read_text)
+        assert holder.poll() is None, f"cannot make the test host {host}: {log.read_text()}"
+
+    def _add_host(self, host: str) -> None:
+        # An sshd that believes it is root switches to users that our namespace lacks, so it gets our own back.
+        own_user = ["unshare", f"--map-user={os.geteuid()}", f"--map-group={os.getegid()}"]
+        unshare = ["unshare", "--net", "--mount", "--uts", "--ipc", "--pid", "--mount-proc", "--kill-child"]
+        script = ["bash", "-ec", HOST_SCRIPT, "-", host, *([] if self._privileged else own_user)]
+        self._hold(host, self.on_head([*unshare, *script], self._folder), "Server listening")
+        pid = self._holders[host].pid
+        self._networks.add(os.readlink(f"/proc/{pid}/ns/net"))
+        self.run("head", f"ip link add {host} up master switch type veth peer name eth0 netns {pid}")
+        self.run(host, f"ip address add {self.address(host)}/24 dev eth0; ip link set eth0 up")
+
+    def _write_files(self) -> None:
+        folder = self._folder
+        (self.home / ".ssh").mkdir(parents=True)
+        for key in (self.identity, folder / "host_key"):
+            subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True, timeout=30)
+        files = {
+            "hosts": [
+                "127.0.0.1 localhost",
+                *(f"{self.address(host)} {host}" for host in ("head", *self.hosts)),
+            ],
+            "passwd": [
+                f"root:*:0:0::{self.home}:/bin/bash",
+                f"tester:*:{os.geteuid()}:{os.getegid()}::{self.home}:/bin/bash",
+                "sshd:*:65534:65534::/run/sshd:/bin/false",
+            ],
+            "sshd_config": [
+                f"HostKey {folder}/host_key",
+                f"AuthorizedKeysFile {self.identity}.pub",
+                "StrictModes no",
+                "UsePAM no",
+                "PidFile none",
+            ],
+            "home/.ssh/known_hosts": ["* " + (folder / "host_key.pub").read_text().strip()],
+            "home/.ssh/config": [
+                "Host h1 h2 h3",
+                f"  IdentityFile {self.identity}",
+                "Host *",
+                "  User tester",
+                "  IdentityAgent none",
+                "  KexAlgorithms curve25519-sha256",
+            ],
+        }
+        for name, lines in files.items():
+            (folder / name).write_text("\n".join(lines) + "\n")
+            (folder / name).chmod(0o644)
