@@ -10,7 +10,7 @@ add_library(Roundel::roundel ALIAS roundel)
 target_include_directories(roundel PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(roundel PRIVATE roundel_runtime)
-target_compile_features(roundel INTERFACE $<$<COMPILE_LANGUAGE:CXX>:cxx_std_20>)
+target_compile_features(roundel INTERFACE cxx_std_20)
 target_compile_definitions(roundel PRIVATE ROUNDEL_VERSION="${PROJECT_VERSION}")
 # nodelete: the library's threads and fork handlers may outlive a dlclose().
 target_link_options(roundel PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)

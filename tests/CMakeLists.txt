@@ -8,6 +8,11 @@ add_library(roundel_test_main STATIC main.cc)
 target_link_libraries(roundel_test_main PUBLIC Catch2::Catch2)
 target_compile_definitions(roundel_test_main PUBLIC CATCH_CONFIG_FAST_COMPILE)
 
+add_library(roundel_test_support STATIC support/cluster.cc support/reference.cc)
+target_include_directories(roundel_test_support PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(roundel_test_support PUBLIC roundel_collectives roundel_test_main)
+set_source_files_properties(support/reference.cc PROPERTIES COMPILE_OPTIONS "-O1;-ffp-contract=off")
+
 # Makes tests/<folder>/**.cc one Catch2 program, which links the given targets.
 function(roundel_add_unit_tests folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
@@ -22,12 +27,15 @@ function(roundel_add_unit_tests folder)
 endfunction()
 
 roundel_add_unit_tests(common roundel_common)
-roundel_add_unit_tests(collectives roundel_collectives)
-roundel_add_unit_tests(runtime roundel_runtime)
+roundel_add_unit_tests(collectives roundel_test_support)
+roundel_add_unit_tests(runtime roundel_runtime roundel_test_support)
 if(ROUNDEL_BUILD_LAUNCHER)
+  roundel_add_unit_tests(control roundel_control)
   roundel_add_unit_tests(agent roundel_agent)
   roundel_add_unit_tests(launcher roundel_launcher)
 endif()
+
+add_subdirectory(conformance)
 
 # Programs that the system tests launch: one per file.
 file(GLOB workers CONFIGURE_DEPENDS system/workers/*.cc system/workers/*.c)

@@ -23,7 +23,11 @@ void reduce_by_type(const Reduction& reduction, Sources sources, size_t count, s
   const bool widens = reduction.output == DataType::kFloat32;
   auto* kernel = reduce_floats<float>;
   switch (reduction.input) {
-    case DataType::kBool:
+    case DataType::kBool: {
+      const bool any = reduction.op == Operator::kSum || reduction.op == Operator::kMax;
+      const Reduction logical{DataType::kBool, DataType::kBool, any ? Operator::kMax : Operator::kMin};
+      return reduce_integers<uint8_t>(logical, sources, count, output, copy);
+    }
     case DataType::kUint8: kernel = reduce_integers<uint8_t>; break;
     case DataType::kInt8: kernel = reduce_integers<int8_t>; break;
     case DataType::kUint16: kernel = reduce_integers<uint16_t>; break;
@@ -53,16 +57,26 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace roundel::collectives {
 
-HWY_EXPORT(reduce_by_type);
+// Highway's own dispatch needs its shared library, which spends 4 ms on calibrating a timer whenever it
+// loads.
+std::vector<Kernel> supported_kernels() {
+  std::vector<Kernel> kernels;
+#if HWY_ARCH_X86_64
+  const bool avx2 =
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512bw");
+  if (avx512) kernels.push_back({"AVX-512", HWY_CHOOSE_AVX3(reduce_by_type)});
+  if (avx2) kernels.push_back({"AVX2", HWY_CHOOSE_AVX2(reduce_by_type)});
+  std::erase_if(kernels, [](const Kernel& kernel) { return kernel.run == nullptr; });
+#endif
+  kernels.push_back({"baseline", HWY_STATIC_DISPATCH(reduce_by_type)});
+  return kernels;
+}
 
 void reduce(const Reduction& reduction, Sources sources, size_t count, std::byte* output, std::byte* copy) {
-  if (reduction.input != DataType::kBool) {
-    HWY_DYNAMIC_DISPATCH(reduce_by_type)(reduction, sources, count, output, copy);
-    return;
-  }
-  const bool any = reduction.op == Operator::kSum || reduction.op == Operator::kMax;
-  const Reduction logical{DataType::kBool, DataType::kBool, any ? Operator::kMax : Operator::kMin};
-  HWY_DYNAMIC_DISPATCH(reduce_by_type)(logical, sources, count, output, copy);
+  static const auto best = supported_kernels().front().run;
+  best(reduction, sources, count, output, copy);
 }
 
 }  // namespace roundel::collectives

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "collectives/reduction.h"
 
@@ -16,6 +17,15 @@ using Sources = std::span<const std::byte* const>;
 /// clamped. Min and max pass a NaN on.
 void reduce(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
             std::byte* copy = nullptr);
+
+/// reduce() for one instruction set.
+struct Kernel {
+  const char* name;
+  void (*run)(const Reduction&, Sources, size_t count, std::byte* output, std::byte* copy);
+};
+
+/// Those that this processor can run, best first.
+[[nodiscard]] std::vector<Kernel> supported_kernels();
 
 /// reduce() with one source: scales and converts.
 inline void convert(const Reduction& reduction, const std::byte* source, size_t count, std::byte* output) {

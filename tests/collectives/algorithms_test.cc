@@ -1,0 +1,87 @@
+#include "collectives/algorithms.h"
+
+#include "common/concat.h"
+#include "tests/support/cluster.h"
+#include "tests/support/reference.h"
+
+namespace roundel::tests {
+namespace {
+
+using collectives::Group;
+using collectives::Operator;
+using collectives::Reduction;
+
+TEST_CASE("allreduce matches the reference at sizes around every change of method") {
+  Cluster cluster(GENERATE(from_range(varied_layouts())));
+  const auto average = static_cast<uint32_t>(cluster.size());
+  const std::vector<std::pair<Reduction, std::vector<size_t>>> cases{
+      {{DataType::kFloat32, DataType::kFloat32}, {0, 1, 9, 4096, 4097, 16385, 65536, 300'007}},
+      {{DataType::kFloat16, DataType::kFloat16, Operator::kSum, average, 2, 0.5}, {3, 32768, 300'007}},
+      {{DataType::kInt8, DataType::kInt8, Operator::kProduct}, {5, 70'001}},
+      {{DataType::kInt64, DataType::kInt64, Operator::kSum, average, 0.5, 3}, {2, 40'001}},
+  };
+  for (const auto& each : cases) {
+    const Reduction& reduction = each.first;
+    for (const size_t count : each.second) {
+      std::vector<Bytes> inputs(cluster.size());
+      for (size_t rank = 0; rank < inputs.size(); ++rank)
+        inputs[rank] = sample_values(reduction.input, count, rank);
+      const Bytes wanted = reference_reduce(reduction, inputs);
+      INFO("type " << static_cast<int>(reduction.input) << ", count " << count);
+      cluster.run_group([&](Group& group) {
+        Bytes input = inputs[group.layout().me()];
+        Bytes output(input.size());
+        collectives::allreduce(group, reduction, input.data(), output.data(), count);
+        expect(output == wanted, "the reference's result");
+        expect(input == inputs[group.layout().me()], "the input to be left alone");
+        collectives::allreduce(group, reduction, input.data(), input.data(), count);
+        expect(input == wanted, "the reference's result in place");
+      });
+    }
+  }
+}
+
+TEST_CASE("allreduce gives every rank the same bits when sums are rounded") {
+  Cluster cluster(GENERATE(from_range(varied_layouts())));
+  const size_t count = GENERATE(100, 100'000);
+  std::vector<Bytes> results(cluster.size());
+  cluster.run_group([&](Group& group) {
+    Bytes& values = results[group.layout().me()];
+    values = random_bytes(count * sizeof(float), group.layout().me());
+    collectives::allreduce(group, {DataType::kFloat32, DataType::kFloat32}, values.data(), values.data(),
+                           count);
+  });
+  for (const Bytes& result : results) CHECK((result == results[0]));
+}
+
+TEST_CASE("broadcast delivers the root's bytes from any root") {
+  Cluster cluster(GENERATE(from_range(varied_layouts())));
+  const size_t bytes = GENERATE(0, 1, 5000, 70'001, 1'200'003);
+  const Bytes sent = random_bytes(bytes, 7);
+  cluster.run_group([&](Group& group) {
+    for (int root = 0; root < cluster.size(); ++root) {
+      Bytes output(bytes);
+      collectives::broadcast(group, group.layout().me() == root ? sent.data() : nullptr, output.data(), bytes,
+                             root);
+      expect(output == sent, concat(bytes, " bytes from rank ", root));
+    }
+  });
+}
+
+TEST_CASE("allgather joins uneven and empty parts in member order") {
+  Cluster cluster(GENERATE(from_range(varied_layouts())));
+  const size_t unit = GENERATE(0, 3, 9000, 150'001);
+  std::vector<size_t> offsets{0};
+  for (size_t member = 0; member < static_cast<size_t>(cluster.size()); ++member) {
+    offsets.push_back(offsets.back() + (member + 2) % 3 * unit);
+  }
+  const Bytes all = random_bytes(offsets.back(), 3);
+  cluster.run_group([&](Group& group) {
+    Bytes output(all.size());
+    collectives::allgather(group, all.data() + offsets[group.layout().me()], output.data(), offsets);
+    expect(output == all, concat("all parts of about ", unit, " bytes"));
+  });
+}
+
+}  // namespace
+}  // namespace roundel::tests

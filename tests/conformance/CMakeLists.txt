@@ -1,0 +1,27 @@
+# One suite, on the public API, which every worker of a real job runs: once for each layout of workers on hosts.
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_executable(conformance ${sources})
+target_link_libraries(conformance PRIVATE Roundel::roundel roundel_test_support)
+set_target_properties(conformance PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+if(ROUNDEL_BUILD_LAUNCHER)
+  set(launcher $<TARGET_FILE:roundel_command>)
+else()
+  set(ROUNDEL_LAUNCHER ${PROJECT_SOURCE_DIR}/build/bin/roundel CACHE FILEPATH "The launcher for tests in a build that has none")
+  set(launcher ${ROUNDEL_LAUNCHER})
+endif()
+
+add_test(NAME "conformance: no launcher" COMMAND conformance)
+foreach(layout 1 2 3 5 1+1 1+1+1 2+2 3+1+2)
+  math(EXPR workers ${layout})
+  string(REPLACE "+" ";" slots ${layout})
+  set(hosts)
+  foreach(count ${slots})
+    list(LENGTH hosts before)
+    math(EXPR number "${before} + 1")
+    list(APPEND hosts 127.0.0.${number}:${count})
+  endforeach()
+  list(JOIN hosts "," hosts)
+  add_test(NAME "conformance: ${layout}"
+           COMMAND ${launcher} run -np ${workers} -H ${hosts} $<TARGET_FILE:conformance> --abort)
+endforeach()

@@ -1,0 +1,69 @@
+#include <array>
+#include <cmath>
+
+#include "tests/conformance/worker.h"
+
+namespace roundel::tests {
+namespace {
+
+using Catch::Contains;
+
+/// A valid call, for a test to spoil.
+struct Call {
+  std::array<float, 8> memory{};
+  std::array<int64_t, 2> shape{2, 2};
+  roundel_tensor input{
+      sizeof(roundel_tensor), memory.data(), shape.data(), 2, ROUNDEL_FLOAT32, ROUNDEL_CPU, 0, nullptr};
+  roundel_tensor output = input;
+  roundel_reduce_options options = ROUNDEL_REDUCE_OPTIONS_INIT;
+};
+
+TEST_CASE("bad arguments are refused on the spot, and the job stays usable") {
+  const Context job;
+  const auto refusal = [&](const std::function<void(Call&)>& spoil,
+                           roundel_status status = ROUNDEL_INVALID_ARGUMENT) {
+    Call call;
+    spoil(call);
+    return error_of(status,
+                    [&] { check(roundel_allreduce(job.get(), &call.input, &call.output, &call.options)); });
+  };
+  const std::string long_name(ROUNDEL_MAX_NAME_BYTES + 1, 'n');
+
+  if (job.rank() == 0) {
+    CHECK_THAT(refusal([](Call& c) { c.input.struct_size = 0; }), Contains("ROUNDEL_*_INIT"));
+    CHECK_THAT(refusal([](Call& c) { c.options.struct_size += 8; }, ROUNDEL_UNSUPPORTED),
+               Contains("later release"));
+    CHECK_THAT(refusal([](Call& c) { c.input.data = nullptr; }), Contains("data is NULL"));
+    CHECK_THAT(refusal([](Call& c) { c.input.shape = nullptr; }), Contains("shape is NULL"));
+    CHECK_THAT(refusal([](Call& c) { c.input.ndim = 65; }), Contains("65 dimensions"));
+    CHECK_THAT(refusal([](Call& c) { c.shape[1] = -2; }), Contains("negative"));
+    CHECK_THAT(refusal([](Call& c) { c.shape.fill(int64_t{1} << 40); }), Contains("too large"));
+    CHECK_THAT(refusal([](Call& c) { c.input.dtype = 99; }), Contains("unknown dtype 99"));
+    CHECK_THAT(refusal([](Call& c) { c.output.dtype = ROUNDEL_INT32; }), Contains("output is int32 [2, 2]"));
+    CHECK_THAT(refusal([](Call& c) { c.output.ndim = 1; }), Contains("output is float32 [2]"));
+    CHECK_THAT(refusal([](Call& c) { c.output.data = &c.memory[1]; }), Contains("overlap"));
+    CHECK_THAT(refusal([](Call& c) { c.input.data = static_cast<char*>(c.input.data) + 1; }),
+               Contains("aligned"));
+    CHECK_THAT(refusal([](Call& c) { c.input.device_type = ROUNDEL_CUDA; }, ROUNDEL_UNSUPPORTED),
+               Contains("GPU"));
+    CHECK_THAT(refusal([](Call& c) { c.input.dtype = c.output.dtype = ROUNDEL_BOOL; }), Contains("averaged"));
+    CHECK_THAT(refusal([](Call& c) { c.options.op = 6; }), Contains("unknown reduce op 6"));
+    CHECK_THAT(refusal([](Call& c) { c.options.prescale = std::nan(""); }), Contains("finite"));
+    CHECK_THAT(refusal([](Call& c) { c.options.process_set = 7; }), Contains("no process set 7"));
+    CHECK_THAT(refusal([&](Call& c) { c.options.name = long_name.c_str(); }), Contains("longer than 4096"));
+
+    std::vector<float> values(2);
+    const auto invalid = [](const std::function<void()>& call) {
+      return error_of(ROUNDEL_INVALID_ARGUMENT, call);
+    };
+    CHECK_THAT(invalid([&] { job.broadcast(values, job.size()); }), Contains("the root is rank"));
+    CHECK_THAT(invalid([&] { job.publish_id("\xff", ""); }), Contains("UTF-8"));
+    CHECK_THAT(invalid([&] { job.publish_id("big", long_name); }), Contains("4097 bytes"));
+    CHECK_THAT(invalid([] { check(roundel_barrier(nullptr, nullptr)); }),
+               Contains("'context' must not be NULL"));
+  }
+  require_usable(job);
+}
+
+}  // namespace
+}  // namespace roundel::tests

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <catch2/catch.hpp>
+#include <functional>
+#include <roundel/roundel.hpp>
+
+#include "tests/support/reference.h"
+
+// Every rank runs the same test cases in the same order, and each case joins the job anew.
+namespace roundel::tests {
+
+/// A tensor that owns its memory.
+struct Values {
+  DataType type;
+  std::vector<int64_t> shape;
+  Bytes bytes;
+
+  /// See sample_values().
+  [[nodiscard]] static Values sample(DataType type, std::vector<int64_t> shape, uint64_t seed);
+  [[nodiscard]] Values zeroed() const { return {type, shape, Bytes(bytes.size())}; }
+
+  [[nodiscard]] Tensor view() const { return {bytes.data(), static_cast<roundel_dtype>(type), shape}; }
+};
+
+/// What allreduce must give when rank r brings Values::sample(..., seed + r).
+[[nodiscard]] Bytes expected_reduction(const Values& like, uint64_t seed, int ranks,
+                                       const ReduceOptions& options);
+
+/// The message with which `call` fails. The test fails unless it does, with this status.
+[[nodiscard]] std::string error_of(roundel_status status, const std::function<void()>& call);
+
+/// Fails the test unless a collective still works.
+void require_usable(const Context& job);
+
+}  // namespace roundel::tests
