@@ -1,0 +1,37 @@
+# build/bench/time_<library>: the same compiled timing loop, linked with one back end each.
+add_library(timing_loop OBJECT timing/allreduce.cc timing/core_probe.cc timing/main.cc timing/timing_loop.cc)
+target_link_libraries(timing_loop PRIVATE roundel_common)
+# Vectorises the filling and checking of buffers, which is not timed but takes time.
+target_compile_options(timing_loop PRIVATE -O3)
+
+add_custom_target(timing_programs)
+
+function(roundel_add_timing_program library backend dependency)
+  add_executable(time_${library} timing/${backend})
+  target_link_libraries(time_${library} PRIVATE timing_loop ${dependency})
+  set_target_properties(time_${library} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(timing_programs time_${library})
+endfunction()
+
+roundel_add_timing_program(roundel roundel_backend.cc Roundel::roundel)
+
+# FindMPI finds one MPI per build, so each is found through its own pkg-config module.
+find_package(PkgConfig QUIET)
+function(roundel_add_mpi_timing_program library module)
+  if(PkgConfig_FOUND)
+    pkg_check_modules(${library} QUIET IMPORTED_TARGET ${module})
+  endif()
+  if(NOT ${library}_FOUND)
+    message(STATUS "Roundel: no ${library}, so no time_${library}; bench/compare installs it")
+    return()
+  endif()
+  roundel_add_timing_program(${library} mpi_backend.cc PkgConfig::${library})
+  target_compile_definitions(time_${library} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+endfunction()
+
+roundel_add_mpi_timing_program(openmpi ompi-c)
+roundel_add_mpi_timing_program(mpich mpich)
+
+if(ROUNDEL_BUILD_TESTS)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/bench ${PROJECT_BINARY_DIR}/tests/bench)
+endif()

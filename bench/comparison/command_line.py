@@ -16,7 +16,7 @@ from comparison.catalogue import CASES
 from comparison.core_distance import rows_by_core_distance
 from comparison.document import describe_case
 from comparison.failure import Failure
-from comparison.libraries import BUILD, LIBRARIES
+from comparison.libraries import LIBRARIES, ROOT
 from comparison.loopback import confine_to_loopback
 from comparison.machine import describe_machine
 from comparison.rounds import measure_case
@@ -113,7 +113,7 @@ def main(arguments: Sequence[str]) -> int:
     # So that the job under way is stopped on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        setup = [str(BUILD.parent / "scripts" / "setup"), "bench"]
+        setup = [str(ROOT / "scripts" / "setup"), "bench"]
         if not options.no_setup and subprocess.run(setup, stdout=sys.stderr, check=False).returncode != 0:
             raise Failure("scripts/setup failed; see its message above")
         confine_to_loopback()

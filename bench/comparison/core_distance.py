@@ -5,29 +5,47 @@ several times slower in the second state, so a median over both would show which
 """
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 from comparison.case import Case, Point, Sample
 from comparison.results import Row, Series
 
-# A round trip of this many times the shortest one is "far".
+# Two groups of round trips are two states of the machine if one is typically this many times the other.
 _FAR_FACTOR = 2.5
 # No cache is this slow: the ranks were taking turns on one core. That may be their launcher's fault, so such
 # a round counts at every distance.
 _SHARED_CORE_SECONDS = 2e-6
 
 
-def _distances(sample: Sample, shortest: float) -> set[str]:
+def _boundary(round_trips: Sequence[float]) -> float:
+    """The round trip above which a round is "far", or infinity if there is one state.
+
+    It is the cut that best separates the logarithms (Otsu's method), which a few strays cannot move.
+    """
+    logs = sorted(map(math.log, round_trips))
+    total = sum(logs)
+    cuts = []
+    for below, sum_below in enumerate(itertools.accumulate(logs[:-1]), start=1):
+        above = len(logs) - below
+        gap = (total - sum_below) / above - sum_below / below
+        cuts.append((below * above * gap**2, gap, (logs[below - 1] + logs[below]) / 2))
+    _, gap, middle = max(cuts, default=(0, 0, 0))
+    return math.exp(middle) if gap > math.log(_FAR_FACTOR) else math.inf
+
+
+def _distances(sample: Sample, boundary: float) -> set[str]:
     if sample.core_round_trip is None or sample.core_round_trip > _SHARED_CORE_SECONDS:
         return {"near", "far"}
-    return {"far" if sample.core_round_trip > _FAR_FACTOR * shortest else "near"}
+    return {"far" if sample.core_round_trip > boundary else "near"}
 
 
-def _split(case: Case, point: Point, series: Sequence[Series], shortest: float) -> list[Row]:
+def _split(case: Case, point: Point, series: Sequence[Series], boundary: float) -> list[Row]:
     rows = []
     for distance in ("near", "far"):
         parts = [
-            dataclasses.replace(one, samples=[s for s in one.samples if distance in _distances(s, shortest)])
+            dataclasses.replace(one, samples=[s for s in one.samples if distance in _distances(s, boundary)])
             for one in series
         ]
         # With a variant absent, the rival's best might be the one that is missing.
@@ -39,7 +57,8 @@ def _split(case: Case, point: Point, series: Sequence[Series], shortest: float) 
 def rows_by_core_distance(case: Case, measured: Mapping[Point, Sequence[Series]]) -> list[Row]:
     """One row per point if the cores stayed put, else one for each distance at which every variant ran."""
     samples = [sample for series in measured.values() for one in series for sample in one.samples]
-    shortest = min((sample.core_round_trip for sample in samples if sample.core_round_trip), default=0.0)
-    if not any(_distances(sample, shortest) == {"far"} for sample in samples):
+    probed = [sample.core_round_trip for sample in samples if sample.core_round_trip]
+    boundary = _boundary([trip for trip in probed if trip <= _SHARED_CORE_SECONDS])
+    if boundary == math.inf:
         return [Row(case, point, series) for point, series in measured.items()]
-    return [row for point, series in measured.items() for row in _split(case, point, series, shortest)]
+    return [row for point, series in measured.items() for row in _split(case, point, series, boundary)]

@@ -1,5 +1,6 @@
 """The libraries that are compared: how each is launched, and in which configurations."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,8 @@ from comparison.job import Job
 from comparison.machine import usable_cores
 from comparison.sizes import GIB, MIB
 
-BUILD = Path(__file__).resolve().parents[2] / "build"
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("ROUNDEL_BUILD_DIR", ROOT / "build")).resolve()
 
 # Both MPIs allocate scratch memory in each call. By default glibc would map and unmap it each time.
 _KEEP_SCRATCH = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 * GIB)}

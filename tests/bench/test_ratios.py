@@ -58,6 +58,14 @@ def test_luck_with_the_cores_does_not_enter_the_ratio():
     ) == {"near": 2, "far": 3}
 
 
+def test_one_unusually_short_round_trip_does_not_make_near_rounds_far():
+    assert ratios_by_distance(
+        series(ROUNDEL, [1, 1, 1, 5], [NEAR / 3, NEAR, NEAR, FAR]),
+        series(OPEN_MPI, [2, 2, 15, 15], [NEAR, NEAR, FAR, FAR]),
+        series(MPICH, [3, 3, 20, 20], [NEAR, NEAR, FAR, FAR]),
+    ) == {"near": 2, "far": 3}
+
+
 def test_a_distance_at_which_a_variant_never_ran_gets_no_row():
     assert ratios_by_distance(
         series(ROUNDEL, [1, 5], [NEAR, FAR]),

@@ -1,6 +1,7 @@
 """The order in which bench/compare runs its jobs, and what it accepts from them."""
 
 import pytest
+
 from comparison.case import CollectiveCase, LaunchCase, Point, Sample
 from comparison.failure import Failure
 from comparison.job import Job

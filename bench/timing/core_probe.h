@@ -1,0 +1,33 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "backend.h"
+
+namespace timing {
+
+/// Measures how far apart the cores of ranks 0 and 1 are, with no library involved.
+///
+/// A hypervisor may move two virtual cores between one shared cache and two at any time, which changes every
+/// library's speed severalfold. This lets bench/compare set like beside like.
+class CoreProbe {
+ public:
+  /// Every rank must construct one. Ranks 0 and 1 must see each other in /proc.
+  explicit CoreProbe(Backend& backend);
+  ~CoreProbe();
+  CoreProbe(const CoreProbe&) = delete;
+  CoreProbe& operator=(const CoreProbe&) = delete;
+
+  /// The seconds that a cache line takes there and back. Ranks 0 and 1 must call it together; others get 0.
+  [[nodiscard]] double round_trip();
+
+ private:
+  void bounce();
+
+  int rank_;
+  std::atomic<uint64_t>* hops_ = nullptr;  // Shared. Even while it is rank 0's turn.
+  uint64_t bounces_ = 0;
+};
+
+}  // namespace timing

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "backend.h"
+#include "core_probe.h"
+#include "workload.h"
+
+namespace timing {
+
+/// Medians over verified batches, in seconds.
+struct Measurement {
+  double run;              // By the slowest rank of each batch. The same on all ranks.
+  double core_round_trip;  // Probed after each batch.
+};
+
+/// Warms up, then measures. Every rank must call it.
+[[nodiscard]] Measurement measure(Backend& backend, CoreProbe& probe, Workload& workload);
+
+}  // namespace timing

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+
+namespace timing {
+
+/// One operation on one set of buffers. It is repeated in batches: prepare, run once or more, verify.
+class Workload {
+ public:
+  virtual ~Workload() = default;
+
+  /// The most runs in a batch for which the values stay finite.
+  [[nodiscard]] virtual size_t longest_batch() const = 0;
+
+  virtual void prepare() = 0;
+  /// The only part that is timed.
+  virtual void run() = 0;
+  /// Throws unless every element is what `runs` runs should have left.
+  virtual void verify(size_t runs) const = 0;
+};
+
+}  // namespace timing
