@@ -85,7 +85,9 @@ Words take_flags(const CLI::App& app, Words& words) {
     const std::string name = flag.substr(0, flag.starts_with("--") ? flag.find('=') : 2);
     const CLI::Option* option = app.get_option_no_throw(name);
     if (option == nullptr) refuse(concat("unknown option '", flag, "'"));
-    if (name == flag && option->get_items_expected_max() > 0 && word != words.end()) flags.push_back(*word++);
+    if (name != flag || option->get_items_expected_max() == 0) continue;
+    if (word == words.end()) refuse(concat(words.back(), " needs a value"));
+    flags.push_back(*word++);
   }
   words.erase(words.begin(), word);
   return flags;

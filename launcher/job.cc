@@ -75,7 +75,6 @@ class Job {
   uint32_t prepared_hosts_ = 0;
   uint32_t master_port_ = 0;
   bool started_ = false;
-  std::vector<bool> done_;  ///< By host: it has finished and been released, so its silence means nothing.
   Fleet fleet_;
 };
 
@@ -86,7 +85,6 @@ Job::Job(const Options& options)
       addresses_(options.hosts.size()),
       orders_(options, addresses_),
       membership_(options.hosts, {.host_timeout = kSilenceLimit}),
-      done_(options.hosts.size()),
       fleet_(loop_, console_, options,
              {.on_connected =
                   [this](uint32_t host) {
@@ -99,7 +97,7 @@ Job::Job(const Options& options)
                   [this](uint32_t host, const std::string& why) {
                     feed(event::HostLost{host, why});
                   },
-              .on_done = [this](uint32_t host) { done_[host] = true; },
+              .on_done = [this](uint32_t host) { feed(event::HostDone{host}); },
               .on_all_gone = [this] { conclude(); }}) {
   if (options.verbose)
     log_.emplace([this](std::string line) { console_.write(STDERR_FILENO, std::move(line)); });
@@ -196,9 +194,6 @@ void Job::output_failed(int fd, int error) {
 
 void Job::tick() {
   fleet_.broadcast(Orders::heartbeat());
-  for (uint32_t host = 0; host < fleet_.size(); ++host) {
-    if (done_[host]) feed(event::Heard{host});
-  }
   feed(event::Tick{});
   next_tick_.start(kHeartbeat, [this] { tick(); });
 }

@@ -30,6 +30,11 @@ struct HostReady {
   uint32_t host = 0;
 };
 
+/// The host has sent its last output and been released, so its silence means nothing.
+struct HostDone {
+  uint32_t host = 0;
+};
+
 /// The host's agent could not be reached, or its connection has closed.
 struct HostLost {
   uint32_t host = 0;
@@ -75,7 +80,7 @@ struct Tick {};
 
 }  // namespace event
 
-using Event = std::variant<event::Heard, event::HostReady, event::HostLost, event::Joined, event::Left,
-                           event::Ended, event::Fault, event::Interrupted, event::Tick>;
+using Event = std::variant<event::Heard, event::HostReady, event::HostDone, event::HostLost, event::Joined,
+                           event::Left, event::Ended, event::Fault, event::Interrupted, event::Tick>;
 
 }  // namespace roundel::launcher

@@ -41,6 +41,8 @@ void Membership::handle(const event::HostReady& ready) {
   actions_.emplace_back(action::Start{});
 }
 
+void Membership::handle(const event::HostDone& done) { hosts_.at(done.host).last_heard.reset(); }
+
 void Membership::handle(const event::HostLost& lost) {
   HostState& host = hosts_.at(lost.host);
   if (std::exchange(host.lost, true)) return;

@@ -59,6 +59,7 @@ class Membership {
 
   void handle(const event::Heard& heard);
   void handle(const event::HostReady& ready);
+  void handle(const event::HostDone& done);
   void handle(const event::HostLost& lost);
   void handle(const event::Joined& joined);
   void handle(const event::Left& left);

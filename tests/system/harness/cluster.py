@@ -75,7 +75,7 @@ class Cluster:
         return [*self._enter("head"), "env", f"--chdir={cwd}", *command]
 
     def run(self, host: str, script: str) -> str:
-        """Runs a shell script in a host's network, as its root and without SSH. Returns what it printed."""
+        """Runs a shell script on a host, as its root and without SSH. Returns what it printed."""
         command = [*self._enter(host), "sh", "-ec", script]
         done = subprocess.run(command, env=self._env, capture_output=True, text=True, timeout=30)
         assert done.returncode == 0, f"`{script}` failed on {host}: {done.stderr}"
@@ -103,7 +103,9 @@ class Cluster:
 
     def _enter(self, host: str) -> list[str]:
         user = [] if self._privileged else ["--user", "--preserve-credentials"]
-        return ["nsenter", f"--target={self._holders[host].pid}", *user, "--net", "--mount", "--uts"]
+        pid = self._holders[host].pid
+        processes = [] if host == "head" else [f"--pid=/proc/{pid}/ns/pid_for_children"]
+        return ["nsenter", f"--target={pid}", *user, *processes, "--net", "--mount", "--uts"]
 
     def _hold(self, host: str, command: Sequence[str], ready: str) -> None:
         log = self._folder / f"{host}.log"

@@ -115,7 +115,13 @@ class Job:
         except subprocess.TimeoutExpired:
             raise AssertionError(f"the job is still running after {timeout} s: {self.output()}") from None
         result = self.output()
-        wait_until(lambda: not self.processes(), lambda: f"{self.processes()} to end: {result}", linger)
+
+        def left() -> list[Process]:
+            return [process for process in self.processes() if MARK in process.environment]
+
+        wait_until(lambda: not left(), lambda: f"{left()} to end: {result}", linger)
+        # A remote agent whose login was cut short learns so a moment later. It has started no worker.
+        wait_until(lambda: not self.processes(), lambda: f"{self.processes()} to end: {result}", linger + 3)
         return result
 
     def kill(self) -> None:

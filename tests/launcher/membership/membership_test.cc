@@ -1,0 +1,262 @@
+#include "launcher/membership/membership.h"
+
+#include <catch2/catch.hpp>
+
+#include "common/concat.h"
+#include "control/signals.h"
+
+namespace roundel::launcher {
+namespace {
+
+using Cause = event::Left::Cause;
+using std::chrono::seconds;
+
+std::string show(const action::Start& /*start*/) { return "start"; }
+std::string show(const action::Finish& /*finish*/) { return "finish"; }
+std::string show(const action::Drop& drop) { return concat("drop ", drop.host); }
+
+std::string show(const action::Form& form) {
+  std::string text = concat("form ", form.generation.epoch, '.', form.generation.counter, ':');
+  for (const auto& [host, slots] : form.ring) {
+    for (const uint32_t slot : slots) text += concat(' ', host, '/', slot);
+  }
+  return text;
+}
+
+std::string show(const action::Refuse& refuse) {
+  return concat("refuse ", refuse.worker.host, '/', refuse.worker.slot);
+}
+
+std::string show(const action::Abort& abort) {
+  return concat(abort.orderly ? "farewell " : "abort ", abort.generation.counter, ": rank ", abort.rank);
+}
+
+std::string show(const action::Stop& stop) {
+  return concat("stop ", signal_name(stop.signal), stop.after_report ? " after report" : "",
+                stop.awaited ? concat(" awaiting ", stop.awaited->host, '/', stop.awaited->slot) : "");
+}
+
+/// A job on a:2,b:1. Each step returns the actions as text.
+struct Script {
+  std::string on(const Event& event) {
+    std::string text;
+    for (const Action& action : membership.on(event, now)) {
+      text +=
+          concat(text.empty() ? "" : "; ", std::visit([](const auto& which) { return show(which); }, action));
+    }
+    return text;
+  }
+
+  static WorkerId id(uint32_t rank) { return {rank / 2, rank % 2}; }
+
+  std::string join(uint32_t rank) { return on(event::Joined{id(rank)}); }
+
+  std::string leave(uint32_t rank, uint64_t counter, Cause cause = Cause::kChoice) {
+    const Generation generation = counter == 0 ? Generation{} : Generation{7, counter};
+    return on(event::Left{id(rank), generation, cause, concat("rank ", rank, " left")});
+  }
+
+  std::string exit(uint32_t rank, int status, bool aborted = false) {
+    return on(event::Ended{id(rank), status, concat("rank ", rank, " gave ", status), false, aborted});
+  }
+
+  std::string stopped(uint32_t rank) { return on(event::Ended{id(rank), 143, "stopped", true}); }
+
+  /// Ticks once a second, with a heartbeat from host 0 only.
+  std::string pass(seconds time) {
+    std::string text;
+    for (const Time end = now + time; now < end;) {
+      now += seconds(1);
+      text += on(event::Heard{0});
+      text += on(event::Tick{});
+    }
+    return text;
+  }
+
+  void start() {
+    for (const uint32_t host : {0, 1}) on(event::Heard{host});
+    REQUIRE(on(event::HostReady{0}).empty());
+    REQUIRE(on(event::HostReady{1}) == "start");
+  }
+
+  void start_and_form() {
+    start();
+    REQUIRE(join(2).empty());
+    REQUIRE(join(0).empty());
+    REQUIRE(join(1) == "form 7.1: 0/0 0/1 1/0");
+  }
+
+  [[nodiscard]] int status() const { return membership.verdict().status(); }
+  [[nodiscard]] std::string summary() const { return membership.verdict().summary(Duration(41'250)); }
+
+  Membership membership{{{"a", 2}, {"b", 1}}, {.epoch = 7, .host_timeout = seconds(60)}};
+  Time now;
+};
+
+TEST_CASE_METHOD(Script, "workers that never join make a job that succeeds") {
+  start();
+  CHECK(exit(1, 0).empty());
+  CHECK(exit(2, 0).empty());
+  CHECK(exit(0, 0) == "finish");
+  CHECK(status() == 0);
+  CHECK(summary().empty());
+}
+
+TEST_CASE_METHOD(Script, "a host that is ready twice does not stand in for another") {
+  CHECK(on(event::HostReady{0}).empty());
+  CHECK(on(event::HostReady{0}).empty());
+  CHECK(on(event::HostReady{1}) == "start");
+}
+
+TEST_CASE_METHOD(Script, "a fault before the start ends the job with nothing started") {
+  CHECK(on(event::HostReady{0}).empty());
+  CHECK(on(event::Fault{"no such command"}) == "finish");
+  CHECK(on(event::HostReady{1}).empty());
+  CHECK(status() == kOwnFailureStatus);
+}
+
+TEST_CASE_METHOD(Script, "the next generation forms when the last worker has joined again") {
+  start_and_form();
+  CHECK(leave(0, 1) == "farewell 1: rank 0");
+  CHECK(join(0).empty());
+  CHECK(leave(2, 1).empty());
+  CHECK(join(2).empty());
+  CHECK(leave(1, 1).empty());
+  CHECK(join(1) == "form 7.2: 0/0 0/1 1/0");
+
+  SECTION("and news of the old one is dropped") {
+    CHECK(leave(2, 1, Cause::kFault).empty());
+    CHECK(leave(1, 2) == "farewell 2: rank 1");
+  }
+}
+
+TEST_CASE_METHOD(Script, "a worker that gave up waiting is waited for") {
+  start();
+  CHECK(join(0).empty());
+  CHECK(join(0).empty());
+  CHECK(join(1).empty());
+  CHECK(leave(0, 0).empty());
+  CHECK(join(2).empty());
+  CHECK(join(0) == "form 7.1: 0/0 0/1 1/0");
+}
+
+TEST_CASE_METHOD(Script, "a worker that gave up and came back while the formation travelled is a member") {
+  start_and_form();
+  CHECK(leave(2, 0).empty());
+  CHECK(join(2).empty());
+  CHECK(leave(2, 1) == "farewell 1: rank 2");
+}
+
+TEST_CASE_METHOD(Script, "once a worker has ended, those who wait and those who come later are refused") {
+  start();
+  CHECK(join(0).empty());
+  CHECK(exit(2, 0) == "refuse 0/0");
+  CHECK(join(1) == "refuse 0/1");
+  CHECK(exit(0, 1) == "stop SIGTERM after report");
+  CHECK(exit(1, 1) == "finish");
+  CHECK(summary() == "roundel: job failed after 41.2 s: rank 0 gave 1\n  before that: rank 2 gave 0\n");
+}
+
+TEST_CASE_METHOD(Script, "a failure aborts the generation, stops the others and gives the status") {
+  start_and_form();
+  CHECK(exit(2, 42) == "abort 1: rank 2; stop SIGTERM after report");
+  CHECK(exit(2, 43).empty());
+  CHECK(stopped(1).empty());
+  CHECK(stopped(0) == "finish");
+  CHECK(status() == 42);
+  CHECK(summary() ==
+        "roundel: job failed after 41.2 s: rank 2 gave 42\n  ranks 0-1 were stopped as a result\n");
+}
+
+TEST_CASE_METHOD(Script, "a generation announces its first departure and its first failure only") {
+  start_and_form();
+  CHECK(leave(0, 1) == "farewell 1: rank 0");
+  CHECK(leave(1, 1, Cause::kFault) == "abort 1: rank 1");
+  CHECK(leave(2, 1, Cause::kFault).empty());
+}
+
+TEST_CASE_METHOD(Script, "a rank that left first and exits slowly is awaited") {
+  start_and_form();
+  CHECK(leave(2, 1) == "farewell 1: rank 2");
+  CHECK(leave(0, 1, Cause::kConsequence).empty());
+  CHECK(exit(0, 1) == "abort 1: rank 0; stop SIGTERM after report awaiting 1/0");
+  CHECK(exit(1, 2, true).empty());
+
+  SECTION("its failure is the cause") {
+    CHECK(exit(2, 42) == "finish");
+    CHECK(status() == 42);
+  }
+  SECTION("its success still explains the others' failure") {
+    CHECK(exit(2, 0) == "finish");
+    CHECK(summary() == "roundel: job failed after 41.2 s: rank 0 gave 1\n  before that: rank 2 left\n");
+  }
+}
+
+TEST_CASE_METHOD(Script, "a failure after an ordinary shutdown awaits nobody") {
+  start_and_form();
+  leave(0, 1);
+  leave(2, 1);
+  CHECK(exit(2, 3) == "abort 1: rank 2; stop SIGTERM after report");
+}
+
+TEST_CASE_METHOD(Script, "a killed rank is the cause, though a peer reported the broken link first") {
+  start_and_form();
+  CHECK(leave(0, 1, Cause::kFault) == "abort 1: rank 0");
+  CHECK(exit(0, 1) == "stop SIGTERM after report");
+  CHECK(exit(2, 137, true).empty());
+  CHECK(exit(1, 1, true) == "finish");
+  CHECK(status() == 137);
+}
+
+TEST_CASE_METHOD(Script, "a lost host takes its workers with it") {
+  start_and_form();
+  CHECK(on(event::HostLost{0, "lost a"}) == "drop 0; abort 1: rank 0; stop SIGTERM after report");
+  CHECK(on(event::HostLost{0, "lost a again"}).empty());
+  CHECK(exit(1, 9).empty());
+  CHECK(exit(2, 1, true) == "finish");
+  CHECK(status() == kOwnFailureStatus);
+  CHECK(summary() == "roundel: job failed after 41.2 s: lost a\n");
+}
+
+TEST_CASE_METHOD(Script, "a host is dropped after its timeout of silence") {
+  start();
+  CHECK(pass(seconds(60)).empty());
+
+  SECTION("and no sooner") {
+    CHECK(pass(seconds(1)) == "drop 1; stop SIGTERM");
+    CHECK_THAT(summary(), Catch::Contains("b has been silent for 60 s"));
+  }
+  SECTION("which a heartbeat begins anew") {
+    on(event::Heard{1});
+    CHECK(pass(seconds(60)).empty());
+  }
+  SECTION("unless it is done") {
+    on(event::HostDone{1});
+    CHECK(pass(seconds(600)).empty());
+  }
+}
+
+TEST_CASE_METHOD(Script, "a launcher that was paused drops nobody in haste") {
+  start();
+  pass(seconds(1));
+  now += seconds(600);
+  CHECK(pass(seconds(60)).empty());
+  CHECK(pass(seconds(2)) == "drop 1; stop SIGTERM");
+}
+
+TEST_CASE_METHOD(Script, "an interrupt leaves the generation alive, and a second one forces the stop") {
+  start_and_form();
+  CHECK(on(event::Interrupted{SIGINT}) == "stop SIGINT");
+  CHECK(on(event::Interrupted{SIGTERM}) == "stop SIGKILL");
+  CHECK(status() == 130);
+}
+
+TEST_CASE_METHOD(Script, "an interrupt hurries a failed job and keeps its verdict") {
+  start();
+  exit(1, 42);
+  CHECK(on(event::Interrupted{SIGINT}) == "stop SIGKILL");
+  CHECK(status() == 42);
+}
+
+}  // namespace
+}  // namespace roundel::launcher
