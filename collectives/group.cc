@@ -10,9 +10,9 @@ namespace {
 // Within a host each rank reads every parcel, and bulk steps are cheap. Between hosts only the leaders do,
 // and a parcel saves whole round trips.
 size_t parcel_limit_for(const Layout& layout) {
-  const bool one_host = layout.hosts() == 1;
-  const size_t all_parcels = one_host ? 32 << 10 : 256 << 10;
-  return std::clamp<size_t>(all_parcels / layout.largest_host() / kCacheLine * kCacheLine, 1 << 10, 64 << 10);
+  const size_t all_parcels = layout.hosts() == 1 ? 32 << 10 : 256 << 10;
+  const size_t most = layout.hosts() == 1 ? 4 << 10 : 64 << 10;
+  return std::clamp<size_t>(all_parcels / layout.largest_host() / kCacheLine * kCacheLine, 1 << 10, most);
 }
 
 }  // namespace

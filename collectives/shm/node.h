@@ -26,9 +26,9 @@ struct alignas(32) Note {
 /// The shared memory of a group's ranks on one host, and how they wait for each other in it. Ranks are local
 /// indices here. One thread at a time, except where noted.
 ///
-/// Bulk data moves in steps: every rank fills its outbox, all call publish(), and each may then read anyone's
-/// inbox until its own next publish(). Two buffers alternate, so no rank waits for its readers. Notes
-/// alternate in the same way.
+/// Bulk data moves in steps: every rank fills its outbox, all call publish(), and each may then use anyone's
+/// inbox until its own next publish(). Two buffers alternate, so no rank waits for its readers, and what a
+/// peer writes into a rank's inbox is in that rank's outbox one step later. Notes alternate in the same way.
 class Node {
  public:
   static constexpr size_t kBoxBytes = size_t{256} << 10;
@@ -41,7 +41,7 @@ class Node {
   [[nodiscard]] int me() const { return me_; }
 
   [[nodiscard]] std::byte* outbox() const { return box(me_, step_ + 1); }
-  [[nodiscard]] const std::byte* inbox(int from) const { return box(from, step_); }
+  [[nodiscard]] std::byte* inbox(int from) const { return box(from, step_); }
   void publish();
 
   /// `author` may be size(): the note in which the leader reports what the other hosts said.
