@@ -41,6 +41,7 @@ struct Timer::State {
 };
 
 Timer::Timer(EventLoop& loop) : state_(std::make_shared<State>(loop.state_->context)) {}
+// NOLINTNEXTLINE(bugprone-exception-escape): Asio's cancel() has no failure to throw on Linux.
 Timer::~Timer() { cancel(); }
 
 void Timer::start(Duration delay, Callback callback) {

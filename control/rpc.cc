@@ -172,6 +172,7 @@ std::vector<std::unique_ptr<Stream>> RpcClient::call(Fd socket, const std::vecto
     call->channel = channel;
     call->wire = grpc::GenericStub(channel).PrepareCall(&call->context, method, &state_->queue);
     call->wire->StartCall(call->begin_write());
+    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): CompletionThread frees the tag.
     streams.push_back(std::make_unique<CallStream<ClientSide>>(std::move(call)));
   }
   return streams;

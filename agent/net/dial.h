@@ -36,6 +36,8 @@ class Dial {
 
  private:
   struct Attempt {
+    Attempt(std::string to, DiallerHandshake opening)
+        : address(std::move(to)), handshake(std::move(opening)) {}
     std::string address;
     DiallerHandshake handshake;
     Fd socket;

@@ -21,7 +21,8 @@ def test_lines_stay_whole_and_in_order_when_every_rank_floods(anywhere):
     source = """
         import os, sys
         rank = os.environ["RANK"]
-        sys.stdout.write("".join(f"{rank} {number}\\n" for number in range(50_000)) + rank * 1_000_000 + "\\n")
+        sys.stdout.write("".join(f"{rank} {number}\\n" for number in range(50_000)))
+        print(rank * 1_000_000)
     """
     result = launcher.run("-H", f"{a}:2,{b}:2", *python(source))
     for rank in range(4):

@@ -9,8 +9,8 @@ from harness import ROOT, python
 
 def worker(source):
     folder = str(ROOT / "tests" / "system" / "workers")
-    imports = f"import json, mmap, re, signal, subprocess, sys; sys.path.append({folder!r}); from bare_worker import *\n"
-    return python(imports + textwrap.dedent(source))
+    imports = f"import json, mmap, re, signal, subprocess, sys; sys.path.append({folder!r})"
+    return python(f"{imports}\nfrom bare_worker import *\n{textwrap.dedent(source)}")
 
 
 def test_every_worker_gets_the_ring(anywhere):

@@ -1,8 +1,8 @@
 """Three hosts with a real sshd each, and a head to launch from, all in namespaces of their own.
 
 It needs root or unprivileged user namespaces. The network has no route out. Each host has its own network,
-name, process table and /dev/shm; all share the machine's files. Every namespace is held by a shell that reads a
-pipe from the test, so the cluster vanishes with the test, however that ends.
+name, process table and /dev/shm; all share the machine's files. Every namespace is held by a shell that
+reads a pipe from the test, so the cluster vanishes with the test, however that ends.
 """
 
 import contextlib
@@ -117,7 +117,7 @@ class Cluster:
         assert holder.poll() is None, f"cannot make the test host {host}: {log.read_text()}"
 
     def _add_host(self, host: str) -> None:
-        # An sshd that believes it is root switches to users that our namespace lacks, so it gets our own back.
+        # An sshd that believes it is root switches to users that our namespace lacks, so it runs as us.
         own_user = ["unshare", f"--map-user={os.geteuid()}", f"--map-group={os.getegid()}"]
         unshare = ["unshare", "--net", "--mount", "--uts", "--ipc", "--pid", "--mount-proc", "--kill-child"]
         script = ["bash", "-ec", HOST_SCRIPT, "-", host, *([] if self._privileged else own_user)]

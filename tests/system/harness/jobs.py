@@ -175,7 +175,7 @@ class Launcher:
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
     ) -> Result:
-        """Runs a job to its end. Fails the test unless it ends in time, with `status` (None: any), and cleanly."""
+        """Runs a job. Fails the test unless it ends in time, cleanly, and with `status` (None: any)."""
         result = self.start(*arguments, env=env, cwd=cwd).wait(timeout)
         assert status is None or result.status == status, f"expected status {status}, got {result}"
         return result

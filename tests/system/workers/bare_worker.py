@@ -1,4 +1,4 @@
-"""The worker's side of proto/worker.proto, without libroundel, so that tests can drive an agent step by step."""
+"""The worker's side of proto/worker.proto, without libroundel, for driving an agent step by step."""
 
 import collections
 import os
