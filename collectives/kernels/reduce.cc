@@ -12,6 +12,7 @@
 
 #include "collectives/kernels/reduce_floats-inl.h"
 #include "collectives/kernels/reduce_integers-inl.h"
+#include "collectives/scratch.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace roundel::collectives::HWY_NAMESPACE {
@@ -51,6 +52,24 @@ void reduce_by_type(const Reduction& reduction, Sources sources, size_t count, s
   kernel(reduction, sources, count, output, copy);
 }
 
+void replace_bytes(std::byte* taken, std::byte* tray, const std::byte* put, size_t bytes) {
+  const hn::ScalableTag<uint64_t> d;
+  const size_t step = hn::Lanes(d) * sizeof(uint64_t);
+  const auto move = [&](std::byte* to, const std::byte* from) HWY_ATTR {
+    const auto first = hn::LoadU(d, reinterpret_cast<const uint64_t*>(from));
+    const auto second = hn::LoadU(d, reinterpret_cast<const uint64_t*>(from + step));
+    hn::StoreU(first, d, reinterpret_cast<uint64_t*>(to));
+    hn::StoreU(second, d, reinterpret_cast<uint64_t*>(to + step));
+  };
+  size_t at = 0;
+  for (; HWY_TARGET != HWY_SCALAR && bytes - at >= 2 * step; at += 2 * step) {
+    move(taken + at, tray + at);
+    move(tray + at, put + at);
+  }
+  copy_bytes(taken + at, tray + at, bytes - at);
+  copy_bytes(tray + at, put + at, bytes - at);
+}
+
 }  // namespace roundel::collectives::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -66,17 +85,22 @@ std::vector<Kernel> supported_kernels() {
       __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw");
-  if (avx512) kernels.push_back({"AVX-512", HWY_CHOOSE_AVX3(reduce_by_type)});
-  if (avx2) kernels.push_back({"AVX2", HWY_CHOOSE_AVX2(reduce_by_type)});
-  std::erase_if(kernels, [](const Kernel& kernel) { return kernel.run == nullptr; });
+  if (avx512) kernels.push_back({"AVX-512", HWY_CHOOSE_AVX3(reduce_by_type), HWY_CHOOSE_AVX3(replace_bytes)});
+  if (avx2) kernels.push_back({"AVX2", HWY_CHOOSE_AVX2(reduce_by_type), HWY_CHOOSE_AVX2(replace_bytes)});
+  std::erase_if(kernels, [](const Kernel& kernel) { return kernel.reduce == nullptr; });
 #endif
-  kernels.push_back({"baseline", HWY_STATIC_DISPATCH(reduce_by_type)});
+  kernels.push_back({"baseline", HWY_STATIC_DISPATCH(reduce_by_type), HWY_STATIC_DISPATCH(replace_bytes)});
   return kernels;
 }
 
 void reduce(const Reduction& reduction, Sources sources, size_t count, std::byte* output, std::byte* copy) {
-  static const auto best = supported_kernels().front().run;
+  static const auto best = supported_kernels().front().reduce;
   best(reduction, sources, count, output, copy);
+}
+
+void replace(std::byte* taken, std::byte* tray, const std::byte* put, size_t bytes) {
+  static const auto best = supported_kernels().front().replace;
+  best(taken, tray, put, bytes);
 }
 
 }  // namespace roundel::collectives

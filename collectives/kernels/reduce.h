@@ -18,10 +18,14 @@ using Sources = std::span<const std::byte* const>;
 void reduce(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
             std::byte* copy = nullptr);
 
-/// reduce() for one instruction set.
+/// Copies `tray` to `taken`, and `put` to `tray`, in one pass. The three do not overlap.
+void replace(std::byte* taken, std::byte* tray, const std::byte* put, size_t bytes);
+
+/// The functions above, for one instruction set.
 struct Kernel {
   const char* name;
-  void (*run)(const Reduction&, Sources, size_t count, std::byte* output, std::byte* copy);
+  decltype(&collectives::reduce) reduce;
+  decltype(&collectives::replace) replace;
 };
 
 /// Those that this processor can run, best first.

@@ -102,12 +102,42 @@ HWY_INLINE size_t reduce_vectors(D d, const Reduction& reduction, Sources source
   return at;
 }
 
+/// The commonest reduction, with nothing left to decide inside its loop. Returns where it stopped.
+template <class T, bool Copies>
+HWY_INLINE size_t add_pair(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
+                           std::byte* copy) {
+  const hn::ScalableTag<T> d;
+  const size_t lanes = hn::Lanes(d);
+  const auto postscale = hn::Set(d, static_cast<T>(reduction.postscale / reduction.divisor));
+  const std::byte* a = sources[0];
+  const std::byte* b = sources[1];
+  size_t at = 0;
+  for (; count - at >= 2 * lanes; at += 2 * lanes) {
+    const auto low = hn::Mul(hn::Add(load_widened<T>(d, a, at), load_widened<T>(d, b, at)), postscale);
+    const auto high =
+        hn::Mul(hn::Add(load_widened<T>(d, a, at + lanes), load_widened<T>(d, b, at + lanes)), postscale);
+    if constexpr (Copies) {
+      store_narrowed<T>(d, low, copy, at);
+      store_narrowed<T>(d, high, copy, at + lanes);
+    }
+    store_narrowed<T>(d, low, output, at);
+    store_narrowed<T>(d, high, output, at + lanes);
+  }
+  return at;
+}
+
 template <class In, class Out, Operator Op>
 HWY_NOINLINE void reduce_floats_with(const Reduction& reduction, Sources sources, size_t count,
                                      std::byte* output, std::byte* copy) {
   using T = std::conditional_t<std::is_same_v<In, double>, double, float>;
-  const size_t done =
-      reduce_vectors<In, Out, Op, 4>(hn::ScalableTag<T>(), reduction, sources, 0, count, output, copy);
+  size_t done = 0;
+  if constexpr (Op == Operator::kSum && std::is_same_v<In, T> && std::is_same_v<Out, T>) {
+    if (sources.size() == 2 && reduction.prescale == 1) {
+      done = copy == nullptr ? add_pair<T, false>(reduction, sources, count, output, copy)
+                             : add_pair<T, true>(reduction, sources, count, output, copy);
+    }
+  }
+  done = reduce_vectors<In, Out, Op, 4>(hn::ScalableTag<T>(), reduction, sources, done, count, output, copy);
   reduce_vectors<In, Out, Op, 1>(hn::CappedTag<T, 1>(), reduction, sources, done, count, output, copy);
 }
 

@@ -9,9 +9,7 @@ namespace roundel::collectives::shm {
 namespace {
 
 // A tray, with its part of the input and of the output, stays in a core's own cache.
-constexpr size_t kMostTrayBytes = size_t{128} << 10;
-// A tray is emptied and refilled in pieces that stay in the first-level cache in between.
-constexpr size_t kPieceBytes = size_t{8} << 10;
+constexpr size_t kMostTrayBytes = size_t{64} << 10;
 
 /// Cuts the tensor into chunks, and each chunk into a share per rank.
 ///
@@ -73,15 +71,14 @@ class ShareReducer {
       const Share put = share(next, peer);
       const size_t to_take = output_ == nullptr ? 0 : taken.count * output_size_;
       const size_t to_put = put.count * input_size_;
-      for (size_t at = 0; at < std::max(to_take, to_put); at += kPieceBytes) {
-        if (at < to_take) {
-          copy_bytes(output_ + taken.first * output_size_ + at, results + at,
-                     std::min(kPieceBytes, to_take - at));
-        }
-        if (at < to_put) {
-          copy_bytes(tray + at, input_ + put.first * input_size_ + at, std::min(kPieceBytes, to_put - at));
-        }
+      const size_t both = to_all_ ? std::min(to_take, to_put) : 0;
+      const std::byte* from = input_ + put.first * input_size_;
+      if (to_take != 0) {
+        std::byte* to = output_ + taken.first * output_size_;
+        replace(to, tray, from, both);
+        copy_bytes(to + both, results + both, to_take - both);
       }
+      copy_bytes(tray + both, from + both, to_put - both);
     }
   }
 

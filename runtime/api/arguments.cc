@@ -63,7 +63,8 @@ size_t check_tensor(const roundel_tensor* given, const char* role) {
 
 void read_type(const roundel_tensor& tensor, TensorType& type) {
   type.element = static_cast<DataType>(tensor.dtype);
-  type.shape.assign(tensor.shape, tensor.shape + tensor.ndim);
+  type.shape.resize(tensor.ndim);
+  for (int axis = 0; axis < tensor.ndim; ++axis) type.shape[axis] = tensor.shape[axis];
 }
 
 void check_reducible(const Terms& terms, DataType element) {
@@ -118,8 +119,8 @@ void read_tensor_pair(const roundel_tensor* input, const roundel_tensor* output,
   operation.description.tensors.resize(1);
   TensorType& type = operation.description.tensors[0];
   read_type(*input, type);
-  if (output->dtype != input->dtype ||
-      !std::equal(type.shape.begin(), type.shape.end(), output->shape, output->shape + output->ndim)) {
+  if (output->dtype != input->dtype || !std::equal(type.shape.begin(), type.shape.end(), output->shape,
+                                                   output->shape + output->ndim, std::equal_to<>())) {
     TensorType other;
     read_type(*output, other);
     refuse("the input is ", name_of(type.element), ' ', type.shape_text(), " but the output is ",

@@ -9,10 +9,8 @@ std::optional<size_t> Catalog::find(uint64_t hash) const {
 
 void Catalog::add(std::string_view encoded) {
   while (!encoded.empty()) {
-    const std::string_view before = encoded;
     Description description = Description::decode(encoded);
-    const uint64_t hash = hash_of(before.substr(0, before.size() - encoded.size()));
-    if (!by_hash_.try_emplace(hash, size()).second) continue;
+    if (!by_hash_.try_emplace(description.hash(), size()).second) continue;
     const uint64_t key = description.key();
     const size_t namesake = by_key_.try_emplace(key, size()).first->second;
     entries_.push_back({std::move(description), key, namesake});

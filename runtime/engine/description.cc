@@ -35,9 +35,15 @@ struct TensorHead {
   throw Failure(Failure::Kind::kAborted, "a peer sent a malformed description of an operation");
 }
 
-void put(char*& to, const void* from, size_t bytes) {
-  if (bytes != 0) std::memcpy(to, from, bytes);
-  to += bytes;
+template <class T>
+void put(std::string& bytes, const T& value) {
+  bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+// One step of a hash over numbers. Encoding them first, for xxHash, took a tenth of a small allreduce's time.
+uint64_t mix(uint64_t state, uint64_t value) {
+  const auto product = static_cast<__uint128_t>(state ^ value) * 0x9e3779b97f4a7c15;
+  return (static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64)) + 0x2545f4914f6cdd1d;
 }
 
 std::string_view take(std::string_view& bytes, size_t length) {
@@ -73,30 +79,33 @@ const char* name_of(DataType type) {
   return kNames[static_cast<size_t>(type)];
 }
 
-uint64_t hash_of(std::string_view bytes, uint64_t seed) {
-  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
-}
-
 std::string TensorType::shape_text() const {
   std::string text;
   for (const int64_t length : shape) text += concat(text.empty() ? "" : ", ", length);
   return concat('[', text, ']');
 }
 
-uint64_t Description::key() const { return number != 0 ? number : hash_of(name); }
+uint64_t Description::key() const { return number != 0 ? number : XXH3_64bits(name.data(), name.size()); }
+
+uint64_t Description::hash() const {
+  uint64_t state = mix(0, key());
+  state = mix(state, std::bit_cast<uint64_t>(terms.prescale));
+  state = mix(state, std::bit_cast<uint64_t>(terms.postscale));
+  state = mix(state, static_cast<uint64_t>(terms.root) << 16 | static_cast<uint64_t>(terms.kind) << 8 |
+                         static_cast<uint64_t>(terms.op));
+  for (const TensorType& tensor : tensors) {
+    state = mix(state, tensor.shape.size() << 8 | static_cast<uint64_t>(tensor.element));
+    for (const int64_t length : tensor.shape) state = mix(state, length);
+  }
+  return mix(state, tensors.size());
+}
 
 void Description::encode(std::string& bytes) const {
-  size_t size = sizeof(Head) + name.size();
-  for (const TensorType& tensor : tensors) size += sizeof(TensorHead) + tensor.shape.size() * sizeof(int64_t);
-  bytes.resize(size);
-  char* to = bytes.data();
-  const Head head{terms, number, static_cast<uint32_t>(name.size()), static_cast<uint32_t>(tensors.size())};
-  put(to, &head, sizeof head);
-  put(to, name.data(), name.size());
+  put(bytes, Head{terms, number, static_cast<uint32_t>(name.size()), static_cast<uint32_t>(tensors.size())});
+  bytes += name;
   for (const TensorType& tensor : tensors) {
-    const TensorHead tensor_head{tensor.element, static_cast<uint8_t>(tensor.shape.size())};
-    put(to, &tensor_head, sizeof tensor_head);
-    put(to, tensor.shape.data(), tensor.shape.size() * sizeof(int64_t));
+    put(bytes, TensorHead{tensor.element, static_cast<uint8_t>(tensor.shape.size())});
+    for (const int64_t length : tensor.shape) put(bytes, length);
   }
 }
 

@@ -60,7 +60,10 @@ struct Description {
   /// Equal for descriptions that match by name. Operations that are ready together run in this order.
   [[nodiscard]] uint64_t key() const;
 
-  /// Replaces `bytes`, which are equal for equal descriptions.
+  /// Equal for equal descriptions. Sums of these are as unlikely to collide as they are themselves.
+  [[nodiscard]] uint64_t hash() const;
+
+  /// Appends to `bytes`.
   void encode(std::string& bytes) const;
   /// Takes one description off the front of `bytes`. Throws Failure if there is none.
   [[nodiscard]] static Description decode(std::string_view& bytes);
@@ -72,7 +75,5 @@ struct Description {
 
   bool operator==(const Description&) const = default;
 };
-
-[[nodiscard]] uint64_t hash_of(std::string_view bytes, uint64_t seed = 0);
 
 }  // namespace roundel::runtime

@@ -55,7 +55,8 @@ void Engine::admit(Operation& operation) {
   const bool named = !description.name.empty();
   description.number = named ? 0 : unnamed_ + 1;
   if (fate_.ended()) throw fate_.failure_of(description.title());
-  operation.seal();
+  operation.hash = description.hash();
+  operation.key = description.key();
   operation.settled = false;
   operation.failure.reset();
   operation.finished.store(false, std::memory_order_relaxed);

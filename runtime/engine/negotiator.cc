@@ -67,7 +67,7 @@ void Negotiator::share_descriptions(const Operations& pending) {
   constexpr size_t kEnoughBytes = size_t{256} << 10;
   std::string news;
   for (const Operation* operation : pending) {
-    if (!catalog_.find(operation->hash)) news += operation->encoded;
+    if (!catalog_.find(operation->hash)) operation->description.encode(news);
   }
   const uint64_t length = news.size();
   std::vector<size_t> offsets{0};

@@ -21,20 +21,13 @@ struct Operation {
   Description description;
   std::vector<Buffers> buffers;  ///< One for each of the description's tensors.
 
-  std::string encoded;  ///< The description,
-  uint64_t hash = 0;    ///< the hash of that,
-  uint64_t key = 0;     ///< and its key.
+  // Of the description, from submission on.
+  uint64_t hash = 0;
+  uint64_t key = 0;
 
   bool settled = false;  ///< It has run or failed, and is about to be handed back.
   std::optional<Failure> failure;
   std::atomic<bool> finished = false;
-
-  /// Call once the description is complete.
-  void seal() {
-    description.encode(encoded);
-    hash = hash_of(encoded);
-    key = description.key();
-  }
 };
 
 using Operations = std::vector<Operation*>;

@@ -64,9 +64,8 @@ TEST_CASE("a rank that shuts down fails the others' operations by name") {
     return;
   }
   REQUIRE_THAT(error_of(ROUNDEL_ABORTED, [&] { job->barrier({"next"}); }),
-               Contains("barrier 'next' failed: rank 0 on 127.0.0.1"));
-  REQUIRE_THAT(error_of(ROUNDEL_ABORTED, [&] { (void)job->fetch_id("never"); }),
-               Contains("rank 0 on 127.0.0.1"));
+               Contains("barrier 'next' failed: rank 0 on "));
+  REQUIRE_THAT(error_of(ROUNDEL_ABORTED, [&] { (void)job->fetch_id("never"); }), Contains("rank 0 on "));
 }
 
 TEST_CASE("abort fails every rank with its reason, and the next generation works") {

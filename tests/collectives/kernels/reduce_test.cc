@@ -32,7 +32,7 @@ void check_every_kernel(const Reduction& reduction, const std::vector<Bytes>& in
   for (const collectives::Kernel& kernel : collectives::supported_kernels()) {
     Bytes output(wanted.size());
     Bytes copy(wanted.size());
-    kernel.run(reduction, sources, wanted.size() / size_of(reduction.output), output.data(), copy.data());
+    kernel.reduce(reduction, sources, wanted.size() / size_of(reduction.output), output.data(), copy.data());
     INFO(kernel.name << ", type " << static_cast<int>(reduction.input) << ", op "
                      << static_cast<int>(reduction.op));
     REQUIRE(first_difference(reduction.output, output, wanted) == -1);
@@ -67,6 +67,18 @@ TEST_CASE("every kernel scales and divides as the reference does") {
     check_every_kernel({type, type, Operator::kSum, 3}, inputs);
     check_every_kernel({type, type, Operator::kSum, 3, 0.3, 2.5}, inputs);
     check_every_kernel({type, type, Operator::kMax, 1, -1, 1}, inputs);
+  }
+}
+
+TEST_CASE("every kernel replaces a tray's bytes") {
+  const size_t bytes = GENERATE(1, 64, 129, 5000);
+  for (const collectives::Kernel& kernel : collectives::supported_kernels()) {
+    const Bytes put = random_bytes(bytes, 1);
+    Bytes tray = random_bytes(bytes, 2);
+    Bytes taken(bytes);
+    kernel.replace(taken.data(), tray.data(), put.data(), bytes);
+    CHECK((taken == random_bytes(bytes, 2)));
+    CHECK((tray == put));
   }
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/engine/description.h"
 
 #include <catch2/catch.hpp>
+#include <set>
 
 #include "common/failure.h"
 #include "runtime/engine/mismatch.h"
@@ -24,6 +25,21 @@ TEST_CASE("a description survives encoding, and a cut one is refused") {
     rest = std::string_view(bytes).substr(0, length);
     CHECK_THROWS_AS(Description::decode(rest), Failure);
   }
+}
+
+TEST_CASE("headers tell apart sets of operations that differ slightly") {
+  std::set<uint64_t> headers;
+  size_t made = 0;
+  for (int64_t rows = 0; rows < 40; ++rows) {
+    for (int64_t columns = 0; columns < 40; ++columns) {
+      for (uint64_t number = 1; number < 40; ++number, ++made) {
+        const Description first{"", number, {}, {{DataType::kFloat32, {rows}}}};
+        const Description second{"", number + 1, {}, {{DataType::kFloat32, {columns}}}};
+        headers.insert(first.hash() + second.hash());
+      }
+    }
+  }
+  CHECK(headers.size() == made);
 }
 
 TEST_CASE("a mismatch names the difference and shows each side") {
