@@ -12,8 +12,11 @@ inline constexpr uint32_t kMaxWorkers = 1 << 20;
 
 /// A host's identity is its name as listed: two names for one machine are two hosts.
 struct Host {
-  std::string name;
+  std::string name;  ///< Without the user, and an IPv6 address without brackets.
   uint32_t slots = 0;
+  std::string user = {};  ///< For SSH. Empty leaves it to the user's SSH configuration.
+  int port = 0;           ///< For SSH. Beats --ssh-port; 0 leaves it to that.
+  std::string rack = {};  ///< Hosts with one label are neighbours in the ring. May be empty.
 
   bool operator==(const Host&) const = default;
 };
