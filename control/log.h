@@ -6,6 +6,9 @@
 
 namespace roundel {
 
+/// Horovod's levels.
+enum class LogLevel { kTrace, kDebug, kInfo, kWarning, kError, kFatal };
+
 /// Timestamped diagnostics, for --verbose. The project's only door to spdlog. Use it on the loop's thread.
 ///
 /// While a Log exists, log() passes whole lines to its sink; otherwise they are dropped. Lines never hold a

@@ -1,25 +1,68 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "control/log.h"
 #include "launcher/hosts/host_list.h"
 
 namespace roundel::launcher {
 
 struct SshOptions {
-  int port = 0;               ///< 0 leaves it to the user's SSH configuration.
-  std::string identity_file;  ///< So does an empty one.
+  int port = 0;  ///< For hosts that have none of their own. 0 leaves it to the SSH configuration.
+  std::string identity_file;  ///< An empty one leaves it to the SSH configuration.
+  /// The roundel executable on remote hosts, or the folder that holds it. A bare name is looked up in the
+  /// login's PATH, and "~/" is the login's home. Empty: the same path as here.
+  std::string remote_path;
+};
+
+/// From `first` to `last`, both included. The default means any free port.
+struct PortRange {
+  uint16_t first = 0;
+  uint16_t last = 0;
+};
+
+struct NetworkOptions {
+  /// Interface names and CIDRs, such as "bond0" or "10.1.0.0/16". A host uses the addresses that match any of
+  /// them, and an item with a '/' is a CIDR. Empty: whichever addresses its peers reach.
+  std::vector<std::string> interfaces;
+  PortRange ports;  ///< For the agents' listeners and MASTER_PORT.
+};
+
+struct OutputOptions {
+  std::string directory;    ///< --output-filename: gets rank.<r>/stdout and rank.<r>/stderr. Empty for none.
+  bool timestamps = false;  ///< The time goes before each of the workers' lines.
+  std::string result_file;  ///< Gets the verdict as JSON. Empty for none.
+};
+
+/// The launcher's own log. Workers learn of these settings through `Options::exports`.
+struct LogOptions {
+  LogLevel level = LogLevel::kWarning;
+  bool timestamps = true;
 };
 
 /// What `roundel run` was asked to do, checked.
 struct Options {
   std::vector<Host> hosts;           ///< In rank order, each with the slots that get a worker: at least one.
   std::vector<std::string> command;  ///< Not empty.
+  /// NAME=value for every worker, from flags, the config file and -x NAME=value. They beat inherited
+  /// variables and the launcher's defaults, and a later one beats an earlier one.
+  std::vector<std::string> exports;
+  /// From -x NAME: variables of the launcher that go to every host, even if they describe this machine.
+  std::vector<std::string> forwarded;
   SshOptions ssh;
+  NetworkOptions network;
+  OutputOptions output;
+  LogOptions log;
   std::chrono::seconds start_timeout{30};
-  bool verbose = false;
+  /// From the signal that asks a worker to stop until SIGKILL. May be 0.
+  std::chrono::milliseconds grace_period{5'000};
+  std::optional<uint32_t> stdin_rank =
+      0;                 ///< Who reads the launcher's standard input, if anybody. A valid rank.
+  bool verbose = false;  ///< Logs the launcher's steps, whatever the log's level.
 };
 
 }  // namespace roundel::launcher
