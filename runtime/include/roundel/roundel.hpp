@@ -49,9 +49,9 @@ requires std::is_arithmetic_v<T> &&(sizeof(T) <= 8) constexpr roundel_dtype dtyp
 class Tensor {
  public:
   /// One dimension: a vector, array or span of numbers.
-  template <std::ranges::contiguous_range Range>
-  requires std::ranges::borrowed_range<Range> Tensor(
-      Range&& values)  // NOLINT(google-explicit-constructor,bugprone-forwarding-reference-overload)
+  template <class Range, class = std::enable_if_t<std::ranges::contiguous_range<Range> &&
+                                                  std::ranges::borrowed_range<Range>>>
+  Tensor(Range&& values)  // NOLINT(google-explicit-constructor)
       : Tensor(std::ranges::data(values), dtype_of<std::ranges::range_value_t<Range>>(), {}) {
     length_ = static_cast<int64_t>(std::ranges::size(values));
     writable_ = !std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<Range>>>;
