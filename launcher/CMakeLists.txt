@@ -1,13 +1,19 @@
-find_package(CLI11 REQUIRED)
+# Every shared library costs each launch a load and its relocations, twice: in the launcher and in the agent.
+find_library(ROUNDEL_YAML_LIBRARY NAMES libyaml-cpp.a yaml-cpp REQUIRED)
+find_path(ROUNDEL_YAML_INCLUDE yaml-cpp/yaml.h REQUIRED)
 
 roundel_add_folder(EXCLUDE "/main\\.cc$")
-target_link_libraries(roundel_launcher PUBLIC roundel_control roundel_proto PRIVATE CLI11::CLI11)
-# It runs once, on a few words, and CLI11 is slow to optimise.
-set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
+target_include_directories(roundel_launcher SYSTEM PRIVATE ${ROUNDEL_YAML_INCLUDE})
+target_link_libraries(roundel_launcher PUBLIC roundel_control roundel_proto PRIVATE ${ROUNDEL_YAML_LIBRARY})
 
 add_executable(roundel_command main.cc)
 target_link_libraries(roundel_command PRIVATE roundel_launcher roundel_agent)
 set_target_properties(roundel_command PROPERTIES OUTPUT_NAME roundel INSTALL_RPATH "")
-# Every shared library costs each launch a load and its relocations, twice: in the launcher and in the agent.
 target_link_options(roundel_command PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections,--as-needed)
+
+# The same program, which reads the name that it was started under.
+set(horovodrun ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/horovodrun)
+add_custom_command(TARGET roundel_command POST_BUILD
+                   COMMAND ${CMAKE_COMMAND} -E create_symlink roundel ${horovodrun} VERBATIM)
 install(TARGETS roundel_command RUNTIME)
+install(FILES ${horovodrun} TYPE BIN)

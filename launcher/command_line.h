@@ -1,26 +1,14 @@
 #pragma once
 
 #include <string>
-#include <variant>
 #include <vector>
 
-#include "launcher/options.h"
+#include "launcher/cli/request.h"
 
 namespace roundel::launcher {
 
-inline constexpr int kUsageStatus = 2;
-
-/// Help, the version or a usage error: print it and exit.
-struct Reply {
-  int status = 0;
-  std::string text;
-};
-
-struct ServeAgent {};
-
-using Request = std::variant<Reply, Options, ServeAgent>;
-
-/// Reads the words after the program's name. The project's only door to CLI11.
-[[nodiscard]] Request parse_command_line(const std::vector<std::string>& arguments);
+/// Reads the program's name and the words after it. Under the name horovodrun, those are the words of
+/// `roundel run`. A usage error becomes a Reply.
+[[nodiscard]] Request parse_command_line(const std::vector<std::string>& words, Notes& notes);
 
 }  // namespace roundel::launcher

@@ -11,18 +11,39 @@
 namespace roundel {
 namespace {
 
-int dispatch(const std::vector<std::string>& arguments) {
-  fill_standard_descriptors();
-  const launcher::Request request = launcher::parse_command_line(arguments);
-  if (const auto* reply = std::get_if<launcher::Reply>(&request)) {
-    (void)write_all(reply->status == 0 ? STDOUT_FILENO : STDERR_FILENO, reply->text);
-    return reply->status;
-  }
+/// For the subcommands that start processes.
+void prepare_signals() {
   ::signal(SIGPIPE, SIG_IGN);
   // If whoever started us ignored it, the kernel would reap our children and their statuses would be lost.
   ::signal(SIGCHLD, SIG_DFL);
-  if (const auto* options = std::get_if<launcher::Options>(&request)) return launcher::run_job(*options);
+}
+
+// One overload for each kind of Request.
+
+int carry_out(const launcher::Reply& reply) {
+  const int error = write_all(reply.status == 0 ? STDOUT_FILENO : STDERR_FILENO, reply.text);
+  if (error != 0 && reply.status == 0) throw_errno("write to standard output", error);
+  return reply.status;
+}
+
+int carry_out(const launcher::Options& options) {
+  prepare_signals();
+  return launcher::run_job(options);
+}
+
+int carry_out(const launcher::ServeAgent& /*request*/) {
+  prepare_signals();
   return agent::serve_stdio();
+}
+
+void say(std::string_view line) { (void)write_all(STDERR_FILENO, concat("roundel: ", line, '\n')); }
+
+int dispatch(const std::vector<std::string>& words) {
+  fill_standard_descriptors();
+  launcher::Notes notes;
+  const launcher::Request request = launcher::parse_command_line(words, notes);
+  for (const std::string& note : notes) say(note);
+  return std::visit([](const auto& kind) { return carry_out(kind); }, request);
 }
 
 }  // namespace
@@ -30,9 +51,9 @@ int dispatch(const std::vector<std::string>& arguments) {
 
 int main(int argc, char** argv) {
   try {
-    return roundel::dispatch({argv + 1, argv + argc});
+    return roundel::dispatch({argv, argv + argc});
   } catch (const std::exception& error) {
-    (void)roundel::write_all(STDERR_FILENO, roundel::concat("roundel: ", error.what(), '\n'));
+    roundel::say(error.what());
     return roundel::kOwnFailureStatus;
   }
 }

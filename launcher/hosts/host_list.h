@@ -5,10 +5,14 @@
 #include <string_view>
 #include <vector>
 
+#include "launcher/cli/text/refusal.h"
+
 namespace roundel::launcher {
 
+inline constexpr uint32_t kMaxHosts = 1 << 16;
 inline constexpr uint32_t kMaxSlots = 4096;  ///< On one host.
 inline constexpr uint32_t kMaxWorkers = 1 << 20;
+inline constexpr size_t kMaxNameBytes = 255;  ///< Of a host, a user or a rack.
 
 /// A host's identity is its name as listed: two names for one machine are two hosts.
 struct Host {
@@ -21,13 +25,10 @@ struct Host {
   bool operator==(const Host&) const = default;
 };
 
-/// Reads "name:slots,name:slots". A bare name has one slot. Throws Failure.
-[[nodiscard]] std::vector<Host> parse_host_list(std::string_view list);
+/// Reads the value of -H: [user@]name[:slots] items, with commas or spaces between them. Throws Failure.
+[[nodiscard]] std::vector<Host> parse_host_list(std::string_view list, Notes& notes);
 
-/// Reads a number from 1 to `most`. Throws a Failure that begins with `what`.
-[[nodiscard]] uint32_t parse_count(std::string_view what, std::string_view text, uint32_t most);
-
-/// Whether the name means this machine: localhost, a 127.x.x.x address, or our own host name. Asks no
+/// Whether the name means this machine: localhost, a loopback address, or our own host name. Asks no
 /// resolver.
 [[nodiscard]] bool is_local(const std::string& name);
 

@@ -1,22 +1,34 @@
 #include "launcher/hosts/placement.h"
 
 #include <algorithm>
-
-#include "common/concat.h"
-#include "common/failure.h"
+#include <map>
 
 namespace roundel::launcher {
+
+std::vector<Host> group_by_rack(std::vector<Host> hosts) {
+  std::map<std::string, size_t> first_of_rack;
+  std::multimap<size_t, size_t> order;  // Equal keys stay as they were inserted.
+  for (size_t host = 0; host < hosts.size(); ++host) {
+    const std::string& rack = hosts[host].rack;
+    order.emplace(rack.empty() ? host : first_of_rack.emplace(rack, host).first->second, host);
+  }
+  std::vector<Host> ring;
+  ring.reserve(hosts.size());
+  for (const auto& [first, host] : order) ring.push_back(std::move(hosts[host]));
+  return ring;
+}
+
+uint32_t count_slots(const std::vector<Host>& hosts) {
+  uint32_t slots = 0;
+  for (const Host& host : hosts) slots += host.slots;
+  return slots;
+}
 
 std::vector<Host> fill_slots(std::vector<Host> hosts, uint32_t workers) {
   uint32_t placed = 0;
   for (Host& host : hosts) {
     host.slots = std::min(host.slots, workers - placed);
     placed += host.slots;
-  }
-  if (placed < workers) {
-    throw Failure(Failure::Kind::kInvalidArgument,
-                  concat("-np asks for ", workers, " workers, but the hosts of -H have slots for ", placed,
-                         "; lower -np, or add hosts or slots"));
   }
   std::erase_if(hosts, [](const Host& host) { return host.slots == 0; });
   return hosts;

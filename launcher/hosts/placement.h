@@ -20,8 +20,12 @@ struct Place {
   bool operator==(const Place&) const = default;
 };
 
-/// Fills hosts in order with exactly `workers` workers, and drops the slots and hosts that are left over.
-/// Throws Failure if there are too few slots.
+/// Moves each host that has a rack label up behind the earlier hosts of that rack. The rest keep their order.
+[[nodiscard]] std::vector<Host> group_by_rack(std::vector<Host> hosts);
+
+[[nodiscard]] uint32_t count_slots(const std::vector<Host>& hosts);
+
+/// Fills hosts in order with up to `workers` workers, and drops the slots and hosts that are left over.
 [[nodiscard]] std::vector<Host> fill_slots(std::vector<Host> hosts, uint32_t workers);
 
 /// A place for every slot: by host, then by slot.

@@ -8,9 +8,20 @@ namespace {
 using Words = std::vector<std::string>;
 using Hosts = std::vector<Host>;
 
+Request parse(const Words& words) {
+  Notes notes;
+  return parse_command_line(words, notes);
+}
+
 Request run(Words words) {
-  words.insert(words.begin(), "run");
-  return parse_command_line(words);
+  words.insert(words.begin(), {"roundel", "run"});
+  return parse(words);
+}
+
+Options job(Words words) {
+  words.insert(words.begin(), {"-np", "2"});
+  words.emplace_back("train");
+  return std::get<Options>(run(words));
 }
 
 TEST_CASE("everything from the first positional word is the command") {
@@ -22,10 +33,12 @@ TEST_CASE("everything from the first positional word is the command") {
   CHECK(std::get<Options>(run({"-np", "1", "--", "-x"})).command == Words{"-x"});
 }
 
-TEST_CASE("a value may be joined to its option") {
+TEST_CASE("options may be joined to their values, shortened and repeated") {
   Words words = GENERATE(Words{"-np", "3", "-H", "a:2,b:2", "-p", "22"}, Words{"-np3", "-Ha:2,b:2", "-p22"},
                          Words{"-np=3", "--hosts=a:2,b:2", "--ssh-port=22"},
-                         Words{"--num-proc", "3", "--hosts", "a:2,b:2", "--ssh-port", "22"});
+                         Words{"--num-proc", "3", "--hosts", "a:2,b:2", "--ssh-port", "22"},
+                         Words{"-n", "3", "-H=a:2,b:2", "--ssh-p=22"},
+                         Words{"-np", "1", "--num-p", "3", "-H", "c", "-H", "a:2,b:2", "-p=22"});
   words.emplace_back("train");
   const auto options = std::get<Options>(run(words));
   CHECK(options.hosts == Hosts{{"a", 2}, {"b", 1}});
@@ -33,8 +46,53 @@ TEST_CASE("a value may be joined to its option") {
   CHECK(options.command == Words{"train"});
 }
 
-TEST_CASE("without -np every slot gets a worker") {
-  CHECK(std::get<Options>(run({"-H", " a : 2, b", "train"})).hosts == Hosts{{"a", 2}, {"b", 1}});
+TEST_CASE("without -np every slot gets a worker, but horovodrun insists on it") {
+  CHECK(std::get<Options>(run({"-H", "a:2,b", "train"})).hosts == Hosts{{"a", 2}, {"b", 1}});
+  CHECK(std::get<Reply>(parse({"/bin/horovodrun", "-H", "a:2", "train"})).status == kUsageStatus);
+  CHECK(std::get<Options>(parse({"horovodrun", "-np", "1", "run"})).command == Words{"run"});
+}
+
+TEST_CASE("each flag reaches its field") {
+  const Options options = job({"--remote-path",
+                               "/opt/bin",
+                               "--port-range",
+                               "2000-2019",
+                               "--grace-period=0.25",
+                               "--stdin",
+                               "1",
+                               "--result-file",
+                               "r.json",
+                               "--output-filename",
+                               "logs",
+                               "-prefix-timestamp",
+                               "--start-timeout",
+                               "7",
+                               "--log-level",
+                               "debug",
+                               "--log-hide-timestamp",
+                               "-x",
+                               "A=-b =c",
+                               "-xPATH"});
+  CHECK(options.ssh.remote_path == "/opt/bin");
+  CHECK(options.network.ports.first == 2000);
+  CHECK(options.network.ports.last == 2019);
+  CHECK(options.grace_period.count() == 250);
+  CHECK(options.stdin_rank == 1U);
+  CHECK(options.output.result_file == "r.json");
+  CHECK(options.output.directory == "logs");
+  CHECK(options.output.timestamps);
+  CHECK(options.start_timeout.count() == 7);
+  CHECK(options.log.level == LogLevel::kDebug);
+  CHECK(!options.log.timestamps);
+  CHECK(options.exports.back() == "A=-b =c");
+  CHECK(options.forwarded == Words{"PATH"});
+  CHECK(!job({"--stdin", "none"}).stdin_rank);
+}
+
+TEST_CASE("interfaces from both spellings are merged") {
+  CHECK(job({"--network-interface", "eth0", "--network-interfaces", "ib0, eth0,10.1.0.0/16",
+             "--network=fd00::/64"})
+            .network.interfaces == Words{"eth0", "ib0", "10.1.0.0/16", "fd00::/64"});
 }
 
 TEST_CASE("a usage error names its cause") {
@@ -46,16 +104,9 @@ TEST_CASE("a usage error names its cause") {
       {{"-np", "-1", "train"}, "not '-1'"},
       {{"-np", "2x", "train"}, "not '2x'"},
       {{"-np", "99999999999", "train"}, "not '99999999999'"},
-      {{"-np", "2", "--fast", "train"}, "unknown option '--fast'"},
       {{"-np", "5", "-H", "a:2,b:2", "train"}, "slots for 4"},
-      {{"-H", "a:2,a:2", "train"}, "lists a twice"},
-      {{"-H", "a:2,", "train"}, "no host name"},
-      {{"-H", "a:", "train"}, "the slots of a must be"},
-      {{"-H", "a b:2", "train"}, "'a b' is not a host name"},
-      {{"-H", "a,-oProxyCommand:1", "train"}, "is not a host name"},
-      {{"-H", std::string(256, 'a'), "train"}, "more than 255 bytes"},
-      {{"-np", "1", "-p", "70000", "train"}, "--ssh-port must be"},
-      {{"-np", "1", "-i", "/no/such/key", "train"}, "cannot read the SSH identity file '/no/such/key'"},
+      {{"-H", "a:2,", "b:2", "train"}, "put the list of -H in quotes"},
+      {{"-H", "a:2", ",", "b:2", "train"}, "put the list of -H in quotes"},
   };
   for (const auto& [words, cause] : cases) {
     const auto reply = std::get<Reply>(run(words));
@@ -64,14 +115,51 @@ TEST_CASE("a usage error names its cause") {
   }
 }
 
+TEST_CASE("a bad flag is refused by name") {
+  const std::vector<std::pair<Words, std::string>> cases{
+      {{"--fast=secret"}, "unknown option '--fast';"},
+      {{"--hostflie", "x"}, "did you mean --hostfile?"},
+      {{"--ssh", "x"}, "--ssh is ambiguous; write --ssh-identity-file or --ssh-port"},
+      {{"--verbose=1"}, "--verbose takes no value"},
+      {{"--result-file", "--verbose"}, "write --result-file=FILE"},
+      {{"--result-file="}, "--result-file is empty"},
+      {{"-H", "a:2", "-hostfile", "x"}, "-H and -hostfile exclude each other"},
+      {{"--gloo", "--mpi"}, "--gloo and --mpi exclude each other"},
+      {{"--autotune", "--no-autotune"}, "--autotune and --no-autotune exclude each other"},
+      {{"--log-with-timestamp", "--log-hide-timestamp"}, "exclude each other"},
+      {{"-p", "70000"}, "-p must be a whole number from 1 to 65535"},
+      {{"-i", "/no/such/key"}, "cannot read the SSH identity file '/no/such/key'"},
+      {{"--fusion-threshold-mb", "-1"}, "--fusion-threshold-mb must be a whole number from 0"},
+      {{"--cycle-time-ms", "-0.5"}, "--cycle-time-ms must be a number from 0"},
+      {{"--cycle-time-ms", "nan"}, "not 'nan'"},
+      {{"--autotune-gaussian-process-noise", "1.1"}, "from 0 to 1"},
+      {{"--log-level", "LOUD"}, "TRACE, DEBUG, INFO, WARNING, ERROR or FATAL, not 'LOUD'"},
+      {{"--min-np", "1"}, "--min-np: this release has no elastic training"},
+      {{"--blacklist-cooldown-range", "1", "9"}, "no elastic training"},
+      {{"--stdin", "2"}, "from 0 to 1, not '2'"},
+      {{"--grace-period", "5s"}, "--grace-period must be a number"},
+      {{"--port-range", "2000"}, "a first and a last port"},
+      {{"--port-range", "2000-1999"}, "the last port must be a whole number from 2000"},
+      {{"--network-interfaces", "10.0.0.0/33"}, "from 0 to 32"},
+      {{"--network-interfaces", "10.0.0.1"}, "like 10.0.0.1/24"},
+      {{"--network-interfaces", "10.0.0/8"}, "neither an interface name nor a CIDR"},
+      {{"-x", "=secret"}, "-x needs NAME or NAME=VALUE"},
+  };
+  for (auto [words, cause] : cases) {
+    words.insert(words.end(), {"-np", "2", "train"});
+    const auto reply = std::get<Reply>(run(words));
+    CHECK(reply.status == kUsageStatus);
+    CHECK_THAT(reply.text, Catch::Contains(cause) && !Catch::Contains("secret"));
+  }
+}
+
 TEST_CASE("help and the version need no job") {
-  CHECK(std::get<Reply>(parse_command_line({"--version"})).text == "roundel " ROUNDEL_VERSION "\n");
+  CHECK(std::get<Reply>(parse({"roundel", "--version"})).text == "roundel " ROUNDEL_VERSION "\n");
   CHECK(std::get<Reply>(run({"-v"})).text == "roundel " ROUNDEL_VERSION "\n");
-  const auto help = std::get<Reply>(run({"--help"}));
-  CHECK(help.status == 0);
-  CHECK_THAT(help.text, Catch::Contains("--ssh-port"));
-  CHECK(std::get<Reply>(parse_command_line({"launch"})).status == kUsageStatus);
-  CHECK(std::get<Reply>(parse_command_line({})).status == kUsageStatus);
+  CHECK(std::get<Reply>(run({"--help"})).status == 0);
+  CHECK(std::get<Reply>(parse({"roundel", "launch"})).status == kUsageStatus);
+  CHECK(std::get<Reply>(parse({"roundel"})).status == kUsageStatus);
+  CHECK(std::holds_alternative<ServeAgent>(parse({"roundel", "agent"})));
 }
 
 }  // namespace

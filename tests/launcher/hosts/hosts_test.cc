@@ -19,8 +19,18 @@ TEST_CASE("hosts that get no worker are left out") {
   CHECK(fill_slots({{"a", 2}, {"b", 4}, {"c", 1}}, 3) == std::vector<Host>{{"a", 2}, {"b", 1}});
 }
 
+TEST_CASE("the hosts of a rack gather behind its first, and unlabelled ones keep their order") {
+  const auto host = [](const char* name, const char* rack) {
+    return Host{.name = name, .slots = 1, .rack = rack};
+  };
+  CHECK(group_by_rack({host("a", "z"), host("b", ""), host("c", "y"), host("d", "z"), host("e", ""),
+                       host("f", "y")}) == std::vector{host("a", "z"), host("d", "z"), host("b", ""),
+                                                       host("c", "y"), host("f", "y"), host("e", "")});
+}
+
 TEST_CASE("loopback names are local, and names that resemble them are not") {
-  for (const char* name : {"localhost", "127.0.0.1", "127.0.3.200"}) CHECK(is_local(name));
+  for (const char* name : {"localhost", "127.0.0.1", "127.0.3.200", "::1", "LocalHost"})
+    CHECK(is_local(name));
   for (const char* name : {"localhost2", "127.0.0.1.example", "128.0.0.1"}) CHECK(!is_local(name));
 }
 

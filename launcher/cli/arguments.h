@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "launcher/cli/flag.h"
+
+namespace roundel::launcher {
+
+/// A value, and who gave it.
+struct Given {
+  std::string value;
+  std::string origin;  ///< For messages: "-np", or "tuning.yaml:3: params.cache_capacity".
+};
+
+/// A subcommand's words, sorted into settings and a command.
+///
+/// The grammar is that of Python's argparse, which horovodrun's users rely on and C++ libraries do not offer:
+/// long names with one dash, "--name=value", "-p22", and any unambiguous beginning of a name. The command
+/// begins at the first word that is no flag, or after "--".
+class Arguments {
+ public:
+  /// Throws Failure.
+  Arguments(const FlagGroups& groups, std::span<const std::string> words);
+
+  /// The last value for a flag's key, or null.
+  [[nodiscard]] const Given* find(std::string_view key) const;
+  [[nodiscard]] bool has(std::string_view key) const { return find(key) != nullptr; }
+
+  /// Every value for the key, in order.
+  [[nodiscard]] std::span<const Given> all(std::string_view key) const;
+
+  /// The last value, or "" if there is none. Throws Failure for one that was given as empty.
+  [[nodiscard]] std::string text(std::string_view key) const;
+
+  /// The last value. Throws Failure unless it is a whole number in the range.
+  [[nodiscard]] std::optional<uint32_t> whole(std::string_view key, uint32_t least, uint32_t most) const;
+
+  /// Supplies a value from a file or a variable, unless the key has one.
+  void fall_back(std::string_view key, Given given);
+
+  [[nodiscard]] const std::vector<std::string>& command() const { return command_; }
+
+ private:
+  std::map<std::string, std::vector<Given>, std::less<>> settings_;
+  std::vector<std::string> command_;
+};
+
+}  // namespace roundel::launcher

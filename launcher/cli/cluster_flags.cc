@@ -1,0 +1,147 @@
+#include "launcher/cli/cluster_flags.h"
+
+#include <arpa/inet.h>
+#include <net/if.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "launcher/cli/text/values.h"
+#include "launcher/hosts/hostfile.h"
+#include "launcher/hosts/placement.h"
+
+namespace roundel::launcher {
+namespace {
+
+constexpr uint32_t kMaxTimeoutSeconds = 86400;
+
+/// The shell cuts `-H a:2, b:2` in two, and the second half would be taken for the command.
+void check_list_is_whole(const Arguments& arguments) {
+  if (arguments.command().empty()) return;
+  const std::string& word = arguments.command().front();
+  const std::string_view item = fields_of(word, ',').front();
+  const size_t colon = item.rfind(':');
+  if (item.empty() ? word.empty() : colon == std::string_view::npos || !is_digits(item.substr(colon + 1)))
+    return;
+  refuse("the command ", in_quotes(word), " looks like more hosts; put the list of -H in quotes, ",
+         "or write it without spaces");
+}
+
+std::vector<Host> read_hosts(const Arguments& arguments, Notes& notes,
+                             std::optional<uint32_t> local_workers) {
+  const Given* source = arguments.find("hosts");
+  const std::optional<uint32_t> workers =
+      arguments.whole("--num-proc", 1, source != nullptr ? kMaxWorkers : kMaxSlots);
+  if (source == nullptr) {
+    if (!workers && !local_workers) refuse("say how many workers to start with -np, or where with -H");
+    return {{"localhost", workers ? *workers : *local_workers}};
+  }
+  const bool is_file = source->origin.ends_with("hostfile");
+  if (!is_file) check_list_is_whole(arguments);
+  const std::string text = arguments.text("hosts");
+  std::vector<Host> hosts =
+      group_by_rack(is_file ? read_hostfile(text, notes) : parse_host_list(text, notes));
+  if (!workers) return hosts;
+  if (count_slots(hosts) < *workers) {
+    refuse("-np asks for ", *workers, " workers, but the hosts of ", is_file ? one_line(text) : "-H",
+           " have slots for ", count_slots(hosts), "; lower -np, or add hosts or slots");
+  }
+  return fill_slots(std::move(hosts), *workers);
+}
+
+SshOptions read_ssh(const Arguments& arguments) {
+  SshOptions ssh{.port = static_cast<int>(arguments.whole("--ssh-port", 1, kMaxPort).value_or(0)),
+                 .identity_file = arguments.text("--ssh-identity-file"),
+                 .remote_path = arguments.text("--remote-path")};
+  // ssh expands '~' itself, and the shell has not if the value came after '='.
+  const std::string& key = ssh.identity_file;
+  if (!key.empty() && !key.starts_with('~') && ::access(key.c_str(), R_OK) != 0) {
+    const std::string why = errno_text(errno);
+    refuse("cannot read the SSH identity file ", in_quotes(key), ": ", why);
+  }
+  return ssh;
+}
+
+void check_interface(const std::string& origin, std::string_view item) {
+  const size_t slash = item.find('/');
+  const std::string address(item.substr(0, slash));
+  in6_addr parsed{};
+  const bool is_v4 = ::inet_pton(AF_INET, address.c_str(), &parsed) == 1;
+  const bool is_address = is_v4 || ::inet_pton(AF_INET6, address.c_str(), &parsed) == 1;
+  const uint32_t bits = is_v4 ? 32 : 128;
+  if (is_address && slash == std::string_view::npos) {
+    refuse(origin, ": ", in_quotes(item), " lacks a prefix length; write it like ", item,
+           is_v4 ? "/24" : "/64");
+  }
+  if (is_address && is_digits(item.substr(slash + 1))) {
+    (void)parse_whole(concat(origin, ": the prefix length of ", address), item.substr(slash + 1), 0, bits);
+  } else if (item.empty() || item.size() >= IFNAMSIZ || !is_made_of_alphanumerics(item, "_.:-+@")) {
+    refuse(origin, ": ", in_quotes(item),
+           " is neither an interface name nor a CIDR; write the list like eth0,bond0,10.1.0.0/16");
+  }
+}
+
+NetworkOptions read_network(const Arguments& arguments) {
+  NetworkOptions network;
+  for (const Given& given : arguments.all("--network-interfaces")) {
+    for (const std::string_view piece : fields_of(given.value, ',')) {
+      const std::string_view item = trim(piece);
+      check_interface(given.origin, item);
+      std::vector<std::string>& known = network.interfaces;
+      if (std::find(known.begin(), known.end(), item) == known.end()) known.emplace_back(item);
+    }
+  }
+  if (const Given* range = arguments.find("--port-range")) {
+    const std::string_view text = range->value;
+    const size_t dash = text.find_first_of("-:");
+    if (dash == std::string_view::npos) {
+      refuse("--port-range needs a first and a last port, like 20000-20019, not ", in_quotes(text));
+    }
+    const uint32_t first = parse_whole("--port-range: the first port", text.substr(0, dash), 1, kMaxPort);
+    const uint32_t last = parse_whole("--port-range: the last port", text.substr(dash + 1), first, kMaxPort);
+    network.ports = {static_cast<uint16_t>(first), static_cast<uint16_t>(last)};
+  }
+  return network;
+}
+
+std::optional<uint32_t> read_start_timeout(const Arguments& arguments) {
+  if (arguments.has("--start-timeout")) return arguments.whole("--start-timeout", 1, kMaxTimeoutSeconds);
+  const char* variable = std::getenv("HOROVOD_START_TIMEOUT");
+  if (variable == nullptr || *variable == '\0') return std::nullopt;
+  return parse_whole("HOROVOD_START_TIMEOUT", variable, 1, kMaxTimeoutSeconds);
+}
+
+}  // namespace
+
+FlagGroup host_flags() {
+  return {"Hosts",
+          {{"-np --num-proc", "N", "How many workers to start (default: one for each listed slot)"},
+           {"-H --hosts", "LIST", "Hosts like gpu1:4,me@gpu2:4,node[01-08]:2 (default: localhost)", "hosts"},
+           {"-hostfile --hostfile", "FILE", "One host a line: NAME slots=N [user=U] [port=P] [rack=R]",
+            "hosts"}}};
+}
+
+FlagGroup connection_flags() {
+  return {
+      "SSH and network",
+      {{"-p --ssh-port", "PORT", "SSH port of the hosts that have no port="},
+       {"-i --ssh-identity-file", "FILE", "Private key for SSH"},
+       {"--remote-path", "DIR[:DIR...]", "Where remote hosts look first for roundel and for the command"},
+       {"--start-timeout", "SECONDS", "How long starting may take (default: HOROVOD_START_TIMEOUT, or 30)"},
+       {"--network-interface --network-interfaces", "LIST",
+        "Interface names and CIDRs for the workers' data (default: found by probing)"},
+       {"--port-range", "FIRST-LAST", "TCP ports that the job may listen on (default: any)"}}};
+}
+
+Options read_cluster(const Arguments& arguments, Notes& notes, std::optional<uint32_t> local_workers) {
+  Options options;
+  options.hosts = read_hosts(arguments, notes, local_workers);
+  options.ssh = read_ssh(arguments);
+  options.network = read_network(arguments);
+  if (const auto seconds = read_start_timeout(arguments))
+    options.start_timeout = std::chrono::seconds(*seconds);
+  return options;
+}
+
+}  // namespace roundel::launcher

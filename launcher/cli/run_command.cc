@@ -1,0 +1,158 @@
+#include "launcher/cli/run_command.h"
+
+#include <cmath>
+#include <cstdlib>
+
+#include "launcher/cli/cluster_flags.h"
+#include "launcher/cli/config_file.h"
+#include "launcher/cli/dry_run.h"
+#include "launcher/cli/help.h"
+#include "launcher/cli/horovod_settings.h"
+#include "launcher/cli/horovod_variables.h"
+#include "launcher/cli/text/text_file.h"
+#include "launcher/cli/text/values.h"
+#include "launcher/hosts/placement.h"
+
+namespace roundel::launcher {
+namespace {
+
+constexpr const char* kHorovodVersion = "0.28.1";
+constexpr uint32_t kMaxGraceSeconds = 86400;
+
+// Horovod's layout, which scripts search for lines like "[X] NCCL".
+constexpr const char* kBuildReport = "Roundel v" ROUNDEL_VERSION R"(:
+
+Available Frameworks:
+    [ ] TensorFlow
+    [ ] PyTorch
+    [ ] MXNet
+
+Available Controllers:
+    [ ] MPI
+    [ ] Gloo
+    [X] Roundel
+
+Available Tensor Operations:
+    [ ] NCCL
+    [ ] DDL
+    [ ] CCL
+    [ ] MPI
+    [ ] Gloo
+    [X] Shared memory
+    [X] TCP
+)";
+
+FlagGroups run_flags() {
+  return {host_flags(),
+          {"The job",
+           {{"-x", "NAME[=VALUE]", "Give every worker this variable, even one that describes this machine"},
+            {"--stdin", "RANK", "The rank that reads standard input, or none (default: 0)"},
+            {"--grace-period", "SECONDS", "Time from the signal that stops a worker to SIGKILL (default: 5)"},
+            {"--config-file", "FILE", "Horovod's YAML settings; flags beat them"},
+            {"--dry-run", "", "Print who would run where, and start nothing"}}},
+          {"Output",
+           {{"--output-filename", "DIR", "Also write each rank's output to DIR/rank.N/stdout and stderr"},
+            {"-prefix-timestamp --prefix-output-with-timestamp", "", "Put the time before each line"},
+            {"--result-file", "FILE", "Write how the job ended as JSON"},
+            {"--verbose", "", "Log the launcher's steps"}}},
+          connection_flags(),
+          horovod_flags(),
+          {"About Roundel",
+           {{"-cb --check-build", "", "List what this build supports"},
+            {"-v --version", "", "Print the version"},
+            {"-h --help", "", "Print this help"}}}};
+}
+
+std::string help(std::string_view name, const FlagGroups& flags) {
+  std::string text = "Starts one copy of a command for each rank, and stops them all when one fails.\n\n";
+  for (const char* example :
+       {"-np 4 python train.py", "-np 8 -H gpu1:4,gpu2:4 python train.py --epochs 3",
+        "-np 32 -H 'gpu[01-04]:8' -x NCCL_DEBUG=INFO ./train", "-np 16 --hostfile hosts.txt --dry-run"}) {
+    text += concat("  ", name, ' ', example, '\n');
+  }
+  return concat(
+      text, "\nUsage: ", name, " [options] COMMAND [ARGUMENT...]\n", describe_flags(flags),
+      "\nHorovod's flags for MPI, Gloo, caches, cycle time, hierarchy and autotuning are accepted and "
+      "have no\neffect. Its elastic flags are refused.\n");
+}
+
+Reply version(Dialect dialect, Notes& notes) {
+  if (dialect == Dialect::kRoundel) return {0, kVersionLine};
+  notes.push_back(
+      concat("this is Roundel " ROUNDEL_VERSION ", which stands in for Horovod ", kHorovodVersion));
+  return {0, concat(kHorovodVersion, '\n')};
+}
+
+/// Messages leave the value out, as it may be a secret.
+void read_variables(const Arguments& arguments, Options& options, Notes& notes) {
+  for (const Given& given : arguments.all("-x")) {
+    const std::string name = given.value.substr(0, given.value.find('='));
+    if (name.empty() || name.find_first_of(kBlanks) != std::string::npos) {
+      refuse("-x needs NAME or NAME=VALUE, with no space in the name; repeat -x for each variable");
+    }
+    if (name != given.value) {
+      options.exports.push_back(given.value);
+    } else if (std::getenv(name.c_str()) != nullptr) {
+      options.forwarded.push_back(name);
+    } else {
+      notes.push_back(concat("-x ", one_line(name),
+                             " has no effect: that variable is not set; export it, or write -x ",
+                             one_line(name), "=VALUE"));
+    }
+  }
+}
+
+std::optional<uint32_t> parse_stdin_rank(const Given& given, uint32_t workers) {
+  if (lowered(given.value) == "none") return std::nullopt;
+  return parse_whole("--stdin, unless it is 'none',", given.value, 0, workers - 1);
+}
+
+Request read_job(const Arguments& arguments, Notes& notes) {
+  Options options = read_cluster(arguments, notes);
+  options.command = arguments.command();
+  options.output = {.directory = arguments.text("--output-filename"),
+                    .timestamps = arguments.has("--prefix-output-with-timestamp"),
+                    .result_file = arguments.text("--result-file")};
+  options.verbose = arguments.has("--verbose");
+  options.log = read_log_options(arguments);
+  if (const Given* given = arguments.find("--stdin")) {
+    options.stdin_rank = parse_stdin_rank(*given, count_slots(options.hosts));
+  }
+  if (const Given* given = arguments.find("--grace-period")) {
+    const double seconds = parse_real(given->origin, given->value, kMaxGraceSeconds);
+    options.grace_period = std::chrono::milliseconds(std::llround(seconds * 1000));
+  }
+  const std::vector<std::string> settings = horovod_variables(arguments, notes);
+  options.exports = settings;
+  read_variables(arguments, options, notes);
+
+  if (arguments.has("--dry-run")) {
+    std::string text = describe_ring(options);
+    if (!settings.empty()) text += "\nVariables from flags and the config file:\n";
+    for (const std::string& variable : settings) text += concat(variable, '\n');
+    return Reply{0, text};
+  }
+  if (options.command.empty()) refuse("there is no command to run; put it after the options");
+  return options;
+}
+
+}  // namespace
+
+Request parse_run(std::span<const std::string> words, Dialect dialect, Notes& notes) {
+  const FlagGroups flags = run_flags();
+  const char* name = dialect == Dialect::kHorovod ? "horovodrun" : "roundel run";
+  if (words.empty()) return Reply{kUsageStatus, help(name, flags)};
+  Arguments arguments(flags, words);
+  if (arguments.has("--help")) return Reply{0, help(name, flags)};
+  if (arguments.has("--version")) return version(dialect, notes);
+  if (arguments.has("--check-build")) return Reply{0, kBuildReport};
+  if (dialect == Dialect::kHorovod && !arguments.has("--num-proc")) {
+    refuse("say how many workers to start, as in: horovodrun -np 2 COMMAND");
+  }
+  if (const std::string path = arguments.text("--config-file"); !path.empty()) {
+    apply_config(one_line(path), read_bounded("config file", path, kMaxConfigBytes), arguments, notes);
+  }
+  return read_job(arguments, notes);
+}
+
+}  // namespace roundel::launcher
