@@ -3,6 +3,7 @@
 #include <span>
 
 #include "collectives/group.h"
+#include "collectives/slices.h"
 
 // The collective operations of a group. Each picks its method from the layout and the size alone, so all
 // members pick the same. Extra memory does not grow with the tensor.
@@ -11,6 +12,19 @@ namespace roundel::collectives {
 /// Every member gets the same bits. `output` is `input`, or apart from it.
 void allreduce(Group& group, const Reduction& reduction, const std::byte* input, std::byte* output,
                size_t count);
+
+/// Each member's `output`, which is apart from `input`, gets elements offsets[member] to offsets[member + 1]
+/// of the result.
+void reducescatter(Group& group, const Reduction& reduction, const std::byte* input, std::byte* output,
+                   std::span<const size_t> offsets);
+
+/// Uses the floating-point type and the scale factors of `reduction`. A null input counts as zeroes, and a
+/// null output is not written.
+void adasum(Group& group, const Reduction& reduction, const std::byte* input, std::byte* output, size_t count,
+            Scratch& scratch);
+
+/// Makes one trade with each member. No member's is longer than `longest`, which is the same on all.
+void alltoall(Group& group, std::span<const Trade> trades, size_t longest);
 
 /// Only the root, a member, needs an input.
 void broadcast(Group& group, const std::byte* input, std::byte* output, size_t bytes, int root);

@@ -30,11 +30,7 @@ void allgather(Group& group, const std::byte* input, std::byte* output, std::spa
   const auto local = offsets.subspan(layout.leader(layout.host()), layout.local_size() + 1);
   shm::allgather(group.node(), input, output, local);
   if (layout.hosts() == 1) return;
-  if (layout.is_leader()) {
-    std::vector<size_t> host_offsets;
-    for (int host = 0; host <= layout.hosts(); ++host) host_offsets.push_back(offsets[layout.leader(host)]);
-    tcp::ring_allgather(group.mesh(), output, host_offsets);
-  }
+  if (layout.is_leader()) tcp::ring_allgather(group.mesh(), output, host_offsets(layout, offsets));
   shm::broadcast(group.node(), output, output, local.front(), 0);
   shm::broadcast(group.node(), output + local.back(), output + local.back(), total - local.back(), 0);
 }

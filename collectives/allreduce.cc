@@ -8,10 +8,6 @@
 namespace roundel::collectives {
 namespace {
 
-// A tensor goes round the ring in slabs, so that a block is still in cache when it is sent on.
-constexpr size_t kBlockBytes = size_t{512} << 10;
-constexpr size_t kMaxSlabBytes = size_t{16} << 20;
-
 void allreduce_slab(Group& group, const Reduction& reduction, const std::byte* input, std::byte* output,
                     size_t count) {
   shm::Node& node = group.node();
@@ -36,13 +32,13 @@ void allreduce(Group& group, const Reduction& reduction, const std::byte* input,
                size_t count) {
   if (count == 0) return;
   const size_t size = size_of(reduction.input);
-  const size_t hosts = group.layout().hosts();
+  const int hosts = group.layout().hosts();
   if (count * size <= group.parcel_limit()) {
     group.exchange(0, {Parcel::Kind::kReduce, input, output, count, reduction});
   } else if (hosts == 1) {
     shm::reduce(group.node(), reduction, input, output, count, shm::Receivers::kAll);
   } else {
-    const size_t slab = std::min(hosts * kBlockBytes, kMaxSlabBytes) / size_of(working_type(reduction.input));
+    const size_t slab = hosts * tcp::ring_block_bytes(hosts) / size_of(working_type(reduction.input));
     for (size_t at = 0; at < count; at += slab) {
       allreduce_slab(group, reduction, input + at * size, output + at * size, std::min(slab, count - at));
     }

@@ -1,6 +1,7 @@
 #include "collectives/group.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "collectives/kernels/reduce.h"
 
@@ -128,6 +129,17 @@ void Group::await_exchange(const std::atomic<bool>& news) {
     if (!sentry_) sentry_.emplace(mesh_.partner_sockets(), [this] { ring(); });
     sentry_->arm();
   });
+}
+
+void Group::connect_all() {
+  if (std::exchange(fully_connected_, true)) return;
+  std::vector<int> remote;
+  for (int member = 0; member < layout_.size(); ++member) {
+    if (layout_.host_of(member) != layout_.host()) remote.push_back(member);
+  }
+  mesh_.connect(remote);
+  // Otherwise a member could finish and leave while others are still connecting, which would interrupt them.
+  exchange(0);
 }
 
 void Group::close() {

@@ -36,6 +36,9 @@ class Group {
   /// Any thread.
   void ring() { node_.ring(); }
 
+  /// Links every member to every member on another host, unless that has been done.
+  void connect_all();
+
   /// Interrupts the members that wait for more from this one. What it has already sent still reaches them.
   void close();
 
@@ -59,6 +62,7 @@ class Group {
   std::optional<tcp::Doubling> doubling_;  ///< On the leaders of a group with several hosts.
   std::optional<tcp::Sentry> sentry_;  ///< From the first time that such a leader sleeps between exchanges.
   Scratch scratch_;
+  bool fully_connected_ = false;
   uint64_t sequence_ = 0;  ///< The number of the latest exchange.
 };
 

@@ -54,4 +54,11 @@ class Layout {
   int largest_host_ = 0;
 };
 
+/// Of offsets with one for each member and one for the end, those at which a host begins, and the end.
+[[nodiscard]] inline std::vector<size_t> host_offsets(const Layout& layout, std::span<const size_t> offsets) {
+  std::vector<size_t> starts(layout.hosts() + 1);
+  for (int host = 0; host <= layout.hosts(); ++host) starts[host] = offsets[layout.leader(host)];
+  return starts;
+}
+
 }  // namespace roundel::collectives

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "collectives/shm/mapping.h"
+#include "collectives/shm/heap.h"
 #include "common/fd.h"
 
 namespace roundel::collectives {
@@ -18,6 +18,9 @@ class Provider {
   /// Zero-filled memory, shared by the `users` ranks of this host that ask for the label.
   [[nodiscard]] virtual std::shared_ptr<shm::Mapping> segment(const std::string& label, size_t bytes,
                                                               int users) = 0;
+
+  /// Null until this rank has allocated from it. Does not block.
+  [[nodiscard]] virtual const shm::Heap* heap() const = 0;
 
   /// A connected TCP socket to each of these ranks, which ask for this one under the same label.
   [[nodiscard]] virtual std::vector<Fd> links(const std::string& label, std::span<const int> ranks) = 0;

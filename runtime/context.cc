@@ -9,9 +9,12 @@ namespace {
 
 constexpr uint64_t kDefaultFusionThreshold = uint64_t{128} << 20;
 
-uint64_t fusion_threshold(const Context::Settings& settings) {
-  if (settings.fusion_threshold) return *settings.fusion_threshold;
-  return number_variable("HOROVOD_FUSION_THRESHOLD", kDefaultFusionThreshold);
+Rounds::Settings settings_for_rounds(const Context::Settings& settings) {
+  return {.fusion_threshold = settings.fusion_threshold
+                                  ? *settings.fusion_threshold
+                                  : number_variable("HOROVOD_FUSION_THRESHOLD", kDefaultFusionThreshold),
+          .fuse_groups_with_others = number_variable("HOROVOD_DISABLE_GROUP_FUSION", 0) == 0,
+          .expects_timeline = !variable("HOROVOD_TIMELINE").empty()};
 }
 
 // Keeps a program's IDs apart from the runtime's own.
@@ -20,43 +23,58 @@ std::string program_key(const std::string& key) { return concat("program/", key)
 }  // namespace
 
 Context::Context(const Settings& settings)
-    : round_settings_{fusion_threshold(settings)},
+    : round_settings_(settings_for_rounds(settings)),
       agent_(join_job()),
       fate_(roster(),
             {[this] { wind_down(); },
-             [this](Fate::Cause cause, const std::string& reason) { agent_->leave(cause, reason); }}) {
+             [this](Fate::Cause cause, const std::string& reason) { agent_->leave(cause, reason); }}),
+      sets_(*agent_, fate_) {
   round_settings_.crowded = roster().workers_on_machine() > usable_cores();
+  round_settings_.timeline = &timeline_;
   try {
-    agent_->start(fate_);
-    auto rounds =
-        std::make_unique<Rounds>(roster().world(), "world", *agent_, fate_.alarm(), round_settings_);
-    const std::lock_guard lock(mutex_);
-    world_ = std::make_shared<Engine>(std::move(rounds), fate_);
-    if (fate_.ended()) world_->wind_down();
+    agent_->start(fate_, [this] { return sets_.observe(); });
+    start_timeline_from_environment();
+    sets_.open(round_settings_, settings.process_sets);
   } catch (const std::exception&) {
-    fate_.on_current_exception();
-    const Failure failure = fate_.failure_of("init");
     shut_down();
-    throw Failure(failure);
+    throw;
   }
+}
+
+void Context::start_timeline_from_environment() {
+  const std::string path = variable("HOROVOD_TIMELINE");
+  // Horovod needs DYNAMIC before a program may start the timeline itself.
+  if (path.empty() || path == "DYNAMIC") return;
+  try {
+    start_timeline(path, number_variable("HOROVOD_TIMELINE_MARK_CYCLES", 0) != 0);
+  } catch (const Failure&) {
+    fate_.on_current_exception();
+    throw;
+  }
+}
+
+void Context::start_timeline(const std::string& path, bool mark_cycles) {
+  if (roster().rank() == 0) timeline_.start(path, mark_cycles);
 }
 
 void Context::wind_down() {
   agent_->interrupt();
-  const std::lock_guard lock(mutex_);
-  if (world_) world_->wind_down();
+  sets_.wind_down();
 }
 
 void Context::shut_down() {
   fate_.on_shutdown();
   agent_->stop();
-  if (world_) world_->stop();
+  sets_.stop();
 }
 
-const std::shared_ptr<Engine>& Context::engine(int process_set) const {
-  if (process_set == 0) return world_;
-  throw Failure(Failure::Kind::kInvalidArgument,
-                concat("there is no process set ", process_set, "; 0 is the set of all ranks"));
+std::shared_ptr<collectives::shm::Heap> Context::heap() {
+  try {
+    // After an abort, a slow peer may still write into a buffer. So no freed place is given out again.
+    if (!fate_.alarm().raised()) return agent_->open_heap();
+  } catch (const collectives::Interrupted&) {
+  }
+  throw fate_.failure_of("allocating shared memory");
 }
 
 void Context::abort(std::string_view reason) {

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "runtime/agent/agent.h"
-#include "runtime/engine/engine.h"
 #include "runtime/fate.h"
+#include "runtime/process_sets.h"
+#include "runtime/timeline/timeline.h"
 
 namespace roundel::runtime {
 
@@ -15,6 +15,7 @@ class Context {
  public:
   struct Settings {
     std::optional<uint64_t> fusion_threshold;  ///< The environment decides if there is none.
+    std::vector<ProcessSets::Ranks> process_sets;
   };
 
   /// Returns once every worker has joined.
@@ -24,24 +25,29 @@ class Context {
   ~Context() { shut_down(); }
 
   [[nodiscard]] const Roster& roster() const { return agent_->roster(); }
-
-  /// The engine of a process set. Throws Failure for an unknown one.
-  [[nodiscard]] const std::shared_ptr<Engine>& engine(int process_set) const;
+  [[nodiscard]] ProcessSets& sets() { return sets_; }
+  [[nodiscard]] const ProcessSets& sets() const { return sets_; }
 
   void abort(std::string_view reason);
+
+  [[nodiscard]] std::shared_ptr<collectives::shm::Heap> heap();
+
+  void start_timeline(const std::string& path, bool mark_cycles);
+  void stop_timeline() { timeline_.stop(); }
 
   void publish_id(const std::string& key, std::string_view value);
   [[nodiscard]] std::string fetch_id(const std::string& key);
 
  private:
+  void start_timeline_from_environment();
   void wind_down();
   void shut_down();
 
   Rounds::Settings round_settings_;
   std::unique_ptr<Agent> agent_;
   Fate fate_;
-  std::mutex mutex_;               ///< Orders the making of `world_` with the generation's end.
-  std::shared_ptr<Engine> world_;  ///< Requests share it, so that they can outlive the context.
+  Timeline timeline_;
+  ProcessSets sets_;
 };
 
 }  // namespace roundel::runtime

@@ -1,6 +1,7 @@
 #include "runtime/roster.h"
 
 #include <numeric>
+#include <utility>
 
 #include "common/concat.h"
 
@@ -23,6 +24,16 @@ Roster::Roster(std::vector<Host> hosts, int rank, int local_rank, int workers_on
       world_(layout_of_all(hosts_, rank)),
       local_rank_(local_rank),
       workers_on_machine_(workers_on_machine) {}
+
+collectives::Layout Roster::layout_of(const std::vector<int>& ranks) const {
+  std::vector<int> sizes;
+  for (int host = -1; const int member : ranks) {
+    if (std::exchange(host, world_.host_of(member)) != world_.host_of(member)) sizes.push_back(0);
+    ++sizes.back();
+  }
+  return {ranks, sizes,
+          static_cast<int>(std::lower_bound(ranks.begin(), ranks.end(), rank()) - ranks.begin())};
+}
 
 std::string Roster::describe(int rank) const {
   return concat("rank ", rank, " on ", hosts_[world_.host_of(rank)].name);

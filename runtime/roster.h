@@ -31,6 +31,9 @@ class Roster {
 
   [[nodiscard]] const collectives::Layout& world() const { return world_; }
 
+  /// Of some sorted ranks, among which is this one.
+  [[nodiscard]] collectives::Layout layout_of(const std::vector<int>& ranks) const;
+
   /// "rank 2 on gpu1".
   [[nodiscard]] std::string describe(int rank) const;
 

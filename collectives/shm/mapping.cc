@@ -7,9 +7,9 @@
 
 namespace roundel::collectives::shm {
 
-Mapping::Mapping(const Fd& file, size_t bytes) : bytes_(bytes) {
-  void* data =
-      ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | (file ? 0 : MAP_ANONYMOUS), file.get(), 0);
+Mapping::Mapping(int file, size_t bytes, uint64_t offset) : bytes_(bytes) {
+  const int flags = MAP_SHARED | (file < 0 ? MAP_ANONYMOUS : 0);
+  void* data = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, file, static_cast<off_t>(offset));
   if (data == MAP_FAILED) {
     const int error = errno;
     throw_errno(concat("map ", bytes, " bytes of shared memory"), error);

@@ -1,16 +1,17 @@
 #pragma once
 
 #include <cstddef>
-
-#include "common/fd.h"
+#include <cstdint>
 
 namespace roundel::collectives::shm {
 
 /// Owns a shared mapping, which forked children do not inherit.
 class Mapping {
  public:
-  /// Maps the start of `file`, or fresh zeroes if there is no file.
-  Mapping(const Fd& file, size_t bytes);
+  /// Maps part of a file.
+  Mapping(int file, size_t bytes, uint64_t offset = 0);
+  /// Maps fresh zeroes.
+  explicit Mapping(size_t bytes) : Mapping(-1, bytes) {}
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
   ~Mapping();

@@ -1,5 +1,7 @@
 #include "collectives/shm/node.h"
 
+#include <algorithm>
+
 #include "collectives/scratch.h"
 
 namespace roundel::collectives::shm {
@@ -10,7 +12,7 @@ constexpr size_t kPageBytes = 4096;
 uint32_t tag_for(int peer) { return static_cast<uint32_t>(peer + 1); }
 
 std::shared_ptr<Mapping> map_segment(Provider& provider, const std::string& label, size_t bytes, int users) {
-  return users == 1 ? std::make_shared<Mapping>(Fd(), bytes) : provider.segment(label, bytes, users);
+  return users == 1 ? std::make_shared<Mapping>(bytes) : provider.segment(label, bytes, users);
 }
 
 }  // namespace
@@ -25,6 +27,7 @@ Node::Node(const Layout& layout, size_t note_capacity, const std::string& label,
       me_(layout.local_index()),
       crowded_(crowded),
       note_stride_(round_up(sizeof(Note) + note_capacity, kApart)),
+      provider_(provider),
       alarm_(alarm),
       mapping_(map_segment(provider, label, boxes_offset() + 2 * kBoxBytes * size_, size_)),
       sleepers_(reinterpret_cast<std::atomic<uint32_t>*>(mapping_->data())),
@@ -32,7 +35,8 @@ Node::Node(const Layout& layout, size_t note_capacity, const std::string& label,
       notes_(reinterpret_cast<std::byte*>(seats_ + size_)),
       boxes_(mapping_->data() + boxes_offset()),
       subscription_(alarm, seats_[me_].bell),
-      sources_(size_) {}
+      sources_(size_),
+      reached_(size_) {}
 
 size_t Node::boxes_offset() const {
   return round_up(kApart + size_ * sizeof(Seat) + 2 * note_stride_ * (size_ + 1), kPageBytes);
@@ -44,6 +48,38 @@ void Node::publish() {
   for (int peer = 0; peer < size_; ++peer) {
     if (peer != me_) await(peer, seats_[peer].step, step_);
   }
+}
+
+Node::Offer Node::offer(std::span<const std::byte> input, std::span<std::byte> output) {
+  const Heap* heap = provider_.heap();
+  if (heap == nullptr) return {};
+  Offer offer{heap->locate(input.data(), input.size()),
+              output.empty() ? Heap::kNowhere : heap->locate(output.data(), output.size())};
+  if (!offer.made() || (!output.empty() && offer.output == Heap::kNowhere)) return {};
+  offer.end = std::max(offer.input + input.size(), output.empty() ? 0 : offer.output + output.size());
+  reached_[me_] = {input.data(), output.data()};
+  return offer;
+}
+
+Node::Offers Node::publish(const Offer& offer) {
+  seats_[me_].offers[(step_ + 1) % 2] = offer;
+  publish();
+  int made = 0;
+  for (int rank = 0; rank < size_; ++rank) made += seats_[rank].offers[step_ % 2].made() ? 1 : 0;
+  if (made == 0) return Offers::kNone;
+  return made == size_ ? Offers::kAll : Offers::kSome;
+}
+
+std::span<const Node::Tensors> Node::reach_offers() {
+  const Heap& heap = *provider_.heap();
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer == me_) continue;
+    const auto [input, output, end] = seats_[peer].offers[step_ % 2];
+    std::byte* at_input = view_.reach(heap, input, end - input);
+    reached_[peer] = {at_input,
+                      output == Heap::kNowhere ? nullptr : at_input + static_cast<ptrdiff_t>(output - input)};
+  }
+  return reached_;
 }
 
 void Node::close() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -34,6 +35,20 @@ class Node {
   static constexpr size_t kBoxBytes = size_t{256} << 10;
   static constexpr int kAnyone = -2;
 
+  /// Where in the heap a rank's tensors are, so that the others can work on them there.
+  struct Offer {
+    uint64_t input = Heap::kNowhere;
+    uint64_t output = Heap::kNowhere;
+    uint64_t end = 0;  ///< Of the later one.
+
+    [[nodiscard]] bool made() const { return input != Heap::kNowhere; }
+  };
+  enum class Offers : uint8_t { kNone, kSome, kAll };
+  struct Tensors {
+    const std::byte* input;
+    std::byte* output;
+  };
+
   Node(const Layout& layout, size_t note_capacity, const std::string& label, Provider& provider, Alarm& alarm,
        bool crowded);
 
@@ -43,6 +58,15 @@ class Node {
   [[nodiscard]] std::byte* outbox() const { return box(me_, step_ + 1); }
   [[nodiscard]] std::byte* inbox(int from) const { return box(from, step_); }
   void publish();
+
+  /// It is made only if both lie in the heap. `output` may be empty.
+  [[nodiscard]] Offer offer(std::span<const std::byte> input, std::span<std::byte> output);
+  /// publish(), with an offer that may be none. Returns how many ranks made one in this step.
+  [[nodiscard]] Offers publish(const Offer& offer);
+  /// After a step in which all made one: every rank's tensors. They may be used until the next step.
+  [[nodiscard]] std::span<const Tensors> reach_offers();
+
+  [[nodiscard]] const Alarm& alarm() const { return alarm_; }
 
   /// `author` may be size(): the note in which the leader reports what the other hosts said.
   [[nodiscard]] Note& note(int author, uint64_t sequence) const {
@@ -97,6 +121,7 @@ class Node {
 
   struct Seat {
     alignas(kApart) std::atomic<uint64_t> step;
+    std::array<Offer, 2> offers;
     alignas(kApart) Bell bell;
     std::atomic<bool> closed;
   };
@@ -128,6 +153,7 @@ class Node {
   int me_;
   bool crowded_;
   size_t note_stride_;
+  Provider& provider_;
   Alarm& alarm_;
   std::shared_ptr<Mapping> mapping_;
   std::atomic<uint32_t>* sleepers_;
@@ -137,6 +163,8 @@ class Node {
   Alarm::Subscription subscription_;
   uint64_t step_ = 0;
   std::vector<const std::byte*> sources_;
+  Heap::View view_;
+  std::vector<Tensors> reached_;
 };
 
 }  // namespace roundel::collectives::shm

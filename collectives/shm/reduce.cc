@@ -1,129 +1,131 @@
 #include "collectives/shm/reduce.h"
 
-#include <algorithm>
+#include <array>
 
-#include "collectives/kernels/reduce.h"
-#include "collectives/scratch.h"
+#include "collectives/shm/trays.h"
+#include "collectives/slices.h"
 
 namespace roundel::collectives::shm {
 namespace {
 
-// A tray, with its part of the input and of the output, stays in a core's own cache.
-constexpr size_t kMostTrayBytes = size_t{64} << 10;
+using Offers = Node::Offers;
 
-/// Cuts the tensor into chunks, and each chunk into a share per rank.
-///
-/// A rank's box has a tray for each peer, on which it puts that peer's share of its input. The peer reduces
-/// the share and returns the result on the same tray, from which the rank takes it while loading the next
-/// chunk. So a cache line carries data each time it moves between cores. With separate buffers for the two
-/// directions, every line also makes an empty trip back, which took up to 2.7 times as long.
+struct Task {
+  const Reduction& reduction;
+  const std::byte* input;
+  std::byte* output;  ///< Null on a rank that receives nothing.
+  size_t count;
+  bool to_all;
+  size_t input_size = size_of(reduction.input);
+  size_t output_size = size_of(reduction.output);
+
+  [[nodiscard]] size_t widest() const { return std::max(input_size, output_size); }
+};
+
+/// Cuts the tensor into chunks, and each chunk into a share per rank. A rank puts each peer's share of its
+/// input on their tray, and gets the result back on it.
 class ShareReducer {
  public:
-  ShareReducer(Node& node, const Reduction& reduction, const std::byte* input, std::byte* output,
-               size_t count, Receivers receivers)
-      : node_(node),
-        reduction_(reduction),
-        input_(input),
-        output_(output),
-        count_(count),
-        to_all_(receivers == Receivers::kAll),
-        input_size_(size_of(reduction.input)),
-        output_size_(size_of(reduction.output)),
-        tray_bytes_(std::min(kMostTrayBytes, Node::kBoxBytes / (node.size() - 1) / kCacheLine * kCacheLine)),
-        chunk_(tray_bytes_ / std::max(input_size_, output_size_) * node.size()) {}
+  ShareReducer(Node& node, const Task& task)
+      : node_(node), task_(task), trays_(node), chunk_(trays_.capacity() / task.widest() * node.size()) {}
 
-  void run() {
-    for (size_t first = 0; first < count_; first += chunk_) {
-      turn_over(first == 0 ? count_ : first - chunk_, first);
-      node_.publish();
-      reduce_share(first);
-      node_.publish();
+  /// Returns false, having written no output, if some rank made an offer.
+  [[nodiscard]] bool run() {
+    turn_over(task_.count, 0);
+    if (trays_.swap(Node::Offer{}) != Offers::kNone) return false;
+    for (size_t chunk = 0;; chunk += chunk_) {
+      reduce_share(chunk);
+      trays_.swap();
+      turn_over(chunk, chunk + chunk_);
+      if (chunk + chunk_ >= task_.count) return true;
+      trays_.swap();
     }
-    turn_over((count_ - 1) / chunk_ * chunk_, count_);
   }
 
  private:
-  struct Share {
-    size_t first;
-    size_t count;
-  };
-
-  /// Of the chunk that begins at element `chunk`. The one that begins at the tensor's end is empty.
-  [[nodiscard]] Share share(size_t chunk, int rank) const {
-    const size_t length = std::min(chunk_, count_ - chunk);
-    const size_t per_line = kCacheLine / std::max(input_size_, output_size_);
-    const size_t each = round_up(divide_up(length, node_.size()), per_line);
-    const size_t first = std::min(length, each * rank);
-    return {chunk + first, std::min(each, length - first)};
+  /// Of the chunk that begins at element `chunk`.
+  [[nodiscard]] Slice share(size_t chunk, int rank) const {
+    return Slice{0, task_.count}.piece(chunk, chunk_).share(rank, node_.size(), kCacheLine / task_.widest());
   }
 
-  [[nodiscard]] size_t tray_offset(int owner, int peer) const {
-    return (peer < owner ? peer : peer - 1) * tray_bytes_;
-  }
-
-  /// Takes the results of one chunk off this rank's trays, and puts the inputs of the next on them.
   void turn_over(size_t finished, size_t next) {
     for (int peer = 0; peer < node_.size(); ++peer) {
       if (peer == node_.me()) continue;
-      std::byte* tray = node_.outbox() + tray_offset(node_.me(), peer);
-      const std::byte* results = to_all_ ? tray : node_.inbox(peer);
-      const Share taken = share(finished, peer);
-      const Share put = share(next, peer);
-      const size_t to_take = output_ == nullptr ? 0 : taken.count * output_size_;
-      const size_t to_put = put.count * input_size_;
-      const size_t both = to_all_ ? std::min(to_take, to_put) : 0;
-      const std::byte* from = input_ + put.first * input_size_;
-      if (to_take != 0) {
-        std::byte* to = output_ + taken.first * output_size_;
-        replace(to, tray, from, both);
-        copy_bytes(to + both, results + both, to_take - both);
-      }
-      copy_bytes(tray + both, from + both, to_put - both);
+      const Slice result = task_.output == nullptr ? Slice{} : share(finished, peer);
+      const std::span<std::byte> taken = result.of(task_.output, task_.output_size);
+      if (!task_.to_all) copy_bytes(taken.data(), node_.inbox(peer), taken.size());
+      trays_.turn_over(peer, task_.to_all ? taken : taken.first(0),
+                       share(next, peer).of(task_.input, task_.input_size));
     }
   }
 
   void reduce_share(size_t chunk) {
     const int me = node_.me();
     const auto [first, count] = share(chunk, me);
-    const auto tray_of = [&](int peer) { return node_.inbox(peer) + tray_offset(peer, me); };
     const auto sources = node_.sources();
     for (int rank = 0; rank < node_.size(); ++rank) {
-      sources[rank] = rank == me ? input_ + first * input_size_ : tray_of(rank);
+      sources[rank] = rank == me ? task_.input + first * task_.input_size : trays_.with(rank);
     }
     // A result for the leader alone may be wider than its inputs, so it does not go back on a tray.
-    std::byte* result = output_ == nullptr ? node_.outbox() : output_ + first * output_size_;
+    std::byte* result = task_.output == nullptr ? node_.outbox() : task_.output + first * task_.output_size;
     const int next = (me + 1) % node_.size();
-    collectives::reduce(reduction_, sources, count, result, to_all_ ? tray_of(next) : nullptr);
-    for (int peer = 0; to_all_ && peer < node_.size(); ++peer) {
-      if (peer != me && peer != next) copy_bytes(tray_of(peer), result, count * output_size_);
+    collectives::reduce(task_.reduction, sources, count, result, task_.to_all ? trays_.with(next) : nullptr);
+    for (int peer = 0; task_.to_all && peer < node_.size(); ++peer) {
+      if (peer != me && peer != next) copy_bytes(trays_.with(peer), result, count * task_.output_size);
     }
   }
 
   Node& node_;
-  const Reduction& reduction_;
-  const std::byte* input_;
-  std::byte* output_;  ///< Null on a rank that receives nothing.
-  size_t count_;
-  bool to_all_;
-  size_t input_size_;
-  size_t output_size_;
-  size_t tray_bytes_;
+  const Task& task_;
+  Trays trays_;
   size_t chunk_;  ///< Elements in a whole chunk.
 };
 
-// With one follower, sharing the work would only add traffic.
-void reduce_into_leader_of_two(Node& node, const Reduction& reduction, const std::byte* input,
-                               std::byte* output, size_t count) {
-  const size_t input_size = size_of(reduction.input);
-  const size_t chunk = Node::kBoxBytes / input_size;
-  for (size_t first = 0; first < count; first += chunk) {
-    const size_t length = std::min(chunk, count - first);
-    if (node.me() == 1) copy_bytes(node.outbox(), input + first * input_size, length * input_size);
-    node.publish();
+/// With one follower, sharing the work would only add traffic. Returns as ShareReducer::run does.
+bool reduce_into_leader_of_two(Node& node, const Task& task) {
+  const size_t chunk = Node::kBoxBytes / task.input_size;
+  for (size_t first = 0; first < task.count; first += chunk) {
+    const size_t length = std::min(chunk, task.count - first);
+    const std::byte* input = task.input + first * task.input_size;
+    if (node.me() == 1) copy_bytes(node.outbox(), input, length * task.input_size);
+    if (node.publish(Node::Offer{}) != Offers::kNone) return false;
     if (node.me() == 1) continue;
-    const std::array<const std::byte*, 2> sources{input + first * input_size, node.inbox(1)};
-    collectives::reduce(reduction, sources, length, output + first * size_of(reduction.output));
+    const std::array<const std::byte*, 2> sources{input, node.inbox(1)};
+    collectives::reduce(task.reduction, sources, length, task.output + first * task.output_size);
   }
+  return true;
+}
+
+bool reduce_staged(Node& node, const Task& task) {
+  return node.size() == 2 && !task.to_all ? reduce_into_leader_of_two(node, task)
+                                          : ShareReducer(node, task).run();
+}
+
+/// Each rank reads its share straight from the others' inputs, and writes the result into their outputs.
+void reduce_where_it_lies(Node& node, const Task& task) {
+  constexpr size_t kBlockBytes = size_t{64} << 10;
+  const Slice share = Slice{0, task.count}.share(node.me(), node.size(), kCacheLine / task.widest());
+  const std::span<const Node::Tensors> tensors = node.reach_offers();
+  const size_t receivers = task.to_all ? tensors.size() : 1;
+  const auto sources = node.sources();
+  for (size_t at = 0; at < share.count; at += kBlockBytes / task.widest()) {
+    node.alarm().throw_if_raised();
+    const auto [first, count] = share.piece(at, kBlockBytes / task.widest());
+    const size_t offset = first * task.output_size;
+    for (size_t rank = 0; rank < tensors.size(); ++rank)
+      sources[rank] = tensors[rank].input + first * task.input_size;
+    std::byte* result = tensors[0].output + offset;
+    collectives::reduce(task.reduction, sources, count, result,
+                        receivers > 1 ? tensors[1].output + offset : nullptr);
+    for (size_t rank = 2; rank < receivers; ++rank)
+      copy_bytes(tensors[rank].output + offset, result, count * task.output_size);
+  }
+  node.publish();
+}
+
+void reduce_alone(const Reduction& reduction, const std::byte* input, std::byte* output, size_t count) {
+  if (reduction.is_plain()) return copy_bytes(output, input, count * size_of(reduction.input));
+  convert(reduction, input, count, output);
 }
 
 }  // namespace
@@ -131,15 +133,42 @@ void reduce_into_leader_of_two(Node& node, const Reduction& reduction, const std
 void reduce(Node& node, const Reduction& reduction, const std::byte* input, std::byte* output, size_t count,
             Receivers receivers) {
   if (count == 0) return;
-  if (receivers == Receivers::kLeader && node.me() != 0) output = nullptr;
-  if (node.size() == 1 && reduction.is_plain()) {
-    copy_bytes(output, input, count * size_of(reduction.input));
-  } else if (node.size() == 1) {
-    convert(reduction, input, count, output);
-  } else if (node.size() == 2 && receivers == Receivers::kLeader) {
-    reduce_into_leader_of_two(node, reduction, input, output, count);
-  } else {
-    ShareReducer(node, reduction, input, output, count, receivers).run();
+  if (node.size() == 1) return reduce_alone(reduction, input, output, count);
+  const bool to_all = receivers == Receivers::kAll;
+  const Task task{reduction, input, to_all || node.me() == 0 ? output : nullptr, count, to_all};
+
+  // The first step also tells whose tensors are in the heap. It is wasted only if some are and some are not.
+  const Node::Offer offer = node.offer({input, count * task.input_size},
+                                       {task.output, task.output == nullptr ? 0 : count * task.output_size});
+  if (!offer.made()) {
+    if (reduce_staged(node, task)) return;
+  } else if (node.publish(offer) == Offers::kAll) {
+    return reduce_where_it_lies(node, task);
+  }
+  reduce_staged(node, task);
+}
+
+void reduce_scatter(Node& node, const Reduction& reduction, const std::byte* input, std::byte* output,
+                    std::span<const size_t> offsets) {
+  if (node.size() == 1) return reduce_alone(reduction, input, output, offsets[1]);
+  Trays trays(node);
+  const size_t size = size_of(reduction.input);
+  const size_t step = trays.capacity() / size;
+  const size_t longest = longest_gap(offsets);
+  const auto sources = node.sources();
+  for (size_t at = 0; at < longest; at += step) {
+    const auto piece = [&](int rank) {
+      return between(offsets, rank, rank + 1).piece(at, step).of(input, size);
+    };
+    for (int peer = 0; peer < node.size(); ++peer) {
+      if (peer != node.me()) trays.turn_over(peer, {}, piece(peer));
+    }
+    trays.swap();
+    const std::span<const std::byte> own = piece(node.me());
+    if (own.empty()) continue;
+    for (int rank = 0; rank < node.size(); ++rank)
+      sources[rank] = rank == node.me() ? own.data() : trays.with(rank);
+    collectives::reduce(reduction, sources, own.size() / size, output + at * size);
   }
 }
 

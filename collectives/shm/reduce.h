@@ -12,4 +12,8 @@ enum class Receivers : uint8_t { kAll, kLeader };
 void reduce(Node& node, const Reduction& reduction, const std::byte* input, std::byte* output, size_t count,
             Receivers receivers);
 
+/// Each rank's `output` gets elements offsets[rank] to offsets[rank + 1] of the result.
+void reduce_scatter(Node& node, const Reduction& reduction, const std::byte* input, std::byte* output,
+                    std::span<const size_t> offsets);
+
 }  // namespace roundel::collectives::shm

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "collectives/slices.h"
 #include "collectives/tcp/relay.h"
 
 namespace roundel::collectives::tcp {
@@ -23,31 +24,53 @@ void add_gather_hops(const Mesh& mesh, std::byte* data, Offset offset, std::vect
   }
 }
 
+/// Appends the hops that complete this host's block, and returns what it sends first. A block sets out from
+/// the host after its owner, and is complete when it has come round to the owner.
+template <class Block>
+std::span<const std::byte> add_reduce_hops(const Mesh& mesh, const Reduction& reduction, Block block,
+                                           std::byte* output, std::vector<Hop>& hops) {
+  const int hosts = mesh.layout().hosts();
+  hops.reserve(2 * static_cast<size_t>(hosts));
+  for (int step = 2; step <= hosts; ++step) {
+    const auto [input, work, count] = block(host_behind(mesh, step));
+    const bool completes = step == hosts;
+    hops.push_back({completes ? output : work, count, !completes, input,
+                    completes ? reduction.last() : reduction.middle()});
+  }
+  const RingBlock first = block(host_behind(mesh, 1));
+  return {first.input, first.count * size_of(working_type(reduction.input))};
+}
+
 }  // namespace
+
+size_t ring_block_bytes(int hosts) {
+  constexpr size_t kMostSlabBytes = size_t{16} << 20;
+  return std::min(size_t{512} << 10, round_up(kMostSlabBytes / hosts, kCacheLine));
+}
+
+void ring_reduce_scatter(Mesh& mesh, const Reduction& reduction, std::span<const RingBlock> blocks,
+                         std::byte* output) {
+  std::vector<Hop> hops;
+  const auto block = [&](int host) { return blocks[host]; };
+  const std::span<const std::byte> first = add_reduce_hops(mesh, reduction, block, output, hops);
+  relay(mesh, first, hops);
+}
 
 void ring_allreduce(Mesh& mesh, const Reduction& reduction, const std::byte* input, std::byte* work,
                     std::byte* output, size_t count) {
-  const int hosts = mesh.layout().hosts();
   const size_t work_size = size_of(working_type(reduction.input));
-  const size_t output_size = size_of(reduction.output);
-  const size_t each = round_up(divide_up(count, hosts), kCacheLine);
-  const auto start = [&](int block) { return std::min(count, each * block); };
-  const auto length = [&](int block) { return start(block + 1) - start(block); };
-
-  // A block sets out from the host after its owner, and is complete when it has come round to the owner.
+  const auto share = [&](int host) { return Slice{0, count}.share(host, mesh.layout().hosts(), kCacheLine); };
+  const auto output_offset = [&](int host) { return share(host).first * size_of(reduction.output); };
+  const auto block = [&](int host) {
+    const Slice slice = share(host);
+    return RingBlock{input + slice.first * work_size, work + slice.first * work_size, slice.count};
+  };
   std::vector<Hop> hops;
-  hops.reserve(2 * static_cast<size_t>(hosts));
-  for (int step = 2; step <= hosts; ++step) {
-    const int block = host_behind(mesh, step);
-    const bool completes = step == hosts;
-    std::byte* target = completes ? output + start(block) * output_size : work + start(block) * work_size;
-    hops.push_back({target, length(block), true, input + start(block) * work_size,
-                    completes ? reduction.last() : reduction.middle()});
-  }
-  add_gather_hops(
-      mesh, output, [&](int block) { return start(block) * output_size; }, hops);
-  const int first = host_behind(mesh, 1);
-  relay(mesh, {input + start(first) * work_size, length(first) * work_size}, hops);
+  const std::span<const std::byte> first =
+      add_reduce_hops(mesh, reduction, block, output + output_offset(mesh.layout().host()), hops);
+  hops.back().forward = true;
+  add_gather_hops(mesh, output, output_offset, hops);
+  relay(mesh, first, hops);
 }
 
 void ring_allgather(Mesh& mesh, std::byte* data, std::span<const size_t> offsets) {

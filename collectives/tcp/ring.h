@@ -8,6 +8,21 @@
 // Pipelined algorithms on the ring of hosts. Only leaders call them.
 namespace roundel::collectives::tcp {
 
+/// A tensor goes round the ring in slabs of one such block per host, so that a block is still in cache when
+/// it is sent on, and scratch memory stays small.
+[[nodiscard]] size_t ring_block_bytes(int hosts);
+
+/// What a host brings to the block that another host, or itself, completes.
+struct RingBlock {
+  const std::byte* input;  ///< reduction.first() has been applied.
+  std::byte* work;         ///< For the partial result. May be `input`.
+  size_t count;
+};
+
+/// Finishes `reduction` of this host's block into `output`. There is a block for each host.
+void ring_reduce_scatter(Mesh& mesh, const Reduction& reduction, std::span<const RingBlock> blocks,
+                         std::byte* output);
+
 /// Finishes `reduction` over every host's `input`, to which reduction.first() has been applied. Partial
 /// results go to `work`. Buffers of one type may be the same.
 void ring_allreduce(Mesh& mesh, const Reduction& reduction, const std::byte* input, std::byte* work,

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "collectives/provider.h"
+#include "runtime/activity.h"
 #include "runtime/fate.h"
 #include "runtime/roster.h"
 
@@ -15,8 +16,8 @@ class Agent : public collectives::Provider {
  public:
   [[nodiscard]] virtual const Roster& roster() const = 0;
 
-  /// From start() until stop() returns, `fate` is told of departures, on a thread of the agent's.
-  virtual void start(Fate& fate) = 0;
+  /// From start() until stop() returns, a thread tells `fate` of departures and calls `observe` now and then.
+  virtual void start(Fate& fate, std::function<Activity()> observe) = 0;
   virtual void stop() = 0;
 
   virtual void leave(Fate::Cause cause, const std::string& reason) = 0;
@@ -27,6 +28,20 @@ class Agent : public collectives::Provider {
   virtual void publish_id(const std::string& key, std::string_view value) = 0;
   /// Waits until some rank has published the key.
   [[nodiscard]] virtual std::string fetch_id(const std::string& key) = 0;
+
+  [[nodiscard]] std::shared_ptr<collectives::shm::Mapping> segment(const std::string& label, size_t bytes,
+                                                                   int users) final;
+
+  [[nodiscard]] std::shared_ptr<collectives::shm::Heap> open_heap();
+  [[nodiscard]] const collectives::shm::Heap* heap() const final { return opened_heap_.load(); }
+
+ private:
+  /// The file behind a segment.
+  [[nodiscard]] virtual Fd memory_file(const std::string& label, size_t bytes, int users) = 0;
+
+  std::mutex heap_mutex_;
+  std::shared_ptr<collectives::shm::Heap> heap_;
+  std::atomic<const collectives::shm::Heap*> opened_heap_ = nullptr;
 };
 
 /// Joins the job that this process was started in, waiting until its next generation has formed. With no

@@ -5,6 +5,7 @@
 #include "collectives/wait/quiet_thread.h"
 #include "common/concat.h"
 #include "common/failure.h"
+#include "runtime/agent/activity_report.h"
 #include "runtime/printable.h"
 
 namespace roundel::runtime {
@@ -35,8 +36,9 @@ Roster AgentClient::join(const std::string& key) {
   throw Failure(Failure::Kind::kAborted, "cannot join the job: this host's agent closed the connection");
 }
 
-void AgentClient::start(Fate& fate) {
-  listener_ = collectives::start_quiet_thread("roundel-agent", [this, &fate] { listen(fate); });
+void AgentClient::start(Fate& fate, std::function<Activity()> observe) {
+  listener_ = collectives::start_quiet_thread(
+      "roundel-agent", [this, &fate, observe = std::move(observe)] { listen(fate, observe); });
 }
 
 void AgentClient::stop() {
@@ -45,10 +47,24 @@ void AgentClient::stop() {
   listener_.join();
 }
 
-void AgentClient::listen(Fate& fate) {
+void AgentClient::listen(Fate& fate, std::function<Activity()> observe) {
+  ActivityReporter reporter(std::move(observe), [this](const roundel_wire_Activity& activity) {
+    FromWorker report = message(roundel_wire_FromWorker_activity_tag);
+    report.body.activity = activity;
+    connection_.send(report);
+  });
+  Clock::time_point next_look = Clock::now() + ActivityReporter::kInterval;
+  const auto look_until_readable = [&] {
+    while (!connection_.await_message(next_look)) {
+      reporter.look();
+      next_look = Clock::now() + ActivityReporter::kInterval;
+    }
+    return connection_.receive();
+  };
+
   std::string cause = "the agent closed it";
   try {
-    while (std::optional<Incoming> incoming = connection_.receive()) {
+    while (std::optional<Incoming> incoming = look_until_readable()) {
       const roundel_wire_ToWorker& received = incoming->message;
       if (received.generation.epoch != generation_.epoch ||
           received.generation.counter != generation_.counter) {
@@ -57,6 +73,8 @@ void AgentClient::listen(Fate& fate) {
       if (received.which_body == roundel_wire_ToWorker_abort_tag) {
         const roundel_wire_Abort& abort = received.body.abort;
         fate.on_departure(static_cast<int>(abort.rank), abort.reason, abort.orderly);
+      } else if (received.which_body == roundel_wire_ToWorker_inquiry_tag) {
+        reporter.answer(received.body.inquiry.number);
       } else {
         file_answer(*incoming);
       }
@@ -112,20 +130,19 @@ AgentClient::Grant AgentClient::await_grant(uint64_t request) {
   return std::move(entry.mapped());
 }
 
-std::shared_ptr<collectives::shm::Mapping> AgentClient::segment(const std::string& label, size_t bytes,
-                                                                int users) {
+Fd AgentClient::memory_file(const std::string& label, size_t bytes, int users) {
   FromWorker request = message(roundel_wire_FromWorker_segment_tag);
   request.body.segment.request = ++requests_;
   set_text(request.body.segment.label, label);
   request.body.segment.bytes = bytes;
   request.body.segment.users = users;
   connection_.send(request);
-  const Grant grant = await_grant(request.body.segment.request);
+  Grant grant = await_grant(request.body.segment.request);
   if (!grant.descriptor) {
     throw Failure(Failure::Kind::kSystem,
                   concat("cannot get ", bytes, " bytes of shared memory: ", grant.error));
   }
-  return std::make_shared<collectives::shm::Mapping>(grant.descriptor, bytes);
+  return std::move(grant.descriptor);
 }
 
 std::vector<Fd> AgentClient::links(const std::string& label, std::span<const int> ranks) {

@@ -19,19 +19,19 @@ class AgentClient final : public Agent {
   ~AgentClient() override { stop(); }
 
   [[nodiscard]] const Roster& roster() const override { return roster_; }
-  void start(Fate& fate) override;
+  void start(Fate& fate, std::function<Activity()> observe) override;
   void stop() override;
   void leave(Fate::Cause cause, const std::string& reason) override;
   void interrupt() override;
 
-  [[nodiscard]] std::shared_ptr<collectives::shm::Mapping> segment(const std::string& label, size_t bytes,
-                                                                   int users) override;
   [[nodiscard]] std::vector<Fd> links(const std::string& label, std::span<const int> ranks) override;
 
   void publish_id(const std::string& key, std::string_view value) override;
   [[nodiscard]] std::string fetch_id(const std::string& key) override;
 
  private:
+  [[nodiscard]] Fd memory_file(const std::string& label, size_t bytes, int users) override;
+
   struct Grant {
     Fd descriptor;
     std::string error;
@@ -40,7 +40,7 @@ class AgentClient final : public Agent {
   [[nodiscard]] Roster join(const std::string& key);
   [[nodiscard]] FromWorker message(pb_size_t body) const;
   [[nodiscard]] Grant await_grant(uint64_t request);
-  void listen(Fate& fate);
+  void listen(Fate& fate, std::function<Activity()> observe);
   void file_answer(Incoming& incoming);
 
   AgentConnection connection_;

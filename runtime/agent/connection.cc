@@ -28,14 +28,14 @@ Fd connect_to(const std::string& name) {
     throw Failure(Failure::Kind::kAborted,
                   concat("cannot reach this host's agent: ", cause,
                          ". Its job has ended, or this process is in another network namespace. Start the "
-                         "program with 'roundel run', or unset ROUNDEL_AGENT to run it alone"));
+                         "program with 'roundel run', or set ROUNDEL_ALONE=1 to run it alone"));
   }
   return socket;
 }
 
-void await(int socket, short events) {
+bool await(int socket, short events, int milliseconds = -1) {
   pollfd watched{socket, events, 0};
-  ::poll(&watched, 1, -1);
+  return ::poll(&watched, 1, milliseconds) > 0;
 }
 
 bool decode_host(pb_istream_t* stream, const pb_field_t* /*field*/, void** hosts) {
@@ -94,12 +94,23 @@ void AgentConnection::send(const FromWorker& message) {
   while (writer_.flush(socket_.get()) == FrameWriter::Flush::kWouldBlock) await(socket_.get(), POLLOUT);
 }
 
-std::optional<Incoming> AgentConnection::receive() {
+bool AgentConnection::await_message(std::chrono::steady_clock::time_point deadline) {
   for (;;) {
-    if (std::optional<Frame> frame = reader_.next()) return decode_incoming(std::move(*frame));
-    await(socket_.get(), POLLIN);
-    if (!reader_.fill(socket_.get())) return std::nullopt;
+    if (!next_) next_ = reader_.next();
+    if (next_ || ended_) return true;
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
+    if (left.count() <= 0) return false;
+    if (await(socket_.get(), POLLIN, static_cast<int>(left.count()))) ended_ = !reader_.fill(socket_.get());
   }
+}
+
+std::optional<Incoming> AgentConnection::receive() {
+  while (!await_message(std::chrono::steady_clock::now() + std::chrono::hours(1))) {
+  }
+  std::optional<Frame> frame = std::exchange(next_, std::nullopt);
+  if (!frame) return std::nullopt;
+  return decode_incoming(std::move(*frame));
 }
 
 void AgentConnection::close() { ::shutdown(socket_.get(), SHUT_RDWR); }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <memory>
+#include <chrono>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -44,12 +44,17 @@ class AgentConnection {
   /// Waits for a message. Nothing means that the connection has ended. One thread at a time.
   [[nodiscard]] std::optional<Incoming> receive();
 
+  /// Returns false if the deadline comes before receive() has something to return.
+  [[nodiscard]] bool await_message(std::chrono::steady_clock::time_point deadline);
+
   /// Ends the connection, and so receive(). Any thread.
   void close();
 
  private:
   ParentOnlyFd socket_;
   FrameReader reader_;
+  std::optional<Frame> next_;
+  bool ended_ = false;
   std::mutex send_mutex_;
   FrameWriter writer_;
 };

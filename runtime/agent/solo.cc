@@ -1,10 +1,13 @@
 #include "runtime/agent/solo.h"
 
+#include <sys/mman.h>
+
 namespace roundel::runtime {
 
-std::shared_ptr<collectives::shm::Mapping> SoloAgent::segment(const std::string& /*label*/, size_t bytes,
-                                                              int /*users*/) {
-  return std::make_shared<collectives::shm::Mapping>(Fd(), bytes);
+Fd SoloAgent::memory_file(const std::string& /*label*/, size_t bytes, int /*users*/) {
+  Fd file(::memfd_create("roundel", MFD_CLOEXEC));
+  if (!file || ::ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) throw_errno("make shared memory");
+  return file;
 }
 
 std::vector<Fd> SoloAgent::links(const std::string& /*label*/, std::span<const int> /*ranks*/) {

@@ -14,12 +14,10 @@ class SoloAgent : public Agent {
   [[nodiscard]] const Roster& roster() const override { return roster_; }
 
   // There are no peers to hear of, or to tell.
-  void start(Fate& /*fate*/) override {}
+  void start(Fate& /*fate*/, std::function<Activity()> /*observe*/) override {}
   void stop() override {}
   void leave(Fate::Cause /*cause*/, const std::string& /*reason*/) override {}
 
-  [[nodiscard]] std::shared_ptr<collectives::shm::Mapping> segment(const std::string& label, size_t bytes,
-                                                                   int users) override;
   [[nodiscard]] std::vector<Fd> links(const std::string& label, std::span<const int> ranks) override;
 
   void interrupt() override;
@@ -27,6 +25,8 @@ class SoloAgent : public Agent {
   [[nodiscard]] std::string fetch_id(const std::string& key) override;
 
  private:
+  [[nodiscard]] Fd memory_file(const std::string& label, size_t bytes, int users) override;
+
   Roster roster_;
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -1,15 +1,18 @@
 #include "runtime/api/arguments.h"
 
-#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <span>
+#include <utility>
+
+#include "runtime/engine/execution/reductions.h"
 
 namespace roundel::runtime::api {
 namespace {
 
 // More than any address space holds, and small enough that sizes can be added up safely.
 constexpr uint64_t kMostBytes = uint64_t{1} << 56;
+constexpr size_t kMostTensors = size_t{1} << 20;
 
 void read_name(const char* name, Description& description) {
   const size_t length = name == nullptr ? 0 : ::strnlen(name, ROUNDEL_MAX_NAME_BYTES + 1);
@@ -67,11 +70,45 @@ void read_type(const roundel_tensor& tensor, TensorType& type) {
   for (int axis = 0; axis < tensor.ndim; ++axis) type.shape[axis] = tensor.shape[axis];
 }
 
-void check_reducible(const Terms& terms, DataType element) {
-  if (element != DataType::kBool) return;
-  if (terms.op == ReduceOp::kAverage || terms.prescale != 1 || terms.postscale != 1) {
+void check_reducible(const Terms& terms, const TensorType& type) {
+  if (terms.op == ReduceOp::kAdasum && !collectives::is_floating(type.element)) {
+    refuse("Adasum needs floating-point tensors, not ", name_of(type.element));
+  }
+  if (type.element == DataType::kBool &&
+      (terms.op == ReduceOp::kAverage || terms.prescale != 1 || terms.postscale != 1)) {
     refuse("bool cannot be averaged or scaled; use ROUNDEL_MAX for 'any' or ROUNDEL_MIN for 'all'");
   }
+  if (terms.kind == Kind::kReducescatter && type.shape.empty()) {
+    refuse("a scalar has no rows to scatter; give it the shape [1], or use allreduce");
+  }
+}
+
+/// `rows` replaces the first length of `type`.
+void check_output_type(const roundel_tensor& output, const TensorType& type, int64_t rows) {
+  bool same = output.dtype == static_cast<int>(type.element) && output.ndim == std::ssize(type.shape);
+  for (int axis = 0; same && axis < output.ndim; ++axis)
+    same = output.shape[axis] == (axis == 0 ? rows : type.shape[axis]);
+  if (same) return;
+  TensorType given;
+  read_type(output, given);
+  TensorType wanted = type;
+  if (!wanted.shape.empty()) wanted.shape[0] = rows;
+  refuse("the output is ", name_of(given.element), ' ', given.shape_text(),
+         ", but for this input it must be ", name_of(wanted.element), ' ', wanted.shape_text());
+}
+
+std::byte* call_allocator(decltype(roundel_allocator::allocate) allocate, void* user, size_t index,
+                          const TensorType& type) {
+  roundel_tensor wanted = ROUNDEL_TENSOR_INIT;
+  wanted.shape = type.shape.data();
+  wanted.ndim = static_cast<int32_t>(type.shape.size());
+  wanted.dtype = static_cast<roundel_dtype>(type.element);
+  void* memory = allocate(user, index, &wanted, type.bytes());
+  if (memory == nullptr && type.bytes() != 0) {
+    throw Failure(Failure::Kind::kSystem, concat("its allocator had no memory for an output of ",
+                                                 name_of(type.element), ' ', type.shape_text()));
+  }
+  return static_cast<std::byte*>(memory);
 }
 
 }  // namespace
@@ -100,7 +137,7 @@ int read_options(Kind kind, const roundel_reduce_options* options, Operation& op
   if (given.op < 0 || given.op >= kReduceOps) {
     refuse("unknown reduce op ", given.op, "; use a constant such as ROUNDEL_SUM");
   }
-  if (given.op == ROUNDEL_ADASUM) throw Failure(Failure::Kind::kUnsupported, "this release has no Adasum");
+  if (given.op == ROUNDEL_ADASUM && kind != Kind::kAllreduce) refuse("only allreduce has Adasum");
   if (!std::isfinite(given.prescale) || !std::isfinite(given.postscale)) {
     refuse("prescale is ", given.prescale, " and postscale is ", given.postscale, "; both must be finite");
   }
@@ -113,32 +150,76 @@ int read_options(Kind kind, const roundel_reduce_options* options, Operation& op
   return given.process_set;
 }
 
-void read_tensor_pair(const roundel_tensor* input, const roundel_tensor* output, Operation& operation) {
-  const size_t bytes = check_tensor(input, "input");
-  if (output != input) check_tensor(output, "output");
-  operation.description.tensors.resize(1);
-  TensorType& type = operation.description.tensors[0];
-  read_type(*input, type);
-  if (output->dtype != input->dtype || !std::equal(type.shape.begin(), type.shape.end(), output->shape,
-                                                   output->shape + output->ndim, std::equal_to<>())) {
-    TensorType other;
-    read_type(*output, other);
-    refuse("the input is ", name_of(type.element), ' ', type.shape_text(), " but the output is ",
-           name_of(other.element), ' ', other.shape_text(), "; give both the same type and shape");
+void read_inputs(const roundel_tensor* inputs, size_t count, Operation& operation) {
+  if (count > kMostTensors)
+    refuse("a group has ", count, " tensors; split it into groups of at most ", kMostTensors);
+  Description& description = operation.description;
+  description.tensors.resize(count);
+  operation.buffers.resize(count);
+  for (size_t i = 0; i < count; ++i) {
+    check_tensor(inputs == nullptr ? nullptr : inputs + i, "input");
+    TensorType& type = description.tensors[i];
+    read_type(inputs[i], type);
+    check_reducible(description.terms, type);
+    operation.buffers[i] = {static_cast<const std::byte*>(inputs[i].data)};
+    if (leaves_rows_open(operation.kind()) && !type.shape.empty()) {
+      operation.buffers[i].rows = std::exchange(type.shape[0], TensorType::kOpen);
+    }
   }
-  const auto from = reinterpret_cast<uintptr_t>(input->data);
-  const auto to = reinterpret_cast<uintptr_t>(output->data);
-  if (from != to && std::max(from, to) - std::min(from, to) < bytes) {
-    refuse("the input and the output overlap in part; use the same memory for both, or separate memory");
-  }
-  check_reducible(operation.description.terms, type.element);
-  operation.buffers.assign(
-      1, {static_cast<const std::byte*>(input->data), static_cast<std::byte*>(output->data)});
 }
 
-void clear_tensors(Operation& operation) {
-  operation.description.tensors.clear();
-  operation.buffers.clear();
+void read_outputs(const roundel_tensor* outputs, const collectives::Layout& layout, Operation& operation) {
+  const bool scatters = operation.kind() == Kind::kReducescatter;
+  for (size_t i = 0; i < operation.buffers.size(); ++i) {
+    const size_t bytes = check_tensor(outputs == nullptr ? nullptr : outputs + i, "output");
+    const TensorType& type = operation.description.tensors[i];
+    const int64_t rows = type.shape.empty() ? 0 : type.shape[0];
+    check_output_type(outputs[i], type,
+                      scatters ? scattered_rows(rows, layout.size(), layout.me()).count : rows);
+
+    Buffers& buffers = operation.buffers[i];
+    buffers.output = static_cast<std::byte*>(outputs[i].data);
+    const auto from = reinterpret_cast<uintptr_t>(buffers.input);
+    const auto to = reinterpret_cast<uintptr_t>(buffers.output);
+    if (bytes == 0 || (from == to && !scatters) || to + bytes <= from || from + type.bytes() <= to) continue;
+    refuse("the input and the output overlap; use separate memory", scatters ? "" : ", or the very same");
+  }
+}
+
+void read_allocator(const roundel_allocator* allocator, Operation& operation) {
+  const roundel_allocator& given = read_struct(allocator, required(allocator, "output"), "roundel_allocator");
+  if (given.allocate == nullptr) refuse("the allocator's 'allocate' must not be NULL");
+  operation.allocate = [allocate = given.allocate, user = given.user](size_t index, const TensorType& type) {
+    return call_allocator(allocate, user, index, type);
+  };
+}
+
+void read_splits(const roundel_splits* splits, int members, Operation& operation) {
+  static constexpr roundel_splits kDefaults = ROUNDEL_SPLITS_INIT;
+  const roundel_splits& given = read_struct(splits, kDefaults, "roundel_splits");
+  if (operation.description.has_scalar())
+    refuse("a scalar has no rows to send; give it at least one dimension");
+  if ((given.send != nullptr || given.received != nullptr) && given.count != static_cast<size_t>(members)) {
+    refuse("there are ", given.count, " splits; give one for each of the ", members, " ranks");
+  }
+  const int64_t rows = operation.buffers[0].rows;
+  operation.received_splits = given.received;
+  if (given.send == nullptr) {
+    if (rows % members != 0) refuse(rows, " rows do not divide into ", members, " equal parts; pass splits");
+    operation.splits.assign(members, rows / members);
+    return;
+  }
+  operation.splits.assign(given.send, given.send + members);
+  for (int64_t left = rows; const int64_t split : operation.splits) {
+    if (split < 0) refuse("a split is ", split, "; none can be negative");
+    if (split > left) refuse("the splits add up to more than the input's ", rows, " rows");
+    left -= split;
+  }
+}
+
+std::vector<int> read_ranks(const int32_t* ranks, size_t count) {
+  if (count == 0) return {};
+  return {&required(ranks, "ranks"), ranks + count};
 }
 
 }  // namespace roundel::runtime::api

@@ -2,6 +2,7 @@
 
 #include <roundel/roundel.h>
 
+#include "collectives/layout.h"
 #include "runtime/api/errors.h"
 #include "runtime/engine/operation.h"
 
@@ -23,9 +24,13 @@ const Struct& read_struct(const Struct* given, const Struct& defaults, const cha
 int read_options(Kind kind, const roundel_options* options, Operation& operation);
 int read_options(Kind kind, const roundel_reduce_options* options, Operation& operation);
 
-/// Gives the operation one tensor, whose output has the type and shape of its input.
-void read_tensor_pair(const roundel_tensor* input, const roundel_tensor* output, Operation& operation);
+/// In this order, after the options.
+void read_inputs(const roundel_tensor* inputs, size_t count, Operation& operation);
+/// One for each input. `layout` is the process set's.
+void read_outputs(const roundel_tensor* outputs, const collectives::Layout& layout, Operation& operation);
+void read_allocator(const roundel_allocator* allocator, Operation& operation);
+void read_splits(const roundel_splits* splits, int members, Operation& operation);
 
-void clear_tensors(Operation& operation);
+[[nodiscard]] std::vector<int> read_ranks(const int32_t* ranks, size_t count);
 
 }  // namespace roundel::runtime::api

@@ -1,4 +1,4 @@
-// The C functions for joining and leaving a job.
+// The C functions for a context as a whole.
 #include "runtime/api/arguments.h"
 #include "runtime/api/handles.h"
 
@@ -22,6 +22,10 @@ roundel_status roundel_init(const roundel_init_options* options, roundel_context
     const roundel_init_options& given = api::read_struct(options, kDefaults, "roundel_init_options");
     roundel::runtime::Context::Settings settings;
     if (given.fusion_threshold_bytes >= 0) settings.fusion_threshold = given.fusion_threshold_bytes;
+    for (size_t i = 0; i < given.process_set_count; ++i) {
+      const roundel_ranks& set = (&api::required(given.process_sets, "process_sets"))[i];
+      settings.process_sets.push_back(api::read_ranks(set.ranks, set.count));
+    }
     *context = new roundel_context(settings);
   });
 }
@@ -48,4 +52,13 @@ int32_t roundel_cross_rank(const roundel_context* context) {
 }
 int32_t roundel_cross_size(const roundel_context* context) {
   return ask_roster(context, &Roster::cross_size);
+}
+
+roundel_status roundel_timeline_start(roundel_context* context, const char* path, int32_t mark_cycles) {
+  return api::guarded(
+      [&] { api::usable(context).start_timeline(&api::required(path, "path"), mark_cycles != 0); });
+}
+
+roundel_status roundel_timeline_stop(roundel_context* context) {
+  return api::guarded([&] { api::usable(context).stop_timeline(); });
 }

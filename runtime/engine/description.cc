@@ -3,6 +3,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
@@ -17,14 +18,15 @@ namespace {
 static_assert(std::endian::native == std::endian::little,
               "numbers cross between hosts as they lie in memory");
 
-// The encoding: a Head, the name, and for each tensor a TensorHead and its shape.
+// The encoding: a Head, the name, the subject, and for each tensor a TensorHead and its shape.
 struct Head {
   Terms terms;
   uint64_t number;
   uint32_t name_bytes;
   uint32_t tensors;
+  uint64_t subject_bytes;
 };
-static_assert(sizeof(Head) == 40);
+static_assert(sizeof(Head) == 48);
 
 struct TensorHead {
   DataType element;
@@ -63,7 +65,9 @@ T take(std::string_view& bytes) {
 }  // namespace
 
 const char* name_of(Kind kind) {
-  constexpr std::array<const char*, kKinds> kNames{"allreduce", "broadcast", "barrier"};
+  constexpr std::array<const char*, kKinds> kNames{
+      "allreduce", "reducescatter", "broadcast", "allgather",
+      "alltoall",  "barrier",       "join",      "a change of process sets"};
   return kNames[static_cast<size_t>(kind)];
 }
 
@@ -81,7 +85,8 @@ const char* name_of(DataType type) {
 
 std::string TensorType::shape_text() const {
   std::string text;
-  for (const int64_t length : shape) text += concat(text.empty() ? "" : ", ", length);
+  for (const int64_t length : shape)
+    text += concat(text.empty() ? "" : ", ", length == kOpen ? "any" : concat(length));
   return concat('[', text, ']');
 }
 
@@ -97,12 +102,14 @@ uint64_t Description::hash() const {
     state = mix(state, tensor.shape.size() << 8 | static_cast<uint64_t>(tensor.element));
     for (const int64_t length : tensor.shape) state = mix(state, length);
   }
-  return mix(state, tensors.size());
+  return mix(state, subject.empty() ? tensors.size() : XXH3_64bits(subject.data(), subject.size()));
 }
 
 void Description::encode(std::string& bytes) const {
-  put(bytes, Head{terms, number, static_cast<uint32_t>(name.size()), static_cast<uint32_t>(tensors.size())});
+  put(bytes, Head{terms, number, static_cast<uint32_t>(name.size()), static_cast<uint32_t>(tensors.size()),
+                  subject.size()});
   bytes += name;
+  bytes += subject;
   for (const TensorType& tensor : tensors) {
     put(bytes, TensorHead{tensor.element, static_cast<uint8_t>(tensor.shape.size())});
     for (const int64_t length : tensor.shape) put(bytes, length);
@@ -115,6 +122,7 @@ Description Description::decode(std::string_view& bytes) {
     throw_malformed();
   }
   Description description{std::string(take(bytes, head.name_bytes)), head.number, head.terms, {}};
+  description.subject = take(bytes, head.subject_bytes);
   for (uint32_t i = 0; i < head.tensors; ++i) {
     const auto [element, dimensions] = take<TensorHead>(bytes);
     if (static_cast<int>(element) >= collectives::kDataTypes) throw_malformed();
@@ -124,9 +132,15 @@ Description Description::decode(std::string_view& bytes) {
   return description;
 }
 
-std::string Description::label() const { return name.empty() ? concat('#', number) : quoted(name); }
+std::string Description::label() const { return name.empty() ? concat('#', ordinal()) : quoted(name); }
+
+bool Description::has_scalar() const {
+  return std::any_of(tensors.begin(), tensors.end(),
+                     [](const TensorType& tensor) { return tensor.shape.empty(); });
+}
 
 std::string Description::title() const {
+  if (terms.kind == Kind::kJoin || terms.kind == Kind::kAgreement) return name_of(terms.kind);
   return concat(name.empty() ? "unnamed " : "", name_of(terms.kind), ' ', label());
 }
 

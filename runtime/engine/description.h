@@ -11,8 +11,28 @@ namespace roundel::runtime {
 
 using collectives::DataType;
 
-enum class Kind : uint8_t { kAllreduce, kBroadcast, kBarrier };
-inline constexpr int kKinds = 3;
+enum class Kind : uint8_t {
+  kAllreduce,
+  kReducescatter,
+  kBroadcast,
+  kAllgather,
+  kAlltoall,
+  kBarrier,
+  kJoin,
+  kAgreement,  ///< The runtime's own: all ranks are about to make the same change of process sets.
+};
+inline constexpr int kKinds = 8;
+
+/// Whether each rank may bring any number of rows.
+[[nodiscard]] constexpr bool leaves_rows_open(Kind kind) {
+  return kind == Kind::kAllgather || kind == Kind::kAlltoall;
+}
+
+/// Whether it can run with members that have joined. In the others, such a member would lose data or owe
+/// some.
+[[nodiscard]] constexpr bool tolerates_joined(Kind kind) {
+  return kind == Kind::kAllreduce || kind == Kind::kAllgather || kind == Kind::kBarrier;
+}
 
 /// Numbered as in the C API.
 enum class ReduceOp : uint8_t { kAverage, kSum, kAdasum, kMin, kMax, kProduct };
@@ -23,6 +43,8 @@ inline constexpr int kReduceOps = 6;
 [[nodiscard]] const char* name_of(DataType type);
 
 struct TensorType {
+  static constexpr int64_t kOpen = -1;  ///< In place of the rows, where ranks need not agree on them.
+
   DataType element = DataType::kUint8;
   std::vector<int64_t> shape;
 
@@ -32,7 +54,13 @@ struct TensorType {
     return product;
   }
   [[nodiscard]] size_t bytes() const { return count() * collectives::size_of(element); }
-  /// "[2, 3]".
+  /// Not for a scalar.
+  [[nodiscard]] size_t row_bytes() const {
+    size_t product = collectives::size_of(element);
+    for (size_t axis = 1; axis < shape.size(); ++axis) product *= shape[axis];
+    return product;
+  }
+  /// "[2, 3]", or "[any, 3]".
   [[nodiscard]] std::string shape_text() const;
 
   bool operator==(const TensorType&) const = default;
@@ -52,10 +80,17 @@ struct Terms {
 
 /// All that ranks must agree on about an operation. They match operations by `name` and `number`.
 struct Description {
+  /// Unnamed operations are counted afresh after each join, in the low bits of `number`.
+  static constexpr uint64_t kPerJoin = uint64_t{1} << 40;
+
   std::string name;
-  uint64_t number = 0;  ///< Counts unnamed operations, from 1. It is 0 for a named one.
+  uint64_t number = 0;  ///< Tells unnamed operations apart. It is 0 for a named one.
   Terms terms;
   std::vector<TensorType> tensors;
+  std::string subject{};  ///< Of an agreement.
+
+  [[nodiscard]] uint64_t ordinal() const { return number % kPerJoin; }
+  [[nodiscard]] bool has_scalar() const;
 
   /// Equal for descriptions that match by name. Operations that are ready together run in this order.
   [[nodiscard]] uint64_t key() const;

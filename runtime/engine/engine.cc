@@ -2,6 +2,8 @@
 
 #include <sched.h>
 
+#include <algorithm>
+
 #include "collectives/wait/quiet_thread.h"
 #include "common/concat.h"
 
@@ -50,13 +52,28 @@ void Engine::run(Operation& operation) {
   wait(operation, lock);
 }
 
+// A rank has one join and one agreement under way at most, so each needs only one number.
+uint64_t Engine::number_for(const Description& description) const {
+  if (description.terms.kind == Kind::kJoin) return ~uint64_t{0};
+  if (description.terms.kind == Kind::kAgreement) return ~uint64_t{1};
+  return description.name.empty() ? unnamed_ + 1 : 0;
+}
+
 void Engine::admit(Operation& operation) {
   Description& description = operation.description;
   const bool named = !description.name.empty();
-  description.number = named ? 0 : unnamed_ + 1;
+  const bool joins = operation.kind() == Kind::kJoin;
+  description.number = number_for(description);
+  if (closed_) throw Failure(Failure::Kind::kInvalidArgument, "this process set is being removed");
   if (fate_.ended()) throw fate_.failure_of(description.title());
+  if (joins && join_ != nullptr) {
+    throw Failure(Failure::Kind::kInvalidArgument, "this rank has joined already; wait for that join first");
+  }
   operation.hash = description.hash();
   operation.key = description.key();
+  operation.submitted = joins || rounds_->wants_times() ? Clock::now() : Clock::time_point();
+  operation.first_seen = {};
+  operation.partial = false;
   operation.settled = false;
   operation.failure.reset();
   operation.finished.store(false, std::memory_order_relaxed);
@@ -69,7 +86,11 @@ void Engine::admit(Operation& operation) {
                          " is already under way on this rank; wait for it first, or use another name"));
   }
   unfinished_.push_back(&operation);
-  if (!named) ++unnamed_;
+  if (description.number == unnamed_ + 1) ++unnamed_;
+  if (joins) {
+    join_ = &operation;
+    unnamed_ += Description::kPerJoin - unnamed_ % Description::kPerJoin;
+  }
 
   if (driven_) {
     news_.store(true);
@@ -150,15 +171,16 @@ void Engine::run_round(Lock& lock) {
 
   take_pending();
   lock.unlock();
-  settled_.clear();
-  rounds_->negotiate_and_run(pending_, settled_);
+  const Operations& settled = rounds_->negotiate_and_run(pending_);
   lock.lock();
-  hand_back(settled_);
+  hand_back(settled);
 }
 
 void Engine::take_pending() {
   news_.store(false, std::memory_order_relaxed);
   pending_ = unfinished_;
+  if (join_ != nullptr)
+    pending_.erase(std::find(pending_.begin(), pending_.end(), join_) + 1, pending_.end());
 }
 
 void Engine::hand_back(const Operations& operations) {
@@ -166,11 +188,58 @@ void Engine::hand_back(const Operations& operations) {
   for (Operation* operation : operations) {
     operation->settled = true;
     if (!operation->description.name.empty()) names_.erase(operation->description.name);
+    if (operation == join_) {
+      join_ = nullptr;
+      news_.store(true);
+    }
   }
+  remember_last(*operations.back());
   std::erase_if(unfinished_, [](const Operation* operation) { return operation->settled; });
   // From here on their owners may free them.
   for (Operation* operation : operations) operation->finished.store(true, std::memory_order_release);
   finished_.notify_all();
+}
+
+void Engine::remember_last(const Operation& operation) {
+  if (operation.kind() == Kind::kAgreement) return;
+  last_finished_.name = operation.description.name;
+  last_finished_.number = operation.description.number;
+  last_finished_.terms.kind = operation.kind();
+  last_finished_at_ = {};
+  any_finished_ = true;
+}
+
+void Engine::observe(int id, Activity& activity) {
+  constexpr size_t kMostWaits = 8;
+  const Lock lock(mutex_);
+  const Clock::time_point now = Clock::now();
+  if (any_finished_ && last_finished_at_ == Clock::time_point()) last_finished_at_ = now;
+  if (last_finished_at_ > activity.last_finished_at) {
+    activity.last_finished = last_finished_.title();
+    activity.last_finished_at = last_finished_at_;
+  }
+  if (unfinished_.empty()) return;
+  Activity::Set& set = activity.sets.emplace_back();
+  set.id = id;
+  if (id != 0) set.ranks.assign(layout_.ranks().begin(), layout_.ranks().end());
+  set.joined = join_ != nullptr;
+  for (Operation* operation : unfinished_) {
+    if (operation->first_seen == Clock::time_point()) operation->first_seen = now;
+    set.keys.push_back(operation->key);
+    if (set.oldest.size() < kMostWaits)
+      set.oldest.push_back({operation->key, operation->description.title(), operation->first_seen});
+  }
+}
+
+bool Engine::close_to_new_work() {
+  const Lock lock(mutex_);
+  closed_ = unfinished_.empty();
+  return closed_;
+}
+
+void Engine::reopen() {
+  const Lock lock(mutex_);
+  closed_ = false;
 }
 
 void Engine::fail_everything() {

@@ -8,6 +8,7 @@
 #include <thread>
 #include <unordered_set>
 
+#include "runtime/activity.h"
 #include "runtime/engine/rounds.h"
 #include "runtime/fate.h"
 
@@ -36,23 +37,32 @@ class Engine {
   /// Returns whether the operation has finished.
   [[nodiscard]] bool wait_for(const Operation& operation, std::chrono::milliseconds timeout);
 
+  /// Refuses further operations, unless some are unfinished. Returns whether it does.
+  [[nodiscard]] bool close_to_new_work();
+  void reopen();
+
+  /// Adds this set's part. Ages are counted from the first call that sees something.
+  void observe(int id, Activity& activity);
+
   /// Call when the generation has ended. A round under way is finished if it can be; all else fails.
   void wind_down();
 
-  /// Call after wind_down(). Waits for the driver, then lets go of the thread, the memory and the
-  /// connections. Only waits may follow.
+  /// Call after wind_down() or close_to_new_work(). Waits for the driver, then lets go of the thread, the
+  /// memory and the connections. Only waits may follow.
   void stop();
 
  private:
   using Lock = std::unique_lock<std::mutex>;
 
   void admit(Operation& operation);
+  [[nodiscard]] uint64_t number_for(const Description& description) const;
   void wait(const Operation& operation, Lock& lock);
   /// Runs rounds until `goal` has finished or, with no goal, until nothing is pending.
   void drive(const Operation* goal, Lock& lock);
   void run_round(Lock& lock);
   void take_pending();
   void hand_back(const Operations& operations);
+  void remember_last(const Operation& operation);
   void fail_everything();
   void serve();
 
@@ -62,12 +72,17 @@ class Engine {
   // The driver's own.
   std::unique_ptr<Rounds> rounds_;
   Operations pending_;
-  Operations settled_;
 
   std::mutex mutex_;  ///< Guards all below.
   Operations unfinished_;
   std::unordered_set<std::string_view> names_;
-  uint64_t unnamed_ = 0;
+  uint64_t unnamed_ = 0;  ///< The number of the latest unnamed operation.
+  /// What follows an unfinished join belongs to the time after it, and stays out of rounds until then.
+  const Operation* join_ = nullptr;
+  Description last_finished_;           ///< Only what its title needs.
+  Clock::time_point last_finished_at_;  ///< Zero until it has been observed.
+  bool any_finished_ = false;
+  bool closed_ = false;
   /// Something has been submitted that no round has seen. The driver also reads it without the lock.
   std::atomic<bool> news_ = false;
   bool driven_ = false;

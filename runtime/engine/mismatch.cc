@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/concat.h"
+#include "runtime/printable.h"
 #include "runtime/roster.h"
 
 namespace roundel::runtime {
@@ -28,8 +29,10 @@ const char* difference(const Description& a, const Description& b, size_t tensor
 
 std::string show(const Description& description, size_t tensor) {
   const Terms& terms = description.terms;
+  if (terms.kind == Kind::kAgreement) return printable(description.subject, 400);
   std::string text = name_of(terms.kind);
-  if (terms.kind == Kind::kAllreduce) text += concat(" (", name_of(terms.op), ')');
+  if (terms.kind == Kind::kAllreduce || terms.kind == Kind::kReducescatter)
+    text += concat(" (", name_of(terms.op), ')');
   const size_t tensors = description.tensors.size();
   if (tensors > 1) text += concat(" of ", tensors, " tensors");
   if (tensor < tensors) {
@@ -49,17 +52,24 @@ std::string explain_mismatch(std::span<const Side> sides) {
   const Description& first = *sides[0].description;
   const Description& second = *sides[1].description;
   const size_t tensor = differing_tensor(first, second);
-  std::string text = concat("ranks disagree about the ", difference(first, second, tensor), " of operation ",
-                            first.label(), ':');
+  const bool about_sets = first.terms.kind == Kind::kAgreement;
+  std::string text = about_sets ? "ranks disagree about their process sets:"
+                                : concat("ranks disagree about the ", difference(first, second, tensor),
+                                         " of operation ", first.label(), ':');
   for (const Side& side : sides.first(std::min(sides.size(), kMostSides))) {
     text += concat("\n  ", list_ranks(side.ranks), ": ", show(*side.description, tensor));
   }
   if (sides.size() > kMostSides) text += concat("\n  and ", sides.size() - kMostSides, " more ways");
-  if (first.name.empty()) {
+  if (first.name.empty() && !about_sets) {
     text +=
         "\nUnnamed operations must come in the same order on every rank; name them if the order may differ.";
   }
   return text;
+}
+
+std::string explain_refusal_while_joined(const Description& description, std::span<const int> joined) {
+  return concat(description.title(), " needs every rank, but ", list_ranks(joined),
+                " called join. Until all have joined, only allreduce, allgather and barrier can run");
 }
 
 }  // namespace roundel::runtime

@@ -17,4 +17,7 @@ struct Side {
 /// Says how two or more sides differ, and shows each.
 [[nodiscard]] std::string explain_mismatch(std::span<const Side> sides);
 
+[[nodiscard]] std::string explain_refusal_while_joined(const Description& description,
+                                                       std::span<const int> joined);
+
 }  // namespace roundel::runtime

@@ -10,55 +10,77 @@ namespace roundel::runtime {
 namespace {
 
 constexpr uint64_t kAllCatalogued = 1;
+constexpr uint64_t kUnrecorded = 2;
 
 // Unnamed operations and changing shapes leave entries that never come back. Beyond this many, the catalog is
 // started afresh, which costs one more round of descriptions.
 constexpr size_t kStaleEntries = 8192;
 
-constexpr uint64_t kNoForm = ~uint64_t{0};
-
-size_t has_word(size_t id) { return 1 + id / 64 * 2; }
-size_t lacks_word(size_t id) { return has_word(id) + 1; }
-uint64_t bit(size_t id) { return uint64_t{1} << id % 64; }
+// In place of the id of a rank's form of an operation.
+constexpr uint64_t kNotYet = ~uint64_t{0};
+constexpr uint64_t kJoined = kNotYet - 1;
 
 }  // namespace
 
-void Negotiator::negotiate(const Operations& pending, Operations& settled) {
-  while (!tally(pending)) share_descriptions(pending);
+Negotiator::Outcome& Negotiator::negotiate(const Operations& pending, bool recording) {
+  joined_ = std::any_of(pending.begin(), pending.end(),
+                        [](const Operation* each) { return each->kind() == Kind::kJoin; });
+  while (!tally(pending, recording)) share_descriptions(pending);
+  outcome_.to_run.clear();
+  outcome_.settled.clear();
+  outcome_.recorded = (votes_[0] & kUnrecorded) == 0;
+  stand_ins_.clear();
 
   std::vector<size_t> ids;  // What anyone has.
   for (size_t first = 0; first < catalog_.size(); first += 64) {
-    for (uint64_t word = ~votes_[lacks_word(first)]; word != 0; word &= word - 1) {
-      ids.push_back(first + std::countr_zero(word));
-    }
+    for (uint64_t bits = ~word(kLacks, first); bits != 0; bits &= bits - 1)
+      ids.push_back(first + std::countr_zero(bits));
   }
+  const Disputes disputes = find_disputes(ids);
   for (const size_t id : ids) {
-    if (all_have(id)) settled.push_back(mine_[id]);
+    if (all(kHasOrJoined, id) && !disputes.contains(catalog_[id].namesake)) approve(id);
   }
-  settle_disputes(ids, settled);
+  settle(disputes);
   if (catalog_.size() > kStaleEntries + 2 * ids.size()) catalog_.clear();
+  return outcome_;
 }
 
-bool Negotiator::all_have(size_t id) const { return (votes_[has_word(id)] & bit(id)) != 0; }
-
-bool Negotiator::tally(const Operations& pending) {
+bool Negotiator::tally(const Operations& pending, bool recording) {
   mine_.assign(catalog_.size(), nullptr);
-  votes_.assign(1 + 2 * collectives::divide_up(catalog_.size(), 64), 0);
-  votes_[0] = kAllCatalogued;
+  votes_.assign(1 + kVotes * collectives::divide_up(catalog_.size(), 64), 0);
+  votes_[0] = kAllCatalogued | (recording ? 0 : kUnrecorded);
   for (Operation* operation : pending) {
     if (const std::optional<size_t> id = catalog_.find(operation->hash)) {
       mine_[*id] = operation;
-      votes_[has_word(*id)] |= bit(*id);
+      word(kHas, *id) |= uint64_t{1} << *id % 64;
     } else {
       votes_[0] &= ~kAllCatalogued;
     }
   }
-  for (size_t id = 0; id < catalog_.size(); id += 64) votes_[lacks_word(id)] = ~votes_[has_word(id)];
+  for (size_t id = 0; id < catalog_.size(); id += 64) {
+    word(kHasOrJoined, id) = joined_ ? ~uint64_t{0} : word(kHas, id);
+    word(kLacks, id) = ~word(kHas, id);
+  }
 
   auto* bytes = reinterpret_cast<std::byte*>(votes_.data());
   collectives::allreduce(group_, {DataType::kUint64, DataType::kUint64, collectives::Operator::kBitAnd},
                          bytes, bytes, votes_.size());
   return (votes_[0] & kAllCatalogued) != 0;
+}
+
+void Negotiator::approve(size_t id) {
+  Operation* operation = mine_[id];
+  if (operation != nullptr) {
+    outcome_.settled.push_back(operation);
+  } else {
+    operation = &stand_ins_.emplace_back();
+    operation->description = catalog_[id].description;
+    operation->buffers.resize(operation->description.tensors.size());
+    operation->key = catalog_[id].key;
+    operation->stand_in = true;
+  }
+  operation->partial = !all(kHas, id);
+  outcome_.to_run.push_back(operation);
 }
 
 // Members mostly have the same news. So a few of them speak at a time, and the cost does not grow with the
@@ -80,15 +102,20 @@ void Negotiator::share_descriptions(const Operations& pending) {
   catalog_.add(all);
 }
 
-std::map<size_t, std::optional<size_t>> Negotiator::find_disputes(const std::vector<size_t>& ids) const {
+Negotiator::Disputes Negotiator::find_disputes(const std::vector<size_t>& ids) {
+  const uint64_t no_form = joined_ ? kJoined : kNotYet;
+  Disputes disputes;
   std::vector<size_t> names;
   names.reserve(ids.size());
-  for (const size_t id : ids) names.push_back(catalog_[id].namesake);
+  for (const size_t id : ids) {
+    const Catalog::Entry& entry = catalog_[id];
+    names.push_back(entry.namesake);
+    const bool needs_joined = all(kHasOrJoined, id) && !all(kHas, id);
+    if (needs_joined && !tolerates_joined(entry.description.terms.kind)) disputes[entry.namesake] = no_form;
+  }
   std::sort(names.begin(), names.end());
-
-  std::map<size_t, std::optional<size_t>> disputes;
   for (size_t i = 1; i < names.size(); ++i) {
-    if (names[i] == names[i - 1]) disputes.try_emplace(names[i]);
+    if (names[i] == names[i - 1]) disputes[names[i]] = no_form;
   }
   for (const size_t id : ids) {
     const auto dispute = disputes.find(catalog_[id].namesake);
@@ -97,11 +124,11 @@ std::map<size_t, std::optional<size_t>> Negotiator::find_disputes(const std::vec
   return disputes;
 }
 
-// An operation fails only when every member has submitted it, so that none is left waiting for it.
-void Negotiator::settle_disputes(const std::vector<size_t>& ids, Operations& settled) {
+// An operation fails only when every member has submitted it or joined, so that none is left waiting for it.
+void Negotiator::settle(const Disputes& disputes) {
+  if (disputes.empty()) return;
   std::vector<uint64_t> my_forms;
-  for (const auto& [name, form] : find_disputes(ids)) my_forms.push_back(form.value_or(kNoForm));
-  if (my_forms.empty()) return;
+  for (const auto& [name, form] : disputes) my_forms.push_back(form);
   const std::vector<uint64_t> forms = collectives::gather_numbers(group_, my_forms);
 
   const collectives::Layout& layout = group_.layout();
@@ -110,15 +137,18 @@ void Negotiator::settle_disputes(const std::vector<size_t>& ids, Operations& set
     for (int member = 0; member < layout.size(); ++member) {
       ranks_by_form[forms[member * my_forms.size() + dispute]].push_back(layout.rank(member));
     }
-    if (ranks_by_form.contains(kNoForm)) continue;
+    if (ranks_by_form.contains(kNotYet) || my_forms[dispute] == kJoined) continue;
     std::vector<Side> sides;
-    sides.reserve(ranks_by_form.size());
-    for (auto& [form, ranks] : ranks_by_form)
-      sides.push_back({&catalog_[form].description, std::move(ranks)});
+    for (const auto& [form, ranks] : ranks_by_form) {
+      if (form != kJoined) sides.push_back({&catalog_[form].description, ranks});
+    }
     std::sort(sides.begin(), sides.end(), [](const Side& a, const Side& b) { return a.ranks < b.ranks; });
     Operation* operation = mine_[my_forms[dispute]];
-    operation->failure.emplace(Failure::Kind::kMismatch, explain_mismatch(sides));
-    settled.push_back(operation);
+    operation->failure.emplace(
+        Failure::Kind::kMismatch,
+        sides.size() > 1 ? explain_mismatch(sides)
+                         : explain_refusal_while_joined(operation->description, ranks_by_form[kJoined]));
+    outcome_.settled.push_back(operation);
   }
 }
 

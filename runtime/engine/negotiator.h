@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 
 #include "collectives/group.h"
@@ -13,27 +14,42 @@ namespace roundel::runtime {
 /// all have, and their OR shows a name that is pending in two forms.
 class Negotiator {
  public:
+  struct Outcome {
+    Operations to_run;   ///< The same on all members, with stand-ins for what a joined rank lacks.
+    Operations settled;  ///< This rank's own among those, and the ones that have been given a failure.
+    bool recorded;       ///< Some member is recording the timeline.
+  };
+
   explicit Negotiator(collectives::Group& group) : group_(group) {}
 
-  /// Appends to `settled` those of `pending` that every member has submitted. The ones that they disagree
-  /// about have their `failure` set.
-  void negotiate(const Operations& pending, Operations& settled);
+  /// The outcome is valid until the next call.
+  [[nodiscard]] Outcome& negotiate(const Operations& pending, bool recording);
 
  private:
-  /// Returns false if some member has an operation that is not in the catalog.
-  [[nodiscard]] bool tally(const Operations& pending);
-  void share_descriptions(const Operations& pending);
-  /// The names that are pending in several forms, as namesakes, each with this rank's form if it has one.
-  [[nodiscard]] std::map<size_t, std::optional<size_t>> find_disputes(const std::vector<size_t>& ids) const;
-  void settle_disputes(const std::vector<size_t>& ids, Operations& settled);
+  /// For each 64 ids, a word of each of these. They are ANDed over the members.
+  enum Vote : uint8_t { kHas, kHasOrJoined, kLacks, kVotes };
 
-  [[nodiscard]] bool all_have(size_t id) const;
+  /// Returns false if some member has an operation that is not in the catalog.
+  [[nodiscard]] bool tally(const Operations& pending, bool recording);
+  [[nodiscard]] uint64_t& word(Vote vote, size_t id) { return votes_[1 + id / 64 * kVotes + vote]; }
+  [[nodiscard]] bool all(Vote vote, size_t id) { return (word(vote, id) >> id % 64 & 1) != 0; }
+
+  void share_descriptions(const Operations& pending);
+  void approve(size_t id);
+
+  /// By namesake: the names that cannot run as they are, each with the id of this rank's form or a code for
+  /// none.
+  using Disputes = std::map<size_t, uint64_t>;
+  [[nodiscard]] Disputes find_disputes(const std::vector<size_t>& ids);
+  void settle(const Disputes& disputes);
 
   collectives::Group& group_;
   Catalog catalog_;
   Operations mine_;  ///< By catalog id; null where this rank has none.
-  /// Flags, then for each 64 ids a word of those that a rank has and a word of those that it lacks.
-  std::vector<uint64_t> votes_;
+  bool joined_ = false;
+  std::vector<uint64_t> votes_;  ///< Begins with a word of flags.
+  std::deque<Operation> stand_ins_;
+  Outcome outcome_{};
 };
 
 }  // namespace roundel::runtime

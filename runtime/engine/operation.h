@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -9,10 +11,13 @@
 
 namespace roundel::runtime {
 
+using Clock = std::chrono::steady_clock;
+
 /// Where one of an operation's tensors is on this rank.
 struct Buffers {
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
+  int64_t rows = 0;  ///< Of the input, where the description leaves them open.
 };
 
 /// One rank's part in a collective operation. The caller owns it, but leaves it to the engine from submission
@@ -21,13 +26,30 @@ struct Operation {
   Description description;
   std::vector<Buffers> buffers;  ///< One for each of the description's tensors.
 
-  // Of the description, from submission on.
+  /// For allgather and alltoall: provides the output for one tensor, or throws.
+  std::function<std::byte*(size_t index, const TensorType& output)> allocate;
+  std::vector<int64_t> splits;         ///< For alltoall: rows to each member,
+  int64_t* received_splits = nullptr;  ///< and, if wanted, from each.
+  int32_t* last_to_join = nullptr;     ///< For join, if wanted.
+
+  // The engine's own.
   uint64_t hash = 0;
   uint64_t key = 0;
+  Clock::time_point submitted;   ///< Left at zero unless it is needed: reading the clock takes time.
+  Clock::time_point first_seen;  ///< By the watch for stalls; zero before that.
+  bool partial = false;          ///< Some member has joined in place of submitting it.
+  bool stand_in = false;         ///< This rank is such a member, and so has no buffers.
+  bool settled = false;          ///< It has run or failed, and is about to be handed back.
 
-  bool settled = false;  ///< It has run or failed, and is about to be handed back.
   std::optional<Failure> failure;
   std::atomic<bool> finished = false;
+
+  [[nodiscard]] Kind kind() const { return description.terms.kind; }
+
+  /// How long it has been waiting, in nanoseconds; 0 if that is not known.
+  [[nodiscard]] uint64_t waited(Clock::time_point now) const {
+    return submitted == Clock::time_point() ? 0 : std::chrono::nanoseconds(now - submitted).count();
+  }
 };
 
 using Operations = std::vector<Operation*>;

@@ -1,5 +1,9 @@
 #include "runtime/engine/rounds.h"
 
+#include <array>
+
+#include "collectives/algorithms.h"
+
 namespace roundel::runtime {
 namespace {
 
@@ -14,18 +18,25 @@ Rounds::Rounds(collectives::Layout layout, const std::string& label, collectives
                collectives::Alarm& alarm, const Settings& settings)
     : group_(std::move(layout), label, provider, alarm, settings.crowded),
       negotiator_(group_),
-      executor_(group_) {
-  uint64_t threshold = settings.fusion_threshold;
-  auto* bytes = reinterpret_cast<std::byte*>(&threshold);
+      executor_(group_),
+      timeline_(settings.timeline),
+      recorded_(settings.expects_timeline) {
+  std::array<uint64_t, 2> common{settings.fusion_threshold, settings.fuse_groups_with_others};
+  auto* bytes = reinterpret_cast<std::byte*>(common.data());
   const collectives::Reduction smallest{DataType::kUint64, DataType::kUint64, collectives::Operator::kMin};
-  if (!group_.exchange(kDataProtocol, {Parcel::Kind::kReduce, bytes, bytes, 1, smallest})) {
+  if (!group_.exchange(kDataProtocol, {Parcel::Kind::kReduce, bytes, bytes, common.size(), smallest})) {
     throw Failure(Failure::Kind::kMismatch,
                   "ranks use different releases of libroundel; install one on all hosts");
   }
-  executor_.set_fusion_threshold(threshold);
+  executor_.set_fusion(common[0], common[1] != 0);
 }
 
 bool Rounds::run_if_all_agree(const Operations& pending) {
+  if (recording()) {
+    // A header that equals no other rank's makes all negotiate, and so learn that their times are wanted.
+    group_.exchange(group_.layout().me());
+    return false;
+  }
   uint64_t header = 0;
   for (const Operation* operation : pending) header += operation->hash;
   const Parcel parcel = pending.size() == 1 ? executor_.as_parcel(*pending[0]) : Parcel{};
@@ -34,9 +45,26 @@ bool Rounds::run_if_all_agree(const Operations& pending) {
   return true;
 }
 
-void Rounds::negotiate_and_run(const Operations& pending, Operations& settled) {
-  negotiator_.negotiate(pending, settled);
-  executor_.run(settled);
+const Operations& Rounds::negotiate_and_run(const Operations& pending) {
+  const Clock::time_point opened = Clock::now();
+  const Negotiator::Outcome& outcome = negotiator_.negotiate(pending, recording());
+  recorded_.store(outcome.recorded, std::memory_order_relaxed);
+  if (outcome.recorded) {
+    run_recorded(outcome.to_run, opened);
+  } else {
+    executor_.run(outcome.to_run);
+  }
+  return outcome.settled;
+}
+
+void Rounds::run_recorded(const Operations& operations, Clock::time_point opened) {
+  const collectives::Layout& layout = group_.layout();
+  Trace trace{layout.ranks(), layout.hosts() > 1, opened, Clock::now(), operations, {}, {}};
+  for (const Operation* operation : operations) trace.waited.push_back(operation->waited(trace.agreed));
+  trace.waited = collectives::gather_numbers(group_, trace.waited);
+  if (!recording()) return executor_.run(operations);
+  executor_.run(operations, &trace);
+  timeline_->record(trace);
 }
 
 }  // namespace roundel::runtime

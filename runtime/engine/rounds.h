@@ -1,8 +1,9 @@
 #pragma once
 
 #include "collectives/group.h"
-#include "runtime/engine/executor.h"
+#include "runtime/engine/execution/executor.h"
 #include "runtime/engine/negotiator.h"
+#include "runtime/timeline/timeline.h"
 
 namespace roundel::runtime {
 
@@ -14,8 +15,13 @@ namespace roundel::runtime {
 class Rounds {
  public:
   struct Settings {
-    uint64_t fusion_threshold = 0;  ///< The smallest of all members' applies.
+    // The smallest of all members' values applies.
+    uint64_t fusion_threshold = 0;
+    bool fuse_groups_with_others = true;
+
     bool crowded = false;           ///< Workers outnumber cores.
+    bool expects_timeline = false;  ///< Some rank may be recording from the start.
+    Timeline* timeline = nullptr;
   };
 
   /// Returns once every member has called it with the same label.
@@ -24,17 +30,25 @@ class Rounds {
 
   [[nodiscard]] collectives::Group& group() { return group_; }
 
+  /// Whether a timeline wants to know when operations are submitted. Any thread.
+  [[nodiscard]] bool wants_times() const { return recorded_.load(std::memory_order_relaxed) || recording(); }
+
   /// Opens a round. Returns true if that was all of it: everything in `pending` has run.
   [[nodiscard]] bool run_if_all_agree(const Operations& pending);
 
-  /// The rest of a round in which headers differed. `pending` may have grown since. Appends to `settled` what
-  /// has run or failed.
-  void negotiate_and_run(const Operations& pending, Operations& settled);
+  /// The rest of a round in which headers differed. `pending` may have grown since. Returns what has run or
+  /// failed.
+  [[nodiscard]] const Operations& negotiate_and_run(const Operations& pending);
 
  private:
+  [[nodiscard]] bool recording() const { return timeline_ != nullptr && timeline_->recording(); }
+  void run_recorded(const Operations& operations, Clock::time_point opened);
+
   collectives::Group group_;
   Negotiator negotiator_;
   Executor executor_;
+  Timeline* timeline_;
+  std::atomic<bool> recorded_;  ///< Some member recorded the last round.
 };
 
 }  // namespace roundel::runtime

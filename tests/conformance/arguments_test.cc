@@ -39,7 +39,7 @@ TEST_CASE("bad arguments are refused on the spot, and the job stays usable") {
     CHECK_THAT(refusal([](Call& c) { c.shape[1] = -2; }), Contains("negative"));
     CHECK_THAT(refusal([](Call& c) { c.shape.fill(int64_t{1} << 40); }), Contains("too large"));
     CHECK_THAT(refusal([](Call& c) { c.input.dtype = 99; }), Contains("unknown dtype 99"));
-    CHECK_THAT(refusal([](Call& c) { c.output.dtype = ROUNDEL_INT32; }), Contains("output is int32 [2, 2]"));
+    CHECK_THAT(refusal([](Call& c) { c.output.dtype = ROUNDEL_INT32; }), Contains("output is int32 [2, 2], but"));
     CHECK_THAT(refusal([](Call& c) { c.output.ndim = 1; }), Contains("output is float32 [2]"));
     CHECK_THAT(refusal([](Call& c) { c.output.data = &c.memory[1]; }), Contains("overlap"));
     CHECK_THAT(refusal([](Call& c) { c.input.data = static_cast<char*>(c.input.data) + 1; }),

@@ -51,7 +51,7 @@ std::shared_ptr<collectives::shm::Mapping> Cluster::Rank::segment(const std::str
                                                                   int /*users*/) {
   const std::lock_guard lock(cluster_.mutex_);
   auto& mapping = cluster_.segments_[concat(label, '@', layout().host())];
-  if (!mapping) mapping = std::make_shared<collectives::shm::Mapping>(Fd(), bytes);
+  if (!mapping) mapping = std::make_shared<collectives::shm::Mapping>(bytes);
   return mapping;
 }
 

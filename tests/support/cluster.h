@@ -33,6 +33,7 @@ class Cluster {
 
     std::shared_ptr<collectives::shm::Mapping> segment(const std::string& label, size_t bytes,
                                                        int users) override;
+    [[nodiscard]] const collectives::shm::Heap* heap() const override { return nullptr; }
     std::vector<Fd> links(const std::string& label, std::span<const int> ranks) override;
 
    private:

@@ -67,7 +67,7 @@ def test_init_fails_when_a_rank_ends_without_joining(roundel):
 @pytest.mark.parametrize(
     ("variables", "advice"),
     [
-        ({"ROUNDEL_AGENT": "roundel-test-of-an-ended-job"}, "unset ROUNDEL_AGENT"),
+        ({"ROUNDEL_AGENT": "roundel-test-of-an-ended-job"}, "set ROUNDEL_ALONE=1"),
         (
             {"HOROVOD_FUSION_THRESHOLD": "64MB"},
             "HOROVOD_FUSION_THRESHOLD is '64MB'; set it to a whole number",

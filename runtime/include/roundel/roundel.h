@@ -1,6 +1,6 @@
 /* Roundel's C API: collective operations between the workers of a job.
  *
- * Compatibility. Handles are opaque. Every struct begins with `struct_size`, and grows only at its end; start
+ * Compatibility. Handles are opaque. A struct that begins with `struct_size` grows only at its end; start
  * from its ROUNDEL_*_INIT value, and a program built against this header works with every later library.
  *
  * Errors. A call that can fail returns a status, and roundel_last_error() then says why. The library never
@@ -92,14 +92,23 @@ typedef struct roundel_tensor {
 /* This worker's place in the job. A process started by the launcher has one at a time. */
 typedef struct roundel_context roundel_context;
 
+/* Some ranks of the job, in any order. */
+typedef struct roundel_ranks {
+  const int32_t* ranks;
+  size_t count;
+} roundel_ranks;
+
 typedef struct roundel_init_options {
   size_t struct_size;
   /* Most bytes of tensors that travel as one; 0 turns fusion off. Negative: HOROVOD_FUSION_THRESHOLD, or
    * 128 MiB. The smallest value of all ranks applies. */
   int64_t fusion_threshold_bytes;
+  /* Become process sets 1, 2 and so on. Every rank passes the same. */
+  const roundel_ranks* process_sets;
+  size_t process_set_count;
 } roundel_init_options;
 #define ROUNDEL_INIT_OPTIONS_INIT \
-  { sizeof(roundel_init_options), -1 }
+  { sizeof(roundel_init_options), -1, NULL, 0 }
 
 /* Returns once every worker of the job has called it. With no launcher, the process is a world of one.
  * `options` may be NULL, here and in every other call. */
@@ -121,11 +130,42 @@ ROUNDEL_API int32_t roundel_local_size(const roundel_context* context);
 ROUNDEL_API int32_t roundel_cross_rank(const roundel_context* context);
 ROUNDEL_API int32_t roundel_cross_size(const roundel_context* context);
 
+/* ---- Process sets ----
+ *
+ * A process set is some ranks that run operations among themselves. Sets may overlap, and none waits for
+ * another. Set 0 has all ranks. Only a set's members may submit to it.
+ */
+
+/* Every rank of the job, member or not, makes each of these two calls, in the same order. Ids count from 1,
+ * and freed ones are reused, oldest first. A set can be removed once this rank has no operation under way in
+ * it. */
+ROUNDEL_API roundel_status roundel_process_set_add(roundel_context* context, const int32_t* ranks,
+                                                   size_t count, int32_t* process_set);
+ROUNDEL_API roundel_status roundel_process_set_remove(roundel_context* context, int32_t process_set);
+
+/* The set's size, and this rank's position among its sorted ranks. -1 for an unknown set, and as the position
+ * of a rank outside it. */
+ROUNDEL_API int32_t roundel_process_set_size(const roundel_context* context, int32_t process_set);
+ROUNDEL_API int32_t roundel_process_set_rank(const roundel_context* context, int32_t process_set);
+
+/* ---- Shared buffers ---- */
+
+/* Zero-filled, page-aligned memory that the other workers of this host can reach. When all of them pass such
+ * memory to an allreduce, it is reduced where it lies. It is not a collective call. The memory stays valid
+ * until roundel_free, also after roundel_shutdown; a forked child does not have it. */
+ROUNDEL_API roundel_status roundel_alloc(roundel_context* context, size_t bytes, void** memory);
+/* NULL is allowed. */
+ROUNDEL_API roundel_status roundel_free(void* memory);
+
 /* ---- Operations ----
  *
  * Operations match across ranks by name, so ranks may submit them in any order. A name is free again once its
  * operation has finished. Unnamed operations are numbered, and must come in the same order on every rank.
- * The output of a failed operation is undefined.
+ * The output of a failed operation is undefined. N is the size of the process set, and a row is a step along
+ * the first dimension.
+ *
+ * A grouped operation takes arrays of `count` tensors, whose types may differ. It matches and finishes as
+ * one.
  */
 
 /* An operation under way. Free it with roundel_request_free. */
@@ -180,6 +220,83 @@ ROUNDEL_API roundel_status roundel_allreduce_async(roundel_context* context, con
                                                    const roundel_reduce_options* options,
                                                    roundel_request** request);
 
+ROUNDEL_API roundel_status roundel_grouped_allreduce(roundel_context* context, const roundel_tensor* inputs,
+                                                     const roundel_tensor* outputs, size_t count,
+                                                     const roundel_reduce_options* options);
+ROUNDEL_API roundel_status roundel_grouped_allreduce_async(roundel_context* context,
+                                                           const roundel_tensor* inputs,
+                                                           const roundel_tensor* outputs, size_t count,
+                                                           const roundel_reduce_options* options,
+                                                           roundel_request** request);
+
+/* Reduces as allreduce does, but gives each member only its block of the rows. Of d rows, the member at
+ * position r gets d / N, and one more if r < d % N. `output` has that shape and is apart from `input`. Adasum
+ * is refused. */
+ROUNDEL_API roundel_status roundel_reducescatter(roundel_context* context, const roundel_tensor* input,
+                                                 const roundel_tensor* output,
+                                                 const roundel_reduce_options* options);
+ROUNDEL_API roundel_status roundel_reducescatter_async(roundel_context* context, const roundel_tensor* input,
+                                                       const roundel_tensor* output,
+                                                       const roundel_reduce_options* options,
+                                                       roundel_request** request);
+ROUNDEL_API roundel_status roundel_grouped_reducescatter(roundel_context* context,
+                                                         const roundel_tensor* inputs,
+                                                         const roundel_tensor* outputs, size_t count,
+                                                         const roundel_reduce_options* options);
+ROUNDEL_API roundel_status roundel_grouped_reducescatter_async(roundel_context* context,
+                                                               const roundel_tensor* inputs,
+                                                               const roundel_tensor* outputs, size_t count,
+                                                               const roundel_reduce_options* options,
+                                                               roundel_request** request);
+
+/* Provides the outputs whose shapes depend on the other ranks. */
+typedef struct roundel_allocator {
+  size_t struct_size;
+  /* Returns `bytes` of memory, apart from the input, for the output of the operation's tensor `index`.
+   * `wanted` is that output without its data. It is called once for each output, on any thread, and must not
+   * submit or wait for an operation. NULL aborts the job, unless `bytes` is 0. */
+  void* (*allocate)(void* user, size_t index, const roundel_tensor* wanted, size_t bytes);
+  void* user; /* In use until the operation has finished. */
+} roundel_allocator;
+#define ROUNDEL_ALLOCATOR_INIT \
+  { sizeof(roundel_allocator), NULL, NULL }
+
+/* Joins the members' rows, in the order of their ranks. Each may bring any number of them. */
+ROUNDEL_API roundel_status roundel_allgather(roundel_context* context, const roundel_tensor* input,
+                                             const roundel_allocator* output, const roundel_options* options);
+ROUNDEL_API roundel_status roundel_allgather_async(roundel_context* context, const roundel_tensor* input,
+                                                   const roundel_allocator* output,
+                                                   const roundel_options* options, roundel_request** request);
+ROUNDEL_API roundel_status roundel_grouped_allgather(roundel_context* context, const roundel_tensor* inputs,
+                                                     size_t count, const roundel_allocator* outputs,
+                                                     const roundel_options* options);
+ROUNDEL_API roundel_status roundel_grouped_allgather_async(roundel_context* context,
+                                                           const roundel_tensor* inputs, size_t count,
+                                                           const roundel_allocator* outputs,
+                                                           const roundel_options* options,
+                                                           roundel_request** request);
+
+typedef struct roundel_splits {
+  size_t struct_size;
+  size_t count; /* Of each array: N. */
+  /* How many consecutive rows go to each member; rows left over go nowhere. NULL for equal parts. */
+  const int64_t* send;
+  /* If not NULL, gets how many rows came from each member. In use until the operation has finished. */
+  int64_t* received;
+} roundel_splits;
+#define ROUNDEL_SPLITS_INIT \
+  { sizeof(roundel_splits), 0, NULL, NULL }
+
+/* Sends each member some rows of `input`. The output has the rows received, in the order of their senders.
+ * `splits` may be NULL, for equal parts. */
+ROUNDEL_API roundel_status roundel_alltoall(roundel_context* context, const roundel_tensor* input,
+                                            const roundel_splits* splits, const roundel_allocator* output,
+                                            const roundel_options* options);
+ROUNDEL_API roundel_status roundel_alltoall_async(roundel_context* context, const roundel_tensor* input,
+                                                  const roundel_splits* splits,
+                                                  const roundel_allocator* output,
+                                                  const roundel_options* options, roundel_request** request);
+
 /* Copies the root's `input` to every rank's `output`. `root_rank` is a rank of the job. */
 ROUNDEL_API roundel_status roundel_broadcast(roundel_context* context, const roundel_tensor* input,
                                              const roundel_tensor* output, int32_t root_rank,
@@ -192,6 +309,25 @@ ROUNDEL_API roundel_status roundel_broadcast_async(roundel_context* context, con
 ROUNDEL_API roundel_status roundel_barrier(roundel_context* context, const roundel_options* options);
 ROUNDEL_API roundel_status roundel_barrier_async(roundel_context* context, const roundel_options* options,
                                                  roundel_request** request);
+
+/* For a rank that has run out of work: finishes once every member has joined. Meanwhile this rank adds
+ * nothing to the others' allreduces and allgathers, and counts as having entered their barriers. An average
+ * still divides by N. Their other operations fail as a mismatch. `last_rank` may be NULL; it gets the rank
+ * that joined last, the same on all. The options' name is not used. */
+ROUNDEL_API roundel_status roundel_join(roundel_context* context, const roundel_options* options,
+                                        int32_t* last_rank);
+ROUNDEL_API roundel_status roundel_join_async(roundel_context* context, const roundel_options* options,
+                                              int32_t* last_rank, roundel_request** request);
+
+/* ---- Timeline ----
+ *
+ * A trace of rank 0's operations, for Perfetto. On other ranks these calls do nothing.
+ */
+
+/* Another path switches files; the current one again changes only `mark_cycles`. */
+ROUNDEL_API roundel_status roundel_timeline_start(roundel_context* context, const char* path,
+                                                  int32_t mark_cycles);
+ROUNDEL_API roundel_status roundel_timeline_stop(roundel_context* context);
 
 /* ---- IDs ----
  *

@@ -8,93 +8,14 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
-#include <ranges>
-#include <stdexcept>
+#include <roundel/tensor.hpp>
+#include <span>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
 namespace roundel {
-
-class Error : public std::runtime_error {
- public:
-  Error(roundel_status status, const char* message) : std::runtime_error(message), status_(status) {}
-  [[nodiscard]] roundel_status status() const noexcept { return status_; }
-
- private:
-  roundel_status status_;
-};
-
-/// Throws Error unless the status is ROUNDEL_OK.
-inline void check(roundel_status status) {
-  if (status != ROUNDEL_OK) throw Error(status, roundel_last_error());
-}
-
-template <class T>
-requires std::is_arithmetic_v<T> &&(sizeof(T) <= 8) constexpr roundel_dtype dtype_of() {
-  constexpr bool kSigned = std::is_signed_v<T>;
-  if (std::is_same_v<std::remove_cv_t<T>, bool>) return ROUNDEL_BOOL;
-  if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? ROUNDEL_FLOAT32 : ROUNDEL_FLOAT64;
-  switch (sizeof(T)) {
-    case 1: return kSigned ? ROUNDEL_INT8 : ROUNDEL_UINT8;
-    case 2: return kSigned ? ROUNDEL_INT16 : ROUNDEL_UINT16;
-    case 4: return kSigned ? ROUNDEL_INT32 : ROUNDEL_UINT32;
-    default: return kSigned ? ROUNDEL_INT64 : ROUNDEL_UINT64;
-  }
-}
-
-/// A view of memory that the caller owns.
-class Tensor {
- public:
-  /// One dimension: a vector, array or span of numbers.
-  template <class Range, class = std::enable_if_t<std::ranges::contiguous_range<Range> &&
-                                                  std::ranges::borrowed_range<Range>>>
-  Tensor(Range&& values)  // NOLINT(google-explicit-constructor)
-      : Tensor(std::ranges::data(values), dtype_of<std::ranges::range_value_t<Range>>(), {}) {
-    length_ = static_cast<int64_t>(std::ranges::size(values));
-    writable_ = !std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<Range>>>;
-    tensor_.ndim = 1;
-  }
-
-  /// Any type and shape. An empty shape is a scalar.
-  Tensor(const void* data, roundel_dtype dtype, std::vector<int64_t> shape) : shape_(std::move(shape)) {
-    tensor_.data = const_cast<void*>(data);
-    tensor_.dtype = dtype;
-    tensor_.ndim = static_cast<int32_t>(shape_.size());
-  }
-
-  template <class T>
-  [[nodiscard]] static Tensor scalar(T& value) {
-    return {&value, dtype_of<T>(), {}};
-  }
-
-  Tensor& on_device(roundel_device_type type, int32_t index, void* stream) {
-    tensor_.device_type = type;
-    tensor_.device_index = index;
-    tensor_.stream = stream;
-    return *this;
-  }
-
-  /// The C form, valid while this object lives.
-  [[nodiscard]] roundel_tensor as_input() const {
-    roundel_tensor tensor = tensor_;
-    tensor.shape = shape_.empty() ? &length_ : shape_.data();
-    return tensor;
-  }
-
-  [[nodiscard]] roundel_tensor as_output() const {
-    if (!writable_) throw Error(ROUNDEL_INVALID_ARGUMENT, "the output is const; pass a writable tensor");
-    return as_input();
-  }
-
- private:
-  roundel_tensor tensor_ = ROUNDEL_TENSOR_INIT;
-  std::vector<int64_t> shape_;
-  int64_t length_ = 0;  // The shape of a one-dimensional view, which thus needs no allocation.
-  bool writable_ = true;
-};
 
 struct Options {
   std::string name{};
@@ -112,6 +33,20 @@ struct ReduceOptions {
 
   [[nodiscard]] roundel_reduce_options c() const {
     return {sizeof(roundel_reduce_options), name.c_str(), process_set, op, prescale, postscale};
+  }
+};
+
+/// The rows of an alltoall. Leave `send` empty for equal parts, and `received` if you do not need it.
+struct Splits {
+  std::span<const int64_t> send{};
+  std::span<int64_t> received{};
+
+  [[nodiscard]] roundel_splits c() const {
+    if (!send.empty() && !received.empty() && send.size() != received.size()) {
+      throw Error(ROUNDEL_INVALID_ARGUMENT, "the splits to send and to receive differ in length");
+    }
+    return {sizeof(roundel_splits), send.empty() ? received.size() : send.size(),
+            send.empty() ? nullptr : send.data(), received.empty() ? nullptr : received.data()};
   }
 };
 
@@ -155,6 +90,8 @@ class [[nodiscard]] Request {
 /// Joins the job on construction and leaves it on destruction.
 class Context {
  public:
+  using Group = const std::vector<Tensor>&;
+
   explicit Context(const roundel_init_options& options = ROUNDEL_INIT_OPTIONS_INIT) {
     roundel_context* context = nullptr;
     check(roundel_init(&options, &context));
@@ -175,6 +112,29 @@ class Context {
   [[nodiscard]] int cross_rank() const { return roundel_cross_rank(get()); }
   [[nodiscard]] int cross_size() const { return roundel_cross_size(get()); }
 
+  [[nodiscard]] int add_process_set(const std::vector<int32_t>& ranks) const {
+    int32_t process_set = 0;
+    check(roundel_process_set_add(get(), ranks.data(), ranks.size(), &process_set));
+    return process_set;
+  }
+  void remove_process_set(int process_set) const { check(roundel_process_set_remove(get(), process_set)); }
+  [[nodiscard]] int process_set_rank(int process_set) const {
+    return roundel_process_set_rank(get(), process_set);
+  }
+  [[nodiscard]] int process_set_size(int process_set) const {
+    return roundel_process_set_size(get(), process_set);
+  }
+
+  template <class T>
+  [[nodiscard]] SharedBuffer<T> allocate(size_t count) const {
+    return {get(), count};
+  }
+
+  void start_timeline(const std::string& path, bool mark_cycles = false) const {
+    check(roundel_timeline_start(get(), path.c_str(), mark_cycles ? 1 : 0));
+  }
+  void stop_timeline() const { check(roundel_timeline_stop(get())); }
+
   void abort(const std::string& reason) const { roundel_abort(get(), reason.c_str()); }
 
   void allreduce(const Tensor& input, const Tensor& output, const ReduceOptions& options = {}) const {
@@ -183,6 +143,59 @@ class Context {
   Request allreduce_async(const Tensor& input, const Tensor& output,
                           const ReduceOptions& options = {}) const {
     return start(roundel_allreduce_async, ref(input.as_input()), ref(output.as_output()), ref(options.c()));
+  }
+
+  void grouped_allreduce(Group inputs, Group outputs, const ReduceOptions& options = {}) const {
+    check(roundel_grouped_allreduce(get(), c_inputs(inputs).data(), c_outputs(outputs, inputs.size()).data(),
+                                    inputs.size(), ref(options.c())));
+  }
+  Request grouped_allreduce_async(Group inputs, Group outputs, const ReduceOptions& options = {}) const {
+    return start(roundel_grouped_allreduce_async, c_inputs(inputs).data(),
+                 c_outputs(outputs, inputs.size()).data(), inputs.size(), ref(options.c()));
+  }
+
+  void reducescatter(const Tensor& input, const Tensor& output, const ReduceOptions& options = {}) const {
+    check(roundel_reducescatter(get(), ref(input.as_input()), ref(output.as_output()), ref(options.c())));
+  }
+  Request reducescatter_async(const Tensor& input, const Tensor& output,
+                              const ReduceOptions& options = {}) const {
+    return start(roundel_reducescatter_async, ref(input.as_input()), ref(output.as_output()),
+                 ref(options.c()));
+  }
+  void grouped_reducescatter(Group inputs, Group outputs, const ReduceOptions& options = {}) const {
+    check(roundel_grouped_reducescatter(get(), c_inputs(inputs).data(),
+                                        c_outputs(outputs, inputs.size()).data(), inputs.size(),
+                                        ref(options.c())));
+  }
+  Request grouped_reducescatter_async(Group inputs, Group outputs, const ReduceOptions& options = {}) const {
+    return start(roundel_grouped_reducescatter_async, c_inputs(inputs).data(),
+                 c_outputs(outputs, inputs.size()).data(), inputs.size(), ref(options.c()));
+  }
+
+  void allgather(const Tensor& input, const Output& output, const Options& options = {}) const {
+    check(roundel_allgather(get(), ref(input.as_input()), ref(output.c(1)), ref(options.c())));
+  }
+  Request allgather_async(const Tensor& input, const Output& output, const Options& options = {}) const {
+    return start(roundel_allgather_async, ref(input.as_input()), ref(output.c(1)), ref(options.c()));
+  }
+  void grouped_allgather(Group inputs, const Output& outputs, const Options& options = {}) const {
+    check(roundel_grouped_allgather(get(), c_inputs(inputs).data(), inputs.size(),
+                                    ref(outputs.c(inputs.size())), ref(options.c())));
+  }
+  Request grouped_allgather_async(Group inputs, const Output& outputs, const Options& options = {}) const {
+    return start(roundel_grouped_allgather_async, c_inputs(inputs).data(), inputs.size(),
+                 ref(outputs.c(inputs.size())), ref(options.c()));
+  }
+
+  void alltoall(const Tensor& input, const Output& output, const Splits& splits = {},
+                const Options& options = {}) const {
+    check(
+        roundel_alltoall(get(), ref(input.as_input()), ref(splits.c()), ref(output.c(1)), ref(options.c())));
+  }
+  Request alltoall_async(const Tensor& input, const Output& output, const Splits& splits = {},
+                         const Options& options = {}) const {
+    return start(roundel_alltoall_async, ref(input.as_input()), ref(splits.c()), ref(output.c(1)),
+                 ref(options.c()));
   }
 
   /// In place: the root's values replace everyone else's.
@@ -198,6 +211,16 @@ class Context {
   void barrier(const Options& options = {}) const { check(roundel_barrier(get(), ref(options.c()))); }
   Request barrier_async(const Options& options = {}) const {
     return start(roundel_barrier_async, ref(options.c()));
+  }
+
+  /// Returns the rank that joined last.
+  int join(const Options& options = {}) const {
+    int32_t last_rank = -1;
+    check(roundel_join(get(), ref(options.c()), &last_rank));
+    return last_rank;
+  }
+  Request join_async(int32_t* last_rank = nullptr, const Options& options = {}) const {
+    return start(roundel_join_async, ref(options.c()), last_rank);
   }
 
   void publish_id(const std::string& key, std::string_view value) const {
@@ -216,6 +239,19 @@ class Context {
   template <class T>
   static const T* ref(const T& value) {
     return &value;
+  }
+
+  static std::vector<roundel_tensor> c_inputs(Group inputs) {
+    std::vector<roundel_tensor> tensors(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) tensors[i] = inputs[i].as_input();
+    return tensors;
+  }
+
+  static std::vector<roundel_tensor> c_outputs(Group outputs, size_t inputs) {
+    if (outputs.size() != inputs) throw Error(ROUNDEL_INVALID_ARGUMENT, "pass one output for each input");
+    std::vector<roundel_tensor> tensors(inputs);
+    for (size_t i = 0; i < inputs; ++i) tensors[i] = outputs[i].as_output();
+    return tensors;
   }
 
   template <class Function, class... Arguments>

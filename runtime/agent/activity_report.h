@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+
+#include "runtime/activity.h"
+#include "runtime/agent/connection.h"
+
+namespace roundel::runtime {
+
+/// Tells the agent what this worker waits for, so that the launcher can report a stall once, for the whole
+/// job. One thread at a time.
+class ActivityReporter {
+ public:
+  static constexpr std::chrono::milliseconds kInterval{500};
+
+  using Observe = std::function<Activity()>;
+  /// `send` is given the body of a message.
+  ActivityReporter(Observe observe, std::function<void(const roundel_wire_Activity&)> send)
+      : observe_(std::move(observe)), send_(std::move(send)) {}
+
+  /// Call every kInterval. Reports if a long wait has begun or ended.
+  void look();
+
+  void answer(uint64_t inquiry) { report(observe_(), inquiry); }
+
+ private:
+  void report(Activity activity, uint64_t inquiry);
+
+  Observe observe_;
+  std::function<void(const roundel_wire_Activity&)> send_;
+  Clock::time_point reported_;  ///< When the long wait that the launcher knows of began; zero for none.
+};
+
+}  // namespace roundel::runtime

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <span>
+
+#include "collectives/group.h"
+#include "runtime/engine/operation.h"
+#include "runtime/timeline/trace.h"
+
+namespace roundel::runtime {
+
+/// One tensor of an operation.
+struct Item {
+  Operation* operation;
+  size_t index;
+  size_t bytes;  ///< What it would take of the fusion buffer.
+
+  [[nodiscard]] const Terms& terms() const { return operation->description.terms; }
+  [[nodiscard]] const TensorType& type() const { return operation->description.tensors[index]; }
+  [[nodiscard]] Buffers& buffers() const { return operation->buffers[index]; }
+};
+
+/// Tensors that may travel together: their terms and element types are equal.
+using Items = std::span<Item>;
+
+/// What running operations needs.
+struct Workplace {
+  collectives::Group& group;
+  size_t batch_limit = 0;  ///< The most bytes that travel as one.
+  size_t item_limit = 0;   ///< Larger tensors travel alone.
+  collectives::Scratch fused{};
+  Trace* trace = nullptr;  ///< While the timeline is being recorded.
+
+  [[nodiscard]] const collectives::Layout& layout() const { return group.layout(); }
+
+  /// Calls `run(batch, bytes)` for consecutive items that fit into the fusion buffer, or for one alone.
+  template <class Run>
+  void for_each_batch(Items items, Run run) const {
+    while (!items.empty()) {
+      size_t length = 1;
+      size_t bytes = items[0].bytes;
+      while (items[0].bytes <= item_limit && length < items.size() && items[length].bytes <= item_limit &&
+             bytes + items[length].bytes <= batch_limit) {
+        bytes += items[length++].bytes;
+      }
+      run(items.first(length), bytes);
+      items = items.subspan(length);
+    }
+  }
+
+  /// Runs `body`, and notes the time that it took for each of the items.
+  template <class Body>
+  void during(Trace::Phase phase, Items items, Body body) const {
+    if (trace == nullptr) return body();
+    const Clock::time_point begin = Clock::now();
+    body();
+    const Clock::time_point end = Clock::now();
+    for (const Item& item : items) trace->spans[{item.operation, item.index}].push_back({phase, begin, end});
+  }
+
+  /// Calls `transfer(input, output, bytes)` for each batch, of tensors whose outputs are as large as their
+  /// inputs.
+  template <class Transfer>
+  void transfer_fused(Items items, bool sends, Transfer transfer) {
+    for_each_batch(items, [&](Items batch, size_t bytes) {
+      if (batch.size() == 1) {
+        const Buffers& buffers = batch[0].buffers();
+        return during(Trace::Phase::kTransfer, batch,
+                      [&] { transfer(buffers.input, buffers.output, bytes); });
+      }
+      std::byte* buffer = fused.reserve(bytes);
+      if (sends) during(Trace::Phase::kCopyIn, batch, [&] { pack(batch, buffer); });
+      during(Trace::Phase::kTransfer, batch, [&] { transfer(buffer, buffer, bytes); });
+      during(Trace::Phase::kCopyOut, batch, [&] { unpack(batch, buffer); });
+    });
+  }
+
+ private:
+  static void pack(Items batch, std::byte* to) {
+    for (const Item& item : batch) {
+      collectives::copy_bytes(to, item.buffers().input, item.bytes);
+      to += item.bytes;
+    }
+  }
+
+  static void unpack(Items batch, const std::byte* from) {
+    for (const Item& item : batch) {
+      collectives::copy_bytes(item.buffers().output, from, item.bytes);
+      from += item.bytes;
+    }
+  }
+};
+
+}  // namespace roundel::runtime

@@ -1,0 +1,163 @@
+#include "runtime/engine/execution/copies.h"
+
+#include <algorithm>
+
+#include "collectives/algorithms.h"
+
+namespace roundel::runtime {
+namespace {
+
+using collectives::copy_bytes;
+using collectives::Slice;
+using collectives::Trade;
+using Phase = Trace::Phase;
+
+void allocate_output(Workplace& place, Item& item, size_t rows) {
+  TensorType output = item.type();
+  output.shape[0] = static_cast<int64_t>(rows);
+  item.bytes = output.bytes();
+  if (item.operation->stand_in) return;
+  place.during(Phase::kAllocate, {&item, 1},
+               [&] { item.buffers().output = item.operation->allocate(item.index, output); });
+}
+
+/// Allgathers whose sizes are exchanged together.
+class Gather {
+ public:
+  Gather(Workplace& place, Items items) : place_(place), items_(items), members_(place.layout().size()) {
+    std::vector<uint64_t> mine;
+    mine.reserve(items.size());
+    for (const Item& item : items) mine.push_back(item.buffers().rows);
+    rows_ = collectives::gather_numbers(place.group, mine);
+  }
+
+  void run() {
+    for (Item& item : items_) {
+      size_t total = 0;
+      for (size_t member = 0; member < members_; ++member) total += rows(item, member);
+      allocate_output(place_, item, total);
+    }
+    place_.for_each_batch(items_, [this](Items batch, size_t bytes) {
+      std::vector<size_t> offsets(members_ + 1);
+      for (size_t member = 0; member < members_; ++member) {
+        offsets[member + 1] = offsets[member];
+        for (const Item& item : batch) offsets[member + 1] += length(item, member);
+      }
+      if (batch.size() > 1) return run_fused(batch, bytes, offsets);
+      place_.during(Phase::kTransfer, batch, [&] { run_alone(batch[0], offsets); });
+    });
+  }
+
+ private:
+  [[nodiscard]] size_t rows(const Item& item, size_t member) const {
+    return rows_[member * items_.size() + (&item - items_.data())];
+  }
+  [[nodiscard]] size_t length(const Item& item, size_t member) const {
+    return rows(item, member) * item.type().row_bytes();
+  }
+
+  void run_alone(const Item& item, std::span<const size_t> offsets) {
+    const Buffers& buffers = item.buffers();
+    if (!item.operation->partial)
+      return collectives::allgather(place_.group, buffers.input, buffers.output, offsets);
+    // A member that has joined still passes rows on, and has no memory of the output's size.
+    constexpr size_t kSlabBytes = size_t{8} << 20;
+    const size_t me = place_.layout().me();
+    std::vector<size_t> in_slab(offsets.size());
+    for (size_t at = 0; at < item.bytes; at += kSlabBytes) {
+      for (size_t i = 0; i < offsets.size(); ++i)
+        in_slab[i] = std::clamp(offsets[i], at, at + kSlabBytes) - at;
+      const size_t sent = std::clamp(at, offsets[me], offsets[me + 1]) - offsets[me];
+      std::byte* output =
+          item.operation->stand_in ? place_.fused.reserve(in_slab.back()) : buffers.output + at;
+      collectives::allgather(place_.group, buffers.input + sent, output, in_slab);
+    }
+  }
+
+  void run_fused(Items batch, size_t bytes, std::span<const size_t> offsets) {
+    const size_t me = place_.layout().me();
+    std::byte* all = place_.fused.reserve(bytes + offsets[me + 1] - offsets[me]);
+    place_.during(Phase::kCopyIn, batch, [&] {
+      for (std::byte* to = all + bytes; const Item& item : batch) {
+        copy_bytes(to, item.buffers().input, length(item, me));
+        to += length(item, me);
+      }
+    });
+    place_.during(Phase::kTransfer, batch,
+                  [&] { collectives::allgather(place_.group, all + bytes, all, offsets); });
+    place_.during(Phase::kCopyOut, batch, [&] {
+      std::vector<size_t> next(offsets.begin(), offsets.end());
+      for (const Item& item : batch) {
+        for (size_t member = 0, at = 0; member < members_; ++member) {
+          const size_t part = length(item, member);
+          if (!item.operation->stand_in) copy_bytes(item.buffers().output + at, all + next[member], part);
+          at += part;
+          next[member] += part;
+        }
+      }
+    });
+  }
+
+  Workplace& place_;
+  Items items_;
+  size_t members_;
+  std::vector<uint64_t> rows_;  ///< By member, then item.
+};
+
+void run_alltoall(Workplace& place, Item& item) {
+  struct Notice {
+    size_t rows;       ///< For the member that gets this notice.
+    size_t most_rows;  ///< For any member.
+  };
+  const Operation& operation = *item.operation;
+  const size_t members = place.layout().size();
+  const size_t own_most = *std::max_element(operation.splits.begin(), operation.splits.end());
+  std::vector<Notice> sent(members);
+  std::vector<Notice> received(members);
+  std::vector<Trade> trades(members);
+  for (size_t member = 0; member < members; ++member) {
+    sent[member] = {static_cast<size_t>(operation.splits[member]), own_most};
+    trades[member] = {std::as_bytes(std::span(&sent[member], 1)),
+                      std::as_writable_bytes(std::span(&received[member], 1))};
+  }
+  collectives::alltoall(place.group, trades, sizeof(Notice));
+
+  size_t rows = 0;
+  size_t most_rows = 0;
+  for (const Notice& notice : received) {
+    rows += notice.rows;
+    most_rows = std::max(most_rows, notice.most_rows);
+  }
+  allocate_output(place, item, rows);
+
+  const size_t row_bytes = item.type().row_bytes();
+  Slice out;
+  Slice in;
+  for (size_t member = 0; member < members; ++member) {
+    out = {out.end(), sent[member].rows};
+    in = {in.end(), received[member].rows};
+    trades[member] = {out.of(item.buffers().input, row_bytes), in.of(item.buffers().output, row_bytes)};
+    if (operation.received_splits != nullptr)
+      operation.received_splits[member] = static_cast<int64_t>(in.count);
+  }
+  place.during(Phase::kTransfer, {&item, 1},
+               [&] { collectives::alltoall(place.group, trades, most_rows * row_bytes); });
+}
+
+}  // namespace
+
+void run_broadcasts(Workplace& place, Items items) {
+  const int root = place.layout().member_of(items[0].terms().root);
+  place.transfer_fused(items, root == place.layout().me(),
+                       [&](const std::byte* input, std::byte* output, size_t bytes) {
+                         collectives::broadcast(place.group, input, output, bytes, root);
+                       });
+}
+
+void run_allgathers(Workplace& place, Items items) { Gather(place, items).run(); }
+
+void run_alltoalls(Workplace& place, Items items) {
+  for (Item& item : items) run_alltoall(place, item);
+}
+
+}  // namespace roundel::runtime

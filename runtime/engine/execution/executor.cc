@@ -1,0 +1,103 @@
+#include "runtime/engine/execution/executor.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "collectives/algorithms.h"
+#include "common/concat.h"
+#include "runtime/engine/execution/copies.h"
+#include "runtime/engine/execution/reductions.h"
+
+namespace roundel::runtime {
+
+using collectives::Parcel;
+
+// Fusing costs two copies and saves a transfer's fixed cost, which is under a microsecond in shared memory
+// and a round trip per host over TCP. Within a host, a batch should also stay in cache.
+void Executor::set_fusion(uint64_t threshold, bool fuse_groups_with_others) {
+  const size_t hosts = place_.layout().hosts();
+  place_.batch_limit = std::min<uint64_t>(threshold, hosts == 1 ? size_t{256} << 10 : hosts << 21);
+  place_.item_limit = std::min<uint64_t>(threshold, hosts == 1 ? size_t{32} << 10 : hosts << 18);
+  fuse_groups_with_others_ = fuse_groups_with_others;
+}
+
+Parcel Executor::as_parcel(const Operation& operation) const {
+  const Terms& terms = operation.description.terms;
+  const bool reduces = terms.kind == Kind::kAllreduce && terms.op != ReduceOp::kAdasum;
+  if (operation.buffers.size() != 1 || (!reduces && terms.kind != Kind::kBroadcast)) return {};
+  const TensorType& tensor = operation.description.tensors[0];
+  const size_t count = tensor.count();
+  const size_t bytes = count * size_of(tensor.element);
+  if (bytes > place_.group.parcel_limit()) return {};
+  const Buffers& buffers = operation.buffers[0];
+  const collectives::Layout& layout = place_.layout();
+  if (reduces) {
+    return {Parcel::Kind::kReduce, buffers.input, buffers.output, count,
+            reduction_of(terms, tensor.element, layout.size())};
+  }
+  return {Parcel::Kind::kSpread, layout.rank(layout.me()) == terms.root ? buffers.input : nullptr,
+          buffers.output, bytes};
+}
+
+void Executor::run(const Operations& operations, Trace* trace) {
+  place_.trace = trace;
+  items_.clear();
+  for (Operation* operation : operations) {
+    const Description& description = operation->description;
+    const bool open_rows = leaves_rows_open(operation->kind());
+    if (operation->kind() == Kind::kJoin) finish_join(*operation);
+    if (open_rows && description.has_scalar()) {
+      operation->failure.emplace(
+          Failure::Kind::kMismatch,
+          concat(description.title(), " has a scalar, which has no rows; give it the shape [1]"));
+      continue;
+    }
+    for (size_t index = 0; index < description.tensors.size(); ++index) {
+      items_.push_back({operation, index, open_rows ? 0 : description.tensors[index].bytes()});
+    }
+  }
+
+  const auto kin = [this](const Item& item) {
+    const Operation& operation = *item.operation;
+    const bool apart = !fuse_groups_with_others_ && operation.buffers.size() > 1;
+    return std::make_tuple(std::cref(item.terms()), item.type().element, operation.partial,
+                           apart ? operation.key : 0);
+  };
+  const auto place = [&](const Item& item) {
+    return std::make_tuple(item.bytes > place_.item_limit, item.operation->key, item.index);
+  };
+  // The canonical order, which also makes neighbours of the tensors that can be fused.
+  std::sort(items_.begin(), items_.end(), [&](const Item& a, const Item& b) {
+    const auto order = kin(a) <=> kin(b);
+    return order != 0 ? order < 0 : place(a) < place(b);
+  });
+  for (auto first = items_.begin(); first != items_.end();) {
+    const auto last =
+        std::find_if(first + 1, items_.end(), [&](const Item& item) { return kin(item) != kin(*first); });
+    run_alike({first, last});
+    first = last;
+  }
+}
+
+void Executor::run_alike(Items items) {
+  switch (items[0].terms().kind) {
+    case Kind::kAllreduce: return run_allreduces(place_, items);
+    case Kind::kReducescatter: return run_reducescatters(place_, items);
+    case Kind::kBroadcast: return run_broadcasts(place_, items);
+    case Kind::kAllgather: return run_allgathers(place_, items);
+    case Kind::kAlltoall: return run_alltoalls(place_, items);
+    default: throw std::logic_error("this kind of operation has no tensors");
+  }
+}
+
+// The last to join has waited least. That needs no common clock, if all look at theirs right after an
+// exchange.
+void Executor::finish_join(const Operation& join) {
+  place_.group.exchange(0);
+  const uint64_t waited = join.waited(Clock::now());
+  const std::vector<uint64_t> all = collectives::gather_numbers(place_.group, {&waited, 1});
+  const auto last = static_cast<int>(std::min_element(all.begin(), all.end()) - all.begin());
+  if (join.last_to_join != nullptr) *join.last_to_join = place_.layout().rank(last);
+}
+
+}  // namespace roundel::runtime

@@ -1,0 +1,140 @@
+#include "runtime/engine/execution/reductions.h"
+
+#include "collectives/algorithms.h"
+#include "collectives/kernels/identity.h"
+#include "collectives/kernels/reduce.h"
+
+namespace roundel::runtime {
+namespace {
+
+using collectives::copy_bytes;
+using collectives::Operator;
+using collectives::Reduction;
+using collectives::Slice;
+using Phase = Trace::Phase;
+
+Reduction reduction_of(const Workplace& place, Items items) {
+  return runtime::reduction_of(items[0].terms(), items[0].type().element, place.layout().size());
+}
+
+/// Members that have joined bring the operator's identity. It must not be scaled, so the others scale their
+/// own values beforehand. Tensors go in slabs, since a joined member has no memory of their size.
+void allreduce_without_some(Workplace& place, Items batch, const Reduction& reduction) {
+  constexpr size_t kSlabCount = size_t{1} << 20;
+  const Reduction middle = reduction.middle();
+  const size_t size = size_of(reduction.input);
+  const size_t work_size = size_of(middle.input);
+  size_t total = 0;
+  for (const Item& item : batch) total += item.bytes / size;
+  std::byte* slab = place.fused.reserve(std::min(total, kSlabCount) * work_size);
+
+  for (size_t at = 0; at < total; at += kSlabCount) {
+    const Slice window = Slice{0, total}.piece(at, kSlabCount);
+    // Calls visit(item, its elements that are in the window, their place in the slab).
+    const auto each_part = [&](auto visit) {
+      for (size_t first = 0; const Item& item : batch) {
+        const Slice part = Slice{first, item.bytes / size}.within(window);
+        if (part.count != 0)
+          visit(item, Slice{part.first - first, part.count}, slab + (part.first - at) * work_size);
+        first += item.bytes / size;
+      }
+    };
+    each_part([&](const Item& item, Slice part, std::byte* work) {
+      if (item.operation->stand_in)
+        return collectives::fill_identity(middle.input, middle.op, part.count, work);
+      collectives::convert(reduction.first(), item.buffers().input + part.first * size, part.count, work);
+    });
+    collectives::allreduce(place.group, middle, slab, slab, window.count);
+    each_part([&](const Item& item, Slice part, const std::byte* work) {
+      if (item.operation->stand_in) return;
+      collectives::convert(reduction.last(), work, part.count, item.buffers().output + part.first * size);
+    });
+  }
+}
+
+/// The bytes of an item that go to one member.
+Slice scattered_bytes(const Item& item, size_t members, size_t member) {
+  const Slice rows = scattered_rows(item.type().shape[0], members, member);
+  const size_t row_bytes = item.type().row_bytes();
+  return {rows.first * row_bytes, rows.count * row_bytes};
+}
+
+void reducescatter_batch(Workplace& place, Items batch, size_t bytes) {
+  const Reduction reduction = reduction_of(place, batch);
+  const size_t size = size_of(reduction.input);
+  const size_t members = place.layout().size();
+  const size_t me = place.layout().me();
+  std::vector<size_t> offsets(members + 1);
+  for (size_t member = 0; member < members; ++member) {
+    offsets[member + 1] = offsets[member];
+    for (const Item& item : batch) offsets[member + 1] += scattered_bytes(item, members, member).count / size;
+  }
+  const auto transfer = [&](const std::byte* input, std::byte* output) {
+    place.during(Phase::kTransfer, batch,
+                 [&] { collectives::reducescatter(place.group, reduction, input, output, offsets); });
+  };
+  if (batch.size() == 1) return transfer(batch[0].buffers().input, batch[0].buffers().output);
+
+  std::byte* inputs = place.fused.reserve(bytes + (offsets[me + 1] - offsets[me]) * size);
+  place.during(Phase::kCopyIn, batch, [&] {
+    std::byte* to = inputs;
+    for (size_t member = 0; member < members; ++member) {
+      for (const Item& item : batch) {
+        const auto part = scattered_bytes(item, members, member).of(item.buffers().input, 1);
+        copy_bytes(to, part.data(), part.size());
+        to += part.size();
+      }
+    }
+  });
+  transfer(inputs, inputs + bytes);
+  place.during(Phase::kCopyOut, batch, [&] {
+    for (const std::byte* from = inputs + bytes; const Item& item : batch) {
+      const size_t length = scattered_bytes(item, members, me).count;
+      copy_bytes(item.buffers().output, from, length);
+      from += length;
+    }
+  });
+}
+
+}  // namespace
+
+Reduction reduction_of(const Terms& terms, DataType element, int members) {
+  Operator op = Operator::kSum;
+  if (terms.op == ReduceOp::kMin) op = Operator::kMin;
+  if (terms.op == ReduceOp::kMax) op = Operator::kMax;
+  if (terms.op == ReduceOp::kProduct) op = Operator::kProduct;
+  const uint32_t divisor = terms.op == ReduceOp::kAverage ? members : 1;
+  return {element, element, op, divisor, terms.prescale, terms.postscale};
+}
+
+Slice scattered_rows(size_t rows, size_t members, size_t member) {
+  const size_t extra = rows % members;
+  return {rows / members * member + std::min(member, extra), rows / members + (member < extra ? 1 : 0)};
+}
+
+void run_allreduces(Workplace& place, Items items) {
+  const Reduction reduction = reduction_of(place, items);
+  const size_t size = size_of(reduction.input);
+  if (items[0].terms().op == ReduceOp::kAdasum) {
+    for (Item& item : items) {
+      place.during(Phase::kTransfer, {&item, 1}, [&] {
+        collectives::adasum(place.group, reduction, item.buffers().input, item.buffers().output,
+                            item.bytes / size, place.fused);
+      });
+    }
+  } else if (items[0].operation->partial) {
+    place.for_each_batch(items, [&](Items batch, size_t /*bytes*/) {
+      place.during(Phase::kTransfer, batch, [&] { allreduce_without_some(place, batch, reduction); });
+    });
+  } else {
+    place.transfer_fused(items, true, [&](const std::byte* input, std::byte* output, size_t bytes) {
+      collectives::allreduce(place.group, reduction, input, output, bytes / size);
+    });
+  }
+}
+
+void run_reducescatters(Workplace& place, Items items) {
+  place.for_each_batch(items, [&](Items batch, size_t bytes) { reducescatter_batch(place, batch, bytes); });
+}
+
+}  // namespace roundel::runtime

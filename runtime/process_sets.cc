@@ -1,0 +1,171 @@
+#include "runtime/process_sets.h"
+
+#include <algorithm>
+
+#include "common/concat.h"
+
+namespace roundel::runtime {
+namespace {
+
+template <class... Pieces>
+Failure invalid(const Pieces&... pieces) {
+  return {Failure::Kind::kInvalidArgument, concat(pieces...)};
+}
+
+std::string sort_and_show(ProcessSets::Ranks& ranks) {
+  std::sort(ranks.begin(), ranks.end());
+  std::string text;
+  for (const int rank : ranks) text += concat(text.empty() ? "" : ", ", rank);
+  return concat('[', text, ']');
+}
+
+Failure no_such_set(int id) { return invalid("there is no process set ", id, "; 0 is the set of all ranks"); }
+
+}  // namespace
+
+void ProcessSets::open(const Rounds::Settings& settings, std::vector<Ranks> sets) {
+  settings_ = settings;
+  const std::span<const int> all = agent_.roster().world().ranks();
+  world_ = find(form({all.begin(), all.end()})).engine;
+
+  std::string change = concat("init with ", sets.size(), " sets");
+  for (Ranks& ranks : sets) change += concat(' ', sort_and_show(ranks));
+  agree(change);
+  if (sets.empty()) return;
+  for (Ranks& ranks : sets) {
+    check_new(ranks);
+    form(std::move(ranks));
+  }
+  agree("formed");
+}
+
+// Ranks agree before they check, so that bad arguments on one do not leave the others waiting.
+int ProcessSets::add(Ranks ranks) {
+  const std::lock_guard lock(change_mutex_);
+  agree(concat("add ", sort_and_show(ranks)));
+  check_new(ranks);
+  const int id = form(std::move(ranks));
+  // Otherwise a rank outside the set could finish and leave while its members are still connecting.
+  agree("formed");
+  return id;
+}
+
+void ProcessSets::remove(int id) {
+  const std::lock_guard change_lock(change_mutex_);
+  const Set set = find(id);
+  const bool idle = id == 0 || !set.engine || set.engine->close_to_new_work();
+  try {
+    agree(concat("remove set ", id, idle ? "" : ", in which it has operations under way"));
+  } catch (const Failure&) {
+    if (set.engine) set.engine->reopen();
+    throw;
+  }
+  if (id == 0) throw invalid("process set 0, of all ranks, cannot be removed");
+  if (set.ranks.empty()) throw no_such_set(id);
+  if (!idle) throw invalid("process set ", id, " has operations under way; wait for them before removing it");
+  {
+    const std::lock_guard lock(mutex_);
+    sets_.erase(id);
+  }
+  freed_ids_.push_back(id);
+  if (set.engine) set.engine->stop();
+}
+
+void ProcessSets::agree(const std::string& change) {
+  Operation operation;
+  operation.description.terms.kind = Kind::kAgreement;
+  operation.description.subject = change;
+  world_->run(operation);
+  if (operation.failure) throw Failure(*operation.failure);
+}
+
+void ProcessSets::check_new(const Ranks& ranks) const {
+  const int size = agent_.roster().size();
+  if (ranks.empty()) throw invalid("a process set needs at least one rank");
+  if (ranks.front() < 0 || ranks.back() >= size) {
+    throw invalid("a process set has rank ", ranks.front() < 0 ? ranks.front() : ranks.back(),
+                  ", but the job has ", list_ranks(agent_.roster().world().ranks()));
+  }
+  if (const auto twice = std::adjacent_find(ranks.begin(), ranks.end()); twice != ranks.end()) {
+    throw invalid("a process set has rank ", *twice, " twice; list each once");
+  }
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, set] : sets_) {
+    if (set.ranks == ranks)
+      throw invalid("process set ", id, " already has ", list_ranks(ranks), "; use that one");
+  }
+}
+
+int ProcessSets::form(Ranks ranks) {
+  const Roster& roster = agent_.roster();
+  const std::string label = concat("set ", formed_++);
+  std::shared_ptr<Engine> engine;
+  if (std::binary_search(ranks.begin(), ranks.end(), roster.rank())) {
+    try {
+      engine = std::make_shared<Engine>(
+          std::make_unique<Rounds>(roster.layout_of(ranks), label, agent_, fate_.alarm(), settings_), fate_);
+    } catch (const std::exception&) {
+      fate_.on_current_exception();
+      throw fate_.failure_of(world_ ? "adding a process set" : "init");
+    }
+  }
+  const int id = freed_ids_.empty() ? next_id_++ : freed_ids_.front();
+  if (!freed_ids_.empty()) freed_ids_.pop_front();
+  {
+    const std::lock_guard lock(mutex_);
+    sets_[id] = {std::move(ranks), engine};
+  }
+  if (engine && fate_.ended()) engine->wind_down();
+  return id;
+}
+
+ProcessSets::Set ProcessSets::find(int id) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = sets_.find(id);
+  return found == sets_.end() ? Set{} : found->second;
+}
+
+std::shared_ptr<Engine> ProcessSets::engine(int id) const {
+  if (id == 0) return world_;
+  const std::lock_guard lock(mutex_);
+  const auto found = sets_.find(id);
+  if (found == sets_.end()) throw no_such_set(id);
+  if (found->second.engine) return found->second.engine;
+  throw invalid("rank ", agent_.roster().rank(), " is not in process set ", id, ", which has ",
+                list_ranks(found->second.ranks), "; only they may use it");
+}
+
+int ProcessSets::size(int id) const {
+  const Set set = find(id);
+  return set.ranks.empty() ? -1 : static_cast<int>(set.ranks.size());
+}
+
+int ProcessSets::position(int id) const {
+  const Set set = find(id);
+  return set.engine ? set.engine->layout().me() : -1;
+}
+
+std::map<int, std::shared_ptr<Engine>> ProcessSets::engines() const {
+  const std::lock_guard lock(mutex_);
+  std::map<int, std::shared_ptr<Engine>> engines;
+  for (const auto& [id, set] : sets_) {
+    if (set.engine) engines.emplace(id, set.engine);
+  }
+  return engines;
+}
+
+Activity ProcessSets::observe() const {
+  Activity activity;
+  for (const auto& [id, engine] : engines()) engine->observe(id, activity);
+  return activity;
+}
+
+void ProcessSets::wind_down() {
+  for (const auto& [id, engine] : engines()) engine->wind_down();
+}
+
+void ProcessSets::stop() {
+  for (const auto& [id, engine] : engines()) engine->stop();
+}
+
+}  // namespace roundel::runtime

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "runtime/agent/agent.h"
+#include "runtime/engine/engine.h"
+
+namespace roundel::runtime {
+
+/// The process sets of one generation, and an engine for each that this rank is in. Any thread may call
+/// anything, apart from open() and stop(). Calls that change sets are collective, and throw the same Failure
+/// on every rank.
+class ProcessSets {
+ public:
+  using Ranks = std::vector<int>;
+
+  ProcessSets(Agent& agent, Fate& fate) : agent_(agent), fate_(fate) {}
+
+  /// Forms set 0, and then the given ones.
+  void open(const Rounds::Settings& settings, std::vector<Ranks> sets);
+  [[nodiscard]] int add(Ranks ranks);
+  void remove(int id);
+
+  /// Throws Failure unless this rank is in such a set.
+  [[nodiscard]] std::shared_ptr<Engine> engine(int id) const;
+  /// Each gives -1 if there is none.
+  [[nodiscard]] int size(int id) const;
+  [[nodiscard]] int position(int id) const;
+
+  [[nodiscard]] Activity observe() const;
+
+  /// As the engines' functions of these names.
+  void wind_down();
+  void stop();
+
+ private:
+  struct Set {
+    Ranks ranks;
+    std::shared_ptr<Engine> engine;  ///< Null on a rank outside the set.
+  };
+
+  void agree(const std::string& change);
+  void check_new(const Ranks& ranks) const;
+  int form(Ranks ranks);
+  [[nodiscard]] Set find(int id) const;
+  [[nodiscard]] std::map<int, std::shared_ptr<Engine>> engines() const;
+
+  Agent& agent_;
+  Fate& fate_;
+  Rounds::Settings settings_;
+  std::shared_ptr<Engine> world_;  ///< Fixed once open() has returned, so that it needs no lock.
+
+  std::mutex change_mutex_;  ///< Held during a change, and guards these:
+  std::deque<int> freed_ids_;
+  int next_id_ = 0;
+  uint64_t formed_ = 0;
+
+  mutable std::mutex mutex_;
+  std::map<int, Set> sets_;
+};
+
+}  // namespace roundel::runtime

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "runtime/engine/operation.h"
+
+namespace roundel::runtime {
+
+/// What happened when in one round, as this rank saw it.
+struct Trace {
+  enum class Phase : uint8_t { kAllocate, kCopyIn, kTransfer, kCopyOut };
+  struct Span {
+    Phase phase;
+    Clock::time_point begin;
+    Clock::time_point end;
+  };
+
+  std::span<const int> ranks;  ///< Of the process set.
+  bool over_tcp = false;
+  Clock::time_point opened;
+  Clock::time_point agreed;
+  Operations operations;
+  /// For each rank and then each operation: nanoseconds from its submission until `agreed`.
+  std::vector<uint64_t> waited;
+  /// By operation and tensor.
+  std::map<std::pair<const Operation*, size_t>, std::vector<Span>> spans;
+};
+
+}  // namespace roundel::runtime

@@ -1,0 +1,65 @@
+#include "runtime/timeline/trace_file.h"
+
+#include <fcntl.h>
+
+#include "common/concat.h"
+#include "common/failure.h"
+#include "runtime/printable.h"
+
+namespace roundel::runtime {
+namespace {
+
+constexpr std::string_view kClosing = "\n]\n";
+
+}  // namespace
+
+// Without O_NONBLOCK, a named pipe would block here; it is refused at the first write.
+TraceFile::TraceFile(const std::string& path)
+    : path_(path), file_(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0666)) {
+  if (file_) return;
+  const std::string cause = errno_text(errno);
+  throw Failure(Failure::Kind::kInvalidArgument, concat("cannot write the timeline to ", quoted(path), ": ",
+                                                        cause, "; name a file in a folder that exists"));
+}
+
+void TraceFile::add(std::string_view object) {
+  unwritten_ += empty_ ? "\n" : ",\n";
+  unwritten_ += object;
+  empty_ = false;
+}
+
+bool TraceFile::write_at_end(std::string_view text) const {
+  for (size_t done = 0; done < text.size();) {
+    const ssize_t written =
+        ::pwrite(file_.get(), text.data() + done, text.size() - done, static_cast<off_t>(end_ + done));
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) done += written;
+  }
+  return true;
+}
+
+void TraceFile::flush() {
+  unwritten_ += kClosing;
+  if (write_at_end(unwritten_)) {
+    end_ += unwritten_.size() - kClosing.size();
+    unwritten_.clear();
+    return;
+  }
+  const int error = errno;
+  // The old closing bracket's bytes are still allocated, so even a full disk takes them again.
+  if (end_ != 0 && write_at_end(kClosing)) {
+    [[maybe_unused]] const int ignored = ::ftruncate(file_.get(), static_cast<off_t>(end_ + kClosing.size()));
+  }
+  throw_errno(concat("write the timeline to ", quoted(path_)), error);
+}
+
+std::string json_string(std::string_view text) {
+  std::string json = "\"";
+  for (const char c : printable(text, SIZE_MAX)) {
+    if (c == '"' || c == '\\') json += '\\';
+    json += c;
+  }
+  return json + '"';
+}
+
+}  // namespace roundel::runtime
