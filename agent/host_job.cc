@@ -1,5 +1,7 @@
 #include "agent/host_job.h"
 
+#include "agent/host/cores.h"
+#include "agent/net/interface_choice.h"
 #include "common/concat.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
@@ -13,13 +15,29 @@ constexpr int kCannotRunStatus = 126;
 // For workers inside the runtime, between the news that the launcher is gone and SIGTERM.
 constexpr Duration kLastReport{500};
 
-template <class Repeated>
-std::vector<std::string> strings(const Repeated& field) {
-  return {field.begin(), field.end()};
-}
-
 Network network_of(const wire::Setup& setup) {
   return setup.network() == wire::Setup::ANY ? Network::kAny : Network::kLoopback;
+}
+
+PortRange ports_of(const wire::Setup& setup) {
+  return {static_cast<uint16_t>(setup.first_port()), static_cast<uint16_t>(setup.last_port())};
+}
+
+void describe_network(const wire::Setup& setup, wire::Prepared& prepared) {
+  const std::vector<std::string> wanted(setup.interfaces().begin(), setup.interfaces().end());
+  const bool spans_machines = network_of(setup) == Network::kAny;
+  std::vector<InterfaceAddress> addresses;
+  if (spans_machines || !wanted.empty())
+    addresses = choose_addresses(interface_addresses(), wanted, setup.name());
+  if (!wanted.empty()) {
+    for (const InterfaceAddress& entry : addresses) prepared.add_chosen_interfaces(entry.interface);
+  }
+  // With no network at all, the peers can only be on this machine.
+  if (!spans_machines || addresses.empty()) addresses = {{"lo", "127.0.0.1"}};
+  for (const auto& [interface, address] : addresses) {
+    prepared.add_addresses(address);
+    prepared.add_interfaces(interface);
+  }
 }
 
 std::string machine_id() {
@@ -34,8 +52,10 @@ HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, ToLauncher to_launch
       to_launcher_(std::move(to_launcher)),
       to_output_(std::move(to_output)),
       self_{setup.host(), setup.name(), setup.token()},
-      command_(setup.name(), setup.directory(), strings(setup.command()), strings(setup.environment())),
-      links_(setup.accept_links() ? std::make_unique<Links>(loop, self_, network_of(setup)) : nullptr),
+      command_(setup),
+      memory_kills_(loop, cgroups_),
+      links_(setup.accept_links() ? std::make_unique<Links>(loop, self_, network_of(setup), ports_of(setup))
+                                  : nullptr),
       roster_(loop, setup.host(), setup.name(), links_.get(), to_launcher_),
       output_(loop, setup.output_window(),
               [this](uint32_t rank, bool is_stderr, std::string data) {
@@ -45,18 +65,25 @@ HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, ToLauncher to_launch
                 chunk.set_data(std::move(data));
                 to_output_(chunk);
               }),
-      supervisor_(loop, Duration(setup.grace_ms()), [this](uint32_t slot, Exit exit, bool stopped) {
-        roster_.end(slot, exit.status(), exit.describe(), stopped);
-      }) {
+      supervisor_(
+          loop, Duration(setup.grace_ms()), [this](uint32_t slot) { return roster_.is_member(slot); },
+          [this](uint32_t slot, Exit exit, bool stopped) { ended(slot, exit, stopped); }) {
+  if (setup.pick_master_port()) master_port_ = bind_free_port(network_of(setup), ports_of(setup));
+  answer_prepared(setup);
+}
+
+void HostJob::answer_prepared(const wire::Setup& setup) {
   wire::FromAgent message;
   wire::Prepared& prepared = *message.mutable_prepared();
-  for (const std::string& address : candidate_addresses(network_of(setup))) prepared.add_addresses(address);
+  describe_network(setup, prepared);
   if (links_) prepared.set_port(links_->port());
-  if (setup.pick_master_port()) {
-    master_port_ = bind_free_port(network_of(setup));
-    prepared.set_master_port(port_of(master_port_.get()));
-  }
+  if (master_port_) prepared.set_master_port(port_of(master_port_.get()));
   prepared.set_machine(machine_id());
+  for (const auto& [id, cores] : core_pools(cgroups_)) {
+    wire::Prepared::CorePool& pool = *prepared.add_core_pools();
+    pool.set_id(id);
+    pool.set_cores(cores);
+  }
   to_launcher_(message);
 }
 
@@ -71,6 +98,9 @@ void HostJob::obey(const wire::ToAgent& order) {
     case wire::ToAgent::kSignal: return supervisor_.signal(signal_number(order.signal().name()));
     case wire::ToAgent::kStop: return stop(order.stop());
     case wire::ToAgent::kFinish: return finish();
+    case wire::ToAgent::kInput:
+      if (input_) input_->feed(order.input().data());
+      return;
     case wire::ToAgent::kSetup:
     case wire::ToAgent::BODY_NOT_SET: return;
   }
@@ -106,22 +136,45 @@ void HostJob::probe(const wire::Probe& probe) {
 
 void HostJob::start(const wire::Start& start) {
   master_port_.reset();
+  for (const std::string& variable : start.defaults()) command_.set_default(variable);
   for (const wire::Start::Worker& worker : start.workers()) {
     std::vector<std::string> environment = roster_.expect(worker.slot(), worker.rank());
     environment.insert(environment.end(), worker.environment().begin(), worker.environment().end());
     try {
-      const Fd null = open_null();
+      const Fd input = worker.reads_input() ? open_input() : open_null();
       const Fd output = output_.open(worker.rank(), false);
       const Fd error = output_.open(worker.rank(), true);
       Spawn spawn = command_.spawn(environment);
-      spawn.input = null.get();
+      spawn.input = input.get();
       spawn.output = output.get();
       spawn.error = error.get();
       supervisor_.start(worker.slot(), spawn);
     } catch (const Failure& failure) {
-      roster_.end(worker.slot(), kCannotRunStatus, concat("did not start: ", failure.what()), false);
+      wire::Ended refused;
+      refused.set_status(kCannotRunStatus);
+      roster_.end(worker.slot(), concat("did not start: ", failure.what()), std::move(refused));
     }
   }
+}
+
+Fd HostJob::open_input() {
+  Pipe pipe = make_pipe();
+  input_.emplace(loop_, std::move(pipe.write), [this] {
+    wire::FromAgent message;
+    message.mutable_input_taken();
+    to_launcher_(message);
+  });
+  return std::move(pipe.read);
+}
+
+void HostJob::ended(uint32_t slot, Exit exit, bool stopped) {
+  const std::optional<std::string> lack_of_memory = stopped ? std::nullopt : memory_kills_.explain(exit);
+  wire::Ended ended;
+  ended.set_status(exit.status());
+  ended.set_stopped(stopped);
+  if (exit.signal != 0) ended.set_signal(signal_name(exit.signal));
+  ended.set_out_of_memory(lack_of_memory.has_value());
+  roster_.end(slot, exit.describe() + lack_of_memory.value_or(""), std::move(ended));
 }
 
 void HostJob::stop(const wire::Stop& stop) {

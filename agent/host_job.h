@@ -3,10 +3,13 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "agent/host/memory_kills.h"
 #include "agent/net/links.h"
 #include "agent/process/command.h"
+#include "agent/process/input_pipe.h"
 #include "agent/process/output_pump.h"
 #include "agent/process/supervisor.h"
 #include "agent/workers/roster.h"
@@ -37,20 +40,26 @@ class HostJob {
   void abandon(const std::string& reason, Callback done);
 
  private:
+  void answer_prepared(const wire::Setup& setup);
   void probe(const wire::Probe& probe);
   void start(const wire::Start& start);
   void stop(const wire::Stop& stop);
   void finish();
+  [[nodiscard]] Fd open_input();
+  void ended(uint32_t slot, Exit exit, bool stopped);
 
   EventLoop& loop_;
   ToLauncher to_launcher_;
   ToOutput to_output_;
   Identity self_;
   Command command_;
+  Cgroups cgroups_;
+  MemoryKills memory_kills_;
   std::unique_ptr<Links> links_;  ///< Null in a job of one host.
   std::list<Dial> probes_;
   Fd master_port_;  ///< Keeps MASTER_PORT from others until the workers start.
   Roster roster_;
+  std::optional<InputPipe> input_;
   OutputPump output_;
   Supervisor supervisor_;
 };

@@ -26,17 +26,23 @@ class FunctionSink final : public spdlog::sinks::base_sink<spdlog::details::null
 
 std::unique_ptr<spdlog::logger> logger;
 
+spdlog::level::level_enum translate(LogLevel level) {
+  static_assert(static_cast<int>(LogLevel::kFatal) == spdlog::level::critical);
+  return static_cast<spdlog::level::level_enum>(level);
+}
+
 }  // namespace
 
-Log::Log(std::function<void(std::string)> sink) {
+Log::Log(LogLevel level, bool timestamps, std::function<void(std::string)> sink) {
   logger = std::make_unique<spdlog::logger>("roundel", std::make_shared<FunctionSink>(std::move(sink)));
-  logger->set_pattern("%n: %H:%M:%S.%e %v");
+  logger->set_pattern(timestamps ? "%n: %H:%M:%S.%e %v" : "%n: %v");
+  logger->set_level(translate(level));
 }
 
 Log::~Log() { logger.reset(); }
 
-void log(std::string_view message) {
-  if (logger) logger->log(spdlog::level::info, spdlog::string_view_t(message.data(), message.size()));
+void log(std::string_view message, LogLevel level) {
+  if (logger) logger->log(translate(level), spdlog::string_view_t(message.data(), message.size()));
 }
 
 }  // namespace roundel

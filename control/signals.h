@@ -19,6 +19,10 @@ namespace roundel {
 
 [[nodiscard]] bool is_ignored(int number);
 
+/// Whether a repeat of the signal means that a person has lost patience. Others come twice by accident:
+/// `timeout` signals both its child and its group, and a closing terminal and its shell each send SIGHUP.
+[[nodiscard]] inline bool is_from_keyboard(int number) { return number == SIGINT || number == SIGQUIT; }
+
 /// Blocks the signals, and returns a non-blocking descriptor that yields them instead. Threads inherit the
 /// block, so call this before any is started.
 [[nodiscard]] Fd divert_signals(const std::vector<int>& numbers);

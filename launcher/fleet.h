@@ -1,31 +1,34 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
-#include <deque>
 #include <functional>
-#include <optional>
+#include <memory>
 #include <string>
+#include <vector>
 
 #include "launcher/connect/agent_link.h"
-#include "launcher/options.h"
-#include "launcher/output/host_output.h"
 
 namespace roundel::launcher {
 
-/// The agents of a job, from their start until their processes are gone. It shows their workers' output and
-/// passes on all else that they say. Use it on the loop's thread.
+/// The agents of a list of hosts, from their start until their processes are gone. It passes on what they
+/// say, and knows nothing of what they are asked to do. Use it on the loop's thread.
 class Fleet {
  public:
   struct Callbacks {
     std::function<void(uint32_t host)> on_connected;
     std::function<void(uint32_t host, const wire::FromAgent&)> on_message;
-    std::function<void(uint32_t host, const std::string& reason)> on_lost;
+    /// May take the chunk's data. `done` lets the agent send one more.
+    std::function<void(wire::OutputChunk&, Callback done)> on_output;
+    std::function<void(uint32_t host, const std::string& reason)> on_lost;  ///< Should lead to release().
     std::function<void(uint32_t host)> on_done;  ///< Its output is complete, and it has been released.
     Callback on_all_gone;                        ///< Every host has been released, and its process has ended.
   };
 
-  /// Starts an agent for each host. Throws Failure if a process cannot be started.
-  Fleet(EventLoop& loop, Console& console, const Options& options, Callbacks callbacks);
+  /// Starts an agent for each route. Failure is thrown, from here or from the loop, if a process cannot be
+  /// started.
+  Fleet(EventLoop& loop, const std::vector<Route>& routes, std::chrono::seconds start_timeout,
+        Callbacks callbacks);
 
   [[nodiscard]] uint32_t size() const { return agents_.size(); }
 
@@ -37,24 +40,22 @@ class Fleet {
   void release(uint32_t host);
   void release_all();
 
-  /// What ssh or the agent of each lost host printed, as indented lines.
-  [[nodiscard]] std::string last_words() const;
+  /// The last that the login or the agent of a lost host printed, as plain lines. None for any other host.
+  [[nodiscard]] std::vector<std::string> last_words(uint32_t host) const;
 
  private:
   struct Agent {
-    Agent(std::string host, Console& console) : name(std::move(host)), output(console) {}
-    std::string name;
-    HostOutput output;
-    std::optional<AgentLink> link;
+    std::unique_ptr<AgentLink> link;
     bool lost = false;
     bool released = false;
   };
 
-  void show(uint32_t host, const wire::OutputChunk& chunk);
+  void hear_output(uint32_t host, wire::OutputChunk& chunk);
 
   Callbacks callbacks_;
   RpcClient client_;
-  std::deque<Agent> agents_;
+  LoginQueue logins_;
+  std::vector<Agent> agents_;
   uint32_t gone_ = 0;
 };
 

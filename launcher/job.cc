@@ -7,10 +7,15 @@
 #include "control/descriptors.h"
 #include "control/log.h"
 #include "control/signals.h"
+#include "launcher/core_shares.h"
 #include "launcher/fleet.h"
+#include "launcher/input_relay.h"
 #include "launcher/membership/id_board.h"
 #include "launcher/membership/membership.h"
 #include "launcher/orders.h"
+#include "launcher/output/recent_output.h"
+#include "launcher/output/transcript.h"
+#include "launcher/result_file.h"
 #include "proto/agent.pb.h"
 
 namespace roundel::launcher {
@@ -21,11 +26,23 @@ constexpr Duration kStallAllowance{3'000};
 
 Time now() { return std::chrono::steady_clock::now(); }
 
+Duration since(Time then) { return std::chrono::duration_cast<Duration>(now() - then); }
+
+void complain(const std::exception& error) {
+  (void)write_all(STDERR_FILENO, alarming(STDERR_FILENO, concat("roundel: ", error.what())) + '\n');
+}
+
 /// A signal that is ignored stays ignored, as under nohup.
 std::vector<int> watched_signals() {
   std::vector<int> numbers{SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2};
   if (!is_ignored(SIGHUP)) numbers.push_back(SIGHUP);
   return numbers;
+}
+
+uint32_t count_workers(const Options& options) {
+  uint32_t workers = 0;
+  for (const Host& host : options.hosts) workers += host.slots;
+  return workers;
 }
 
 event::Left::Cause cause_of(const wire::Left& left) {
@@ -38,17 +55,21 @@ event::Left::Cause cause_of(const wire::Left& left) {
 class Job {
  public:
   explicit Job(const Options& options);
-  [[nodiscard]] int run();
+  [[nodiscard]] Outcome run();
 
  private:
   void feed(const Event& event);
+  void connected(uint32_t host);
   void hear(uint32_t host, const wire::FromAgent& message);
+  void show(wire::OutputChunk& chunk, Callback done);
+  void relay_input(uint32_t host);
   void prepared(uint32_t host, const wire::Prepared& prepared);
   void probed(uint32_t host, const wire::Probed& probed);
   void signalled(int number);
   void output_failed(int fd, int error);
   void tick();
   void conclude();
+  [[nodiscard]] Outcome outcome() const;
 
   void perform(const action::Start& start);
   void perform(const action::Form& form);
@@ -62,11 +83,18 @@ class Job {
 
   const Options& options_;
   const Time begun_ = now();
+  const Timing timing_ = Timing::from_environment();
   EventLoop loop_;
   SignalWatch signals_;  ///< Ahead of the members that start threads.
+  std::vector<Route> routes_;
+  LogFiles log_files_;
   Console console_;
-  std::optional<Log> log_;
+  Log log_;
+  Transcript transcript_;
+  RecentOutput recent_;
+  std::optional<InputRelay> input_;
   AddressBook addresses_;
+  CoreShares cores_;
   Orders orders_;
   Membership membership_;
   IdBoard ids_;
@@ -75,44 +103,49 @@ class Job {
   uint32_t prepared_hosts_ = 0;
   uint32_t master_port_ = 0;
   bool started_ = false;
+  std::optional<Duration> elapsed_;  ///< Set when the last agent is gone.
   Fleet fleet_;
 };
 
 Job::Job(const Options& options)
     : options_(options),
       signals_(loop_, watched_signals(), [this](int number) { signalled(number); }),
+      routes_(plan_routes(options.hosts, options.ssh)),
+      log_files_(options.output.directory, count_workers(options)),
       console_(loop_, [this](int fd, int error) { output_failed(fd, error); }),
+      log_(options.verbose ? LogLevel::kTrace : options.log.level, options.log.timestamps,
+           [this](std::string line) { console_.write(STDERR_FILENO, std::move(line)); }),
+      transcript_(loop_, console_, log_files_, options.output.timestamps),
       addresses_(options.hosts.size()),
-      orders_(options, addresses_),
-      membership_(options.hosts, {.host_timeout = kSilenceLimit}),
-      fleet_(loop_, console_, options,
-             {.on_connected =
-                  [this](uint32_t host) {
-                    log(concat("reached the agent on ", name(host)));
-                    feed(event::Heard{host});
-                    fleet_.send(host, orders_.setup(host));
-                  },
+      orders_(options, routes_, addresses_, timing_),
+      membership_(options.hosts, {.host_timeout = timing_.silence_limit}),
+      fleet_(loop_, routes_, options.start_timeout,
+             {.on_connected = [this](uint32_t host) { connected(host); },
               .on_message = [this](uint32_t host, const wire::FromAgent& message) { hear(host, message); },
+              .on_output = [this](wire::OutputChunk& chunk, Callback done) { show(chunk, std::move(done)); },
               .on_lost =
                   [this](uint32_t host, const std::string& why) {
                     feed(event::HostLost{host, why});
                   },
               .on_done = [this](uint32_t host) { feed(event::HostDone{host}); },
-              .on_all_gone = [this] { conclude(); }}) {
-  if (options.verbose)
-    log_.emplace([this](std::string line) { console_.write(STDERR_FILENO, std::move(line)); });
-}
+              .on_all_gone = [this] { conclude(); }}) {}
 
-int Job::run() {
+Outcome Job::run() {
   tick();
   loop_.run();
-  return membership_.verdict().status();
+  return outcome();
 }
 
 void Job::feed(const Event& event) {
   for (const Action& action : membership_.on(event, now())) {
     std::visit([this](const auto& which) { perform(which); }, action);
   }
+}
+
+void Job::connected(uint32_t host) {
+  log(concat("reached the agent on ", name(host)));
+  feed(event::Heard{host});
+  fleet_.send(host, orders_.setup(host));
 }
 
 void Job::hear(uint32_t host, const wire::FromAgent& message) {
@@ -133,7 +166,9 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
                                static_cast<int>(ended.status()),
                                ended.reason(),
                                ended.stopped(),
-                               ended.aborted()});
+                               ended.aborted(),
+                               ended.signal(),
+                               ended.out_of_memory()});
     }
     case wire::FromAgent::kPublishId: {
       const wire::Id& id = message.publish_id();
@@ -148,15 +183,42 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
         fleet_.send(host, Orders::id(generation, key, *value));
       return;
     }
-    case wire::FromAgent::kFault: return feed(event::Fault{message.fault().reason()});
+    case wire::FromAgent::kFault: return feed(event::Fault{.reason = message.fault().reason(), .host = host});
+    case wire::FromAgent::kInputTaken:
+      if (input_) input_->acknowledge();
+      return;
     case wire::FromAgent::BODY_NOT_SET: return;
   }
 }
 
+void Job::show(wire::OutputChunk& chunk, Callback done) {
+  recent_.note(chunk.rank(), chunk.is_stderr(), chunk.data(), now());
+  transcript_.show(chunk.rank(), chunk.is_stderr(), std::move(*chunk.mutable_data()), std::move(done));
+}
+
+void Job::relay_input(uint32_t host) {
+  transcript_.expect_prompts(options_.stdin_rank);
+  input_.emplace(loop_, [this, host, typed = ::isatty(STDIN_FILENO) != 0](const std::string& chunk) {
+    if (chunk.empty()) transcript_.expect_prompts(std::nullopt);
+    if (typed && chunk.ends_with('\n')) transcript_.note_echo();
+    fleet_.send(host, Orders::input(chunk));
+  });
+}
+
 void Job::prepared(uint32_t host, const wire::Prepared& prepared) {
-  addresses_.enter(
-      host,
-      {{prepared.addresses().begin(), prepared.addresses().end()}, prepared.port(), prepared.machine()});
+  AddressBook::Entry entry{
+      .addresses = {prepared.addresses().begin(), prepared.addresses().end()},
+      .port = prepared.port(),
+      .machine = prepared.machine(),
+      .chosen_interfaces = {prepared.chosen_interfaces().begin(), prepared.chosen_interfaces().end()}};
+  for (int i = 0; i < std::min(prepared.addresses_size(), prepared.interfaces_size()); ++i) {
+    entry.interfaces[prepared.addresses(i)] = prepared.interfaces(i);
+  }
+  addresses_.enter(host, std::move(entry));
+  const std::string& machine = prepared.machine().empty() ? name(host) : prepared.machine();
+  for (const wire::Prepared::CorePool& pool : prepared.core_pools()) {
+    cores_.enter(host, options_.hosts[host].slots, machine + pool.id(), pool.cores());
+  }
   if (host == 0) master_port_ = prepared.master_port();
   if (!orders_.spans_machines()) return feed(event::HostReady{host});
   if (++prepared_hosts_ < fleet_.size()) return;
@@ -176,7 +238,8 @@ void Job::probed(uint32_t host, const wire::Probed& probed) {
 void Job::signalled(int number) {
   if (number == SIGUSR1 || number == SIGUSR2) return fleet_.broadcast(Orders::signal(number));
   feed(event::Interrupted{number});
-  const Duration patience = give_up_.pending() ? kStallAllowance : kGracePeriod + kStallAllowance;
+  if (give_up_.pending() && !is_from_keyboard(number)) return;
+  const Duration patience = give_up_.pending() ? kStallAllowance : options_.grace_period + kStallAllowance;
   give_up_.start(patience, [this] {
     fleet_.release_all();
     give_up_.start(kStallAllowance, [this] { loop_.stop(); });
@@ -184,34 +247,54 @@ void Job::signalled(int number) {
 }
 
 void Job::output_failed(int fd, int error) {
-  const std::string what = concat("cannot write to standard ", fd == STDOUT_FILENO ? "output" : "error");
+  const std::string what = concat("cannot write to ", fd == STDOUT_FILENO   ? "standard output"
+                                                      : fd == STDERR_FILENO ? "standard error"
+                                                                            : log_files_.path_of(fd));
   // A reader that has had enough, such as `head`, ends the job as it would end any command. A full disk does
   // not.
-  if (error == EPIPE) return feed(event::Fault{concat(what, ": its reader has gone"), 128 + SIGPIPE});
-  console_.write(STDERR_FILENO,
-                 concat("roundel: ", what, ": ", errno_text(error), "; the job goes on without it\n"));
+  if (error == EPIPE && fd <= STDERR_FILENO)
+    return feed(event::Fault{concat(what, ": its reader has gone"), 128 + SIGPIPE});
+  log(concat(what, ": ", errno_text(error), "; the job goes on without it"), LogLevel::kError);
 }
 
 void Job::tick() {
   fleet_.broadcast(Orders::heartbeat());
   feed(event::Tick{});
-  next_tick_.start(kHeartbeat, [this] { tick(); });
+  next_tick_.start(timing_.heartbeat, [this] { tick(); });
 }
 
 void Job::conclude() {
   next_tick_.cancel();
-  const auto elapsed = std::chrono::duration_cast<Duration>(now() - begun_);
+  input_.reset();
+  elapsed_ = since(begun_);
+  transcript_.flush();
   // The verdict waits for the workers' output, since a failure to write that can change it.
-  console_.write(STDERR_FILENO, "", [this, elapsed] {
-    console_.write(STDERR_FILENO, membership_.verdict().summary(elapsed) + fleet_.last_words(),
-                   [this] { loop_.stop(); });
+  console_.write(STDERR_FILENO, "", [this] {
+    console_.write(STDERR_FILENO, outcome().closing_lines(), [this] { loop_.stop(); });
   });
+}
+
+Outcome Job::outcome() const {
+  Outcome outcome{membership_.verdict(), elapsed_.value_or(since(begun_)), count_workers(options_)};
+  if (const std::optional<uint32_t> rank = outcome.verdict.cause().rank) {
+    outcome.rank_output = recent_.last_lines(*rank);
+    if (const std::optional<uint32_t> earlier = recent_.raised_before(*rank)) {
+      outcome.earlier_traceback = {concat("rank ", *earlier), recent_.last_lines(*earlier)};
+    }
+  }
+  for (uint32_t host = 0; host < fleet_.size(); ++host) {
+    std::vector<std::string> lines = fleet_.last_words(host);
+    if (!lines.empty()) outcome.lost_hosts.push_back({name(host), std::move(lines)});
+  }
+  return outcome;
 }
 
 void Job::perform(const action::Start& /*start*/) {
   log("every host is ready; starting the workers");
   started_ = true;
-  for (uint32_t host = 0; host < fleet_.size(); ++host) fleet_.send(host, orders_.start(host, master_port_));
+  for (uint32_t host = 0; host < fleet_.size(); ++host)
+    fleet_.send(host, orders_.start(host, master_port_, cores_.share(host)));
+  if (const auto host = orders_.input_host()) relay_input(*host);
 }
 
 void Job::perform(const action::Form& form) {
@@ -243,7 +326,26 @@ void Job::perform(const action::Finish& /*finish*/) {
 
 int run_job(const Options& options) {
   raise_descriptor_limit();
-  return Job(options).run();
+  // A log file that reaches the size limit must be an error to report, and not the job's end.
+  ::signal(SIGXFSZ, SIG_IGN);
+  const ResultFile result_file(options.output.result_file);
+  const Time begun = now();
+  Outcome outcome;
+  try {
+    outcome = Job(options).run();
+  } catch (const std::exception& error) {
+    outcome.verdict.consider(Verdict::Blame::kOwn, {.status = kOwnFailureStatus, .reason = error.what()});
+    outcome.elapsed = since(begun);
+    outcome.workers = count_workers(options);
+    complain(error);
+  }
+  try {
+    result_file.write(outcome);
+  } catch (const Failure& failure) {
+    complain(failure);
+    if (!outcome.verdict.failed()) return kOwnFailureStatus;
+  }
+  return outcome.verdict.status();
 }
 
 }  // namespace roundel::launcher

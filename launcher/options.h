@@ -14,8 +14,9 @@ namespace roundel::launcher {
 struct SshOptions {
   int port = 0;  ///< For hosts that have none of their own. 0 leaves it to the SSH configuration.
   std::string identity_file;  ///< An empty one leaves it to the SSH configuration.
-  /// The roundel executable on remote hosts, or the folder that holds it. A bare name is looked up in the
-  /// login's PATH, and "~/" is the login's home. Empty: the same path as here.
+  /// Folders, joined by ':', that remote hosts search first: for roundel, and ahead of PATH for the command.
+  /// "~/" is the login's home. An item may also be the roundel executable itself. Empty: the same paths as
+  /// here.
   std::string remote_path;
 };
 

@@ -9,6 +9,7 @@
 #include "control/child.h"
 #include "control/secret.h"
 #include "control/signals.h"
+#include "control/split.h"
 #include "launcher/worker_environment.h"
 #include "proto/agent.pb.h"
 
@@ -18,14 +19,36 @@ namespace {
 constexpr size_t kTokenBytes = 32;
 // For a worker inside the runtime, between the news of a failure and SIGTERM.
 constexpr Duration kReportTime{1'000};
-// In chunks of up to 64 KiB, for each host.
-constexpr uint32_t kOutputWindow = 16;
+// For a rank that left first and is still exiting, between its peers' failure and SIGTERM.
+constexpr Duration kAwaitedTime{5'000};
+// In chunks of up to 64 KiB. Many hosts get less each, so that a slow reader costs the launcher little
+// memory.
+constexpr size_t kJobOutputWindow = 256;
+constexpr size_t kMaxOutputWindow = 16;
 
 /// As the user's shell spells it: the target of a symbolic link or automount may differ between hosts.
 std::string working_directory() {
   const std::unique_ptr<char, void (*)(void*)> path(::get_current_dir_name(), std::free);
   if (!path) throw_errno("read the working directory");
   return path.get();
+}
+
+/// The command's file, if the search of PATH leads to one outside the system's folders, such as a virtual
+/// environment's. A host that lacks it must not quietly run the system's program of that name.
+std::string expected_program(const Options& options, const std::string& directory) {
+  const std::string& name = options.command.front();
+  const char* search_path = std::getenv("PATH");
+  const auto sets_path = [](const std::string& variable) { return variable.starts_with("PATH="); };
+  if (search_path == nullptr || name.find('/') != std::string::npos || !options.ssh.remote_path.empty() ||
+      std::any_of(options.exports.begin(), options.exports.end(), sets_path)) {
+    return {};
+  }
+  std::string found = find_program(name, search_path, directory).value_or("");
+  for (const char* folder :
+       {"/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/usr/local/bin/", "/usr/local/sbin/"}) {
+    if (found == folder + name) return {};
+  }
+  return found;
 }
 
 void describe(wire::Contact& contact, uint32_t host, const std::string& name,
@@ -38,15 +61,26 @@ void describe(wire::Contact& contact, uint32_t host, const std::string& name,
 
 }  // namespace
 
-Orders::Orders(const Options& options, const AddressBook& addresses)
+Orders::Orders(const Options& options, const std::vector<Route>& routes, const AddressBook& addresses,
+               Timing timing)
     : options_(options),
+      routes_(routes),
       addresses_(addresses),
+      timing_(timing),
       places_(place_workers(options.hosts)),
       token_(random_bytes(kTokenBytes)),
       directory_(working_directory()),
-      spans_machines_(options.hosts.size() > 1 &&
-                      !std::all_of(options.hosts.begin(), options.hosts.end(),
-                                   [](const Host& host) { return is_local(host.name); })) {}
+      expected_program_(expected_program(options, directory_)),
+      spans_machines_(routes.size() > 1 &&
+                      std::any_of(routes.begin(), routes.end(), std::mem_fn(&Route::remote))) {}
+
+std::optional<uint32_t> Orders::input_host() const {
+  if (!options_.stdin_rank) return std::nullopt;
+  for (uint32_t host = 0; host < places_.size(); ++host) {
+    if (places_[host].back().rank >= *options_.stdin_rank) return host;
+  }
+  return std::nullopt;
+}
 
 std::string Orders::setup(uint32_t host) const {
   wire::ToAgent order;
@@ -58,16 +92,23 @@ std::string Orders::setup(uint32_t host) const {
   setup.set_token(token_);
   setup.set_directory(directory_);
   for (const std::string& word : options_.command) setup.add_command(word);
-  for (std::string& variable : job_environment(own_environment(), !is_local(setup.name()))) {
-    setup.add_environment(std::move(variable));
+  JobEnvironment environment = job_environment(options_, own_environment(), routes_[host].remote());
+  for (std::string& variable : environment.variables) setup.add_environment(std::move(variable));
+  for (std::string& variable : environment.account) setup.add_account_environment(std::move(variable));
+  if (routes_[host].remote()) {
+    setup.set_expected_program(expected_program_);
+    for (std::string& folder : split(options_.ssh.remote_path, ':')) setup.add_path_front(std::move(folder));
   }
+  for (const std::string& interface : options_.network.interfaces) setup.add_interfaces(interface);
+  setup.set_first_port(options_.network.ports.first);
+  setup.set_last_port(options_.network.ports.last);
   setup.set_network(spans_machines_ ? wire::Setup::ANY : wire::Setup::LOOPBACK);
   setup.set_accept_links(options_.hosts.size() > 1);
   setup.set_pick_master_port(host == 0);
-  setup.set_heartbeat_ms(kHeartbeat.count());
-  setup.set_silence_ms(kSilenceLimit.count());
-  setup.set_grace_ms(kGracePeriod.count());
-  setup.set_output_window(kOutputWindow);
+  setup.set_heartbeat_ms(timing_.heartbeat.count());
+  setup.set_silence_ms(timing_.silence_limit.count());
+  setup.set_grace_ms(options_.grace_period.count());
+  setup.set_output_window(std::clamp<size_t>(kJobOutputWindow / routes_.size(), 1, kMaxOutputWindow));
   return order.SerializeAsString();
 }
 
@@ -79,14 +120,18 @@ std::string Orders::probe(uint32_t host) const {
   return order.SerializeAsString();
 }
 
-std::string Orders::start(uint32_t host, uint32_t master_port) const {
+std::string Orders::start(uint32_t host, uint32_t master_port, uint32_t cores_per_worker) const {
   const Master master{addresses_[0].addresses.at(0), master_port};
+  const HostEnvironment shared = host_environment(options_, addresses_[host], master, cores_per_worker);
   wire::ToAgent order;
+  for (const std::string& variable : shared.defaults) order.mutable_start()->add_defaults(variable);
   for (const Place& place : places_[host]) {
     wire::Start::Worker& worker = *order.mutable_start()->add_workers();
     worker.set_slot(place.local_rank);
     worker.set_rank(place.rank);
-    for (std::string& variable : worker_environment(place, options_.hosts[host].name, master)) {
+    worker.set_reads_input(place.rank == options_.stdin_rank);
+    for (const std::string& variable : shared.assigned) worker.add_environment(variable);
+    for (std::string& variable : worker_environment(place, options_.hosts[host].name)) {
       worker.add_environment(std::move(variable));
     }
   }
@@ -129,7 +174,7 @@ std::string Orders::stop(uint32_t host, const action::Stop& stop) {
   order.mutable_stop()->set_signal(signal_name(stop.signal));
   if (stop.after_report) order.mutable_stop()->set_report_ms(kReportTime.count());
   if (stop.awaited && stop.awaited->host == host) {
-    (*order.mutable_stop()->mutable_delay_ms())[stop.awaited->slot] = kGracePeriod.count();
+    (*order.mutable_stop()->mutable_delay_ms())[stop.awaited->slot] = kAwaitedTime.count();
   }
   return order.SerializeAsString();
 }
@@ -145,6 +190,12 @@ std::string Orders::id(Generation generation, const std::string& key, const std:
 std::string Orders::signal(int number) {
   wire::ToAgent order;
   order.mutable_signal()->set_name(signal_name(number));
+  return order.SerializeAsString();
+}
+
+std::string Orders::input(const std::string& chunk) {
+  wire::ToAgent order;
+  order.mutable_input()->set_data(chunk);
   return order.SerializeAsString();
 }
 

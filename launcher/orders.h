@@ -1,36 +1,36 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "control/event_loop.h"
+#include "launcher/connect/route.h"
 #include "launcher/hosts/address_book.h"
 #include "launcher/hosts/placement.h"
 #include "launcher/membership/actions.h"
 #include "launcher/options.h"
+#include "launcher/timing.h"
 
 namespace roundel::launcher {
-
-inline constexpr Duration kHeartbeat{1'000};
-/// How long launcher and agent each put up with the other's silence.
-inline constexpr Duration kSilenceLimit{60'000};
-/// From the signal that asks a worker to stop until SIGKILL.
-inline constexpr Duration kGracePeriod{5'000};
 
 /// Words the launcher's orders for one job. Each result is a serialised ToAgent of proto/agent.proto.
 class Orders {
  public:
-  /// Keeps both references. Makes the job's token, and reads this process's directory and environment.
+  /// Keeps the references. Makes the job's token, and reads this process's directory and environment.
   /// Throws Failure.
-  Orders(const Options& options, const AddressBook& addresses);
+  Orders(const Options& options, const std::vector<Route>& routes, const AddressBook& addresses,
+         Timing timing);
 
   /// Whether the hosts may be different machines. If not, the job uses loopback alone and needs no probes.
   [[nodiscard]] bool spans_machines() const { return spans_machines_; }
 
+  /// The host of the worker that reads standard input.
+  [[nodiscard]] std::optional<uint32_t> input_host() const;
+
   [[nodiscard]] std::string setup(uint32_t host) const;
   [[nodiscard]] std::string probe(uint32_t host) const;
-  [[nodiscard]] std::string start(uint32_t host, uint32_t master_port) const;
+  [[nodiscard]] std::string start(uint32_t host, uint32_t master_port, uint32_t cores_per_worker) const;
   [[nodiscard]] std::string formation(const action::Form& form) const;
 
   [[nodiscard]] static std::string refuse(const action::Refuse& refuse);
@@ -39,15 +39,19 @@ class Orders {
   [[nodiscard]] static std::string id(Generation generation, const std::string& key,
                                       const std::string& value);
   [[nodiscard]] static std::string signal(int number);
+  [[nodiscard]] static std::string input(const std::string& chunk);
   [[nodiscard]] static std::string finish();
   [[nodiscard]] static std::string heartbeat() { return {}; }
 
  private:
   const Options& options_;
+  const std::vector<Route>& routes_;
   const AddressBook& addresses_;
+  Timing timing_;
   std::vector<std::vector<Place>> places_;
   std::string token_;
   std::string directory_;
+  std::string expected_program_;  ///< As in Setup.
   bool spans_machines_;
 };
 

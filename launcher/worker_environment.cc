@@ -1,34 +1,90 @@
 #include "launcher/worker_environment.h"
 
 #include <algorithm>
-#include <array>
+#include <initializer_list>
 
 #include "common/concat.h"
 
 namespace roundel::launcher {
 namespace {
 
-constexpr auto kHostBoundPrefixes =
-    std::to_array<std::string_view>({"BASH_FUNC_", "HOSTNAME=", "OLDPWD=", "SSH_", "_HOROVOD_SECRET_KEY"});
+using Names = std::initializer_list<std::string_view>;
+
+std::string_view name_of(std::string_view variable) { return variable.substr(0, variable.find('=')); }
+
+/// A prefix that ends with '=' is a whole name.
+bool starts_with_any(std::string_view variable, Names prefixes) {
+  return std::any_of(prefixes.begin(), prefixes.end(),
+                     [&](std::string_view prefix) { return variable.starts_with(prefix); });
+}
 
 bool is_host_bound(std::string_view variable) {
-  return variable.substr(0, variable.find('=')).find("CUDA_VISIBLE_DEVICES") != std::string_view::npos ||
-         std::any_of(kHostBoundPrefixes.begin(), kHostBoundPrefixes.end(),
-                     [&](std::string_view prefix) { return variable.starts_with(prefix); });
+  return name_of(variable).find("_VISIBLE_DEVICES") != std::string_view::npos ||
+         starts_with_any(variable,
+                         {"BASH_FUNC_", "DBUS_SESSION_BUS_ADDRESS=", "DISPLAY=", "HOST=", "HOSTNAME=",
+                          "KRB5CCNAME=", "OLDPWD=", "SSH_", "STY=", "TMUX=", "TMUX_PANE=", "XAUTHORITY=",
+                          "XDG_RUNTIME_DIR=", "XDG_SESSION_", "_HOROVOD_SECRET_KEY"});
+}
+
+bool is_account_bound(std::string_view variable) {
+  return starts_with_any(variable, {"HOME=", "LOGNAME=", "MAIL=", "USER="});
+}
+
+bool is_named_by_user(const Options& options, std::string_view variable) {
+  const auto same_name = [name = name_of(variable)](std::string_view other) {
+    return name_of(other) == name;
+  };
+  return std::any_of(options.forwarded.begin(), options.forwarded.end(), same_name) ||
+         std::any_of(options.exports.begin(), options.exports.end(), same_name);
+}
+
+/// The interface at which most peers reached the host, then the others that --network-interfaces allows.
+std::vector<std::string> interfaces_of(const AddressBook::Entry& host) {
+  const std::vector<std::string>& chosen = host.chosen_interfaces;
+  const std::string& best = host.interfaces.at(host.addresses.at(0));
+  std::vector<std::string> names;
+  if (chosen.empty() || std::count(chosen.begin(), chosen.end(), best) > 0) names.push_back(best);
+  for (const std::string& name : chosen) {
+    if (std::count(names.begin(), names.end(), name) == 0) names.push_back(name);
+  }
+  return names;
 }
 
 }  // namespace
 
-std::vector<std::string> job_environment(std::vector<std::string> own, bool remote) {
-  if (remote) std::erase_if(own, is_host_bound);
-  // A worker writes to a pipe, where Python would hold its lines back.
-  const auto is_set = [](const std::string& variable) { return variable.starts_with("PYTHONUNBUFFERED="); };
-  if (std::none_of(own.begin(), own.end(), is_set)) own.emplace_back("PYTHONUNBUFFERED=1");
-  return own;
+JobEnvironment job_environment(const Options& options, std::vector<std::string> own, bool remote) {
+  JobEnvironment job;
+  for (std::string& variable : own) {
+    const bool goes_anyway = !remote || is_named_by_user(options, variable);
+    if (!goes_anyway && is_host_bound(variable)) continue;
+    (!goes_anyway && is_account_bound(variable) ? job.account : job.variables).push_back(std::move(variable));
+  }
+  job.variables.insert(job.variables.end(), options.exports.begin(), options.exports.end());
+  return job;
 }
 
-std::vector<std::string> worker_environment(const Place& place, const std::string& host_name,
-                                            const Master& master) {
+HostEnvironment host_environment(const Options& options, const AddressBook::Entry& host, const Master& master,
+                                 uint32_t cores_per_worker) {
+  const std::vector<std::string> interfaces = interfaces_of(host);
+  std::string list;
+  for (const std::string& name : interfaces) list += concat(list.empty() ? "" : ",", name);
+  HostEnvironment environment{
+      .assigned = {concat("MASTER_ADDR=", master.address), concat("MASTER_PORT=", master.port),
+                   concat("HOROVOD_GLOO_RENDEZVOUS_ADDR=", master.address),
+                   concat("HOROVOD_GLOO_RENDEZVOUS_PORT=", master.port), "HOROVOD_CONTROLLER=gloo",
+                   "HOROVOD_CPU_OPERATIONS=gloo"},
+      // A worker writes to a pipe, where Python would hold its lines back.
+      .defaults = {"PYTHONUNBUFFERED=1", concat("OMP_NUM_THREADS=", cores_per_worker)}};
+  std::vector<std::string>& network =
+      options.network.interfaces.empty() ? environment.defaults : environment.assigned;
+  network.insert(network.end(), {"NCCL_SOCKET_IFNAME=" + list, "GLOO_SOCKET_IFNAME=" + interfaces.front(),
+                                 "HOROVOD_GLOO_IFACE=" + interfaces.front()});
+  std::erase_if(environment.assigned,
+                [&](const std::string& each) { return is_named_by_user(options, each); });
+  return environment;
+}
+
+std::vector<std::string> worker_environment(const Place& place, const std::string& host_name) {
   return {
       concat("HOROVOD_HOSTNAME=", host_name),
       concat("HOROVOD_RANK=", place.rank),
@@ -42,8 +98,6 @@ std::vector<std::string> worker_environment(const Place& place, const std::strin
       concat("LOCAL_RANK=", place.local_rank),
       concat("LOCAL_WORLD_SIZE=", place.local_size),
       concat("GROUP_RANK=", place.host),
-      concat("MASTER_ADDR=", master.address),
-      concat("MASTER_PORT=", master.port),
   };
 }
 

@@ -4,9 +4,11 @@
 #include <string>
 #include <vector>
 
+#include "launcher/hosts/address_book.h"
 #include "launcher/hosts/placement.h"
+#include "launcher/options.h"
 
-// Variables are NAME=value throughout.
+// Variables are NAME=value throughout. Of two with one name, the later one counts.
 
 namespace roundel::launcher {
 
@@ -16,12 +18,26 @@ struct Master {
   uint32_t port = 0;
 };
 
-/// What every worker of a host gets, given the launcher's own variables. Those that describe the launcher's
-/// machine or login do not go to a remote host.
-[[nodiscard]] std::vector<std::string> job_environment(std::vector<std::string> own, bool remote);
+/// What every worker of a host gets from the launcher's own variables and from its flags.
+struct JobEnvironment {
+  std::vector<std::string> variables;
+  std::vector<std::string> account;  ///< HOME and the like, which hold only for a login as the same user.
+};
 
-/// Horovod's and torchrun's variables for one worker. They override inherited ones.
-[[nodiscard]] std::vector<std::string> worker_environment(const Place& place, const std::string& host_name,
-                                                          const Master& master);
+/// Variables that describe the launcher's machine or session go to a remote host only if -x names them.
+[[nodiscard]] JobEnvironment job_environment(const Options& options, std::vector<std::string> own,
+                                             bool remote);
+
+/// What the launcher works out for one host.
+struct HostEnvironment {
+  std::vector<std::string> assigned;  ///< These override inherited variables, but none that -x names.
+  std::vector<std::string> defaults;  ///< These override nothing.
+};
+
+[[nodiscard]] HostEnvironment host_environment(const Options& options, const AddressBook::Entry& host,
+                                               const Master& master, uint32_t cores_per_worker);
+
+/// Horovod's and torchrun's variables for one worker. They override all others.
+[[nodiscard]] std::vector<std::string> worker_environment(const Place& place, const std::string& host_name);
 
 }  // namespace roundel::launcher

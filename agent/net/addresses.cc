@@ -1,20 +1,13 @@
 #include "agent/net/addresses.h"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <netinet/in.h>
 
-#include <algorithm>
-#include <array>
-#include <memory>
-
+#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::agent {
 namespace {
-
-constexpr const char* kLoopback = "127.0.0.1";
 
 union SocketAddress {
   sockaddr_in6 v6;
@@ -24,62 +17,50 @@ union SocketAddress {
 
 Fd tcp_socket(int family) { return Fd(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)); }
 
-/// Empty for an address that means nothing on another host.
-std::string numeric(const ifaddrs& entry, int family) {
-  if (entry.ifa_addr == nullptr || entry.ifa_addr->sa_family != family || (entry.ifa_flags & IFF_UP) == 0)
-    return {};
-  std::array<char, INET6_ADDRSTRLEN> text{};
-  if (family == AF_INET) {
-    const in_addr& address = reinterpret_cast<const sockaddr_in*>(entry.ifa_addr)->sin_addr;
-    if (ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET) return {};
-    return ::inet_ntop(family, &address, text.data(), text.size());
-  }
-  const in6_addr& address = reinterpret_cast<const sockaddr_in6*>(entry.ifa_addr)->sin6_addr;
-  if (IN6_IS_ADDR_LOOPBACK(&address) || IN6_IS_ADDR_LINKLOCAL(&address)) return {};
-  return ::inet_ntop(family, &address, text.data(), text.size());
-}
-
-Fd bind_both_families() {
-  Fd socket = tcp_socket(AF_INET6);
+/// Returns none, with errno set, if it fails.
+Fd bind_port(const SocketAddress& address, bool fixed) {
+  const bool v6 = address.any.sa_family == AF_INET6;
+  Fd socket = tcp_socket(address.any.sa_family);
+  if (!socket) return {};
   const int off = 0;
-  const SocketAddress address{.v6 = {.sin6_family = AF_INET6}};
-  if (socket && ::setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off) == 0 &&
-      ::bind(socket.get(), &address.any, sizeof address.v6) == 0) {
+  const int on = 1;
+  if (v6) ::setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+  // Without this, the closed connections of a few jobs would use up a small range for a minute. With it, only
+  // listening makes the port ours alone.
+  if (fixed) ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  if (::bind(socket.get(), &address.any, v6 ? sizeof address.v6 : sizeof address.v4) == 0 &&
+      (!fixed || ::listen(socket.get(), SOMAXCONN) == 0)) {
     return socket;
   }
+  const int error = errno;
+  socket.reset();
+  errno = error;
   return {};
+}
+
+Fd bind_port(Network network, uint16_t port) {
+  if (network == Network::kAny) {
+    Fd socket = bind_port({.v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)}}, port != 0);
+    if (socket || errno == EADDRINUSE) return socket;
+  }
+  const in_addr_t host = network == Network::kAny ? INADDR_ANY : INADDR_LOOPBACK;
+  return bind_port({.v4 = {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(host)}}},
+                   port != 0);
 }
 
 }  // namespace
 
-std::vector<std::string> candidate_addresses(Network network) {
-  if (network == Network::kLoopback) return {kLoopback};
-  ifaddrs* first = nullptr;
-  if (::getifaddrs(&first) != 0) throw_errno("list the network interfaces");
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> interfaces(first, ::freeifaddrs);
-  std::vector<std::string> addresses;
-  for (const int family : {AF_INET, AF_INET6}) {
-    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-      std::string address = numeric(*entry, family);
-      if (!address.empty() && std::count(addresses.begin(), addresses.end(), address) == 0) {
-        addresses.push_back(std::move(address));
-      }
-    }
+Fd bind_free_port(Network network, PortRange ports) {
+  const uint32_t count = ports.last - ports.first + 1;
+  // Jobs that start together should not all pick the port that one of them has just freed for its rank 0.
+  const auto offset = static_cast<uint32_t>(::getpid());
+  for (uint32_t step = 0; step < count; ++step) {
+    if (Fd socket = bind_port(network, ports.first + (offset + step) % count)) return socket;
   }
-  // With no network at all, the peers can only be on this machine.
-  if (addresses.empty()) addresses.emplace_back(kLoopback);
-  return addresses;
-}
-
-Fd bind_free_port(Network network) {
-  if (network == Network::kAny) {
-    if (Fd socket = bind_both_families()) return socket;
-  }
-  Fd socket = tcp_socket(AF_INET);
-  const in_addr_t host = network == Network::kAny ? INADDR_ANY : INADDR_LOOPBACK;
-  const SocketAddress address{.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(host)}}};
-  if (!socket || ::bind(socket.get(), &address.any, sizeof address.v4) != 0) throw_errno("bind a TCP port");
-  return socket;
+  if (ports.first == 0) throw_errno("bind a TCP port");
+  const std::string why = errno_text(errno);
+  throw Failure(Failure::Kind::kSystem, concat("no TCP port from ", ports.first, " to ", ports.last,
+                                               " can be used: ", why, "; widen or move --port-range"));
 }
 
 uint16_t port_of(int socket) {

@@ -18,11 +18,14 @@ struct Contact {
 
 enum class Network { kLoopback, kAny };
 
-/// The addresses at which peers might reach this host, IPv4 first. Only a probe shows which do.
-[[nodiscard]] std::vector<std::string> candidate_addresses(Network network);
+/// From `first` to `last`, both included. The default means any port.
+struct PortRange {
+  uint16_t first = 0;
+  uint16_t last = 0;
+};
 
-/// A TCP socket bound to a free port: on 127.0.0.1, or on every address of both families.
-[[nodiscard]] Fd bind_free_port(Network network);
+/// A TCP socket bound to a free port: on 127.0.0.1, or on every address of both families. Throws Failure.
+[[nodiscard]] Fd bind_free_port(Network network, PortRange ports = {});
 
 [[nodiscard]] uint16_t port_of(int socket);
 

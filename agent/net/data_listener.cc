@@ -8,13 +8,13 @@ constexpr size_t kMaxCallers = 2048;
 
 }  // namespace
 
-DataListener::DataListener(EventLoop& loop, Network network, std::string job_token, uint32_t own_host,
+DataListener::DataListener(EventLoop& loop, Fd bound, std::string job_token, uint32_t own_host,
                            OnLink on_link)
     : loop_(loop),
       job_token_(std::move(job_token)),
       own_host_(own_host),
       on_link_(std::move(on_link)),
-      acceptor_(loop, bind_free_port(network), [this](Fd connection) { admit(std::move(connection)); }) {}
+      acceptor_(loop, std::move(bound), [this](Fd connection) { admit(std::move(connection)); }) {}
 
 void DataListener::admit(Fd connection) {
   // A true peer needs one round trip, so the oldest caller is the least likely to be one.

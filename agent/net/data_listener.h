@@ -19,7 +19,7 @@ class DataListener {
  public:
   using OnLink = std::function<void(const LinkName& link, Fd socket)>;
 
-  DataListener(EventLoop& loop, Network network, std::string job_token, uint32_t own_host, OnLink on_link);
+  DataListener(EventLoop& loop, Fd bound, std::string job_token, uint32_t own_host, OnLink on_link);
 
   [[nodiscard]] uint16_t port() const { return port_of(acceptor_.socket()); }
 

@@ -96,8 +96,10 @@ void Dial::finish(Fd socket) {
                        attempt.error.empty() ? "no answer" : attempt.error);
   }
   if (result.proven.empty()) {
-    result.error = concat(self_.name, " cannot reach ", target_.name, " on TCP port ", target_.port, " (",
-                          failures, "); check the routes and firewalls between them");
+    result.error =
+        concat(self_.name, " cannot reach ", target_.name, " on TCP port ", target_.port, " (", failures,
+               "); check the routes between them, and if a firewall allows only some ports, ",
+               "name those with --port-range");
   }
   attempts_.clear();
   next_step_.cancel();

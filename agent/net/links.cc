@@ -4,10 +4,10 @@
 
 namespace roundel::agent {
 
-Links::Links(EventLoop& loop, Identity self, Network network)
+Links::Links(EventLoop& loop, Identity self, Network network, PortRange ports)
     : loop_(loop),
       self_(std::move(self)),
-      listener_(loop, network, self_.job_token, self_.host,
+      listener_(loop, bind_free_port(network, ports), self_.job_token, self_.host,
                 [this](const LinkName& link, Fd socket) { arrive(link, std::move(socket)); }) {}
 
 void Links::begin(Generation generation) {

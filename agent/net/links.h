@@ -21,7 +21,7 @@ class Links {
   /// Gets a socket, or else an error.
   using OnLink = std::function<void(Fd socket, const std::string& error)>;
 
-  Links(EventLoop& loop, Identity self, Network network);
+  Links(EventLoop& loop, Identity self, Network network, PortRange ports = {});
 
   [[nodiscard]] uint16_t port() const { return listener_.port(); }
 

@@ -4,11 +4,22 @@
 
 #include "common/concat.h"
 #include "common/failure.h"
+#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 namespace {
 
-void overlay(std::map<std::string, std::string>& variables, const std::vector<std::string>& environment) {
+using Variables = std::map<std::string, std::string>;
+
+constexpr const char* kDefaultPath = "/usr/bin:/bin";
+
+std::string value_or(const Variables& variables, const std::string& name, const std::string& fallback) {
+  const auto found = variables.find(name);
+  return found == variables.end() ? fallback : found->second;
+}
+
+template <class Strings>
+void overlay(Variables& variables, const Strings& environment) {
   for (const std::string& entry : environment) {
     const size_t equals = entry.find('=');
     if (equals != std::string::npos) variables[entry.substr(0, equals)] = entry.substr(equals + 1);
@@ -37,18 +48,48 @@ std::string why_not_runnable(const std::string& path) {
 
 }  // namespace
 
-Command::Command(const std::string& host, std::string directory, std::vector<std::string> arguments,
-                 const std::vector<std::string>& environment)
-    : directory_(std::move(directory)), arguments_(std::move(arguments)) {
+Command::Command(const wire::Setup& setup)
+    : directory_(setup.directory()), arguments_(setup.command().begin(), setup.command().end()) {
   if (arguments_.empty()) refuse("the job has no command");
-  check_directory(host, directory_);
-  overlay(variables_, own_environment());
-  overlay(variables_, environment);
+  check_directory(setup.name(), directory_);
+  gather_variables(setup);
+  find(setup);
+}
 
+void Command::set_default(const std::string& variable) {
+  const size_t equals = variable.find('=');
+  variables_.try_emplace(variable.substr(0, equals), variable.substr(equals + 1));
+}
+
+void Command::gather_variables(const wire::Setup& setup) {
+  overlay(variables_, own_environment());
+  const std::string home = value_or(variables_, "HOME", "");
+  Variables account;
+  overlay(account, setup.account_environment());
+  const std::string user = value_or(variables_, "USER", "");
+  if (value_or(account, "USER", user) == user) overlay(variables_, setup.account_environment());
+  overlay(variables_, setup.environment());
+
+  std::string front;
+  for (const std::string& folder : setup.path_front()) {
+    front += concat(folder.starts_with("~/") ? home + folder.substr(1) : folder, ':');
+  }
+  if (!front.empty()) variables_["PATH"] = front + value_or(variables_, "PATH", kDefaultPath);
+}
+
+void Command::find(const wire::Setup& setup) {
+  const std::string& host = setup.name();
   const std::string& name = arguments_.front();
-  const std::string search_path = variables_.contains("PATH") ? variables_["PATH"] : "/usr/bin:/bin";
-  if (auto found = find_program(name, search_path, directory_)) {
-    program_ = std::move(*found);
+  const std::string search_path = value_or(variables_, "PATH", kDefaultPath);
+  const std::optional<std::string> found = find_program(name, search_path, directory_);
+  const std::string& expected = setup.expected_program();
+  if (!expected.empty() && found != expected) {
+    refuse(concat("command '", name, "' is ", expected, " here, but ", host, " has ", found.value_or("none"),
+                  " in PATH=", search_path,
+                  "; install it at the same path, or name its folder with --remote-path"));
+  }
+  if (found) {
+    program_ = *found;
     return;
   }
   const std::string path = name.starts_with('/') ? name : concat(directory_, '/', name);
@@ -62,7 +103,7 @@ Command::Command(const std::string& host, std::string directory, std::vector<std
 
 Spawn Command::spawn(const std::vector<std::string>& environment) const {
   Spawn spawn{.program = program_, .arguments = arguments_, .directory = directory_};
-  std::map<std::string, std::string> variables = variables_;
+  Variables variables = variables_;
   overlay(variables, environment);
   for (const auto& [name, value] : variables) spawn.environment.push_back(concat(name, '=', value));
   return spawn;

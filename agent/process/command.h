@@ -6,20 +6,28 @@
 
 #include "control/child.h"
 
+namespace roundel::wire {
+class Setup;
+}
+
 namespace roundel::agent {
 
 /// A job's command, checked against this host.
 class Command {
  public:
-  /// `environment` is laid over the agent's own, and its PATH is the one searched. Throws a Failure that
-  /// names `host` if the directory or the program is missing.
-  Command(const std::string& host, std::string directory, std::vector<std::string> arguments,
-          const std::vector<std::string>& environment);
+  /// Throws a Failure that names the host if the directory or the program is missing.
+  explicit Command(const wire::Setup& setup);
+
+  /// Sets a NAME=value, unless the job has a variable of that name.
+  void set_default(const std::string& variable);
 
   /// One worker's process, with `environment` laid over the job's. The caller adds the descriptors.
   [[nodiscard]] Spawn spawn(const std::vector<std::string>& environment) const;
 
  private:
+  void gather_variables(const wire::Setup& setup);
+  void find(const wire::Setup& setup);
+
   std::string directory_;
   std::vector<std::string> arguments_;
   std::map<std::string, std::string> variables_;

@@ -16,11 +16,15 @@ constexpr Duration kLeftoverGrace{1000};
 
 Time now() { return std::chrono::steady_clock::now(); }
 
+bool has_members(pid_t group) { return ::kill(-group, 0) == 0; }
+
 }  // namespace
 
-Supervisor::Supervisor(EventLoop& loop, Duration grace, OnExit on_exit)
+Supervisor::Supervisor(EventLoop& loop, Duration grace, std::function<bool(uint32_t)> is_at_work,
+                       OnExit on_exit)
     : loop_(loop),
       grace_(grace),
+      is_at_work_(std::move(is_at_work)),
       on_exit_(std::move(on_exit)),
       sweep_timer_(loop),
       orphans_(loop, {SIGCHLD}, [this](int) { continue_sweep(); }) {}
@@ -29,9 +33,10 @@ void Supervisor::start(uint32_t slot, const Spawn& spawn) {
   Worker& worker = workers_.try_emplace(slot, loop_).first->second;
   try {
     worker.child.emplace(loop_, spawn, [this, slot](Exit exit) {
-      const bool stopped = workers_.at(slot).stopped;
-      workers_.erase(slot);
-      on_exit_(slot, exit, stopped);
+      Worker& ended = workers_.at(slot);
+      const bool in_grace = ended.stopped && ended.timer.pending();
+      if (!in_grace || !has_members(ended.child->pid()) || !is_at_work_(slot)) return retire(slot, exit);
+      ended.exit = exit;
     });
   } catch (...) {
     workers_.erase(slot);
@@ -48,22 +53,45 @@ void Supervisor::stop(int number, const std::function<Duration(uint32_t)>& delay
   (void)reap();
   for (auto& [slot, worker] : workers_) {
     if (worker.stopped && number != SIGKILL) continue;
-    worker.timer.start(delay_of(slot), [this, number, target = &worker] { ask_to_stop(*target, number); });
+    worker.timer.start(delay_of(slot), [this, number, id = slot] { ask_to_stop(id, number); });
   }
   if (number != SIGKILL) return;
   grace_end_ = now();
   if (sweep_timer_.pending()) end_sweep();
 }
 
-void Supervisor::ask_to_stop(Worker& worker, int number) {
+void Supervisor::ask_to_stop(uint32_t slot, int number) {
+  Worker& worker = workers_.at(slot);
   worker.stopped = true;
+  if (number == SIGKILL) return kill(slot);
   worker.child->signal_group(number);
-  if (number == SIGKILL) return;
   // A stopped process would not run its handler.
   worker.child->signal_group(SIGCONT);
   if (number == SIGTERM) terminated_groups_.insert(worker.child->pid());
   grace_end_ = now() + grace_;
-  worker.timer.start(grace_, [&worker] { worker.child->signal_group(SIGKILL); });
+  worker.timer.start(grace_, [this, slot] { kill(slot); });
+}
+
+void Supervisor::kill(uint32_t slot) {
+  const Worker& worker = workers_.at(slot);
+  if (!worker.exit) return worker.child->signal_group(SIGKILL);
+  // The sweep ends what is left of its group.
+  retire(slot, *worker.exit);
+  continue_sweep();
+}
+
+void Supervisor::retire(uint32_t slot, Exit exit) {
+  const bool stopped = workers_.at(slot).stopped;
+  workers_.erase(slot);
+  on_exit_(slot, exit, stopped);
+}
+
+void Supervisor::retire_empty_groups() {
+  for (auto next = workers_.begin(); next != workers_.end();) {
+    const auto& [slot, worker] = *next++;
+    const std::optional<Exit> exit = worker.exit;
+    if (exit && !has_members(worker.child->pid())) retire(slot, *exit);
+  }
 }
 
 void Supervisor::sweep(Callback done) {
@@ -78,7 +106,7 @@ bool Supervisor::reap() {
     if (::waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) != 0) return false;
     if (ended.si_pid == 0) return true;
     const auto worker = std::find_if(workers_.begin(), workers_.end(), [&](const auto& entry) {
-      return entry.second.child->pid() == ended.si_pid;
+      return entry.second.child->running() && entry.second.child->pid() == ended.si_pid;
     });
     if (worker != workers_.end()) {
       worker->second.child->collect();
@@ -90,6 +118,7 @@ bool Supervisor::reap() {
 
 void Supervisor::continue_sweep() {
   const bool children_left = reap();
+  retire_empty_groups();
   if (!on_swept_ || !workers_.empty()) return;
   if (!children_left) return end_sweep();
   if (sweep_timer_.pending()) return;

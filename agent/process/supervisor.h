@@ -21,7 +21,11 @@ class Supervisor {
   using OnExit = std::function<void(uint32_t slot, Exit exit, bool stopped)>;
 
   /// `grace` is the time from the signal that asks a worker to stop until SIGKILL.
-  Supervisor(EventLoop& loop, Duration grace, OnExit on_exit);
+  ///
+  /// A wrapper script dies of that signal at once, while the program below it may still be saving its state.
+  /// So if `is_at_work` says so, a stopped worker lasts until its process group is empty or the grace is
+  /// over.
+  Supervisor(EventLoop& loop, Duration grace, std::function<bool(uint32_t slot)> is_at_work, OnExit on_exit);
 
   /// Throws Failure if the program cannot be started.
   void start(uint32_t slot, const Spawn& spawn);
@@ -42,15 +46,20 @@ class Supervisor {
     std::optional<Child> child;
     Timer timer;
     bool stopped = false;
+    std::optional<Exit> exit;  ///< Set while the rest of its process group is awaited.
   };
 
-  void ask_to_stop(Worker& worker, int number);
+  void ask_to_stop(uint32_t slot, int number);
+  void kill(uint32_t slot);
+  void retire(uint32_t slot, Exit exit);
+  void retire_empty_groups();
   [[nodiscard]] bool reap();
   void continue_sweep();
   void end_sweep();
 
   EventLoop& loop_;
   Duration grace_;
+  std::function<bool(uint32_t)> is_at_work_;
   OnExit on_exit_;
   std::map<uint32_t, Worker> workers_;  ///< By slot; those that still run.
   std::set<pid_t> terminated_groups_;   ///< Have had their SIGTERM.

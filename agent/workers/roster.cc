@@ -46,17 +46,16 @@ std::vector<std::string> Roster::expect(uint32_t slot, uint32_t rank) {
   return door_.invite(slot);
 }
 
-void Roster::end(uint32_t slot, int status, const std::string& how, bool stopped) {
+void Roster::end(uint32_t slot, const std::string& how, wire::Ended ended) {
   Slot& worker = slots_.at(slot);
   if (worker.connection) worker.connection->catch_up();
   const std::string reason = as_reason(concat(name_of(worker), ' ', how));
-  wire::FromAgent message;
-  wire::Ended& ended = *message.mutable_ended();
+  const uint32_t status = ended.status();
   ended.set_slot(slot);
-  ended.set_status(status);
   ended.set_reason(reason);
-  ended.set_stopped(stopped);
   ended.set_aborted(worker.aborted);
+  wire::FromAgent message;
+  *message.mutable_ended() = std::move(ended);
   to_launcher_(message);
 
   const bool was_member = std::exchange(worker.standing, Standing::kEnded) == Standing::kMember;
@@ -64,6 +63,11 @@ void Roster::end(uint32_t slot, int status, const std::string& how, bool stopped
   if (services_ && worker.generation == generation_ && (was_member || status != 0)) {
     depart(worker, reason, status == 0);
   }
+}
+
+bool Roster::is_member(uint32_t slot) const {
+  const Slot& worker = slots_.at(slot);
+  return worker.standing == Standing::kMember && worker.connection;
 }
 
 bool Roster::is_inside_runtime(uint32_t slot) const {

@@ -14,6 +14,7 @@
 
 namespace roundel::wire {
 class Abort;
+class Ended;
 class Leave;
 }  // namespace roundel::wire
 
@@ -30,8 +31,11 @@ class Roster {
   /// Expects a worker in the slot. Returns the variables that lead it here.
   [[nodiscard]] std::vector<std::string> expect(uint32_t slot, uint32_t rank);
 
-  /// The slot's process is gone. `how` completes "rank 2 on gpu1 ...".
-  void end(uint32_t slot, int status, const std::string& how, bool stopped);
+  /// The slot's process is gone. `how` completes "rank 2 on gpu1 ...", and `ended` says the rest.
+  void end(uint32_t slot, const std::string& how, wire::Ended ended);
+
+  /// Whether some process of the worker is a member of the generation.
+  [[nodiscard]] bool is_member(uint32_t slot) const;
 
   /// Whether the worker has been told of a failure, or would be, and so may have something to report.
   [[nodiscard]] bool is_inside_runtime(uint32_t slot) const;

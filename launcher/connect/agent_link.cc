@@ -6,14 +6,14 @@
 
 namespace roundel::launcher {
 
-AgentLink::AgentLink(EventLoop& loop, RpcClient& client, Route route, std::chrono::seconds timeout,
-                     Callbacks callbacks)
+AgentLink::AgentLink(EventLoop& loop, RpcClient& client, LoginQueue& logins, Route route,
+                     std::chrono::seconds timeout, Callbacks callbacks)
     : client_(client),
       host_(route.host),
       callbacks_(std::move(callbacks)),
-      process_(loop, std::move(route), timeout,
-               {.on_greeting = [this](Fd socket) { connect(std::move(socket)); },
-                .on_failure = callbacks_.on_lost}) {}
+      login_(loop, logins, std::move(route), timeout,
+             {.on_greeting = [this](Fd socket) { connect(std::move(socket)); },
+              .on_failure = callbacks_.on_lost}) {}
 
 void AgentLink::send(std::shared_ptr<const std::string> order) {
   if (control_) control_->send(std::move(order));
@@ -26,7 +26,7 @@ void AgentLink::acknowledge_output() {
 }
 
 void AgentLink::close(Callback done) {
-  process_.hang_up(std::move(done));
+  login_.hang_up(std::move(done));
   control_.reset();
   output_.reset();
 }
@@ -35,13 +35,13 @@ void AgentLink::connect(Fd socket) {
   auto streams = client_.call(std::move(socket), {kControlMethod, kOutputMethod});
   control_ = std::move(streams[0]);
   output_ = std::move(streams[1]);
-  receive(*control_, callbacks_.on_message);
-  receive(*output_, callbacks_.on_output);
+  receive<wire::FromAgent>(*control_, callbacks_.on_message);
+  receive<wire::OutputChunk>(*output_, callbacks_.on_output);
   callbacks_.on_connected();
 }
 
-template <class Message>
-void AgentLink::receive(Stream& stream, const std::function<void(const Message&)>& on_message) {
+template <class Message, class Receiver>
+void AgentLink::receive(Stream& stream, const Receiver& on_message) {
   stream.receive(
       [this, &on_message](const std::string& bytes) {
         Message message;

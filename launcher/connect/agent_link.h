@@ -5,7 +5,7 @@
 #include <string>
 
 #include "control/rpc.h"
-#include "launcher/connect/agent_process.h"
+#include "launcher/connect/login.h"
 
 namespace roundel::wire {
 class FromAgent;
@@ -20,12 +20,12 @@ class AgentLink {
   struct Callbacks {
     Callback on_connected;
     std::function<void(const wire::FromAgent&)> on_message;
-    std::function<void(const wire::OutputChunk&)> on_output;
+    std::function<void(wire::OutputChunk&)> on_output;
     std::function<void(const std::string& reason)> on_lost;  ///< Should lead to close().
   };
 
-  /// Starts the route's process. Throws Failure if it cannot.
-  AgentLink(EventLoop& loop, RpcClient& client, Route route, std::chrono::seconds timeout,
+  /// Starts a Login.
+  AgentLink(EventLoop& loop, RpcClient& client, LoginQueue& logins, Route route, std::chrono::seconds timeout,
             Callbacks callbacks);
 
   /// Sends a serialised ToAgent, which many links may share. Does nothing unless the link is connected.
@@ -37,18 +37,18 @@ class AgentLink {
   /// Ends the agent, and calls `done` when its process is gone. No other callback follows. Call it once.
   void close(Callback done);
 
-  [[nodiscard]] std::string last_words() const { return process_.last_words(); }
+  [[nodiscard]] std::string last_words() const { return login_.last_words(); }
 
  private:
   void connect(Fd socket);
 
-  template <class Message>
-  void receive(Stream& stream, const std::function<void(const Message&)>& on_message);
+  template <class Message, class Receiver>
+  void receive(Stream& stream, const Receiver& on_message);
 
   RpcClient& client_;
   std::string host_;
   Callbacks callbacks_;
-  AgentProcess process_;
+  Login login_;
   std::unique_ptr<Stream> control_;
   std::unique_ptr<Stream> output_;
 };

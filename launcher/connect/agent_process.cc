@@ -5,7 +5,6 @@
 #include <array>
 #include <csignal>
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
 #include "control/protocol.h"
@@ -24,11 +23,11 @@ void keep_end(std::string& text) {
 
 }  // namespace
 
-AgentProcess::AgentProcess(EventLoop& loop, Route route, std::chrono::seconds timeout, Callbacks callbacks)
-    : loop_(loop), route_(std::move(route)), callbacks_(std::move(callbacks)), deadline_(loop) {
+AgentProcess::AgentProcess(EventLoop& loop, const Route& route, Callbacks callbacks)
+    : loop_(loop), remote_(route.remote()), callbacks_(std::move(callbacks)), deadline_(loop) {
   auto [ours, theirs] = make_socket_pair();
   Pipe errors = make_pipe();
-  Spawn spawn = std::move(route_.spawn);
+  Spawn spawn = route.spawn();
   spawn.input = spawn.output = theirs.get();
   spawn.error = errors.write.get();
   child_.emplace(loop, spawn, [this](Exit exit) { ended(exit); });
@@ -40,40 +39,41 @@ AgentProcess::AgentProcess(EventLoop& loop, Route route, std::chrono::seconds ti
   error_watch_.emplace(loop, error_pipe_.get()).while_readable([this] {
     if (!collect_errors()) error_watch_.reset();
   });
-  deadline_.start(timeout, [this, timeout] {
-    callbacks_.on_failure(concat("no agent answered on ", route_.host, " within ", timeout.count(),
-                                 " s; check that the host is up, or raise --start-timeout"));
-  });
 }
 
 void AgentProcess::hang_up(Callback done) {
   socket_watch_.reset();
-  deadline_.cancel();
   ::shutdown(socket_.get(), SHUT_RDWR);
   if (!child_->running()) return loop_.post(std::move(done));
   on_gone_ = std::move(done);
-  const Duration patience = !route_.remote ? kLocalPatience : greeted_ ? kRemotePatience : Duration(0);
+  const Duration patience = !remote_ ? kLocalPatience : greeted_ ? kRemotePatience : Duration(0);
   deadline_.start(patience, [this] { child_->signal_group(SIGKILL); });
 }
 
-void AgentProcess::await_greeting() {
+bool AgentProcess::await_greeting() {
   // Look before taking, since whatever follows the marker is for gRPC to read.
   std::array<char, 4096> buffer;
   const ssize_t seen = ::recv(socket_.get(), buffer.data(), buffer.size(), MSG_PEEK | MSG_DONTWAIT);
-  if (seen < 0 && (errno == EAGAIN || errno == EINTR)) return;
-  if (seen <= 0) return socket_watch_.reset();  // The process's status will say why.
+  if (seen < 0 && (errno == EAGAIN || errno == EINTR)) return false;
+  if (seen <= 0) {
+    socket_watch_.reset();  // The process's status will say why.
+    return false;
+  }
   const size_t had = noise_.size();
   noise_.append(buffer.data(), seen);
   const size_t marker = noise_.find(kAgentMarker);
   const size_t wanted = marker == std::string::npos ? seen : marker + kAgentMarker.size() - had;
   if (::recv(socket_.get(), buffer.data(), wanted, MSG_DONTWAIT) < 0) throw_errno("read from an agent");
-  if (marker == std::string::npos) return keep_end(noise_);
+  if (marker == std::string::npos) {
+    keep_end(noise_);
+    return true;
+  }
 
   greeted_ = true;
   noise_.clear();
   socket_watch_.reset();
-  deadline_.cancel();
   callbacks_.on_greeting(duplicate(socket_.get()));
+  return false;
 }
 
 bool AgentProcess::collect_errors() {
@@ -86,12 +86,13 @@ void AgentProcess::ended(const Exit& exit) {
   deadline_.cancel();
   collect_errors();
   if (on_gone_) return std::exchange(on_gone_, nullptr)();
-  if (socket_watch_) await_greeting();
-  if (greeted_ && !route_.remote)
-    return;  // That was the keeper: the agent closes the socket when it has cleaned up.
-  // A child of ssh may still hold the other end.
+  // That was the keeper: the agent closes the socket when it has cleaned up.
+  if (greeted_ && !remote_) return;
+  // A child of ssh may still hold the other end. What has arrived can still be read.
   ::shutdown(socket_.get(), SHUT_RDWR);
-  if (!greeted_) callbacks_.on_failure(route_.explain(exit));
+  while (socket_watch_ && await_greeting()) {
+  }
+  if (!greeted_) callbacks_.on_failure(exit);
 }
 
 }  // namespace roundel::launcher

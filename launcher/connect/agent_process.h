@@ -15,12 +15,12 @@ namespace roundel::launcher {
 class AgentProcess {
  public:
   struct Callbacks {
-    std::function<void(Fd socket)> on_greeting;          ///< The socket's next byte is gRPC's first.
-    std::function<void(const std::string&)> on_failure;  ///< In place of a greeting.
+    std::function<void(Fd socket)> on_greeting;   ///< The socket's next byte is gRPC's first.
+    std::function<void(const Exit&)> on_failure;  ///< The process has ended without a greeting.
   };
 
   /// Throws Failure if the process cannot be started.
-  AgentProcess(EventLoop& loop, Route route, std::chrono::seconds timeout, Callbacks callbacks);
+  AgentProcess(EventLoop& loop, const Route& route, Callbacks callbacks);
 
   /// Closes the connection, which ends the agent. `done` is called later, when the process is gone; one that
   /// lingers is killed. No other callback follows.
@@ -28,15 +28,16 @@ class AgentProcess {
 
   /// The end of what the process has written to standard error, after any login noise that no greeting
   /// followed.
-  [[nodiscard]] std::string last_words() const { return noise_ + errors_; }
+  [[nodiscard]] std::string last_words() const { return noise_.empty() ? errors_ : noise_ + '\n' + errors_; }
 
  private:
-  void await_greeting();
+  /// Returns whether it read some noise.
+  bool await_greeting();
   bool collect_errors();
   void ended(const Exit& exit);
 
   EventLoop& loop_;
-  Route route_;
+  bool remote_;
   Callbacks callbacks_;
   Fd socket_;
   Fd error_pipe_;

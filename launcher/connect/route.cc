@@ -6,13 +6,19 @@
 
 #include "common/concat.h"
 #include "common/failure.h"
+#include "control/split.h"
+#include "launcher/connect/locality.h"
 
 namespace roundel::launcher {
 namespace {
 
-constexpr int kSshFailed = 255;
 constexpr int kShellCannotRun = 126;
 constexpr int kShellNotFound = 127;
+
+// Runs the first of its arguments that is an executable, or a folder with one called roundel.
+constexpr std::string_view kSearchScript =
+    R"(for p; do for f in "$p/roundel" "$p"; do [ -f "$f" ] && [ -x "$f" ] && exec "$f" agent; done; done; )"
+    R"(echo "no roundel in: $*" >&2; exit 127)";
 
 std::string own_path() {
   std::array<char, PATH_MAX + 1> path{};
@@ -21,41 +27,102 @@ std::string own_path() {
   return path.data();
 }
 
-Spawn ssh_to(const std::string& host, const SshOptions& options) {
+/// Keeps to what sh, csh and fish read alike, since any may be the login shell.
+std::string agent_command(const std::string& remote_path) {
+  if (remote_path.empty()) return concat("exec ", shell_quote(own_path()), " agent");
+  std::string command = concat("exec sh -c ", shell_quote(kSearchScript), " sh");
+  for (const std::string& item : split(remote_path, ':')) {
+    command += item.starts_with("~/") ? " ~/" + shell_quote(item.substr(2)) : ' ' + shell_quote(item);
+  }
+  return concat(command, ' ', shell_quote(own_path()));
+}
+
+Route remote_route(const std::string& first_host, const SshOptions& options) {
+  const std::string command = agent_command(options.remote_path);
+  const char* agent = std::getenv("OMPI_MCA_plm_rsh_agent");
+  if (agent != nullptr && std::string_view(agent).ends_with("/kubexec.sh")) {
+    return {.kind = Route::Kind::kKubexec,
+            .program = agent,
+            .command = concat("[ ! -c /dev/stdin ] || exit ", Route::kNoInputStatus, "; ", command)};
+  }
   const char* search_path = std::getenv("PATH");
   const auto ssh = find_program("ssh", search_path != nullptr ? search_path : "/usr/bin:/bin", ".");
   if (!ssh) {
-    throw Failure(Failure::Kind::kSystem,
-                  concat(host, " is a remote host, but there is no ssh in PATH; install the OpenSSH client"));
+    throw Failure(
+        Failure::Kind::kSystem,
+        concat(first_host, " is a remote host, but there is no ssh in PATH; install the OpenSSH client"));
   }
-  std::vector<std::string> arguments{"ssh", "-T", "-o", "BatchMode=yes"};
-  if (options.port != 0) arguments.insert(arguments.end(), {"-p", concat(options.port)});
-  if (!options.identity_file.empty()) arguments.insert(arguments.end(), {"-i", options.identity_file});
-  arguments.insert(arguments.end(), {"--", host, concat("exec ", shell_quote(own_path()), " agent")});
-  return {.program = *ssh, .arguments = std::move(arguments), .environment = own_environment()};
+  return {.kind = Route::Kind::kSsh, .program = *ssh, .command = command};
+}
+
+std::vector<std::string> ssh_options(const Host& host, const SshOptions& ssh) {
+  std::vector<std::string> options;
+  const int port = host.port != 0 ? host.port : ssh.port;
+  if (port != 0) options.insert(options.end(), {"-p", concat(port)});
+  if (!host.user.empty()) options.insert(options.end(), {"-l", host.user});
+  if (!ssh.identity_file.empty()) options.insert(options.end(), {"-i", ssh.identity_file});
+  return options;
 }
 
 }  // namespace
 
-std::string Route::explain(const Exit& exit) const {
-  if (remote && exit.code == kSshFailed) {
-    return concat("cannot log in to ", host, "; check that `ssh ", host, "` works with no prompt");
+Spawn Route::spawn() const {
+  Spawn spawn{.program = program, .environment = own_environment()};
+  std::vector<std::string>& words = spawn.arguments;
+  switch (kind) {
+    case Kind::kLocal:
+      words = {"roundel", "agent"};
+      // The agent outlives a launcher that is killed, for long enough to stop the workers.
+      spawn.dies_with_parent = false;
+      break;
+    case Kind::kKubexec:
+      // The operator's script puts its first argument, unquoted, behind `kubectl exec`.
+      words = {program, adjusted ? "-i " + host : host, command};
+      break;
+    case Kind::kSsh:
+      words = {"ssh", "-T", "-o", "BatchMode=yes", "-o", "RemoteCommand=none"};
+      if (adjusted) words.insert(words.end(), {"-o", "StrictHostKeyChecking=accept-new"});
+      words.insert(words.end(), options.begin(), options.end());
+      words.insert(words.end(), {"--", host, command});
+      // The ssh that leads to a jump host does not inherit BatchMode, and could open a dialogue.
+      std::erase_if(spawn.environment,
+                    [](const std::string& each) { return each.starts_with("SSH_ASKPASS"); });
+      spawn.environment.emplace_back("SSH_ASKPASS_REQUIRE=never");
+      break;
   }
-  if (remote && (exit.code == kShellNotFound || exit.code == kShellCannotRun)) {
-    return concat("cannot run ", own_path(), " on ", host, "; install Roundel at that path on every host");
-  }
-  return concat("the agent on ", host, " did not start: ", remote ? "ssh " : "it ", exit.describe());
+  return spawn;
 }
 
-Route route_to(const std::string& host, const SshOptions& ssh) {
-  if (!is_local(host)) return {host, true, ssh_to(host, ssh)};
-  // The agent outlives a launcher that is killed, for long enough to stop the workers.
-  return {host,
-          false,
-          {.program = own_path(),
-           .arguments = {"roundel", "agent"},
-           .environment = own_environment(),
-           .dies_with_parent = false}};
+std::string Route::explain(const Exit& exit) const {
+  if (kind == Kind::kSsh && exit.code == kSshFailedStatus) {
+    std::string words;
+    for (const std::string& word : options) words += word + ' ';
+    return concat("cannot log in to ", host, "; check that `ssh ", words, host, "` works with no prompt");
+  }
+  if (remote() && (exit.code == kShellNotFound || exit.code == kShellCannotRun)) {
+    return concat("cannot run ", own_path(), " on ", host,
+                  "; install Roundel at that path on every host, or name its folder with --remote-path");
+  }
+  if (kind == Kind::kKubexec && (adjusted || exit.code == kNoInputStatus)) {
+    return concat("cannot reach ", host, " through ", program,
+                  ", which must pass its standard input on; make it use `kubectl exec -i`");
+  }
+  const std::string who = kind == Kind::kLocal ? "it" : kind == Kind::kSsh ? "ssh" : program;
+  return concat("the agent on ", host, " did not start: ", who, ' ', exit.describe());
+}
+
+std::vector<Route> plan_routes(const std::vector<Host>& hosts, const SshOptions& ssh) {
+  const std::vector<bool> is_here = find_local_hosts(hosts);
+  const Route local{.program = own_path()};
+  Route remote;
+  std::vector<Route> routes;
+  for (size_t index = 0; index < hosts.size(); ++index) {
+    if (!is_here[index] && !remote.remote()) remote = remote_route(hosts[index].name, ssh);
+    Route& route = routes.emplace_back(is_here[index] ? local : remote);
+    route.host = hosts[index].name;
+    if (route.kind == Route::Kind::kSsh) route.options = ssh_options(hosts[index], ssh);
+  }
+  return routes;
 }
 
 std::string shell_quote(std::string_view word) {

@@ -15,9 +15,20 @@ void AddressBook::confirm(uint32_t host, const std::vector<std::string>& address
 
 std::vector<uint32_t> AddressBook::probe_targets(uint32_t host) const {
   std::vector<uint32_t> targets;
-  if (host + 1 < entries_.size()) targets.push_back(host + 1);
+  const uint32_t successor = (host + 1) % entries_.size();
+  if (successor != 0) targets.push_back(successor);
+  if (!are_twins(host, successor)) {
+    for (uint32_t next = successor + 1; next < entries_.size() && are_twins(next, successor); ++next) {
+      targets.push_back(next);
+    }
+  }
   if (host != 0) targets.push_back(0);
   return targets;
+}
+
+bool AddressBook::are_twins(uint32_t a, uint32_t b) const {
+  return !entries_[a].machine.empty() && entries_[a].machine == entries_[b].machine &&
+         entries_[a].interfaces == entries_[b].interfaces;
 }
 
 }  // namespace roundel::launcher

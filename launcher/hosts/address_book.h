@@ -14,7 +14,9 @@ class AddressBook {
   struct Entry {
     std::vector<std::string> addresses;  ///< Those that the most probes have confirmed come first.
     uint32_t port = 0;
-    std::string machine;  ///< Equal for hosts that share a kernel.
+    std::string machine;                            ///< Equal for hosts that share a kernel.
+    std::map<std::string, std::string> interfaces;  ///< By address.
+    std::vector<std::string> chosen_interfaces;     ///< Those that match --network-interfaces.
   };
 
   explicit AddressBook(uint32_t hosts) : entries_(hosts), confirmations_(hosts) {}
@@ -25,11 +27,14 @@ class AddressBook {
   void confirm(uint32_t host, const std::vector<std::string>& addresses);
 
   /// Whom the host should probe: its successor in the ring, and the first host, which has MASTER_ADDR.
+  /// Hosts that share the successor's network stack are added, since they reach each other at any address.
   [[nodiscard]] std::vector<uint32_t> probe_targets(uint32_t host) const;
 
   [[nodiscard]] const Entry& operator[](uint32_t host) const { return entries_.at(host); }
 
  private:
+  [[nodiscard]] bool are_twins(uint32_t a, uint32_t b) const;
+
   std::vector<Entry> entries_;
   std::vector<std::map<std::string, uint32_t>> confirmations_;
 };

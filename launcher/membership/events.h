@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 
@@ -62,15 +63,19 @@ struct Ended {
   std::string reason;
   bool stopped = false;  ///< Its agent had signalled it to stop.
   bool aborted = false;  ///< It had been told of another's failure.
+  std::string signal;    ///< The name of the one that killed it, if any.
+  bool out_of_memory = false;
 };
 
 /// The job cannot go on, through no worker's fault.
 struct Fault {
   std::string reason;
   int status = kOwnFailureStatus;
+  std::optional<uint32_t> host;  ///< None if the fault is the launcher's.
 };
 
-/// The launcher got a signal that stops the job. A second one forces the stop.
+/// The launcher got a signal that stops the job. In a job that is stopping, one from the keyboard forces the
+/// stop.
 struct Interrupted {
   int signal = 0;
 };

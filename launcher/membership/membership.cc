@@ -53,7 +53,7 @@ void Membership::handle(const event::HostLost& lost) {
       announce_departure({lost.host, slot}, lost.reason, false);
     }
   }
-  handle(event::Fault{lost.reason});
+  handle(event::Fault{.reason = lost.reason, .host = lost.host});
 }
 
 void Membership::handle(const event::Joined& joined) {
@@ -91,36 +91,51 @@ void Membership::handle(const event::Ended& ended) {
   }
   move(*worker, Standing::kEnded);
   close_doors(ended.reason);
-  if (ended.stopped) return verdict_.note_stopped(worker->rank);
+  if (ended.stopped) return note_stopped(ended.worker, *worker);
   if (ended.status == 0) return;
 
+  Cause cause{.kind = Cause::Kind::kWorker,
+              .status = ended.status,
+              .reason = ended.reason,
+              .rank = worker->rank,
+              .host = hosts_[ended.worker.host].name,
+              .signal = ended.signal,
+              .out_of_memory = ended.out_of_memory};
   // No program answers bad news with SIGKILL, and a peer can see its sockets close before its agent sees it
   // die.
   if (ended.status == kSignalledStatus + SIGKILL) {
-    verdict_.consider(Blame::kOwn, ended.status, ended.reason);
+    verdict_.consider(Blame::kOwn, std::move(cause));
   } else {
     const bool only_aborted = ended.aborted && worker->blame == Blame::kOwn;
-    verdict_.consider(only_aborted ? Blame::kConsequence : worker->blame, ended.status, ended.reason,
-                      worker->context);
+    cause.context = worker->context;
+    verdict_.consider(only_aborted ? Blame::kConsequence : worker->blame, std::move(cause));
   }
   action::Stop order{.signal = SIGTERM, .after_report = true};
   if ((ended.aborted || worker->blame != Blame::kOwn) && first_departure_ &&
       find_running(first_departure_->worker) != nullptr) {
     order.awaited = first_departure_->worker;
+    if (phase_ == Phase::kRunning) awaited_ = order.awaited;
   }
   stop(order);
 }
 
 void Membership::handle(const event::Fault& fault) {
-  verdict_.consider(Blame::kOwn, fault.status, fault.reason);
+  verdict_.consider(Blame::kOwn, {.kind = fault.host ? Cause::Kind::kHost : Cause::Kind::kLauncher,
+                                  .status = fault.status,
+                                  .reason = fault.reason,
+                                  .host = fault.host ? hosts_.at(*fault.host).name : ""});
   close_doors(fault.reason);
   stop({.signal = SIGTERM, .after_report = failure_announced_});
 }
 
 void Membership::handle(const event::Interrupted& interrupted) {
-  verdict_.consider(verdict_.failed() ? Blame::kNone : Blame::kOwn, kSignalledStatus + interrupted.signal,
-                    concat("the launcher got ", signal_name(interrupted.signal)));
-  if (std::exchange(interrupted_, true) || phase_ == Phase::kStopping) {
+  const std::string name = signal_name(interrupted.signal);
+  verdict_.consider(verdict_.failed() ? Blame::kNone : Blame::kOwn,
+                    {.kind = Cause::Kind::kSignal,
+                     .status = kSignalledStatus + interrupted.signal,
+                     .reason = "the launcher got " + name,
+                     .signal = name});
+  if (is_from_keyboard(interrupted.signal) && (phase_ == Phase::kStopping || phase_ == Phase::kFinished)) {
     actions_.emplace_back(action::Stop{.signal = SIGKILL});
   }
   // The generation lives on, so that workers can still use collectives while they save their state.
@@ -152,6 +167,20 @@ void Membership::move(Worker& worker, Standing standing) {
   if (standing == Standing::kWaiting) ++waiting_;
   if (standing == Standing::kEnded) --running_;
   worker.standing = standing;
+}
+
+void Membership::note_stopped(WorkerId id, const Worker& worker) {
+  verdict_.note_stopped(worker.rank);
+  if (id != awaited_ || worker.blame != Blame::kOwn) return;
+  // Its own status never came, but it still explains the others' failure better than they do.
+  const std::string& host = hosts_[id.host].name;
+  verdict_.consider(Blame::kWitness,
+                    {.kind = Cause::Kind::kWorker,
+                     .status = verdict_.status(),
+                     .reason = concat("rank ", worker.rank, " on ", host,
+                                      " left the job first, and was stopped before it had exited"),
+                     .rank = worker.rank,
+                     .host = host});
 }
 
 void Membership::form() {

@@ -71,6 +71,7 @@ class Membership {
   /// Null unless the worker has been started and has not ended.
   [[nodiscard]] Worker* find_running(WorkerId id);
   void move(Worker& worker, Standing standing);
+  void note_stopped(WorkerId id, const Worker& worker);
   void form();
   void refuse(WorkerId id);
   void close_doors(const std::string& reason);
@@ -89,7 +90,7 @@ class Membership {
   std::optional<Departure> first_departure_;  ///< From that generation.
   bool failure_announced_ = false;            ///< It has had an Abort that is not orderly.
   std::string closed_because_;                ///< Once set, no generation can form and nobody is waiting.
-  bool interrupted_ = false;
+  std::optional<WorkerId> awaited_;  ///< It left, and the job is stopping because others then failed.
   Verdict verdict_;
 
   Time now_;

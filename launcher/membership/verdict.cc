@@ -8,8 +8,7 @@ namespace roundel::launcher {
 namespace {
 
 /// "0-2, 5".
-std::string as_ranges(std::vector<uint32_t> ranks) {
-  std::sort(ranks.begin(), ranks.end());
+std::string as_ranges(const std::vector<uint32_t>& ranks) {
   std::string text;
   for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
     while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
@@ -18,28 +17,35 @@ std::string as_ranges(std::vector<uint32_t> ranks) {
   return text;
 }
 
-}  // namespace
-
-void Verdict::consider(Blame blame, int status, std::string reason, std::string context) {
-  if (blame >= blame_) return;
-  blame_ = blame;
-  status_ = status;
-  reason_ = std::move(reason);
-  context_ = std::move(context);
+std::string line_about(const std::vector<uint32_t>& ranks, std::string_view what) {
+  if (ranks.empty()) return {};
+  return concat(ranks.size() == 1 ? "  rank " : "  ranks ", as_ranges(ranks), ' ', what, '\n');
 }
 
-std::string Verdict::summary(Duration elapsed) const {
+}  // namespace
+
+void Verdict::consider(Blame blame, Cause cause) {
+  if (cause.rank) (blame == Blame::kOwn ? failed_too_ : failed_as_a_result_).push_back(*cause.rank);
+  if (blame >= blame_) return;
+  blame_ = blame;
+  cause_ = std::move(cause);
+}
+
+std::string Verdict::summary(Duration elapsed, std::string_view evidence) const {
   if (!failed()) return {};
   const auto tenths = elapsed.count() / 100;
-  std::string text =
-      concat("roundel: job failed after ", tenths / 10, '.', tenths % 10, " s: ", reason_, '\n');
-  if (!context_.empty()) text += concat("  before that: ", context_, '\n');
-  if (!stopped_.empty()) {
-    const bool one = stopped_.size() == 1;
-    text += concat(one ? "  rank " : "  ranks ", as_ranges(stopped_), one ? " was" : " were",
-                   " stopped as a result\n");
-  }
-  return text;
+  const std::vector<uint32_t> halted = stopped();
+  return concat(
+      "roundel: job failed after ", tenths / 10, '.', tenths % 10, " s: ", cause_.reason, '\n', evidence,
+      cause_.context.empty() ? "" : concat("  before that: ", cause_.context, '\n'),
+      line_about(failed_too(), "failed too"), line_about(failed_as_a_result(), "failed as a result"),
+      line_about(halted, halted.size() == 1 ? "was stopped as a result" : "were stopped as a result"));
+}
+
+std::vector<uint32_t> Verdict::others(std::vector<uint32_t> ranks) const {
+  if (cause_.rank) std::erase(ranks, *cause_.rank);
+  std::sort(ranks.begin(), ranks.end());
+  return ranks;
 }
 
 }  // namespace roundel::launcher

@@ -1,12 +1,28 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "control/event_loop.h"
 
 namespace roundel::launcher {
+
+/// Something that makes a job fail.
+struct Cause {
+  enum class Kind { kWorker, kHost, kSignal, kLauncher };
+
+  Kind kind = Kind::kLauncher;
+  int status = 0;
+  std::string reason;
+  std::string context;  ///< What the worker had been told, if anything.
+  std::optional<uint32_t> rank;
+  std::string host;
+  std::string signal;  ///< That killed the worker, or that the launcher got.
+  bool out_of_memory = false;
+};
 
 /// How a job ended. One failure sets off others, and the news arrives in any order, so this keeps whichever
 /// is the likeliest first cause.
@@ -20,23 +36,31 @@ class Verdict {
     kNone,
   };
 
-  /// Among failures of equal blame the first stands. `context` is what the worker had been told, if anything.
-  void consider(Blame blame, int status, std::string reason, std::string context = {});
+  /// Among failures of equal blame the first stands.
+  void consider(Blame blame, Cause cause);
 
   /// The launcher had this rank stopped.
   void note_stopped(uint32_t rank) { stopped_.push_back(rank); }
 
   [[nodiscard]] bool failed() const { return blame_ != Blame::kNone; }
-  [[nodiscard]] int status() const { return status_; }
+  [[nodiscard]] int status() const { return cause_.status; }
+  [[nodiscard]] const Cause& cause() const { return cause_; }
 
-  /// The closing lines of a failed job; none for one that succeeded.
-  [[nodiscard]] std::string summary(Duration elapsed) const;
+  // The ranks other than the cause's that did not succeed, in order.
+  [[nodiscard]] std::vector<uint32_t> failed_too() const { return others(failed_too_); }
+  [[nodiscard]] std::vector<uint32_t> failed_as_a_result() const { return others(failed_as_a_result_); }
+  [[nodiscard]] std::vector<uint32_t> stopped() const { return others(stopped_); }
+
+  /// The closing lines of a failed job; none for one that succeeded. `evidence` follows the first.
+  [[nodiscard]] std::string summary(Duration elapsed, std::string_view evidence = {}) const;
 
  private:
+  [[nodiscard]] std::vector<uint32_t> others(std::vector<uint32_t> ranks) const;
+
   Blame blame_ = Blame::kNone;
-  int status_ = 0;
-  std::string reason_;
-  std::string context_;
+  Cause cause_;
+  std::vector<uint32_t> failed_too_;
+  std::vector<uint32_t> failed_as_a_result_;
   std::vector<uint32_t> stopped_;
 };
 

@@ -6,25 +6,24 @@
 
 namespace roundel::launcher {
 
-/// Turns one stream's bytes, cut anywhere, into whole lines behind a tag. "\n", "\r" and "\r\n" each end a
-/// line.
+/// Puts a tag before each line of a text. "\n", "\r" and "\r\n" each end a line. It goes a portion at a time,
+/// since a text of empty lines grows many times over. Both views must outlive it.
 class LineTagger {
  public:
-  /// An unfinished line is broken once it is this long, which bounds the memory that a stream can hold.
-  static constexpr size_t kMaxLineBytes = size_t{4} << 20;
+  /// If the text `continues` a line that has its tag, its first line gets none.
+  LineTagger(std::string_view tag, std::string_view text, bool continues);
 
-  explicit LineTagger(std::string tag) : tag_(std::move(tag)) {}
-
-  /// The lines that these bytes complete.
-  [[nodiscard]] std::string feed(std::string_view bytes);
-
-  /// The unfinished line, if there is one, with a newline added.
-  [[nodiscard]] std::string flush();
+  /// Replaces `portion` with the next lines, as many as reach `size` bytes. Returns false if none were left.
+  [[nodiscard]] bool next(std::string& portion, size_t size);
 
  private:
-  std::string tag_;
-  std::string unfinished_;
-  bool after_return_ = false;  ///< The last byte was "\r".
+  std::string_view tag_;
+  std::string_view text_;
+  bool continues_;
+  size_t begin_ = 0;
+  // The next of each. Two searches for one byte each are much faster than one search for either.
+  size_t newline_;
+  size_t carriage_return_;
 };
 
 }  // namespace roundel::launcher

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Cluster, Launcher
+from harness import Cluster, Launcher, Terminal
 
 
 @pytest.fixture
@@ -39,6 +39,24 @@ def ssh(cluster: Cluster, tmp_path: Path, tmp_path_factory: pytest.TempPathFacto
     """As `roundel`, but from the cluster's head, where -H can name h1, h2 and h3. Run one job at a time."""
     with contextlib.closing(Launcher(tmp_path, tmp_path_factory.mktemp("logs"), cluster)) as launcher:
         yield launcher
+
+
+@pytest.fixture
+def own_cluster(
+    tmp_path: Path, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[tuple[Launcher, Cluster]]:
+    """As `ssh` and `cluster`, for a test that changes the hosts beyond repair."""
+    with (
+        contextlib.closing(Cluster(tmp_path_factory.mktemp("cluster"))) as hosts,
+        contextlib.closing(Launcher(tmp_path, tmp_path_factory.mktemp("logs"), hosts)) as launcher,
+    ):
+        yield launcher, hosts
+
+
+@pytest.fixture
+def terminal() -> Iterator[Terminal]:
+    with contextlib.closing(Terminal()) as opened:
+        yield opened
 
 
 @pytest.fixture(params=["local", "ssh"])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -37,6 +38,23 @@ def test_workers_get_horovods_and_torchruns_variables(anywhere):
         assert " ".join(variables[f"HOROVOD_{name}"] for name in names.split()) == horovod
         assert " ".join(variables[name] for name in torch_names.split()) == torchrun
     assert result.lines(4) == []
+
+
+def test_workers_get_the_variables_of_the_job(roundel):
+    variables = start_of(roundel.run("-np", 2, *SHOW_START), 1)["variables"]
+    assert (variables["HOROVOD_CONTROLLER"], variables["HOROVOD_CPU_OPERATIONS"]) == ("gloo", "gloo")
+    assert variables["HOROVOD_GLOO_RENDEZVOUS_ADDR"] == variables["MASTER_ADDR"] == "127.0.0.1"
+    assert variables["HOROVOD_GLOO_RENDEZVOUS_PORT"] == variables["MASTER_PORT"]
+    assert variables["HOROVOD_GLOO_IFACE"] == variables["GLOO_SOCKET_IFNAME"] == "lo"
+
+
+def test_the_users_choices_beat_the_launchers_defaults(roundel):
+    env = {"NCCL_SOCKET_IFNAME": "^docker", "MASTER_PORT": "1", "PYTHONUNBUFFERED": ""}
+    script = "echo $NCCL_SOCKET_IFNAME $MASTER_PORT/$PYTHONUNBUFFERED"
+    result = roundel.run("-x", "MASTER_PORT", "-np", 1, "sh", "-c", script, env=env)
+    assert result.lines(0) == ["^docker 1/"]
+    result = roundel.run("--network-interfaces", "lo", "-np", 1, "sh", "-c", script, env=env)
+    assert re.fullmatch(r"lo \d{4,5}/", result.lines(0)[0])
 
 
 def test_every_rank_reaches_rank_0_at_the_master_address(anywhere):
@@ -98,9 +116,11 @@ def test_a_worker_starts_with_three_descriptors_and_no_signal_blocked_or_ignored
 
 
 def test_many_hosts(roundel):
-    hosts = ",".join(f"127.0.0.{number}:2" for number in range(1, 25))
+    hosts = ",".join(f"127.0.0.{number}:2" for number in range(1, 65))
     result = roundel.run("-H", hosts, "sh", "-c", "echo $HOROVOD_HOSTNAME")
-    assert [result.lines(rank) for rank in range(48)] == [[f"127.0.0.{rank // 2 + 1}"] for rank in range(48)]
+    assert [result.lines(rank) for rank in range(128)] == [
+        [f"127.0.0.{rank // 2 + 1}"] for rank in range(128)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -134,6 +154,14 @@ def test_verbose_logs_the_steps_but_no_argument_or_variable(roundel):
     assert "reached the agent on localhost" in result.stderr
     assert "rank 0 on localhost exited with status 0" in result.stderr
     assert "secret" not in result.stderr
+
+
+def test_the_log_has_a_level_and_may_go_without_timestamps(roundel):
+    assert roundel.run("-np", 1, "true").stderr == ""
+    stamped = roundel.run("--log-level", "INFO", "-np", 1, "true").stderr
+    assert re.match(r"roundel: \d\d:\d\d:\d\d\.\d{3} reached the agent", stamped)
+    plain = roundel.run("--log-level", "INFO", "--log-without-timestamp", "-np", 1, "true").stderr
+    assert plain.startswith("roundel: reached the agent")
 
 
 def test_an_agent_whose_input_is_not_grpc_exits():

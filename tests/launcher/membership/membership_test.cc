@@ -154,7 +154,9 @@ TEST_CASE_METHOD(Script, "once a worker has ended, those who wait and those who 
   CHECK(join(1) == "refuse 0/1");
   CHECK(exit(0, 1) == "stop SIGTERM after report");
   CHECK(exit(1, 1) == "finish");
-  CHECK(summary() == "roundel: job failed after 41.2 s: rank 0 gave 1\n  before that: rank 2 gave 0\n");
+  CHECK(summary() ==
+        "roundel: job failed after 41.2 s: rank 0 gave 1\n  before that: rank 2 gave 0\n"
+        "  rank 1 failed as a result\n");
 }
 
 TEST_CASE_METHOD(Script, "a failure aborts the generation, stops the others and gives the status") {
@@ -166,6 +168,15 @@ TEST_CASE_METHOD(Script, "a failure aborts the generation, stops the others and 
   CHECK(status() == 42);
   CHECK(summary() ==
         "roundel: job failed after 41.2 s: rank 2 gave 42\n  ranks 0-1 were stopped as a result\n");
+}
+
+TEST_CASE_METHOD(Script, "a failure that nothing explains is not listed as a consequence") {
+  start();
+  exit(1, 3);
+  exit(0, 4);
+  stopped(2);
+  CHECK_THAT(summary(),
+             Catch::EndsWith("rank 1 gave 3\n  rank 0 failed too\n  rank 2 was stopped as a result\n"));
 }
 
 TEST_CASE_METHOD(Script, "a generation announces its first departure and its first failure only") {
@@ -188,7 +199,15 @@ TEST_CASE_METHOD(Script, "a rank that left first and exits slowly is awaited") {
   }
   SECTION("its success still explains the others' failure") {
     CHECK(exit(2, 0) == "finish");
-    CHECK(summary() == "roundel: job failed after 41.2 s: rank 0 gave 1\n  before that: rank 2 left\n");
+    CHECK(summary() ==
+          "roundel: job failed after 41.2 s: rank 0 gave 1\n  before that: rank 2 left\n"
+          "  rank 1 failed as a result\n");
+  }
+  SECTION("it is the cause even if it has to be stopped") {
+    CHECK(stopped(2) == "finish");
+    CHECK(status() == 1);
+    CHECK_THAT(summary(), Catch::Contains("s: rank 2 on b left the job first") &&
+                              Catch::EndsWith("exited\n  ranks 0-1 failed as a result\n"));
   }
 }
 
@@ -215,7 +234,7 @@ TEST_CASE_METHOD(Script, "a lost host takes its workers with it") {
   CHECK(exit(1, 9).empty());
   CHECK(exit(2, 1, true) == "finish");
   CHECK(status() == kOwnFailureStatus);
-  CHECK(summary() == "roundel: job failed after 41.2 s: lost a\n");
+  CHECK(summary() == "roundel: job failed after 41.2 s: lost a\n  rank 2 failed as a result\n");
 }
 
 TEST_CASE_METHOD(Script, "a host is dropped after its timeout of silence") {
@@ -247,7 +266,8 @@ TEST_CASE_METHOD(Script, "a launcher that was paused drops nobody in haste") {
 TEST_CASE_METHOD(Script, "an interrupt leaves the generation alive, and a second one forces the stop") {
   start_and_form();
   CHECK(on(event::Interrupted{SIGINT}) == "stop SIGINT");
-  CHECK(on(event::Interrupted{SIGTERM}) == "stop SIGKILL");
+  CHECK(on(event::Interrupted{SIGTERM}).empty());
+  CHECK(on(event::Interrupted{SIGINT}) == "stop SIGKILL");
   CHECK(status() == 130);
 }
 

@@ -3,6 +3,7 @@
 from harness.cluster import Cluster
 from harness.jobs import Job, Launcher, Result
 from harness.paths import BUILD, ROOT, ROUNDEL, program, python
+from harness.terminal import Terminal
 from harness.waiting import wait_until
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Job",
     "Launcher",
     "Result",
+    "Terminal",
     "program",
     "python",
     "wait_until",

@@ -91,6 +91,37 @@ class Cluster:
         finally:
             self.run(host, "nft delete table inet test")
 
+    @contextlib.contextmanager
+    def home_file(self, name: str, text: str) -> Iterator[Path]:
+        """Puts `text` at the start of a file in `home`, such as .ssh/config, or the .bashrc that logins read."""
+        path = self.home / name
+        before = path.read_text() if path.exists() else ""
+        path.write_text(f"{text}\n{before}")
+        try:
+            yield path
+        finally:
+            path.write_text(before)
+
+    @contextlib.contextmanager
+    def hidden(self, host: str, folder: Path) -> Iterator[None]:
+        """Makes a folder empty, on one host only."""
+        self.run(host, f"mount -t tmpfs empty '{folder}'")
+        try:
+            yield
+        finally:
+            self.run(host, f"umount --lazy '{folder}'")
+
+    def add_sshd(self, host: str, port: int, options: str = "") -> None:
+        """Starts one more server, which lasts as long as the cluster."""
+        sshd = f"/usr/sbin/sshd -f '{self._folder}/sshd_config' -p {port} {options}"
+        self.run(host, " ".join([*self._as_own_user(), sshd]))
+        wait_until(lambda: self.run(host, f"ss -Hltn sport = {port}"), f"sshd on {host} to listen")
+
+    def give_interface(self, name: str, host: str, address: str) -> None:
+        """Moves an interface from the head to a host, and brings it up there."""
+        self.run("head", f"ip link set {name} netns {self._holders[host].pid}")
+        self.run(host, f"ip address add {address} dev {name}; ip link set {name} up")
+
     def hosts_guest(self, process: Process) -> bool:
         """Whether the process runs on one of the hosts, and is no part of the cluster itself."""
         holders = [holder.pid for holder in self._holders.values()]
@@ -116,11 +147,14 @@ class Cluster:
         wait_until(lambda: ready in log.read_text() or holder.poll() is not None, log.read_text)
         assert holder.poll() is None, f"cannot make the test host {host}: {log.read_text()}"
 
-    def _add_host(self, host: str) -> None:
+    def _as_own_user(self) -> list[str]:
         # An sshd that believes it is root switches to users that our namespace lacks, so it runs as us.
         own_user = ["unshare", f"--map-user={os.geteuid()}", f"--map-group={os.getegid()}"]
+        return [] if self._privileged else own_user
+
+    def _add_host(self, host: str) -> None:
         unshare = ["unshare", "--net", "--mount", "--uts", "--ipc", "--pid", "--mount-proc", "--kill-child"]
-        script = ["bash", "-ec", HOST_SCRIPT, "-", host, *([] if self._privileged else own_user)]
+        script = ["bash", "-ec", HOST_SCRIPT, "-", host, *self._as_own_user()]
         self._hold(host, self.on_head([*unshare, *script], self._folder), "Server listening")
         pid = self._holders[host].pid
         self._networks.add(os.readlink(f"/proc/{pid}/ns/net"))

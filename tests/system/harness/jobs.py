@@ -51,21 +51,20 @@ class Job:
         cwd: Path,
         logs: Path,
         cluster: Cluster | None,
-        stdout: int | None,
+        streams: Mapping[str, int | None],
     ) -> None:
         self._mark = uuid.uuid4().hex
         self._cluster = cluster
         self._stdout, self._stderr = logs / f"{self._mark}.out", logs / f"{self._mark}.err"
         self._begun = time.monotonic()
         with self._stdout.open("wb") as out, self._stderr.open("wb") as err:
+            given = {name: stream for name, stream in streams.items() if stream is not None}
             self.launcher = subprocess.Popen(
                 cluster.on_head(command, cwd) if cluster else command,
                 env={**os.environ, **env, MARK: self._mark},
                 cwd=cwd,
-                stdin=subprocess.DEVNULL,
-                stdout=out if stdout is None else stdout,
-                stderr=err,
                 start_new_session=True,
+                **{"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err, **given},
             )
 
     def output(self) -> Result:
@@ -155,16 +154,19 @@ class Launcher:
         *arguments: object,
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
+        stdin: int | None = None,
         stdout: int | None = None,
+        stderr: int | None = None,
         prefix: Sequence[str] = (),
     ) -> Job:
         """Starts a job and returns at once.
 
-        `env` adds to the test's variables. `stdout` is a descriptor to write to in place of the log.
+        `env` adds to the test's variables. The streams are descriptors, in place of /dev/null and the logs.
         `prefix` is a command that wraps the launcher, such as ["nohup"].
         """
         command = [*prefix, str(ROUNDEL), "run", *map(str, arguments)]
-        self._jobs.append(Job(command, env or {}, cwd or self.directory, self._logs, self._cluster, stdout))
+        streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
+        self._jobs.append(Job(command, env or {}, cwd or self.directory, self._logs, self._cluster, streams))
         return self._jobs[-1]
 
     def run(

@@ -1,0 +1,40 @@
+#include "agent/host/memory_kills.h"
+
+#include <csignal>
+#include <utility>
+
+#include "common/concat.h"
+
+namespace roundel::agent {
+namespace {
+
+constexpr Duration kSamplePeriod{1'000};
+// A victim takes seconds to give back hundreds of gigabytes, and a parent to notice that its child is gone.
+constexpr Duration kRecent{10'000};
+
+Time now() { return std::chrono::steady_clock::now(); }
+
+}  // namespace
+
+MemoryKills::MemoryKills(EventLoop& loop, const Cgroups& cgroups)
+    : cgroups_(cgroups), count_(cgroups.memory_kills()), next_sample_(loop) {
+  next_sample_.start(kSamplePeriod, [this] { sample(); });
+}
+
+std::optional<std::string> MemoryKills::explain(const Exit& exit) {
+  if (exit.status() == 0) return std::nullopt;
+  sample();
+  if (!last_kill_ || now() - *last_kill_ > kRecent) return std::nullopt;
+  const std::optional<uint64_t> limit = cgroups_.memory_limit();
+  return concat(exit.signal == SIGKILL ? "" : " after the kernel killed a process in its cgroup",
+                ": out of memory", limit ? concat(" (the cgroup's limit is ", *limit >> 20, " MiB)") : "");
+}
+
+void MemoryKills::sample() {
+  const uint64_t count = cgroups_.memory_kills();
+  if (count > count_) last_kill_ = now();
+  count_ = std::max(count, count_);
+  next_sample_.start(kSamplePeriod, [this] { sample(); });
+}
+
+}  // namespace roundel::agent
