@@ -1,10 +1,15 @@
 # build/bench/time_<library>: the same compiled timing loop, linked with one back end each.
-add_library(timing_loop OBJECT timing/allreduce.cc timing/core_probe.cc timing/main.cc timing/timing_loop.cc)
+add_library(timing_loop OBJECT timing/allreduce.cc timing/core_probe.cc timing/main.cc timing/ramp.cc
+                               timing/resident_memory.cc timing/timing_loop.cc timing/transfers.cc)
 target_link_libraries(timing_loop PRIVATE roundel_common)
 # Vectorises the filling and checking of buffers, which is not timed but takes time.
 target_compile_options(timing_loop PRIVATE -O3)
 
+add_executable(numbered_lines output/numbered_lines.cc)
+set_target_properties(numbered_lines PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 add_custom_target(timing_programs)
+add_dependencies(timing_programs numbered_lines)
 
 function(roundel_add_timing_program library backend dependency)
   add_executable(time_${library} timing/${backend})

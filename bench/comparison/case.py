@@ -1,18 +1,18 @@
-"""What a benchmark case is, and the two ways in which one is timed."""
+"""What a benchmark case is."""
 
-import re
+import statistics
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from comparison.failure import Failure
 from comparison.job import Job
-from comparison.libraries import DEFAULTS, MPICH, OPEN_MPI, Library, Variant
+from comparison.layout import Layout
+from comparison.libraries import DEFAULTS, LIBRARIES, MPICH, OPEN_MPI, Library, Variant
 
 
 @dataclass(frozen=True)
 class Point:
-    """One of the things that a case times."""
+    """One of the things that a case measures."""
 
     form: str | None = None
     size: int | None = None
@@ -20,79 +20,82 @@ class Point:
 
 @dataclass(frozen=True)
 class Sample:
-    """One round's figure at one point."""
+    """One round's figures at one point."""
 
     seconds: float
     # The seconds that a cache line took between the first two ranks' cores and back, if that was probed.
     core_round_trip: float | None = None
+    readings: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Series:
+    """One variant's figures at one point, in each round."""
+
+    library: Library
+    variant: str
+    samples: Sequence[Sample]
+
+    @property
+    def seconds(self) -> list[float]:
+        return [sample.seconds for sample in self.samples]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    def readings(self, name: str) -> list[float]:
+        return [sample.readings[name] for sample in self.samples]
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """A figure that a row shows besides times, and the bound that it is to keep, if any."""
+
+    name: str
+    value: float
+    unit: str
+    at_most: float | None = None
+    at_least: float | None = None
+
+    @property
+    def met(self) -> bool | None:
+        if self.at_most is not None:
+            return self.value <= self.at_most
+        return None if self.at_least is None else self.value >= self.at_least
+
+
+# Each library's fastest series at one point.
+Best = Mapping[Library, Series]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Case(ABC):
     name: str
     title: str
-    ranks: int
-    # The least ratio of the best rival's time to Roundel's, if the point has a target.
-    target: Callable[[Point], float | None]
-    # Other libraries are measured and shown, but do not count towards the ratio.
+    layout: Layout
+    rounds: int
+    libraries: Sequence[Library] = LIBRARIES
+    # Other libraries are measured and shown, but do not count towards the ratio. With none, no time is shown.
     rivals: Sequence[Library] = (OPEN_MPI, MPICH)
+    # The least ratio of the best rival's time to Roundel's, if the point has a target.
+    target: Callable[[Point], float | None] = lambda _: None
 
-    @abstractmethod
-    def variants(self, library: Library) -> list[Variant]: ...
-
-    @abstractmethod
-    def job(self, library: Library, variant: Variant) -> Job: ...
-
-    @abstractmethod
-    def measure(self, job: Job) -> dict[Point, Sample]:
-        """One round. Raises Failure if a result is wrong or missing."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class CollectiveCase(Case):
-    """Timed inside the job, by the workloads OPERATION/FORM of bench/timing."""
-
-    operation: str
-    forms: Sequence[str]
-    sizes: Sequence[int]
-
-    def variants(self, library: Library) -> list[Variant]:
-        return library.tuned_variants(self.ranks)
-
-    def job(self, library: Library, variant: Variant) -> Job:
-        workloads = [f"{self.operation}/{point.form}:{point.size}" for point in self._points()]
-        return library.job(variant, self.ranks, [library.timing_program(), *workloads])
-
-    def measure(self, job: Job) -> dict[Point, Sample]:
-        output = job.run().output
-        # Ranks are matched too: under the wrong launcher, each process would be a fast job of one.
-        lines = re.findall(rf"result {self.ranks} {self.operation}/(\S+) (\d+) (\S+) (\S+)", output)
-        samples = {Point(form, int(size)): Sample(float(run), float(trip)) for form, size, run, trip in lines}
-        if list(samples) != self._points():
-            raise Failure(f"a job did not report every size for {self.ranks} ranks:\n  {job}\n{output}")
-        return samples
-
-    def _points(self) -> list[Point]:
-        return [Point(form, size) for form in self.forms for size in self.sizes]
-
-
-@dataclass(frozen=True, kw_only=True)
-class LaunchCase(Case):
-    """Timed from outside, from the launcher's start to its exit, with every launcher's defaults."""
-
-    command: Callable[[Library], Sequence[str]]
-    expected_output: str = ""
-
-    def variants(self, library: Library) -> list[Variant]:
+    def variants(self, library: Library) -> Sequence[Variant]:
         return [DEFAULTS]
 
-    def job(self, library: Library, variant: Variant) -> Job:
-        return library.job(variant, self.ranks, self.command(library))
+    @abstractmethod
+    def jobs(self, library: Library, variant: Variant) -> list[Job]:
+        """What one round runs."""
 
-    def measure(self, job: Job) -> dict[Point, Sample]:
-        # Once untimed, so that no launcher is read from disk or follows a job that emptied the caches.
-        job.run()
-        finished = job.run()
-        if self.expected_output not in finished.output:
-            raise Failure(f"a job did not print '{self.expected_output}':\n  {job}\n{finished.output}")
-        return {Point(): Sample(finished.seconds)}
+    @abstractmethod
+    def measure(self, jobs: Sequence[Job]) -> dict[Point, Sample]:
+        """One round. Raises Failure if a result is wrong or missing."""
+
+    def gauges(self, point: Point, best: Best, first: Best) -> list[Gauge]:
+        """`first` is of the case's first point."""
+        return []
+
+    def with_sizes(self, sizes: Sequence[int]) -> "Case":
+        """For --sizes."""
+        return self

@@ -1,33 +1,175 @@
 """The cases, each with its target."""
 
-from comparison.case import Case, CollectiveCase, LaunchCase, Point
-from comparison.libraries import OPEN_MPI
-from comparison.sizes import KIB, MIB
+from comparison import tuning
+from comparison.case import Case, Point
+from comparison.collective_cases import CollectiveCase, ShapedCase
+from comparison.footprint_cases import MemoryCase, RestCase
+from comparison.launch_cases import LaunchCase, OutputCase, ScalingCase
+from comparison.layout import Layout
+from comparison.libraries import OPEN_MPI, ROUNDEL
+from comparison.sizes import GIB, KIB, MIB
+
+_PAIR = Layout(slots=2)
+_TCP_PAIR = Layout(hosts=2)
+
+_ALLREDUCES = {form: f"allreduce/{form}" for form in ("in-place", "out-of-place")}
+_IN_PLACE = {"in-place": "allreduce/in-place"}
+_OTHER_OPERATIONS = {name: name for name in ("broadcast", "allgather", "reducescatter", "alltoall")}
+_MIDDLE_SIZES = (64 * KIB, 256 * KIB, MIB, 4 * MIB, 16 * MIB)
+
+
+def _level(_: Point) -> float:
+    return 1.0
 
 
 def _allreduce_target(point: Point) -> float | None:
     assert point.size is not None
-    if point.size <= KIB:
+    if point.size < 64 * KIB:
         return 1.0
-    if 64 * KIB <= point.size <= 16 * MIB:
+    if point.size <= 16 * MIB:
         return 2.5
     return 1.5 if point.size == 128 * MIB else None
 
 
-CASES: tuple[Case, ...] = (
+def _shared_target(point: Point) -> float | None:
+    assert point.size is not None
+    return 4.0 if 64 * KIB <= point.size <= 16 * MIB else None
+
+
+def _tcp_target(point: Point) -> float | None:
+    assert point.size is not None
+    if point.size <= MIB:
+        return 1.0
+    return 1.25 if point.size >= 16 * MIB else None
+
+
+_COLLECTIVE_CASES = (
     CollectiveCase(
         name="allreduce",
         title="float32 sum, 2 ranks of one host",
-        ranks=2,
-        operation="allreduce",
-        forms=("in-place", "out-of-place"),
-        sizes=(8, KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB, 16 * MIB, 128 * MIB),
+        layout=_PAIR,
+        rounds=5,
+        forms=_ALLREDUCES,
+        sizes=(8, KIB, *_MIDDLE_SIZES, 128 * MIB),
+        tuning=tuning.for_allreduce,
+        beside_copy=True,
         target=_allreduce_target,
     ),
+    CollectiveCase(
+        name="shared",
+        title="float32 sum in buffers from roundel_alloc or MPI_Alloc_mem, 2 ranks of one host",
+        layout=_PAIR,
+        rounds=5,
+        forms={form: f"{workload}/shared" for form, workload in _ALLREDUCES.items()},
+        sizes=_MIDDLE_SIZES,
+        tuning=tuning.for_allreduce,
+        beside_copy=True,
+        target=_shared_target,
+    ),
+    CollectiveCase(
+        name="tcp",
+        title="float32 sum, 2 hosts with a rank each",
+        layout=_TCP_PAIR,
+        rounds=3,
+        forms=_ALLREDUCES,
+        sizes=(8, KIB, 64 * KIB, MIB, 16 * MIB, 64 * MIB),
+        tuning=tuning.for_allreduce,
+        target=_tcp_target,
+    ),
+    *(
+        CollectiveCase(
+            name=name,
+            title=f"float32 sum, {where}",
+            layout=layout,
+            rounds=3,
+            forms=_IN_PLACE,
+            sizes=(8, KIB, 64 * KIB, MIB, 16 * MIB),
+            tuning=tuning.for_allreduce,
+            target=_level,
+        )
+        for name, where, layout in (
+            ("four", "4 ranks of one host", Layout(slots=4)),
+            ("2+2", "2 hosts with 2 ranks each", Layout(hosts=2, slots=2)),
+        )
+    ),
+    CollectiveCase(
+        name="operations",
+        title="the other operations, 2 ranks of one host",
+        layout=_PAIR,
+        rounds=5,
+        forms=_OTHER_OPERATIONS,
+        sizes=(MIB, 16 * MIB),
+        tuning=tuning.for_other_operations,
+        target=_level,
+    ),
+    CollectiveCase(
+        name="operations-tcp",
+        title="the other operations, 2 hosts with a rank each",
+        layout=_TCP_PAIR,
+        rounds=3,
+        forms=_OTHER_OPERATIONS,
+        sizes=(MIB, 16 * MIB),
+        tuning=tuning.for_other_operations,
+        target=_level,
+    ),
+    CollectiveCase(
+        name="async",
+        title="200 named sums under way at once, against MPI_Iallreduce, 2 ranks of one host",
+        layout=_PAIR,
+        rounds=5,
+        forms={"200 tensors": "allreduce/200-async"},
+        sizes=(4 * KIB,),
+        resizable=False,
+        tuning=tuning.for_many_tensors,
+        target=lambda _: 2.0,
+    ),
+    ShapedCase(
+        name="shaped",
+        title="float32 sum, 4 hosts on links of 1 Gbit/s",
+        layout=Layout(hosts=4, link_bits_per_second=10**9),
+        rounds=1,
+        forms=_IN_PLACE,
+        sizes=(64 * MIB,),
+        tuning=tuning.for_slow_links,
+        least_percent_of_link=90,
+    ),
+)
+
+_PLACES = (("", "2 ranks of one host", _PAIR), ("-tcp", "2 hosts with a rank each", _TCP_PAIR))
+
+_FOOTPRINT_CASES = (
+    *(
+        MemoryCase(
+            name=f"memory{suffix}",
+            title=f"a worker's peak memory beyond its tensors, {where}",
+            layout=layout,
+            rounds=1,
+            forms={"allreduce in-place": "allreduce/in-place", "allreduce": "allreduce/out-of-place"}
+            | _OTHER_OPERATIONS,
+            sizes=(256 * MIB,),
+            most_mebibytes=64,
+        )
+        for suffix, where, layout in _PLACES
+    ),
+    *(
+        RestCase(
+            name=f"rest{suffix}",
+            title=f"the CPU time of a whole job that is idle or waits for a rank, {where}",
+            layout=layout,
+            rounds=1,
+            seconds=2,
+            most_percent_of_core=1,
+        )
+        for suffix, where, layout in _PLACES
+    ),
+)
+
+_LAUNCH_CASES = (
     LaunchCase(
         name="start",
         title="start, one allreduce and exit, -np 2",
-        ranks=2,
+        layout=_PAIR,
+        rounds=5,
         command=lambda library: [library.timing_program(), "once"],
         expected_output="reduced over 2 ranks",
         rivals=(OPEN_MPI,),
@@ -36,9 +178,31 @@ CASES: tuple[Case, ...] = (
     LaunchCase(
         name="no-op",
         title="a program that does nothing, -np 8",
-        ranks=8,
+        layout=Layout(slots=8),
+        rounds=9,
         command=lambda _: ["true"],
         rivals=(OPEN_MPI,),
-        target=lambda _: 1.0,
+        target=_level,
+    ),
+    ScalingCase(
+        name="hosts",
+        title="echo on 4 to 64 hosts of this machine, beside as many ranks of one host",
+        layout=Layout(),
+        rounds=3,
+        host_counts=(4, 8, 16, 32, 64),
+        rivals=(OPEN_MPI,),
+    ),
+    OutputCase(
+        name="output",
+        title="tagged lines of 100 B from 2 workers",
+        layout=_PAIR,
+        rounds=1,
+        sizes=(GIB,),
+        libraries=(ROUNDEL, OPEN_MPI),
+        rivals=(OPEN_MPI,),
+        most_launcher_megabytes=100,
+        target=_level,
     ),
 )
+
+CASES: tuple[Case, ...] = (*_COLLECTIVE_CASES, *_FOOTPRINT_CASES, *_LAUNCH_CASES)

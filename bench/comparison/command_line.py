@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
-from comparison.case import Case, CollectiveCase
+from comparison.case import Case
 from comparison.catalogue import CASES
 from comparison.core_distance import rows_by_core_distance
 from comparison.document import describe_case
@@ -60,12 +60,12 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="bench/compare",
         description="Measures Roundel beside Open MPI and MPICH. At a ratio above 1, Roundel is faster.",
-        epilog="cases:\n" + "\n".join(f"  {case.name:12}{case.title}" for case in CASES),
+        epilog="cases:\n" + "\n".join(f"  {case.name:16}{case.title}" for case in CASES),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--cases", type=_cases, default=CASES, metavar="A,B", help="default: all")
     parser.add_argument("--sizes", type=_sizes, metavar="8,64KiB", help="default: each case's own")
-    parser.add_argument("--rounds", type=_rounds, default=9, metavar="N", help="default: %(default)s")
+    parser.add_argument("--rounds", type=_rounds, metavar="N", help="default: each case's own")
     parser.add_argument("--json", type=_writable_file, metavar="FILE", help="also write all results there")
     parser.add_argument("--no-setup", action="store_true", help="do not run scripts/setup first")
     return parser
@@ -76,27 +76,24 @@ def _announce(progress: str) -> None:
         print(f"\r\033[K{progress}", end="", file=sys.stderr, flush=True)
 
 
-def _compare(cases: Sequence[Case], rounds: int) -> dict[str, object]:
+def _compare(cases: Sequence[Case]) -> dict[str, object]:
     """Prints each table as it is ready, and returns the JSON document."""
     machine = describe_machine()
     versions = {library.name: library.version() for library in LIBRARIES}
     print(", ".join(f"{library.title} {versions[library.name]}" for library in LIBRARIES))
-    print(
-        f"{machine['processor']}, {machine['cores']} cores, {machine['kernel']}; medians of {rounds} rounds"
-    )
+    print(f"{machine['processor']}, {machine['cores']} cores, {machine['kernel']}")
     described = []
     for case in cases:
-        measured = measure_case(case, rounds, _announce)
+        measured = measure_case(case, _announce)
         _announce("")
         rows = rows_by_core_distance(case, measured)
         print(f"\n{format_table(case, rows)}", flush=True)
         described.append(describe_case(case, rows, measured))
     return {
-        "format": 1,
+        "format": 2,
         "date": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "machine": machine,
         "versions": versions,
-        "rounds": rounds,
         "cases": described,
     }
 
@@ -104,12 +101,9 @@ def _compare(cases: Sequence[Case], rounds: int) -> dict[str, object]:
 def main(arguments: Sequence[str]) -> int:
     """A missed target is a result, not a failure: the status is 0 unless a job fails or is wrong."""
     options = _parser().parse_args(arguments)
-    cases = [
-        dataclasses.replace(case, sizes=options.sizes)
-        if options.sizes and isinstance(case, CollectiveCase)
-        else case
-        for case in options.cases
-    ]
+    cases = [dataclasses.replace(case, rounds=options.rounds or case.rounds) for case in options.cases]
+    if options.sizes:
+        cases = [case.with_sizes(options.sizes) for case in cases]
     # So that the job under way is stopped on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -117,7 +111,7 @@ def main(arguments: Sequence[str]) -> int:
         if not options.no_setup and subprocess.run(setup, stdout=sys.stderr, check=False).returncode != 0:
             raise Failure("scripts/setup failed; see its message above")
         confine_to_loopback()
-        document = _compare(cases, options.rounds)
+        document = _compare(cases)
         if options.json:
             options.json.write_text(json.dumps(document, indent=2) + "\n")
     except (Failure, OSError) as error:

@@ -9,8 +9,8 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 
-from comparison.case import Case, Point, Sample
-from comparison.results import Row, Series
+from comparison.case import Case, Point, Sample, Series
+from comparison.results import Row
 
 # Two groups of round trips are two states of the machine if one is typically this many times the other.
 _FAR_FACTOR = 2.5

@@ -1,23 +1,24 @@
 """A case's results, for programs: the table's rows, every round of every variant, and the commands."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
-from comparison.case import Case, Point
-from comparison.libraries import LIBRARIES
-from comparison.results import Row, Series
+from comparison.case import Case, Point, Series
+from comparison.results import Row
 
 
-def _describe_row(row: Row) -> dict[str, object]:
+def _describe_row(row: Row, first: Row) -> dict[str, object]:
     return {
         "form": row.point.form,
         "bytes": row.point.size,
         "cores": row.cores,
-        "median_seconds": {library.name: row.best_of(library).median for library in LIBRARIES},
-        "variant": {library.name: row.best_of(library).variant for library in LIBRARIES},
-        "rival": row.rival.library.name,
-        "ratio": row.ratio,
+        "median_seconds": {library.name: series.median for library, series in row.best.items()},
+        "variant": {library.name: series.variant for library, series in row.best.items()},
+        "rival": row.rival.library.name if row.case.rivals else None,
+        "ratio": row.ratio if row.case.rivals else None,
         "target": row.target,
-        "met": row.met,
+        "gauges": [dataclasses.asdict(gauge) | {"unit": gauge.unit.strip()} for gauge in row.gauges(first)],
+        "met": row.met(first),
     }
 
 
@@ -29,6 +30,7 @@ def _describe_series(point: Point, series: Series) -> dict[str, object]:
         "variant": series.variant,
         "seconds": series.seconds,
         "core_round_trip_seconds": [sample.core_round_trip for sample in series.samples],
+        "readings": {name: series.readings(name) for name in series.samples[0].readings},
     }
 
 
@@ -38,13 +40,15 @@ def describe_case(
     return {
         "name": case.name,
         "title": case.title,
-        "ranks": case.ranks,
+        "layout": dataclasses.asdict(case.layout),
+        "rounds": case.rounds,
         "commands": {
             library.name: {
-                variant.name: str(case.job(library, variant)) for variant in case.variants(library)
+                variant.name: list(map(str, case.jobs(library, variant)))
+                for variant in case.variants(library)
             }
-            for library in LIBRARIES
+            for library in case.libraries
         },
-        "rows": [_describe_row(row) for row in rows],
+        "rows": [_describe_row(row, rows[0]) for row in rows],
         "series": [_describe_series(point, one) for point, series in measured.items() for one in series],
     }

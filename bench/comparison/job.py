@@ -1,17 +1,21 @@
 """Runs one job to its end, and times it."""
 
+import math
 import os
 import select
 import shlex
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from comparison.failure import Failure
 
 _DEADLINE_SECONDS = 600
 _GRACE_SECONDS = 5
+
+# Gets the launcher's process id and the output so far.
+Watch = Callable[[int, bytes], None]
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,14 @@ class Job:
     def __str__(self) -> str:
         return shlex.join([*(f"{key}={value}" for key, value in self.environment.items()), *self.arguments])
 
-    def run(self) -> Finished:
-        """Raises Failure unless the job succeeds."""
+    def run(
+        self, stdout: int | None = None, watch: Watch | None = None, watch_seconds: float = math.inf
+    ) -> Finished:
+        """Raises Failure unless the job succeeds.
+
+        `stdout` is a descriptor to take the job's standard output. `watch` is called at the start, whenever
+        there is more output, and every `watch_seconds`.
+        """
         environment = {**os.environ, **self.environment}
         start = time.perf_counter()
         try:
@@ -37,15 +47,15 @@ class Job:
                 self.arguments,
                 env=environment,
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
+                stdout=subprocess.PIPE if stdout is None else stdout,
+                stderr=subprocess.STDOUT if stdout is None else subprocess.PIPE,
             )
         except OSError as error:
             raise Failure(
                 f"cannot start {self.arguments[0]}: {error.strerror}. Run scripts/setup bench."
             ) from error
         try:
-            output = _read_until_exit(launcher, start + _DEADLINE_SECONDS)
+            output = _read_until_exit(launcher, start + _DEADLINE_SECONDS, watch, watch_seconds)
             seconds = time.perf_counter() - start
         except TimeoutError:
             raise Failure(f"a job did not end within {_DEADLINE_SECONDS} s:\n  {self}") from None
@@ -56,16 +66,21 @@ class Job:
         return Finished(output, seconds)
 
 
-def _read_until_exit(launcher: subprocess.Popen[bytes], deadline: float) -> str:
+def _read_until_exit(
+    launcher: subprocess.Popen[bytes], deadline: float, watch: Watch | None, watch_seconds: float
+) -> str:
     """Waits on a pidfd, since Popen's own timeouts poll, which would add to the time of a short job."""
-    assert launcher.stdout is not None
+    stream = launcher.stdout or launcher.stderr
+    assert stream is not None
     output = bytearray()
-    with launcher.stdout as pipe, open(os.pidfd_open(launcher.pid), "rb", buffering=0) as exited:
+    with stream as pipe, open(os.pidfd_open(launcher.pid), "rb", buffering=0) as exited:
         waiting = [pipe, exited]
         while waiting:
-            ready, _, _ = select.select(waiting, [], [], max(0, deadline - time.perf_counter()))
-            if not ready:
+            if watch:
+                watch(launcher.pid, bytes(output))
+            if (left := deadline - time.perf_counter()) <= 0:
                 raise TimeoutError
+            ready, _, _ = select.select(waiting, [], [], min(left, watch_seconds))
             for source in ready:
                 chunk = os.read(pipe.fileno(), 1 << 16) if source is pipe else b""
                 output += chunk

@@ -1,4 +1,4 @@
-"""The libraries that are compared: how each is launched, and in which configurations."""
+"""The libraries that are compared, and how each is launched."""
 
 import os
 import re
@@ -8,15 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from comparison.failure import Failure
+from comparison.hosts import REMOTE_SHELL
 from comparison.job import Job
-from comparison.machine import usable_cores
-from comparison.sizes import GIB, MIB
+from comparison.layout import HEAD_ADDRESS, Layout
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("ROUNDEL_BUILD_DIR", ROOT / "build")).resolve()
-
-# Both MPIs allocate scratch memory in each call. By default glibc would map and unmap it each time.
-_KEEP_SCRATCH = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 * GIB)}
 
 
 @dataclass(frozen=True)
@@ -31,31 +28,32 @@ class Variant:
 DEFAULTS = Variant("defaults")
 
 
+def bench_program(name: str) -> str:
+    path = BUILD / "bench" / name
+    if not path.exists():
+        raise Failure(f"{path} is missing. Run scripts/setup bench.")
+    return str(path)
+
+
 class Library(ABC):
     name: str  # In file names and JSON.
     title: str
+    tagging: Variant  # Puts the rank before each line of output.
 
     @abstractmethod
     def launcher(self) -> list[str]: ...
 
     @abstractmethod
-    def tuned_variants(self, ranks: int) -> list[Variant]:
-        """The configurations for timing collectives. At each size, the fastest stands for the library."""
+    def placement(self, layout: Layout) -> list[str]:
+        """The options, besides -np, without which the ranks would not start there."""
 
-    def placement(self, ranks: int) -> list[str]:
-        """The options without which the ranks would not start."""
-        return ["-np", str(ranks)]
-
-    def job(self, variant: Variant, ranks: int, command: Sequence[str]) -> Job:
-        return Job(
-            [*self.launcher(), *variant.options, *self.placement(ranks), *command], variant.environment
-        )
+    def job(self, variant: Variant, layout: Layout, command: Sequence[str]) -> Job:
+        options = [*variant.options, *self.placement(layout), "-np", str(layout.ranks)]
+        search_path = {"PATH": f"{REMOTE_SHELL}:{os.environ['PATH']}"} if layout.addresses else {}
+        return Job([*self.launcher(), *options, *command], {**variant.environment, **search_path})
 
     def timing_program(self) -> str:
-        path = BUILD / "bench" / f"time_{self.name}"
-        if not path.exists():
-            raise Failure(f"{path} is missing. Run scripts/setup bench.")
-        return str(path)
+        return bench_program(f"time_{self.name}")
 
     def version(self) -> str:
         output = Job([self.launcher()[0], "--version"], {}).run().output
@@ -66,62 +64,44 @@ class Library(ABC):
 class Roundel(Library):
     name = "roundel"
     title = "Roundel"
+    tagging = DEFAULTS
 
     def launcher(self) -> list[str]:
         return [str(BUILD / "bin" / "roundel"), "run"]
 
-    def tuned_variants(self, ranks: int) -> list[Variant]:
-        return [DEFAULTS]
+    def placement(self, layout: Layout) -> list[str]:
+        return ["-H", layout.host_list] if layout.addresses else []
 
 
 class OpenMpi(Library):
     name = "openmpi"
     title = "Open MPI"
+    tagging = Variant("tagged", ["--tag-output"])
 
     def launcher(self) -> list[str]:
         return ["mpirun.openmpi", "--allow-run-as-root"]
 
-    def placement(self, ranks: int) -> list[str]:
-        return [*(["--oversubscribe"] if ranks > usable_cores() else []), *super().placement(ranks)]
-
-    def tuned_variants(self, ranks: int) -> list[Variant]:
-        if ranks > usable_cores():
-            binding = ["--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"]
-        else:
-            binding = ["--bind-to", "core"]
-
-        ring = {
-            "OMPI_MCA_coll_tuned_use_dynamic_rules": "1",
-            "OMPI_MCA_coll_tuned_allreduce_algorithm": "segmented_ring",
-            "OMPI_MCA_coll_tuned_allreduce_algorithm_segmentsize": str(MIB),
-        }
-        ucx = {"OMPI_MCA_pml": "ucx", "OMPI_MCA_pml_ucx_tls": "any", "OMPI_MCA_pml_ucx_devices": "any"}
-        huge_scratch_pages = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-        return [
-            Variant("stock", binding, _KEEP_SCRATCH),
-            Variant("ring", binding, _KEEP_SCRATCH | ring),
-            Variant("ucx", binding, _KEEP_SCRATCH | ring | ucx | huge_scratch_pages),
-        ]
+    def placement(self, layout: Layout) -> list[str]:
+        if layout.addresses:
+            return ["-H", layout.host_list, "--mca", "plm_rsh_no_tree_spawn", "1"]
+        # From 32 ranks it would start them from several threads, after which 4.1.4 often never exits.
+        one_thread = ["--mca", "odls_base_cutoff", str(layout.ranks + 1)] if layout.ranks >= 32 else []
+        return [*(["--oversubscribe"] if layout.crowded else []), *one_thread]
 
 
 class Mpich(Library):
     name = "mpich"
     title = "MPICH"
+    tagging = Variant("tagged", ["-prepend-pattern", "[%r]<stdout>:"])
 
     def launcher(self) -> list[str]:
         return ["mpirun.mpich"]
 
-    def tuned_variants(self, ranks: int) -> list[Variant]:
-        # MPICH yields by itself after MPIR_CVAR_POLLS_BEFORE_YIELD idle polls.
-        binding = [] if ranks > usable_cores() else ["-bind-to", "core"]
-        scatter = {
-            "MPIR_CVAR_DEVICE_COLLECTIVES": "none",
-            "MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM": "reduce_scatter_allgather",
-        }
-        return [
-            Variant("stock", binding, _KEEP_SCRATCH),
-            Variant("scatter", binding, _KEEP_SCRATCH | scatter),
-        ]
+    def placement(self, layout: Layout) -> list[str]:
+        if not layout.addresses:
+            return []
+        remote_shell = ["-launcher", "ssh", "-launcher-exec", str(REMOTE_SHELL / "ssh")]
+        return ["-hosts", layout.host_list, "-localhost", HEAD_ADDRESS, *remote_shell]
 
 
 ROUNDEL = Roundel()

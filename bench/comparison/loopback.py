@@ -1,4 +1,4 @@
-"""Keeps every job's traffic on loopback, with no option that would change a library's defaults."""
+"""Keeps every job's traffic on this machine, with no option that would change a library's defaults."""
 
 import ctypes
 import fcntl
@@ -23,9 +23,10 @@ def _unshare(flags: int) -> None:
 def _unshare_without_privilege() -> None:
     user, group = os.geteuid(), os.getegid()
     _unshare(_CLONE_NEWUSER | _CLONE_NEWNET)
+    # As root in there, so that the programs which make hosts keep their privileges.
     Path("/proc/self/setgroups").write_text("deny")
-    Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
-    Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    Path("/proc/self/uid_map").write_text(f"0 {user} 1")
+    Path("/proc/self/gid_map").write_text(f"0 {group} 1")
 
 
 def confine_to_loopback() -> None:

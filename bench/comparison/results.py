@@ -1,28 +1,10 @@
-"""Medians and ratios."""
+"""Ratios, and whether targets are met."""
 
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from comparison.case import Case, Point, Sample
+from comparison.case import Best, Case, Gauge, Point, Series
 from comparison.libraries import ROUNDEL, Library
-
-
-@dataclass(frozen=True)
-class Series:
-    """One variant's time at one point, in each round."""
-
-    library: Library
-    variant: str
-    samples: Sequence[Sample]
-
-    @property
-    def seconds(self) -> list[float]:
-        return [sample.seconds for sample in self.samples]
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.seconds)
 
 
 @dataclass(frozen=True)
@@ -38,7 +20,12 @@ class Row:
         return min((one for one in self.series if one.library in libraries), key=lambda one: one.median)
 
     @property
+    def best(self) -> Best:
+        return {library: self.best_of(library) for library in self.case.libraries}
+
+    @property
     def rival(self) -> Series:
+        """This and the ratios are only for a case that has rivals."""
         return self.best_of(*self.case.rivals)
 
     @property
@@ -56,6 +43,12 @@ class Row:
     def target(self) -> float | None:
         return self.case.target(self.point)
 
-    @property
-    def met(self) -> bool | None:
-        return None if self.target is None else self.ratio >= self.target
+    def gauges(self, first: "Row") -> list[Gauge]:
+        return self.case.gauges(self.point, self.best, first.best)
+
+    def met(self, first: "Row") -> bool | None:
+        """Whether the ratio and the gauges all keep their bounds, if there are any."""
+        verdicts = [gauge.met for gauge in self.gauges(first) if gauge.met is not None]
+        if self.target is not None:
+            verdicts.append(self.ratio >= self.target)
+        return all(verdicts) if verdicts else None

@@ -2,19 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
-#include <optional>
-#include <sstream>
-#include <stdexcept>
+#include <vector>
 
 #include "buffer.h"
+#include "ramp.h"
 
 namespace timing {
 namespace {
-
-// Element i of rank r starts as (r + 1) * (i % kPeriod + 1) * kUnit. The period is prime, so a chunk that
-// lands in the wrong place shows.
-constexpr size_t kPeriod = 1021;
 
 // Each sum in place multiplies the values by the number of ranks. They start near the bottom of float's
 // normal range and end below its top, since subnormal and infinite values may take other paths through a
@@ -22,76 +16,69 @@ constexpr size_t kPeriod = 1021;
 constexpr float kUnit = 0x1p-120F;
 constexpr double kDoublingsAllowed = 200;
 
-// Sums of three ranks or more are rounded, once for each run in place.
-constexpr float kTolerance = 1e-4F;
-
-void fill(std::span<float> values, float step) {
-  for (size_t start = 0; start < values.size(); start += kPeriod) {
-    const int length = static_cast<int>(std::min(kPeriod, values.size() - start));
-    for (int i = 0; i < length; ++i) values[start + i] = step * static_cast<float>(i + 1);
-  }
-}
-
-/// How many elements differ from what fill(values, step) would write.
-size_t count_wrong(std::span<const float> values, float step) {
-  size_t right = 0;
-  for (size_t start = 0; start < values.size(); start += kPeriod) {
-    const int length = static_cast<int>(std::min(kPeriod, values.size() - start));
-    int right_here = 0;
-    for (int i = 0; i < length; ++i) {
-      right_here +=
-          std::abs(values[start + i] / (step * static_cast<float>(i + 1)) - 1) <= kTolerance ? 1 : 0;
-    }
-    right += right_here;
-  }
-  return values.size() - right;
-}
-
+/// Tensor t of rank r starts as a ramp of step (t + 1) * (r + 1) * kUnit.
 class Allreduce final : public Workload {
  public:
-  Allreduce(Backend& backend, size_t count, bool in_place) : backend_(backend), output_(count) {
-    input_ = in_place ? output_.values() : separate_input_.emplace(count).values();
+  Allreduce(Backend& backend, size_t count, AllreduceForm form, size_t tensors)
+      : backend_(backend), in_place_(form.in_place) {
+    const auto allocate = [&] {
+      return buffers_.emplace_back(form.library_buffers ? Buffer(count, backend) : Buffer(count)).values();
+    };
+    for (size_t t = 0; t < tensors; ++t) {
+      outputs_.push_back(allocate());
+      inputs_.push_back(in_place_ ? outputs_.back() : allocate());
+    }
   }
 
-  // The same for both forms, so that they differ in nothing else.
+  [[nodiscard]] size_t buffer_bytes() const override { return buffers_.size() * outputs_[0].size_bytes(); }
+
+  // The same for all forms, so that they differ in nothing else.
   [[nodiscard]] size_t longest_batch() const override {
     return static_cast<size_t>(kDoublingsAllowed / std::log2(std::max(backend_.size(), 2)));
   }
 
   void prepare() override {
-    if (separate_input_) std::ranges::fill(output_.values(), std::numeric_limits<float>::quiet_NaN());
-    fill(input_, kUnit * static_cast<float>(backend_.rank() + 1));
+    for (size_t t = 0; t < inputs_.size(); ++t) {
+      if (!in_place_) spoil(outputs_[t]);
+      fill_ramp(inputs_[t], kUnit * static_cast<float>((t + 1) * (backend_.rank() + 1)));
+    }
   }
 
-  void run() override { backend_.allreduce(input_, output_.values()); }
+  void run() override {
+    if (outputs_.size() == 1) {
+      backend_.allreduce(inputs_[0], outputs_[0]);
+    } else {
+      backend_.allreduce_each(outputs_);
+    }
+  }
 
   void verify(size_t runs) const override {
     const double ranks = backend_.size();
     const double first_sum = kUnit * ranks * (ranks + 1) / 2;
-    const double growth = separate_input_ ? 1 : std::pow(ranks, runs - 1);
-    if (const size_t wrong = count_wrong(output_.values(), static_cast<float>(first_sum * growth))) {
-      std::ostringstream message;
-      message << "wrong result: " << wrong << " of " << input_.size() << " elements on rank "
-              << backend_.rank();
-      throw std::runtime_error(message.str());
+    const double growth = in_place_ ? std::pow(ranks, runs - 1) : 1;
+    size_t wrong = 0;
+    for (size_t t = 0; t < outputs_.size(); ++t) {
+      wrong += count_wrong(outputs_[t], static_cast<float>(first_sum * growth * static_cast<double>(t + 1)));
     }
+    require_none_wrong(wrong, outputs_.size() * outputs_[0].size(), backend_.rank());
   }
 
  private:
   Backend& backend_;
-  Buffer output_;
-  std::optional<Buffer> separate_input_;
-  std::span<float> input_;
+  bool in_place_;
+  std::vector<Buffer> buffers_;
+  std::vector<std::span<float>> inputs_;
+  std::vector<std::span<float>> outputs_;
 };
 
 }  // namespace
 
-std::unique_ptr<Workload> allreduce_in_place(Backend& backend, size_t count) {
-  return std::make_unique<Allreduce>(backend, count, true);
+std::unique_ptr<Workload> make_allreduce(Backend& backend, size_t count, AllreduceForm form) {
+  return std::make_unique<Allreduce>(backend, count, form, 1);
 }
 
-std::unique_ptr<Workload> allreduce_out_of_place(Backend& backend, size_t count) {
-  return std::make_unique<Allreduce>(backend, count, false);
+std::unique_ptr<Workload> make_async_allreduces(Backend& backend, size_t count, size_t tensors) {
+  return std::make_unique<Allreduce>(backend, count, AllreduceForm{.in_place = true}, tensors);
 }
 
 }  // namespace timing

@@ -8,8 +8,14 @@
 
 namespace timing {
 
-// A float32 sum over `count` elements. The back end must outlive the workload.
-[[nodiscard]] std::unique_ptr<Workload> allreduce_in_place(Backend& backend, size_t count);
-[[nodiscard]] std::unique_ptr<Workload> allreduce_out_of_place(Backend& backend, size_t count);
+struct AllreduceForm {
+  bool in_place = false;
+  bool library_buffers = false;
+};
+
+// Float32 sums over `count` elements. The back end must outlive the workload.
+[[nodiscard]] std::unique_ptr<Workload> make_allreduce(Backend& backend, size_t count, AllreduceForm form);
+/// In place, on so many separate tensors at once.
+[[nodiscard]] std::unique_ptr<Workload> make_async_allreduces(Backend& backend, size_t count, size_t tensors);
 
 }  // namespace timing

@@ -4,33 +4,37 @@
 
 #include <cerrno>
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <string>
 #include <system_error>
 
+#include "backend.h"
+
 namespace timing {
 
-/// Floats on fresh private pages. They bypass malloc, so that tuning it for one library changes only that
-/// library's own scratch memory, and all are timed on the same kind of buffer.
 class Buffer {
  public:
-  explicit Buffer(size_t count) {
-    void* pages =
-        mmap(nullptr, count * sizeof(float), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  /// Floats on fresh private pages. They bypass malloc, so that tuning it for one library changes only that
+  /// library's own scratch memory, and all are timed on the same kind of buffer.
+  explicit Buffer(size_t count) : count_(count) {
+    const size_t bytes = count * sizeof(float);
+    void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED) {
       throw std::system_error(errno, std::generic_category(),
                               "no room for " + std::to_string(count) + " floats");
     }
-    values_ = {static_cast<float*>(pages), count};
+    memory_.reset(static_cast<float*>(pages), [bytes](float* memory) { munmap(memory, bytes); });
   }
-  ~Buffer() { munmap(values_.data(), values_.size_bytes()); }
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
 
-  [[nodiscard]] std::span<float> values() const { return values_; }
+  /// Floats from the library's own allocator.
+  Buffer(size_t count, Backend& backend) : count_(count), memory_(backend.allocate(count)) {}
+
+  [[nodiscard]] std::span<float> values() const { return {memory_.get(), count_}; }
 
  private:
-  std::span<float> values_;
+  size_t count_;
+  std::shared_ptr<float> memory_;
 };
 
 }  // namespace timing

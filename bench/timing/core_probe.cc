@@ -7,6 +7,8 @@
 
 #include <cerrno>
 #include <chrono>
+#include <filesystem>
+#include <random>
 #include <string>
 #include <system_error>
 
@@ -25,23 +27,20 @@ void require(bool success) {
 }  // namespace
 
 CoreProbe::CoreProbe(Backend& backend) : rank_(backend.rank()) {
-  if (backend.size() < 2) return;
+  if (backend.size() != 2) return;
+  // A file, since ranks on different hosts of this machine have nothing else in common.
+  const auto number = static_cast<uint64_t>(backend.maximum(std::random_device()()));
+  const auto path = std::filesystem::temp_directory_path() / ("core-probe-" + std::to_string(number));
   roundel::Fd page;
   if (rank_ == 0) {
-    page = roundel::Fd(memfd_create("core-probe", MFD_CLOEXEC));
+    page = roundel::Fd(open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     require(page.get() >= 0 && ftruncate(page.get(), sizeof(*hops_)) == 0);
   }
-  const auto from_rank_0 = [&](int value) {
-    return std::to_string(static_cast<int>(backend.maximum(rank_ == 0 ? value : 0)));
-  };
-  std::string path = "/proc/" + from_rank_0(getpid());
-  path += "/fd/" + from_rank_0(page.get());
+  backend.barrier();
   if (rank_ == 1) {
     page = roundel::Fd(open(path.c_str(), O_RDWR | O_CLOEXEC));
-    require(page.get() >= 0);
+    require(page.get() >= 0 && unlink(path.c_str()) == 0);
   }
-  backend.barrier();  // Rank 0 keeps its descriptor until rank 1 has opened it.
-  if (rank_ > 1) return;
   void* mapping = mmap(nullptr, sizeof(*hops_), PROT_READ | PROT_WRITE, MAP_SHARED, page.get(), 0);
   require(mapping != MAP_FAILED);
   hops_ = static_cast<std::atomic<uint64_t>*>(mapping);

@@ -7,19 +7,20 @@
 
 namespace timing {
 
-/// Measures how far apart the cores of ranks 0 and 1 are, with no library involved.
+/// Measures how far apart the cores of a job of two ranks are, with no library involved.
 ///
 /// A hypervisor may move two virtual cores between one shared cache and two at any time, which changes every
 /// library's speed severalfold. This lets bench/compare set like beside like.
 class CoreProbe {
  public:
-  /// Every rank must construct one. Ranks 0 and 1 must see each other in /proc.
+  /// Every rank must construct one. They must share the folder for temporary files.
   explicit CoreProbe(Backend& backend);
   ~CoreProbe();
   CoreProbe(const CoreProbe&) = delete;
   CoreProbe& operator=(const CoreProbe&) = delete;
 
-  /// The seconds that a cache line takes there and back. Ranks 0 and 1 must call it together; others get 0.
+  /// The seconds that a cache line takes there and back. Both ranks must call it together. A job of another
+  /// size gets 0.
   [[nodiscard]] double round_trip();
 
  private:

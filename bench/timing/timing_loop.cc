@@ -12,19 +12,6 @@ constexpr double kBatchSeconds = 0.004;
 constexpr double kMeasuringSeconds = 0.02;
 constexpr size_t kFewestBatches = 3;
 
-/// The slowest rank's time. All ranks get the same value, so all take the same decisions from it.
-double time_batch(Backend& backend, Workload& workload, size_t runs) {
-  workload.prepare();
-  backend.barrier();
-  const auto start = std::chrono::steady_clock::now();
-  for (size_t i = 0; i < runs; ++i) workload.run();
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  // Before verifying, which would otherwise compete for memory with a rank that is still being timed.
-  const double slowest = backend.maximum(elapsed.count());
-  workload.verify(runs);
-  return slowest;
-}
-
 /// Returns how many runs make a batch.
 size_t warm_up(Backend& backend, Workload& workload) {
   // The first run pays for connections and page faults, and is not counted.
@@ -46,6 +33,18 @@ double median(std::vector<double>& values) {
 
 }  // namespace
 
+double time_batch(Backend& backend, Workload& workload, size_t runs) {
+  workload.prepare();
+  backend.barrier();
+  const auto start = std::chrono::steady_clock::now();
+  for (size_t i = 0; i < runs; ++i) workload.run();
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  // Before verifying, which would otherwise compete for memory with a rank that is still being timed.
+  const double slowest = backend.maximum(elapsed.count());
+  workload.verify(runs);
+  return slowest;
+}
+
 Measurement measure(Backend& backend, CoreProbe& probe, Workload& workload) {
   const size_t runs = warm_up(backend, workload);
   std::vector<double> batches;
@@ -55,7 +54,8 @@ Measurement measure(Backend& backend, CoreProbe& probe, Workload& workload) {
     batches.push_back(time_batch(backend, workload, runs));
     round_trips.push_back(probe.round_trip());
   }
-  return {.run = median(batches) / runs, .core_round_trip = median(round_trips)};
+  return {
+      .run = median(batches) / runs, .core_round_trip = median(round_trips), .runs = runs * batches.size()};
 }
 
 }  // namespace timing

@@ -9,6 +9,8 @@ class Workload {
  public:
   virtual ~Workload() = default;
 
+  /// Of the buffers that it passes to the library.
+  [[nodiscard]] virtual size_t buffer_bytes() const = 0;
   /// The most runs in a batch for which the values stay finite.
   [[nodiscard]] virtual size_t longest_batch() const = 0;
 

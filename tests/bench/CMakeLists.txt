@@ -1,4 +1,4 @@
-# build/tests/lib/libsabotage.so, which tests/system/test_bench.py preloads into the timing programs.
+# build/tests/lib/libsabotage.so, which system tests preload into the timing programs and roundel-bench.
 add_library(sabotage MODULE sabotage.cc)
 target_link_libraries(sabotage PRIVATE ${CMAKE_DL_LIBS})
 # Only the header: the library itself must not come into the MPI programs.

@@ -1,4 +1,4 @@
-// Preloaded, this makes one library's float32 allreduce wrong, so that tests can see bench/compare notice.
+// Preloaded, this makes float32 collectives wrong, so that tests can see the benchmarks notice.
 // SABOTAGE names the program and the fault, as in "time_mpich:last-element":
 //
 //   last-element   the last element of each result is 1% too large, on rank 1 alone
@@ -43,14 +43,51 @@ Function* original(Function* /*replacement*/, const char* name) {
   return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
 }
 
+int64_t length(const roundel_tensor* tensor) { return tensor->ndim == 1 ? tensor->shape[0] : 1; }
+
+/// For an operation whose output comes from an allocator, which is asked in advance for `count` floats. The
+/// benchmarks' allocators always give the same buffer.
+template <class Call>
+int sabotage(const roundel_allocator* output, int64_t count, Call call) {
+  return sabotage(output->allocate(output->user, 0, nullptr, count * sizeof(float)), count, call);
+}
+
 }  // namespace
 
 extern "C" roundel_status roundel_allreduce(roundel_context* context, const roundel_tensor* input,
                                             const roundel_tensor* output,
                                             const roundel_reduce_options* options) {
   static auto* const real = original(roundel_allreduce, "roundel_allreduce");
-  return sabotage(output->data, output->ndim == 1 ? output->shape[0] : 1,
-                  [&] { return real(context, input, output, options); });
+  return sabotage(output->data, length(output), [&] { return real(context, input, output, options); });
+}
+
+extern "C" roundel_status roundel_reducescatter(roundel_context* context, const roundel_tensor* input,
+                                                const roundel_tensor* output,
+                                                const roundel_reduce_options* options) {
+  static auto* const real = original(roundel_reducescatter, "roundel_reducescatter");
+  return sabotage(output->data, length(output), [&] { return real(context, input, output, options); });
+}
+
+extern "C" roundel_status roundel_broadcast(roundel_context* context, const roundel_tensor* input,
+                                            const roundel_tensor* output, int32_t root_rank,
+                                            const roundel_options* options) {
+  static auto* const real = original(roundel_broadcast, "roundel_broadcast");
+  return sabotage(output->data, length(output),
+                  [&] { return real(context, input, output, root_rank, options); });
+}
+
+// For jobs of two ranks.
+extern "C" roundel_status roundel_allgather(roundel_context* context, const roundel_tensor* input,
+                                            const roundel_allocator* output, const roundel_options* options) {
+  static auto* const real = original(roundel_allgather, "roundel_allgather");
+  return sabotage(output, 2 * length(input), [&] { return real(context, input, output, options); });
+}
+
+extern "C" roundel_status roundel_alltoall(roundel_context* context, const roundel_tensor* input,
+                                           const roundel_splits* splits, const roundel_allocator* output,
+                                           const roundel_options* options) {
+  static auto* const real = original(roundel_alltoall, "roundel_alltoall");
+  return sabotage(output, length(input), [&] { return real(context, input, splits, output, options); });
 }
 
 // A handle is a pointer in Open MPI and an int in MPICH. Either travels in one register.

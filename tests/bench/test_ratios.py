@@ -1,10 +1,10 @@
 """How rounds become the ratios that bench/compare prints."""
 
-from comparison.case import Point, Sample
+from comparison.case import Point, Sample, Series
 from comparison.catalogue import CASES
 from comparison.core_distance import rows_by_core_distance
 from comparison.libraries import MPICH, OPEN_MPI, ROUNDEL
-from comparison.results import Row, Series
+from comparison.results import Row
 from comparison.sizes import MIB
 from comparison.table import format_table
 
@@ -14,7 +14,8 @@ NEAR, FAR, ONE_CORE = 70e-9, 350e-9, 50e-6
 
 
 def series(library, seconds, trips=None, variant="stock"):
-    return Series(library, variant, list(map(Sample, seconds, trips or [None] * len(seconds))))
+    rounds = zip(seconds, trips or [None] * len(seconds), strict=True)
+    return Series(library, variant, [Sample(time, trip, {"copy_seconds": 1}) for time, trip in rounds])
 
 
 def ratios_by_distance(*measured):
@@ -29,7 +30,7 @@ def test_the_rival_is_the_best_median_of_any_variant_of_either_peer():
         series(MPICH, [6, 6, 70], variant="scatter"),
     ]
     row = Row(ALLREDUCE, POINT, measured)
-    assert (row.rival.library, row.rival.variant, row.ratio, row.met) == (MPICH, "scatter", 3, True)
+    assert (row.rival.library, row.rival.variant, row.ratio, row.met(row)) == (MPICH, "scatter", 3, True)
 
 
 def test_a_library_that_is_no_rival_does_not_count():

@@ -2,28 +2,32 @@
 
 import pytest
 
-from comparison.case import CollectiveCase, LaunchCase, Point, Sample
+from comparison.case import Point, Sample
+from comparison.collective_cases import CollectiveCase, check_routes
 from comparison.failure import Failure
+from comparison.hosts import Traffic
 from comparison.job import Job
+from comparison.launch_cases import LaunchCase
+from comparison.layout import Layout
 from comparison.libraries import LIBRARIES
 from comparison.rounds import measure_case
 
-PAIR = {"name": "pair", "title": "two ranks", "ranks": 2, "target": lambda _: None}
+PAIR = {"name": "pair", "title": "two ranks", "layout": Layout(slots=2), "rounds": 6}
 
 
 def printing(text):
-    return Job(["echo", text], {})
+    return [Job(["echo", text], {})]
 
 
 def test_each_round_runs_every_library_once_in_a_changing_order():
     started = []
 
     class Numbered(LaunchCase):
-        def measure(self, job):
-            started.append(job.arguments[-1])
+        def measure(self, jobs):
+            started.append(jobs[0].arguments[-1])
             return {Point(): Sample(len(started) - 1)}
 
-    measured = measure_case(Numbered(**PAIR, command=lambda library: [library.name]), 6, print)
+    measured = measure_case(Numbered(**PAIR, command=lambda library: [library.name]), print)
 
     rounds = [tuple(started[first : first + 3]) for first in range(0, 18, 3)]
     assert all(sorted(one) == sorted(library.name for library in LIBRARIES) for one in rounds)
@@ -35,15 +39,29 @@ def test_each_round_runs_every_library_once_in_a_changing_order():
 @pytest.mark.parametrize(
     "output",
     [
-        "result 2 allreduce/in-place 8 1e-06 1e-07",
-        "result 1 allreduce/in-place 8 1e-06 0\nresult 1 allreduce/in-place 16 1e-06 0",
+        "result 2 allreduce/in-place 8 1e-06 1e-07 9",
+        "result 1 allreduce/in-place 8 1e-06 0 9\nresult 1 allreduce/in-place 16 1e-06 0 9",
     ],
     ids=["a size is missing", "each process was a job of one"],
 )
 def test_an_incomplete_report_is_refused(output):
-    case = CollectiveCase(**PAIR, operation="allreduce", forms=["in-place"], sizes=[8, 16])
+    case = CollectiveCase(**PAIR, forms={"in-place": "allreduce/in-place"}, sizes=[8, 16], tuning=None)
     with pytest.raises(Failure, match="did not report every size for 2 ranks"):
         case.measure(printing(output))
+
+
+@pytest.mark.parametrize(
+    ("second_host", "complaint"),
+    [
+        (Traffic(link=10**9 + 4000, loopback=0), "carried only 4000 B"),
+        (Traffic(link=2 * 10**9, loopback=10**8), "by TCP, not by shared memory"),
+    ],
+)
+def test_data_that_took_the_wrong_route_is_refused(second_host, complaint):
+    before, sound = Traffic(link=10**9, loopback=0), Traffic(link=2 * 10**9, loopback=5000)
+    check_routes(Job([], {}), 10**8, [before] * 2, [sound] * 2)
+    with pytest.raises(Failure, match=complaint):
+        check_routes(Job([], {}), 10**8, [before] * 2, [sound, second_host])
 
 
 def test_a_launch_that_skips_its_work_is_refused():

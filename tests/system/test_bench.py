@@ -10,6 +10,7 @@ import pytest
 from harness import BUILD, ROOT, Job, wait_until
 
 LIBRARIES = ["roundel", "openmpi", "mpich"]
+SABOTAGE = str(BUILD / "tests" / "lib" / "libsabotage.so")
 
 
 @pytest.fixture
@@ -24,36 +25,109 @@ def compare(tmp_path, request):
     return start
 
 
-def test_every_case_gives_a_table_and_json_that_agree_with_the_rounds(compare, tmp_path):
-    result = compare("--sizes", "8,64KiB", "--rounds", "1", "--json", "out.json").wait(110, linger=5)
+def measure(compare, tmp_path, cases, sizes):
+    """The text, and each case's JSON by its name."""
+    job = compare("--cases", cases, "--sizes", sizes, "--rounds", "1", "--json", "out.json")
+    result = job.wait(110, linger=5)
     assert result.status == 0, result
-
     document = json.loads((tmp_path / "out.json").read_text())
     assert list(document["versions"]) == LIBRARIES
-    assert [case["name"] for case in document["cases"]] == ["allreduce", "start", "no-op"]
-    allreduce = document["cases"][0]
-    assert {(row["form"], row["bytes"]) for row in allreduce["rows"]} == {
-        (form, size) for form in ("in-place", "out-of-place") for size in (8, 65536)
-    }
-    for peer in ("openmpi", "mpich"):
-        assert all("MALLOC_MMAP_MAX_=0" in command for command in allreduce["commands"][peer].values())
+    assert [case["name"] for case in document["cases"]] == cases.split(",")
+    return result.stdout, {case["name"]: case for case in document["cases"]}
 
-    for case in document["cases"]:
-        assert f"{case['name']}: {case['title']}" in result.stdout
+
+def gauge(case, name):
+    return [one["value"] for row in case["rows"] for one in row["gauges"] if one["name"] == name]
+
+
+@pytest.mark.parametrize(
+    ("cases", "rivals", "points"),
+    [
+        ("allreduce,shared,tcp", LIBRARIES[1:], 2),
+        ("four,2+2,async,shaped", LIBRARIES[1:], 1),
+        ("operations,operations-tcp", LIBRARIES[1:], 4),
+        ("start,no-op", ["openmpi"], 1),
+    ],
+)
+def test_a_race_gives_a_table_and_json_that_agree_with_the_rounds(compare, tmp_path, cases, rivals, points):
+    text, measured = measure(compare, tmp_path, cases, "64KiB")
+    for case in measured.values():
+        assert f"{case['name']}: {case['title']}" in text
+        assert len(case["rows"]) == points
         for row in case["rows"]:
             best = {
                 library: min(
                     statistics.median(series["seconds"])
                     for series in case["series"]
-                    if (series["library"], series["form"], series["bytes"])
-                    == (library, row["form"], row["bytes"])
+                    if (series["library"], series["form"]) == (library, row["form"])
                 )
                 for library in LIBRARIES
             }
-            rival = min(best["openmpi"], best["mpich"]) if case is allreduce else best["openmpi"]
             assert row["median_seconds"] == best
-            assert row["ratio"] == pytest.approx(rival / best["roundel"])
-            assert f" {int(row['ratio'] * 100) / 100:.2f}x" in result.stdout
+            assert row["ratio"] == pytest.approx(min(map(best.get, rivals)) / best["roundel"])
+            assert f" {int(row['ratio'] * 100) / 100:.2f}x" in text
+            if row["bytes"]:
+                tuned = [jobs[0] for peer in rivals for jobs in case["commands"][peer].values()]
+                assert all("MALLOC_MMAP_MAX_=0" in command for command in tuned)
+
+
+def test_shaped_links_hold_every_library_to_their_rate(compare, tmp_path):
+    _, measured = measure(compare, tmp_path, "shaped", "8MiB")
+    # A ring sends 12 MiB from each host, of which a burst may pass at once.
+    assert min(measured["shaped"]["rows"][0]["median_seconds"].values()) > (11 << 20) * 8 / 1e9
+
+
+def test_launchers_are_weighed_as_hosts_and_output_grow(compare, tmp_path):
+    _, measured = measure(compare, tmp_path, "hosts,output", "4MiB")
+    hosts, output = measured.values()
+    assert [row["form"] for row in hosts["rows"]] == [f"{count} hosts" for count in (4, 8, 16, 32, 64)]
+    assert "127.0.0.64 " in hosts["commands"]["roundel"]["defaults"][-1]
+    assert 1 < gauge(hosts, "launcher")[0] < gauge(hosts, "launcher")[-1]
+    assert "--tag-output" in output["commands"]["openmpi"]["tagged"][0]
+    assert 0 < gauge(output, "launcher")[0] < 100
+
+
+def test_a_workers_memory_is_counted_without_its_tensors(compare, tmp_path):
+    _, measured = measure(compare, tmp_path, "memory,memory-tcp", "96MiB")
+    for case in measured.values():
+        assert [0 < mebibytes < 64 for mebibytes in gauge(case, "extra memory")] == [True] * 6
+
+
+def test_a_job_at_rest_is_watched_while_idle_and_while_waiting(compare, tmp_path):
+    _, measured = measure(compare, tmp_path, "rest-tcp", "8")
+    rest = measured["rest-tcp"]
+    assert [row["form"] for row in rest["rows"]] == ["idle", "waiting"]
+    shares = [100 * one["readings"]["cpu_seconds"][0] / one["seconds"][0] for one in rest["series"]]
+    assert gauge(rest, "of a core") == pytest.approx(shares)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda lines: lines, ""),
+        (lambda lines: lines[:-1], "the end of rank 1's output is missing"),
+        (lambda lines: [lines[1], lines[0], *lines[2:]], "wrong output from rank 0"),
+        (lambda lines: [*lines, lines[-1]], "wrong output from rank 1"),
+        (lambda lines: [line.replace("[1]", "[0]") for line in lines], "wrong output from rank 0"),
+        (lambda lines: [lines[0], lines[1].partition(":")[2], *lines[2:]], "wrong output from rank 0"),
+    ],
+    ids=["intact", "cut short", "reordered", "repeated", "tagged wrongly", "untagged"],
+)
+def test_the_check_of_output_accepts_only_what_the_workers_printed(roundel, tmp_path, spoil, complaint):
+    program = BUILD / "bench" / "numbered_lines"
+    lines = sorted(roundel.run("-np", 2, program, "write", 2, 1000).stdout.splitlines(keepends=True))
+    (tmp_path / "output").write_text("".join(spoil(lines)))
+    result = roundel.run("-np", 1, program, "check", 2, 1000, "output", status=1 if complaint else 0)
+    assert complaint in result.stderr
+
+
+@pytest.mark.parametrize("operation", ["broadcast", "allgather", "reducescatter", "alltoall"])
+def test_one_wrong_element_of_any_operation_fails_the_timing_program(roundel, operation):
+    sabotage = {"LD_PRELOAD": SABOTAGE, "SABOTAGE": "time_roundel:last-element"}
+    result = roundel.run(
+        "-np", 2, BUILD / "bench" / "time_roundel", f"{operation}:1024", env=sabotage, status=1
+    )
+    assert "wrong result: 1 of " in result.stderr
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -65,10 +139,7 @@ def test_every_case_gives_a_table_and_json_that_agree_with_the_rounds(compare, t
     ],
 )
 def test_a_wrong_result_from_any_library_ends_the_comparison(compare, tmp_path, library, fault, complaint):
-    sabotage = {
-        "LD_PRELOAD": str(BUILD / "tests" / "lib" / "libsabotage.so"),
-        "SABOTAGE": f"time_{library}:{fault}",
-    }
+    sabotage = {"LD_PRELOAD": SABOTAGE, "SABOTAGE": f"time_{library}:{fault}"}
     job = compare(
         "--cases", "allreduce", "--sizes", "1KiB", "--rounds", "1", "--json", "out.json", env=sabotage
     )
@@ -79,8 +150,9 @@ def test_a_wrong_result_from_any_library_ends_the_comparison(compare, tmp_path, 
     assert not (tmp_path / "out.json").exists()
 
 
-def test_stopping_it_stops_the_job_under_way(compare):
-    job = compare("--cases", "allreduce", "--sizes", "64MiB", "--rounds", "100")
+@pytest.mark.parametrize("case", ["allreduce", "tcp"])
+def test_stopping_it_stops_the_job_under_way(compare, case):
+    job = compare("--cases", case, "--sizes", "64MiB", "--rounds", "100")
     wait_until(
         lambda: any(process.name.startswith("time_") for process in job.processes()), "a timing program"
     )

@@ -1,0 +1,115 @@
+"""Cases that are timed inside the job, by the workloads of bench/timing."""
+
+import dataclasses
+import re
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from comparison.case import Best, Case, Gauge, Point, Sample
+from comparison.failure import Failure
+from comparison.hosts import TCP_PAYLOAD_SHARE, Traffic, traffic
+from comparison.job import Job
+from comparison.layout import Layout
+from comparison.libraries import DEFAULTS, ROUNDEL, Library, Variant
+from comparison.sizes import MIB
+
+_COPY = "copy"
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkloadCase(Case):
+    """Runs each form at each size, in one job."""
+
+    # The workload behind each form's name.
+    forms: Mapping[str, str]
+    sizes: Sequence[int]
+    resizable: bool = True
+
+    def with_sizes(self, sizes: Sequence[int]) -> Case:
+        return dataclasses.replace(self, sizes=sizes) if self.resizable else self
+
+    def workloads(self) -> dict[Point, str]:
+        return {
+            Point(form, size): f"{workload}:{size}"
+            for form, workload in self.forms.items()
+            for size in self.sizes
+        }
+
+    def report(self, job: Job) -> dict[str, list[float]]:
+        """Runs the job, and gives the figures that it printed for each workload."""
+        output = job.run().output
+        # Ranks are matched too: under the wrong launcher, each process would be a fast job of one.
+        lines = re.findall(rf"result {self.layout.ranks} (\S+) (\d+) (.*)", output)
+        report = {f"{name}:{size}": list(map(float, figures.split())) for name, size, figures in lines}
+        if not set(self.workloads().values()) <= set(report):
+            raise Failure(
+                f"a job did not report every size for {self.layout.ranks} ranks:\n  {job}\n{output}"
+            )
+        return report
+
+
+def check_routes(job: Job, payload: float, before: Sequence[Traffic], after: Sequence[Traffic]) -> None:
+    """Whatever the operation, half of a tensor must cross each host's link, and none of it its loopback."""
+    for old, new in zip(before, after, strict=True):
+        if (carried := new.link - old.link) < payload / 2:
+            raise Failure(f"a host's link carried only {carried} B for {payload:.0f} B of tensors:\n  {job}")
+        if (looped := new.loopback - old.loopback) > MIB + payload / 100:
+            raise Failure(f"the ranks of one host sent {looped} B by TCP, not by shared memory:\n  {job}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CollectiveCase(WorkloadCase):
+    # A peer's configurations. At each point, the fastest stands for it.
+    tuning: Callable[[Library, Layout], Sequence[Variant]]
+    # Whether Roundel's job also times a plain copy of each size, on all ranks at once.
+    beside_copy: bool = False
+
+    def variants(self, library: Library) -> Sequence[Variant]:
+        return [DEFAULTS] if library is ROUNDEL else self.tuning(library, self.layout)
+
+    def jobs(self, library: Library, variant: Variant) -> list[Job]:
+        copies = [f"{_COPY}:{size}" for size in self.sizes if self.beside_copy and library is ROUNDEL]
+        command = [library.timing_program(), *self.workloads().values(), *copies]
+        return [library.job(variant, self.layout, command)]
+
+    def measure(self, jobs: Sequence[Job]) -> dict[Point, Sample]:
+        before = traffic()
+        report = self.report(jobs[0])
+        samples = {}
+        payload = 0.0
+        for point, workload in self.workloads().items():
+            seconds, round_trip, runs = report[workload]
+            payload += runs * (point.size or 0)
+            copy = report.get(f"{_COPY}:{point.size}")
+            samples[point] = Sample(seconds, round_trip or None, {"copy_seconds": copy[0]} if copy else {})
+        check_routes(jobs[0], payload, before, traffic())
+        return samples
+
+    def gauges(self, point: Point, best: Best, first: Best) -> list[Gauge]:
+        assert point.size is not None
+        # Below this, a copy takes about as long as reading the clock.
+        if not self.beside_copy or point.size < MIB // 16:
+            return []
+        copy = statistics.median(best[ROUNDEL].readings("copy_seconds"))
+        return [
+            Gauge("copy", self.layout.ranks * point.size / copy / 1e9, " GB/s"),
+            Gauge("copies", best[ROUNDEL].median / copy, ""),
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShapedCase(CollectiveCase):
+    """An allreduce on links of a known rate. A ring sends 2(N-1)/N of the tensor from each host."""
+
+    least_percent_of_link: float
+
+    def gauges(self, point: Point, best: Best, first: Best) -> list[Gauge]:
+        hosts, rate = self.layout.hosts, self.layout.link_bits_per_second
+        assert point.size is not None
+        assert rate is not None
+        percent = 100 * (2 * (hosts - 1) / hosts * point.size * 8 / rate) / best[ROUNDEL].median
+        return [
+            Gauge("of link", percent, "%", at_least=self.least_percent_of_link),
+            Gauge("with headers", percent / TCP_PAYLOAD_SHARE, "%"),
+        ]

@@ -1,0 +1,104 @@
+"""Hosts that can reach each other by TCP and by nothing else.
+
+Each has its own network, name, process table, System V IPC, /dev/shm and share of the cores, so no library
+can tell that they are one machine. A shell that reads a pipe from this process holds each host's namespaces,
+so the hosts, and all that runs on them, vanish with this process however it ends.
+"""
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from comparison.failure import Failure
+from comparison.job import Job
+from comparison.layout import HEAD_ADDRESS, Layout
+
+# The folder of the `ssh` through which launchers reach the hosts, and the variable that tells it of them.
+REMOTE_SHELL = Path(__file__).resolve().parents[1] / "remote_shell"
+_HOSTS_VARIABLE = "BENCH_HOSTS"
+
+# The share of the bytes on a link that TCP can fill: a 1500-byte packet holds 1448, and tbf also counts the
+# 14 bytes of its Ethernet header.
+TCP_PAYLOAD_SHARE = 1448 / 1514
+
+_HOLDER_SCRIPT = """
+hostname "$1"
+mount -t tmpfs shm /dev/shm
+mount -t sysfs sysfs /sys
+echo ready
+read -r _
+"""
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """The bytes that one host has sent and received."""
+
+    link: int
+    loopback: int
+
+
+def _shell(script: str, holder: int | None = None) -> None:
+    enter = [] if holder is None else ["nsenter", f"--target={holder}", "--net"]
+    Job([*enter, "sh", "-ec", script], {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}).run()
+
+
+def _cores(index: int, hosts: int) -> str:
+    cores = sorted(os.sched_getaffinity(0))
+    first, last = (len(cores) * edge // hosts for edge in (index, index + 1))
+    return ",".join(map(str, cores[first:last] if hosts <= len(cores) else [cores[index % len(cores)]]))
+
+
+@contextlib.contextmanager
+def _host(name: str, address: str, bits_per_second: int | None) -> Iterator[int]:
+    """Gives the process that holds the host's namespaces."""
+    unshare = ["unshare", "--net", "--mount", "--uts", "--ipc", "--pid", "--mount-proc", "--kill-child"]
+    command = [*unshare, "bash", "-ec", _HOLDER_SCRIPT, "-", name]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True) as holder:
+        assert holder.stdout is not None
+        if (answer := holder.stdout.readline().strip()) != "ready":
+            raise Failure(f"cannot make the namespaces of a host: {answer}")
+        _shell(f"ip link add {name} up master switch type veth peer name eth0 netns {holder.pid}")
+        try:
+            _shell(
+                f"ip link set lo up; ip address add {address}/24 dev eth0; ip link set eth0 up", holder.pid
+            )
+            if bits_per_second:
+                shape = f"root tbf rate {bits_per_second}bit burst 256kb latency 50ms"
+                _shell(f"tc qdisc add dev eth0 {shape}", holder.pid)
+                _shell(f"tc qdisc add dev {name} {shape}")
+            yield holder.pid
+        finally:
+            # The kernel would remove it with the namespace, but later, and the next case wants its name.
+            _shell(f"ip link delete {name} || true")
+
+
+@contextlib.contextmanager
+def hosts_of(layout: Layout) -> Iterator[None]:
+    """Makes the layout's hosts, if it has several. Call confine_to_loopback() first."""
+    with contextlib.ExitStack() as stack:
+        if layout.addresses:
+            _shell("ip link add switch up type bridge")
+            stack.callback(_shell, "ip link delete switch")
+            _shell(f"ip address add {HEAD_ADDRESS}/24 dev switch")
+            words = []
+            for index, address in enumerate(layout.addresses):
+                holder = stack.enter_context(_host(f"host{index + 1}", address, layout.link_bits_per_second))
+                words.append(f"{address}:{holder}:{_cores(index, layout.hosts)}")
+            os.environ[_HOSTS_VARIABLE] = " ".join(words)
+            stack.callback(os.environ.pop, _HOSTS_VARIABLE)
+        yield
+
+
+def traffic() -> list[Traffic]:
+    """Of each host that exists now, since it was made."""
+    totals = []
+    for word in os.environ.get(_HOSTS_VARIABLE, "").split():
+        lines = Path(f"/proc/{word.split(':')[1]}/net/dev").read_text().splitlines()[2:]
+        counters = {name.strip(): rest.split() for name, rest in (line.split(":") for line in lines)}
+        totals.append(Traffic(*(int(counters[name][0]) + int(counters[name][8]) for name in ("eth0", "lo"))))
+    return totals
