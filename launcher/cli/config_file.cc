@@ -1,10 +1,12 @@
 #include "launcher/cli/config_file.h"
 
 #include <yaml-cpp/depthguard.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <map>
+#include <sstream>
 
 #include "launcher/cli/horovod_settings.h"
 #include "launcher/cli/text/text_file.h"
@@ -16,6 +18,7 @@ namespace {
 // Aliases are never expanded, apart from "<<" merges. Those may form cycles, or double at every level.
 constexpr size_t kMaxMerges = 100;
 constexpr size_t kMaxNotes = 10;
+constexpr int kMaxEmptyDocuments = 10;
 
 struct Entry {
   YAML::Node value;
@@ -24,30 +27,53 @@ struct Entry {
 
 using Entries = std::map<std::string, Entry>;
 
-/// yaml-cpp would read the first document alone, and its LoadAll never returns on some input.
-void check_one_document(std::string_view name, std::string_view text) {
-  bool begun = false;
-  bool ended = false;
-  size_t number = 0;
-  for (std::string_view line : fields_of(text, '\n')) {
-    ++number;
-    if (line.starts_with("---") || line.starts_with("...")) {
-      ended = begun || line[0] == '.';
-      line.remove_prefix(3);
-    }
-    if (trim(line).empty() || trim(line).starts_with('#') || line.starts_with('%')) continue;
-    if (ended) refuse(name, ':', number, ": this is a second YAML document; remove the '---' or '...' above");
-    begun = true;
+/// Finds the first scalar of the documents that it is shown.
+struct ScalarSpotter : YAML::EventHandler {
+  using Mark = const YAML::Mark&;
+  using Text = const std::string&;
+
+  void OnScalar(Mark mark, Text, YAML::anchor_t, Text) override {
+    if (line == 0) line = mark.line + 1;
   }
+  void OnDocumentStart(Mark) override {}
+  void OnDocumentEnd() override {}
+  void OnNull(Mark, YAML::anchor_t) override {}
+  void OnAlias(Mark, YAML::anchor_t) override {}
+  void OnSequenceStart(Mark, Text, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(Mark, Text, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+  int line = 0;
+};
+
+/// YAML::Load drops whatever follows the first document, and YAML::LoadAll never returns on some input.
+void check_one_document(std::string_view name, const std::string& text) {
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  ScalarSpotter spotter;
+  parser.HandleNextDocument(spotter);
+  spotter.line = 0;
+  for (int tries = 0; tries < kMaxEmptyDocuments && spotter.line == 0; ++tries)
+    parser.HandleNextDocument(spotter);
+  if (spotter.line == 0) return;
+  refuse(name, ':', spotter.line,
+         ": this begins a second YAML document; remove any '---' above it, and line up the sections");
 }
 
-YAML::Node load(std::string_view name, const std::string& text) {
-  check_one_document(name, text);
+YAML::Node load(std::string_view name, std::string text) {
+  // yaml-cpp overlooks a quote that is never closed if a line end follows.
+  text.erase(text.find_last_not_of(kBlanks) + 1);
   try {
+    check_one_document(name, text);
     return YAML::Load(text);
   } catch (const YAML::DeepRecursion& error) {
     refuse(name, ':', error.mark.line + 1, ": this is nested too deeply; settings are only two levels deep");
   } catch (const YAML::Exception& error) {
+    if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) {
+      refuse(name, ':', error.mark.line + 1,
+             ": the file ends inside quotes; close them, on this line or above");
+    }
     const std::vector<std::string_view> lines = fields_of(text, '\n');
     const size_t index = std::min<size_t>(error.mark.line, lines.size() - 1);
     const std::string_view line = lines[index];

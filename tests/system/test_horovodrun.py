@@ -3,7 +3,6 @@
 import json
 import shlex
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -50,7 +49,7 @@ def horovodrun(tmp_path, tmp_path_factory, request):
     def run(*arguments, status=0, env=None, program=HOROVODRUN):
         command = list(map(str, [program, *arguments]))
         logs = tmp_path_factory.mktemp("logs")
-        job = Job(command, env=env or {}, cwd=tmp_path, logs=logs, cluster=None, stdout=None)
+        job = Job(command, env=env or {}, cwd=tmp_path, logs=logs, cluster=None, streams={})
         request.addfinalizer(job.kill)
         result = job.wait()
         assert result.status == status, result
@@ -152,9 +151,9 @@ def test_the_help_leads_with_examples_and_the_manual_has_its_flags(horovodrun):
     text = horovodrun("--help").stdout
     assert text.index("  horovodrun -np 4 ") < text.index("Usage:") < text.index("\nHosts:\n")
     assert max(map(len, text.splitlines())) <= 100
-    flags = {word.rstrip(",") for word in text.split() if word.startswith("--")}
+    flags = {word.rstrip(",") for word in text.partition("Usage:")[2].split() if word.startswith("--")}
     assert "--hostfile" in flags
-    manual = Path(ROOT, "docs", "options.md").read_text()
+    manual = (ROOT / "docs" / "options.md").read_text()
     assert [flag for flag in flags if flag not in manual] == []
 
 

@@ -74,7 +74,9 @@ TEST_CASE("a bad config file is refused with the line") {
       {"logging:\n\tlevel: INFO", "c.yaml:2: YAML cannot be indented with tabs"},
       {"- params", "c.yaml:1: the file must hold"},
       {"a: 1\nb: c: d\n", "c.yaml:2: this is not YAML"},
-      {"a: 1\n---\nb: 2", "c.yaml:3: this is a second YAML document"},
+      {"a: 1\n---\nb: 2", "c.yaml:3: this begins a second YAML document"},
+      {" params: {}\nlogging: {level: INFO}\n", "c.yaml:2: "},
+      {"timeline:\n  filename: \"a\nlogging:\n  level: INFO\n", "c.yaml:4: the file ends inside quotes"},
       {"a: " + std::string(30000, '['), "c.yaml:1: "},
       {"params: &loop {<<: *loop}", "limit of 100 '<<' merges"},
   };
