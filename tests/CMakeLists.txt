@@ -36,6 +36,7 @@ if(ROUNDEL_BUILD_LAUNCHER)
 endif()
 
 add_subdirectory(conformance)
+add_subdirectory(fuzz)
 
 # Programs that the system tests launch: one per file.
 file(GLOB workers CONFIGURE_DEPENDS system/workers/*.cc system/workers/*.c)
