@@ -57,7 +57,7 @@ HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, ToLauncher to_launch
       links_(setup.accept_links() ? std::make_unique<Links>(loop, self_, network_of(setup), ports_of(setup))
                                   : nullptr),
       roster_(loop, setup.host(), setup.name(), links_.get(), to_launcher_),
-      output_(loop, setup.output_window(),
+      output_(loop, setup.output_window(), setup.chunk_bytes(),
               [this](uint32_t rank, bool is_stderr, std::string data) {
                 wire::OutputChunk chunk;
                 chunk.set_rank(rank);

@@ -21,10 +21,12 @@ constexpr size_t kTokenBytes = 32;
 constexpr Duration kReportTime{1'000};
 // For a rank that left first and is still exiting, between its peers' failure and SIGTERM.
 constexpr Duration kAwaitedTime{5'000};
-// In chunks of up to 64 KiB. Many hosts get less each, so that a slow reader costs the launcher little
-// memory.
-constexpr size_t kJobOutputWindow = 256;
-constexpr size_t kMaxOutputWindow = 16;
+// Output on its way to the console, from all hosts together: what a slow reader costs the launcher in memory.
+constexpr size_t kOutputBytes = size_t{16} << 20;
+constexpr size_t kMaxOutputWindow = 8;
+constexpr size_t kSmallChunkBytes = 64 << 10;
+constexpr size_t kLargeChunkBytes = 256 << 10;
+constexpr size_t kMaxHostsForLargeChunks = 16;
 
 /// As the user's shell spells it: the target of a symbolic link or automount may differ between hosts.
 std::string working_directory() {
@@ -108,7 +110,10 @@ std::string Orders::setup(uint32_t host) const {
   setup.set_heartbeat_ms(timing_.heartbeat.count());
   setup.set_silence_ms(timing_.silence_limit.count());
   setup.set_grace_ms(options_.grace_period.count());
-  setup.set_output_window(std::clamp<size_t>(kJobOutputWindow / routes_.size(), 1, kMaxOutputWindow));
+  const size_t chunk_bytes = routes_.size() <= kMaxHostsForLargeChunks ? kLargeChunkBytes : kSmallChunkBytes;
+  setup.set_chunk_bytes(chunk_bytes);
+  setup.set_output_window(
+      std::clamp<size_t>(kOutputBytes / chunk_bytes / routes_.size(), 1, kMaxOutputWindow));
   return order.SerializeAsString();
 }
 

@@ -52,7 +52,12 @@ std::vector<InterfaceAddress> choose_addresses(const std::vector<InterfaceAddres
       if (fits(entry) && std::none_of(chosen.begin(), chosen.end(), same)) chosen.push_back(entry);
     }
   };
-  if (wanted.empty()) take([](const InterfaceAddress& entry) { return !is_loopback(entry.address); });
+  if (wanted.empty()) {
+    // A routed address on "lo" comes last: NCCL and Gloo, given that name, would listen on 127.0.0.1.
+    take(
+        [](const InterfaceAddress& entry) { return entry.interface != "lo" && !is_loopback(entry.address); });
+    take([](const InterfaceAddress& entry) { return !is_loopback(entry.address); });
+  }
   for (const std::string& item : wanted)
     take([&](const InterfaceAddress& entry) { return matches(entry, item); });
   if (wanted.empty() || !chosen.empty()) return chosen;

@@ -1,13 +1,23 @@
 #include "agent/process/output_pump.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 
 #include "control/descriptors.h"
 
 namespace roundel::agent {
+namespace {
 
-OutputPump::OutputPump(EventLoop& loop, uint32_t window, OnChunk on_chunk)
-    : loop_(loop), window_(window), on_chunk_(std::move(on_chunk)) {}
+// What a new pipe holds, and what one read_some() takes.
+constexpr size_t kPipeBytes = 64 << 10;
+// A user whose pipes are too large in total gets tiny ones from then on.
+constexpr int kMaxWidenedPipes = 16;
+
+}  // namespace
+
+OutputPump::OutputPump(EventLoop& loop, uint32_t window, size_t chunk_bytes, OnChunk on_chunk)
+    : loop_(loop), window_(window), chunk_bytes_(chunk_bytes), on_chunk_(std::move(on_chunk)) {}
 
 Fd OutputPump::open(uint32_t rank, bool is_stderr) {
   Pipe pipe = make_pipe();
@@ -48,6 +58,21 @@ void OutputPump::await(Handle source) {
   });
 }
 
+// Returns false at end of file. A flood goes in large chunks, since each message costs several thread
+// switches.
+bool OutputPump::read_chunk(Source& source, std::string& data) {
+  const int pipe = source.pipe.get();
+  if (!read_some(pipe, data)) return false;
+  if (data.size() < kPipeBytes || chunk_bytes_ <= kPipeBytes) return true;
+  if (!std::exchange(source.widened, true) && widened_pipes_++ < kMaxWidenedPipes) {
+    ::fcntl(pipe, F_SETPIPE_SZ, static_cast<int>(chunk_bytes_));
+  }
+  data.reserve(chunk_bytes_);
+  for (size_t full = kPipeBytes; data.size() == full && full < chunk_bytes_; full += kPipeBytes)
+    read_some(pipe, data);
+  return true;
+}
+
 void OutputPump::pump() {
   while (!ready_.empty() && unacknowledged_ < window_) {
     const Handle source = ready_.front();
@@ -55,7 +80,7 @@ void OutputPump::pump() {
     source->queued = false;
     std::string data;
     // A process outside the job may hold the pipe open, so a drain takes an empty pipe for a closed one.
-    const bool closed = !read_some(source->pipe.get(), data) || (on_drained_ && data.empty());
+    const bool closed = !read_chunk(*source, data) || (on_drained_ && data.empty());
     if (!discarding_ && (closed || !data.empty())) {
       ++unacknowledged_;
       on_chunk_(source->rank, source->is_stderr, std::move(data));

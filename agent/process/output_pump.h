@@ -19,7 +19,7 @@ class OutputPump {
   /// Empty `data` says that the pipe has closed.
   using OnChunk = std::function<void(uint32_t rank, bool is_stderr, std::string data)>;
 
-  OutputPump(EventLoop& loop, uint32_t window, OnChunk on_chunk);
+  OutputPump(EventLoop& loop, uint32_t window, size_t chunk_bytes, OnChunk on_chunk);
 
   /// Returns the end for the worker to write to.
   [[nodiscard]] Fd open(uint32_t rank, bool is_stderr);
@@ -40,15 +40,19 @@ class OutputPump {
     uint32_t rank = 0;
     bool is_stderr = false;
     bool queued = false;
+    bool widened = false;
   };
   using Handle = std::list<Source>::iterator;
 
   void enqueue(Handle source);
   void await(Handle source);
   void pump();
+  [[nodiscard]] bool read_chunk(Source& source, std::string& data);
 
   EventLoop& loop_;
   uint32_t window_;
+  size_t chunk_bytes_;
+  int widened_pipes_ = 0;
   OnChunk on_chunk_;
   std::list<Source> sources_;
   std::deque<Handle> ready_;

@@ -22,9 +22,10 @@ def test_each_host_gets_the_interface_that_its_peers_reach(own_cluster, tmp_path
             host,
             f"""
             mount --bind {tmp_path / host} /etc/hosts
-            ip link set eth0 down; ip link set eth0 name {name}; ip link set {name} up
             ip link add docker0 up type bridge; ip address add 172.17.0.1/16 dev docker0
-            ip address add 172.18.0.1/32 dev lo  # Shared too, and listed first.
+            ip link add {name} up type bridge; ip address add {cluster.address(host)}/24 dev {name}
+            ip address flush eth0; ip link set eth0 master {name}
+            ip address add 10.77.0.1{host[1]}/32 dev lo
             """,
         )
     assert networks_of(ssh, "-H", "h1,h2", ranks=2) == ["eno1 eno1 10.77.0.2", "bond0 bond0 10.77.0.2"]

@@ -84,7 +84,7 @@ def test_empty_lines_from_many_hosts_cost_a_slow_reader_little_memory(roundel):
     os.close(write_end)
     with open(read_end, "rb") as reader:
         lines = sum(reader.read(1 << 20).count(b"\n") for _ in range(100))
-        assert peak_megabytes(job.launcher.pid) < 60
+        assert peak_megabytes(job.launcher.pid) < 70
         lines += sum(block.count(b"\n") for block in iter(lambda: reader.read(1 << 20), b""))
     assert (job.wait().status, lines) == (0, 8 * 1_100_000)
 

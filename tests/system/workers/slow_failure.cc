@@ -12,6 +12,8 @@ int main() {
   sigprocmask(SIG_BLOCK, &awaited, nullptr);
   try {
     const roundel::Context job;
+    // So that only the library's error can end the others, never the launcher's request to stop.
+    if (job.rank() < job.size() - 1) std::signal(SIGTERM, SIG_IGN);
     job.barrier({"first"});
     if (job.rank() == job.size() - 1) throw std::invalid_argument("batch 812 has no labels");
     job.barrier({"second"});
