@@ -18,7 +18,7 @@ def compare(tmp_path, request):
     def start(*arguments, env=None):
         command = [sys.executable, ROOT / "bench" / "compare", "--no-setup", *arguments]
         env = {"ROUNDEL_BUILD_DIR": str(BUILD), **(env or {})}
-        job = Job(command, env, cwd=tmp_path, logs=tmp_path, cluster=None, stdout=None)
+        job = Job(command, env, cwd=tmp_path, logs=tmp_path, cluster=None, streams={})
         request.addfinalizer(job.kill)
         return job
 
