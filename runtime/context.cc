@@ -68,13 +68,14 @@ void Context::shut_down() {
   sets_.stop();
 }
 
+// Once the generation has ended there is nobody to share with, and a slow peer may still write into the old
+// heap.
 std::shared_ptr<collectives::shm::Heap> Context::heap() {
   try {
-    // After an abort, a slow peer may still write into a buffer. So no freed place is given out again.
-    if (!fate_.alarm().raised()) return agent_->open_heap();
+    if (!fate_.ended()) return agent_->open_heap();
   } catch (const collectives::Interrupted&) {
   }
-  throw fate_.failure_of("allocating shared memory");
+  return afterwards_.open_heap();
 }
 
 void Context::abort(std::string_view reason) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "runtime/agent/agent.h"
+#include "runtime/agent/solo.h"
 #include "runtime/fate.h"
 #include "runtime/process_sets.h"
 #include "runtime/timeline/timeline.h"
@@ -45,6 +46,7 @@ class Context {
 
   Rounds::Settings round_settings_;
   std::unique_ptr<Agent> agent_;
+  SoloAgent afterwards_;  ///< Provides memory once the generation has ended.
   Fate fate_;
   Timeline timeline_;
   ProcessSets sets_;

@@ -18,7 +18,10 @@ Fate::Fate(const Roster& roster, Hooks hooks)
 void Fate::end(const std::string& reason, bool orderly) {
   {
     const std::lock_guard lock(mutex_);
-    if (!ended()) reason_ = reason;
+    if (!ended()) {
+      reason_ = reason;
+      orderly_ = orderly;
+    }
     ended_.store(true);
   }
   has_ended_.notify_all();
@@ -66,9 +69,11 @@ void Fate::on_broken_link(const collectives::Interrupted& interrupted) {
                   roster_.describe(interrupted.peer()), ": ", interrupted.what()));
 }
 
-Failure Fate::failure_of(const std::string& action) {
+Failure Fate::failure_of(const std::string& action, bool join_would_help) {
   leave(Cause::kConsequence, "");
-  return {Failure::Kind::kAborted, concat(action, " failed: ", reason_)};
+  const char* advice =
+      orderly_ && join_would_help ? "; if it only ran out of work, let every rank call join at its end" : "";
+  return {Failure::Kind::kAborted, concat(action, " failed: ", reason_, advice)};
 }
 
 }  // namespace roundel::runtime

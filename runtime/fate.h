@@ -45,7 +45,7 @@ class Fate {
 
   /// What `action` fails with, once the generation has ended. From then on this worker's exit counts as a
   /// consequence of that end.
-  [[nodiscard]] Failure failure_of(const std::string& action);
+  [[nodiscard]] Failure failure_of(const std::string& action, bool join_would_help = false);
 
  private:
   void end(const std::string& reason, bool orderly);
@@ -59,7 +59,9 @@ class Fate {
   std::atomic<bool> left_ = false;
   std::mutex mutex_;
   std::condition_variable has_ended_;
-  std::string reason_;  ///< Written once, before `ended_`.
+  // Written once, before `ended_`.
+  std::string reason_;
+  bool orderly_ = false;
 };
 
 }  // namespace roundel::runtime

@@ -28,7 +28,7 @@ void ProcessSets::open(const Rounds::Settings& settings, std::vector<Ranks> sets
   const std::span<const int> all = agent_.roster().world().ranks();
   world_ = find(form({all.begin(), all.end()})).engine;
 
-  std::string change = concat("init with ", sets.size(), " sets");
+  std::string change = sets.empty() ? "init with no sets" : "init with the sets";
   for (Ranks& ranks : sets) change += concat(' ', sort_and_show(ranks));
   agree(change);
   if (sets.empty()) return;

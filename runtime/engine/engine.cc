@@ -29,6 +29,10 @@ class PoliteWakeUp {
   bool changed_;
 };
 
+Failure failure_of(Fate& fate, const Description& description) {
+  return fate.failure_of(description.title(), tolerates_joined(description.terms.kind));
+}
+
 }  // namespace
 
 Engine::Engine(std::unique_ptr<Rounds> rounds, Fate& fate)
@@ -65,7 +69,7 @@ void Engine::admit(Operation& operation) {
   const bool joins = operation.kind() == Kind::kJoin;
   description.number = number_for(description);
   if (closed_) throw Failure(Failure::Kind::kInvalidArgument, "this process set is being removed");
-  if (fate_.ended()) throw fate_.failure_of(description.title());
+  if (fate_.ended()) throw failure_of(fate_, description);
   if (joins && join_ != nullptr) {
     throw Failure(Failure::Kind::kInvalidArgument, "this rank has joined already; wait for that join first");
   }
@@ -244,7 +248,7 @@ void Engine::reopen() {
 
 void Engine::fail_everything() {
   pending_ = unfinished_;
-  for (Operation* operation : pending_) operation->failure = fate_.failure_of(operation->description.title());
+  for (Operation* operation : pending_) operation->failure = failure_of(fate_, operation->description);
   hand_back(pending_);
   rounds_->group().close();
 }

@@ -45,5 +45,47 @@ TEST_CASE("allreduce scales before and after") {
   }
 }
 
+TEST_CASE("a grouped allreduce of mixed types finishes as one") {
+  const Context job;
+  std::vector<Values> tensors;
+  for (const DataType type : {DataType::kFloat32, DataType::kInt8, DataType::kFloat16}) {
+    for (const int64_t count : {0, 3, 50, 70'000})
+      tensors.push_back(Values::sample(type, {count}, job.rank()));
+  }
+  const ReduceOptions options{.name = "group", .op = ROUNDEL_SUM};
+  job.grouped_allreduce_async(views_of(tensors), views_of(tensors), options).wait();
+  for (const Values& tensor : tensors)
+    REQUIRE((tensor.bytes == expected_reduction(tensor, 0, job.size(), options)));
+  job.grouped_allreduce({}, {});
+}
+
+TEST_CASE("Adasum matches its definition") {
+  const Context job;
+  const auto [type, count, tolerance] =
+      GENERATE(table<DataType, int64_t, double>({{DataType::kFloat64, 1, 1e-12},
+                                                 {DataType::kFloat32, 1000, 1e-6},
+                                                 {DataType::kFloat16, 77, 1e-3},
+                                                 {DataType::kBfloat16, 77, 1e-2},
+                                                 {DataType::kFloat64, 600'001, 1e-9}}));
+  // Rank 1 brings zeroes, and the others' tensors lean the same way, so that no coefficient is near 1.
+  std::vector<std::vector<double>> inputs(job.size(), std::vector<double>(count));
+  for (int rank = 0; rank < job.size(); ++rank) {
+    for (int64_t i = 0; i < count && rank != 1; ++i)
+      inputs[rank][i] = static_cast<double>((i * (rank + 3) + rank) % 11 + 1);
+  }
+  Values values{type, {count}, Bytes(count * size_of(type))};
+  for (int64_t i = 0; i < count; ++i) write_real(type, values.bytes, i, inputs[job.rank()][i]);
+  job.allreduce(values.view(), values.view(), {.op = ROUNDEL_ADASUM, .prescale = 0.5, .postscale = 6});
+
+  const std::vector<double> wanted = reference_adasum(inputs);
+  int64_t right = 0;
+  for (int64_t i = 0; i < count; ++i)
+    right += std::abs(read_real(type, values.bytes, i) / (3 * wanted[i]) - 1) <= tolerance ? 1 : 0;
+  REQUIRE(right == count);
+  const Values of_rank_0 = values;
+  job.broadcast(of_rank_0.view(), 0);
+  REQUIRE((values.bytes == of_rank_0.bytes));
+}
+
 }  // namespace
 }  // namespace roundel::tests

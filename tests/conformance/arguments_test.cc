@@ -39,7 +39,8 @@ TEST_CASE("bad arguments are refused on the spot, and the job stays usable") {
     CHECK_THAT(refusal([](Call& c) { c.shape[1] = -2; }), Contains("negative"));
     CHECK_THAT(refusal([](Call& c) { c.shape.fill(int64_t{1} << 40); }), Contains("too large"));
     CHECK_THAT(refusal([](Call& c) { c.input.dtype = 99; }), Contains("unknown dtype 99"));
-    CHECK_THAT(refusal([](Call& c) { c.output.dtype = ROUNDEL_INT32; }), Contains("output is int32 [2, 2], but"));
+    CHECK_THAT(refusal([](Call& c) { c.output.dtype = ROUNDEL_INT32; }),
+               Contains("output is int32 [2, 2], but"));
     CHECK_THAT(refusal([](Call& c) { c.output.ndim = 1; }), Contains("output is float32 [2]"));
     CHECK_THAT(refusal([](Call& c) { c.output.data = &c.memory[1]; }), Contains("overlap"));
     CHECK_THAT(refusal([](Call& c) { c.input.data = static_cast<char*>(c.input.data) + 1; }),
@@ -57,6 +58,26 @@ TEST_CASE("bad arguments are refused on the spot, and the job stays usable") {
       return error_of(ROUNDEL_INVALID_ARGUMENT, call);
     };
     CHECK_THAT(invalid([&] { job.broadcast(values, job.size()); }), Contains("the root is rank"));
+    const Values rows = Values::sample(DataType::kInt32, {job.size()}, 0);
+    const Values scalar = Values::sample(DataType::kInt32, {}, 0);
+    Bytes output;
+    std::vector<int64_t> splits(job.size(), 1);
+    const auto alltoall = [&] { job.alltoall(rows.view(), output, {splits}); };
+    splits.back() = 2;
+    CHECK_THAT(invalid(alltoall), Contains("add up to more than"));
+    splits.back() = -1;
+    CHECK_THAT(invalid(alltoall), Contains("negative"));
+    splits.push_back(0);
+    CHECK_THAT(invalid(alltoall), Contains("one for each"));
+    if (job.size() > 2) CHECK_THAT(invalid([&] { job.alltoall(values, output); }), Contains("pass splits"));
+    CHECK_THAT(invalid([&] { job.alltoall(scalar.view(), output); }), Contains("scalar"));
+    CHECK_THAT(invalid([&] { job.reducescatter(scalar.view(), scalar.view()); }), Contains("scalar"));
+    CHECK_THAT(invalid([&] { job.reducescatter(rows.view(), values); }), Contains("must be int32 [1]"));
+    CHECK_THAT(invalid([&] { job.reducescatter(values, values, {.op = ROUNDEL_ADASUM}); }),
+               Contains("only allreduce"));
+    CHECK_THAT(invalid([&] { job.allreduce(rows.view(), rows.view(), {.op = ROUNDEL_ADASUM}); }),
+               Contains("floating-point"));
+    CHECK_THAT(invalid([&] { job.start_timeline("/proc/no such folder/t.json"); }), Contains("No such file"));
     CHECK_THAT(invalid([&] { job.publish_id("\xff", ""); }), Contains("UTF-8"));
     CHECK_THAT(invalid([&] { job.publish_id("big", long_name); }), Contains("4097 bytes"));
     CHECK_THAT(invalid([] { check(roundel_barrier(nullptr, nullptr)); }),

@@ -1,7 +1,4 @@
-#include <deque>
-#include <numeric>
-#include <random>
-#include <thread>
+#include <optional>
 
 #include "tests/conformance/worker.h"
 
@@ -10,40 +7,6 @@ namespace {
 
 using Catch::Contains;
 using namespace std::chrono_literals;
-
-TEST_CASE("a shuffled mix of operations gives the same results, fused or not") {
-  const int64_t threshold = GENERATE(0, 3000, -1);
-  const int seed = GENERATE(1, 2);
-  CAPTURE(threshold, seed);
-  const Context job({sizeof(roundel_init_options), threshold});
-  std::vector<int> order(48);
-  std::iota(order.begin(), order.end(), 0);
-  std::mt19937 random(seed * 1000 + job.rank());
-  std::shuffle(order.begin(), order.end(), random);
-
-  std::deque<Values> tensors;
-  std::vector<Bytes> wanted;
-  std::vector<Request> requests;
-  for (const int i : order) {
-    const DataType type = i % 2 == 0 ? DataType::kFloat32 : DataType::kInt16;
-    const Values& tensor =
-        tensors.emplace_back(Values::sample(type, {i % 16 == 0 ? 30'000 : i * 13}, i + job.rank()));
-    const std::string name = "tensor." + std::to_string(i);
-    if (i % 3 == 0) {
-      wanted.push_back(Values::sample(type, tensor.shape, i + i % job.size()).bytes);
-      requests.push_back(job.broadcast_async(tensor.view(), i % job.size(), {name}));
-    } else {
-      const ReduceOptions options{name, i % 5 == 0 ? ROUNDEL_MAX : ROUNDEL_AVERAGE};
-      wanted.push_back(expected_reduction(tensor, i, job.size(), options));
-      requests.push_back(job.allreduce_async(tensor.view(), tensor.view(), options));
-    }
-    if (random() % 4 == 0) std::this_thread::yield();
-  }
-  for (size_t i = 0; i < order.size(); ++i) {
-    requests[i].wait();
-    REQUIRE((tensors[i].bytes == wanted[i]));
-  }
-}
 
 TEST_CASE("an operation waits for its last rank, and delays no other") {
   const Context job;

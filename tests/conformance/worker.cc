@@ -9,17 +9,70 @@ Values Values::sample(DataType type, std::vector<int64_t> shape, uint64_t seed) 
   return {type, std::move(shape), sample_values(type, count, seed)};
 }
 
+Values Values::rows(int64_t first, int64_t count) const {
+  const int64_t row_bytes = shape[0] == 0 ? 0 : std::ssize(bytes) / shape[0];
+  Values part{type, shape,
+              Bytes(bytes.begin() + first * row_bytes, bytes.begin() + (first + count) * row_bytes)};
+  part.shape[0] = count;
+  return part;
+}
+
+std::vector<Tensor> views_of(const std::vector<Values>& tensors) {
+  std::vector<Tensor> views;
+  views.reserve(tensors.size());
+  for (const Values& tensor : tensors) views.push_back(tensor.view());
+  return views;
+}
+
+std::vector<int> first_ranks(int count) {
+  std::vector<int> ranks(count);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
+void append(Bytes& to, const Bytes& more) { to.insert(to.end(), more.begin(), more.end()); }
+
+roundel_init_options with_fusion_threshold(int64_t bytes) {
+  roundel_init_options options = ROUNDEL_INIT_OPTIONS_INIT;
+  options.fusion_threshold_bytes = bytes;
+  return options;
+}
+
+std::vector<double> reference_adasum(std::vector<std::vector<double>> inputs) {
+  while (inputs.size() > 1) {
+    std::vector<std::vector<double>> level;
+    for (size_t i = 0; i < inputs.size(); i += 2) {
+      std::vector<double>& a = level.emplace_back(inputs[i]);
+      if (i + 1 == inputs.size()) break;
+      const std::vector<double>& b = inputs[i + 1];
+      const double ab = std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+      const double aa = std::inner_product(a.begin(), a.end(), a.begin(), 0.0);
+      const double bb = std::inner_product(b.begin(), b.end(), b.begin(), 0.0);
+      for (size_t k = 0; k < a.size(); ++k) {
+        a[k] = (aa == 0 ? 1 : 1 - ab / (2 * aa)) * a[k] + (bb == 0 ? 1 : 1 - ab / (2 * bb)) * b[k];
+      }
+    }
+    inputs = std::move(level);
+  }
+  return inputs[0];
+}
+
 Bytes expected_reduction(const Values& like, uint64_t seed, int ranks, const ReduceOptions& options) {
+  return expected_reduction(like, seed, first_ranks(ranks), ranks, options);
+}
+
+Bytes expected_reduction(const Values& like, uint64_t seed, const std::vector<int>& ranks, int members,
+                         const ReduceOptions& options) {
   using collectives::Operator;
   collectives::Reduction reduction{like.type, like.type,        Operator::kSum,
                                    1,         options.prescale, options.postscale};
-  if (options.op == ROUNDEL_AVERAGE) reduction.divisor = ranks;
+  if (options.op == ROUNDEL_AVERAGE) reduction.divisor = members;
   if (options.op == ROUNDEL_MIN) reduction.op = Operator::kMin;
   if (options.op == ROUNDEL_MAX) reduction.op = Operator::kMax;
   if (options.op == ROUNDEL_PRODUCT) reduction.op = Operator::kProduct;
-  std::vector<Bytes> inputs(ranks);
-  for (int rank = 0; rank < ranks; ++rank)
-    inputs[rank] = Values::sample(like.type, like.shape, seed + rank).bytes;
+  std::vector<Bytes> inputs;
+  inputs.reserve(ranks.size());
+  for (const int rank : ranks) inputs.push_back(Values::sample(like.type, like.shape, seed + rank).bytes);
   return reference_reduce(reduction, inputs);
 }
 

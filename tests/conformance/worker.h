@@ -19,12 +19,27 @@ struct Values {
   [[nodiscard]] static Values sample(DataType type, std::vector<int64_t> shape, uint64_t seed);
   [[nodiscard]] Values zeroed() const { return {type, shape, Bytes(bytes.size())}; }
 
+  [[nodiscard]] Values rows(int64_t first, int64_t count) const;
+
   [[nodiscard]] Tensor view() const { return {bytes.data(), static_cast<roundel_dtype>(type), shape}; }
 };
 
 /// What allreduce must give when rank r brings Values::sample(..., seed + r).
 [[nodiscard]] Bytes expected_reduction(const Values& like, uint64_t seed, int ranks,
                                        const ReduceOptions& options);
+
+/// The same, of just these ranks. An average divides by `members`.
+[[nodiscard]] Bytes expected_reduction(const Values& like, uint64_t seed, const std::vector<int>& ranks,
+                                       int members, const ReduceOptions& options);
+
+/// Adasum by its definition: on whole vectors, pair by pair.
+[[nodiscard]] std::vector<double> reference_adasum(std::vector<std::vector<double>> inputs);
+
+[[nodiscard]] std::vector<Tensor> views_of(const std::vector<Values>& tensors);
+[[nodiscard]] std::vector<int> first_ranks(int count);
+void append(Bytes& to, const Bytes& more);
+
+[[nodiscard]] roundel_init_options with_fusion_threshold(int64_t bytes);
 
 /// The message with which `call` fails. The test fails unless it does, with this status.
 [[nodiscard]] std::string error_of(roundel_status status, const std::function<void()>& call);

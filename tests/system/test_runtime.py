@@ -14,24 +14,45 @@ def test_conformance_across_ssh_hosts(ssh):
         assert any("All tests passed" in line for line in result.lines(rank))
 
 
-@pytest.mark.parametrize("victim", [0, 1, 3])
+WITH_TENSORS = [
+    "allreduce",
+    "async",
+    "shared",
+    "adasum",
+    "grouped",
+    "reducescatter",
+    "allgather",
+    "alltoall",
+    "broadcast",
+]
+
+
 @pytest.mark.parametrize(
     ("operation", "size"),
-    [("allreduce", 8), ("allreduce", 8 << 20), ("async", 1 << 20), ("broadcast", 8 << 20), ("barrier", 0)],
+    [
+        *((name, 8 << 20) for name in WITH_TENSORS),
+        ("allreduce", 16),
+        ("barrier", 0),
+        ("join", 0),
+        ("sets", 0),
+    ],
 )
-def test_every_survivor_names_the_rank_that_was_killed(roundel, operation, size, victim):
-    hosts = ["localhost", "localhost", "127.0.0.2", "127.0.0.3"]
-    job = roundel.start(
-        "-np", 4, "-H", "localhost:2,127.0.0.2:1,127.0.0.3:1", program("endless_collectives"), operation, size
-    )
+@pytest.mark.parametrize(
+    ("hosts", "victim", "its_host"),
+    [
+        ("localhost:4", 2, "localhost"),
+        ("localhost:2,127.0.0.2:1,127.0.0.3:1", 0, "localhost"),
+        ("localhost:1,127.0.0.2:2,127.0.0.3:1", 2, "127.0.0.2"),
+    ],
+)
+def test_every_survivor_names_the_rank_that_was_killed(roundel, operation, size, hosts, victim, its_host):
+    job = roundel.start("-np", 4, "-H", hosts, program("endless_collectives"), operation, size)
     job.wait_for("ready", count=4)
     job.worker(victim).kill()
     result = job.wait()
     assert result.status == 128 + signal.SIGKILL
     for rank in set(range(4)) - {victim}:
-        assert (
-            f"'step' failed: rank {victim} on {hosts[victim]} was killed by SIGKILL" in result.lines(rank)[-1]
-        )
+        assert result.lines(rank)[-1].endswith(f" failed: rank {victim} on {its_host} was killed by SIGKILL")
 
 
 @pytest.mark.parametrize(("number", "account"), [(signal.SIGKILL, "was killed"), (signal.SIGUSR1, "exited")])
@@ -79,3 +100,46 @@ def test_init_explains_a_bad_environment(variables, advice):
     done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=30)
     assert done.returncode == 1
     assert advice in done.stdout
+
+
+@pytest.mark.parametrize(
+    "launcher", [["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"], ["mpirun.mpich"]]
+)
+def test_processes_of_a_bare_mpirun_do_not_train_alone(cluster, tmp_path, launcher):
+    worker = program("endless_collectives")
+    command = cluster.on_head([*launcher, "-np", "2", str(worker), "it's", "0"], tmp_path)
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60)
+    assert done.returncode != 0
+    assert "one of 2 started by mpirun" in done.stdout
+    assert f"roundel run -np 2 {worker} 'it'\\''s' 0\n" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("variables", "runs"),
+    [
+        ({"SLURM_NTASKS": "4", "SLURM_STEP_NUM_TASKS": "4"}, False),
+        ({"SLURM_NTASKS": "4", "SLURM_STEP_NUM_TASKS": "4", "ROUNDEL_ALONE": "1"}, True),
+        ({"SLURM_NTASKS": "4"}, True),
+        ({"OMPI_COMM_WORLD_SIZE": "1"}, True),
+        ({"HOROVOD_SIZE": "2"}, False),
+        ({"WORLD_SIZE": "8"}, False),
+    ],
+)
+def test_a_process_runs_alone_only_if_it_is_meant_to(variables, runs):
+    done = subprocess.run([program("hello_c")], env=variables, capture_output=True, text=True, timeout=30)
+    assert ("rank 0 of 1" in done.stdout) == runs
+    assert ("roundel run -np" in done.stderr) != runs
+
+
+@pytest.mark.parametrize("hosts", ["localhost:2", "localhost:1,127.0.0.2:1"])
+def test_a_tensor_of_more_than_2_to_the_31_elements(roundel, hosts):
+    result = roundel.run("-np", 2, "-H", hosts, program("huge_tensor"), timeout=240)
+    assert result.lines(0) == result.lines(1) == [f"{2**31 + 1001} elements, 0 wrong"]
+
+
+def test_without_join_the_error_names_the_rank_that_ran_out_of_batches(roundel):
+    result = roundel.run("-np", 3, "-H", "localhost:1,127.0.0.2:2", program("uneven_batches"), status=1)
+    assert result.lines(0) == ["finished 5 batches"]
+    for rank in (1, 2):
+        assert result.lines(rank)[0].startswith("allgather 'indices' failed: rank 0 on localhost")
+        assert "call join" in result.lines(rank)[0]

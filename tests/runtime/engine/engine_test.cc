@@ -155,7 +155,7 @@ TEST_CASE("a departure fails pending and later operations with its reason") {
 
     engine.wait(pending);
     expect(pending.failure &&
-               pending.failure->what() == std::string("allreduce 'pending' failed: rank 1 is gone"),
+               std::string(pending.failure->what()).starts_with("allreduce 'pending' failed: rank 1 is gone"),
            "the reason");
     try {
       engine.run(pending);
