@@ -122,7 +122,7 @@ std::optional<uint32_t> Arguments::whole(std::string_view key, uint32_t least, u
 }
 
 void Arguments::fall_back(std::string_view key, Given given) {
-  settings_.try_emplace(std::string(key), 1, std::move(given));
+  if (!has(key)) settings_[std::string(key)].push_back(std::move(given));
 }
 
 }  // namespace roundel::launcher
