@@ -1,5 +1,7 @@
 #include "control/rpc.h"
 
+#include <malloc.h>
+
 #include <deque>
 #include <optional>
 #include <thread>
@@ -29,6 +31,14 @@ void* tag(Completion completion) { return new Completion(std::move(completion));
 /// gRPC shuts down when its last user goes, and waits for its threads to do so. A user that stays spares a
 /// short-lived process that wait.
 void keep_grpc_running() { [[maybe_unused]] static const bool started = (grpc_init(), true); }
+
+/// By default glibc gives a large message's memory back to the kernel, and faults it in again for the next.
+void keep_message_memory() {
+#ifdef M_TRIM_THRESHOLD
+  ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, 8 << 20);
+#endif
+}
 
 class CompletionThread {
  public:
@@ -156,6 +166,7 @@ struct RpcClient::State {
 
 RpcClient::RpcClient(EventLoop& loop) {
   keep_grpc_running();
+  keep_message_memory();
   state_ = std::make_unique<State>(loop);
 }
 
@@ -200,6 +211,7 @@ struct RpcServer::State : std::enable_shared_from_this<State> {
 
 RpcServer::RpcServer(EventLoop& loop, Fd socket, OnCall on_call) {
   keep_grpc_running();
+  keep_message_memory();
   state_ = std::make_shared<State>();
   state_->on_call = std::move(on_call);
   grpc::ServerBuilder builder;

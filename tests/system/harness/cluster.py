@@ -93,7 +93,7 @@ class Cluster:
 
     @contextlib.contextmanager
     def home_file(self, name: str, text: str) -> Iterator[Path]:
-        """Puts `text` at the start of a file in `home`, such as .ssh/config, or the .bashrc that logins read."""
+        """Puts `text` at the start of a file in `home`, such as .ssh/config or the login's .bashrc."""
         path = self.home / name
         before = path.read_text() if path.exists() else ""
         path.write_text(f"{text}\n{before}")
