@@ -95,6 +95,7 @@ void HostJob::obey(const wire::ToAgent& order) {
     case wire::ToAgent::kRefuse: return roster_.refuse(order.refuse().slot(), order.refuse().reason());
     case wire::ToAgent::kAbort: return roster_.abort(Generation::of(order), order.abort());
     case wire::ToAgent::kId: return roster_.learn(Generation::of(order), order.id());
+    case wire::ToAgent::kInquiry: return roster_.inquire(Generation::of(order), order.inquiry());
     case wire::ToAgent::kSignal: return supervisor_.signal(signal_number(order.signal().name()));
     case wire::ToAgent::kStop: return stop(order.stop());
     case wire::ToAgent::kFinish: return finish();

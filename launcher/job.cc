@@ -16,6 +16,7 @@
 #include "launcher/output/recent_output.h"
 #include "launcher/output/transcript.h"
 #include "launcher/result_file.h"
+#include "launcher/stalls/inspector.h"
 #include "proto/agent.pb.h"
 
 namespace roundel::launcher {
@@ -23,6 +24,7 @@ namespace {
 
 // How long an interrupted job waits, beyond the grace period, for a host or a reader that has stalled.
 constexpr Duration kStallAllowance{3'000};
+constexpr Duration kInspectionInterval{250};
 
 Time now() { return std::chrono::steady_clock::now(); }
 
@@ -68,6 +70,8 @@ class Job {
   void signalled(int number);
   void output_failed(int fd, int error);
   void tick();
+  void watch_for_stalls();
+  void inspect();
   void conclude();
   [[nodiscard]] Outcome outcome() const;
 
@@ -98,6 +102,10 @@ class Job {
   Orders orders_;
   Membership membership_;
   IdBoard ids_;
+  StallInspector stalls_;
+  Generation generation_;
+  bool stopping_ = false;
+  Timer next_inspection_{loop_};
   Timer next_tick_{loop_};
   Timer give_up_{loop_};
   uint32_t prepared_hosts_ = 0;
@@ -119,6 +127,7 @@ Job::Job(const Options& options)
       addresses_(options.hosts.size()),
       orders_(options, routes_, addresses_, timing_),
       membership_(options.hosts, {.host_timeout = timing_.silence_limit}),
+      stalls_(options.hosts, StallSettings::from(options.exports)),
       fleet_(loop_, routes_, options.start_timeout,
              {.on_connected = [this](uint32_t host) { connected(host); },
               .on_message = [this](uint32_t host, const wire::FromAgent& message) { hear(host, message); },
@@ -154,9 +163,17 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
   switch (message.body_case()) {
     case wire::FromAgent::kPrepared: return prepared(host, message.prepared());
     case wire::FromAgent::kProbed: return probed(host, message.probed());
-    case wire::FromAgent::kJoined: return feed(event::Joined{{host, message.joined().slot()}});
+    case wire::FromAgent::kJoined:
+      stalls_.set_joining(host, message.joined().slot(), true, now());
+      feed(event::Joined{{host, message.joined().slot()}});
+      return watch_for_stalls();
+    case wire::FromAgent::kActivity:
+      if (generation == generation_)
+        stalls_.hear(message.activity().rank(), message.activity().activity(), now());
+      return watch_for_stalls();
     case wire::FromAgent::kLeft: {
       const wire::Left& left = message.left();
+      stalls_.set_joining(host, left.slot(), false, now());
       return feed(event::Left{{host, left.slot()}, generation, cause_of(left), left.reason()});
     }
     case wire::FromAgent::kEnded: {
@@ -263,8 +280,23 @@ void Job::tick() {
   next_tick_.start(timing_.heartbeat, [this] { tick(); });
 }
 
+void Job::watch_for_stalls() {
+  if (stalls_.is_busy() && !stopping_ && !next_inspection_.pending())
+    next_inspection_.start(kInspectionInterval, [this] { inspect(); });
+}
+
+void Job::inspect() {
+  if (stopping_) return;
+  const StallInspector::Step step = stalls_.step(now());
+  if (step.inquiry != 0) fleet_.broadcast(Orders::inquiry(generation_, step.inquiry));
+  if (!step.report.empty()) log(step.report, step.fatal.empty() ? LogLevel::kWarning : LogLevel::kError);
+  if (!step.fatal.empty()) feed(event::Stalled{step.fatal + ", which is the stall shutdown time"});
+  watch_for_stalls();
+}
+
 void Job::conclude() {
   next_tick_.cancel();
+  next_inspection_.cancel();
   input_.reset();
   elapsed_ = since(begun_);
   transcript_.flush();
@@ -299,15 +331,24 @@ void Job::perform(const action::Start& /*start*/) {
 
 void Job::perform(const action::Form& form) {
   log(concat("formed generation ", form.generation.epoch, '.', form.generation.counter));
+  generation_ = form.generation;
+  stalls_.reset();
   ids_.begin(form.generation);
   fleet_.broadcast(orders_.formation(form));
 }
 
-void Job::perform(const action::Refuse& refuse) { fleet_.send(refuse.worker.host, Orders::refuse(refuse)); }
+void Job::perform(const action::Refuse& refuse) {
+  stalls_.set_joining(refuse.worker.host, refuse.worker.slot, false, now());
+  fleet_.send(refuse.worker.host, Orders::refuse(refuse));
+}
 
-void Job::perform(const action::Abort& abort) { fleet_.broadcast(Orders::abort(abort)); }
+void Job::perform(const action::Abort& abort) {
+  stalls_.reset();
+  fleet_.broadcast(Orders::abort(abort));
+}
 
 void Job::perform(const action::Stop& stop) {
+  stopping_ = true;
   log(concat("stopping the workers with ", signal_name(stop.signal)));
   for (uint32_t host = 0; host < fleet_.size(); ++host) fleet_.send(host, Orders::stop(host, stop));
 }

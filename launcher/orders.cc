@@ -192,6 +192,13 @@ std::string Orders::id(Generation generation, const std::string& key, const std:
   return order.SerializeAsString();
 }
 
+std::string Orders::inquiry(Generation generation, uint64_t number) {
+  wire::ToAgent message;
+  generation.stamp(message);
+  message.mutable_inquiry()->set_number(number);
+  return message.SerializeAsString();
+}
+
 std::string Orders::signal(int number) {
   wire::ToAgent order;
   order.mutable_signal()->set_name(signal_name(number));

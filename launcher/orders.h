@@ -38,6 +38,7 @@ class Orders {
   [[nodiscard]] static std::string stop(uint32_t host, const action::Stop& stop);
   [[nodiscard]] static std::string id(Generation generation, const std::string& key,
                                       const std::string& value);
+  [[nodiscard]] static std::string inquiry(Generation generation, uint64_t number);
   [[nodiscard]] static std::string signal(int number);
   [[nodiscard]] static std::string input(const std::string& chunk);
   [[nodiscard]] static std::string finish();

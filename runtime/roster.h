@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "collectives/layout.h"
+#include "common/ranks.h"
 
 namespace roundel::runtime {
 
@@ -45,8 +46,5 @@ class Roster {
   int local_rank_;
   int workers_on_machine_;
 };
-
-/// "rank 3", or "ranks 0-2, 5". `ranks` is sorted. A long list is cut short.
-[[nodiscard]] std::string list_ranks(std::span<const int> ranks);
 
 }  // namespace roundel::runtime

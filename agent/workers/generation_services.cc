@@ -44,6 +44,13 @@ GenerationServices::GenerationServices(Generation generation, const wire::Format
 }
 
 void GenerationServices::serve(uint32_t slot, uint32_t rank, const wire::FromWorker& request) {
+  if (request.has_activity()) {
+    wire::FromAgent message;
+    generation_.stamp(message);
+    message.mutable_activity()->set_rank(rank);
+    *message.mutable_activity()->mutable_activity() = request.activity();
+    return to_launcher_(message);
+  }
   if (request.has_publish_id()) return publish(request.publish_id());
   if (request.has_fetch_id()) return fetch(slot, request.fetch_id().key());
   try {

@@ -142,6 +142,13 @@ void Roster::learn(Generation generation, const wire::Id& id) {
   if (services_ && generation == generation_) services_->learn(id);
 }
 
+void Roster::inquire(Generation generation, const wire::Inquiry& inquiry) {
+  if (generation != generation_) return;
+  wire::ToWorker message;
+  *message.mutable_inquiry() = inquiry;
+  for (const auto& [id, slot] : slots_) send(id, message, {});
+}
+
 void Roster::close(const std::string& reason) {
   closed_because_ = reason;
   for (auto& [id, slot] : slots_) {

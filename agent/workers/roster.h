@@ -15,6 +15,7 @@
 namespace roundel::wire {
 class Abort;
 class Ended;
+class Inquiry;
 class Leave;
 }  // namespace roundel::wire
 
@@ -45,6 +46,7 @@ class Roster {
   void refuse(uint32_t slot, const std::string& reason);
   void abort(Generation generation, const wire::Abort& abort);
   void learn(Generation generation, const wire::Id& id);
+  void inquire(Generation generation, const wire::Inquiry& inquiry);
 
   /// The launcher is gone: aborts the members and refuses everybody else.
   void close(const std::string& reason);

@@ -74,6 +74,11 @@ struct Fault {
   std::optional<uint32_t> host;  ///< None if the fault is the launcher's.
 };
 
+/// Workers have waited for each other for longer than the user allows.
+struct Stalled {
+  std::string reason;
+};
+
 /// The launcher got a signal that stops the job. In a job that is stopping, one from the keyboard forces the
 /// stop.
 struct Interrupted {
@@ -85,7 +90,8 @@ struct Tick {};
 
 }  // namespace event
 
-using Event = std::variant<event::Heard, event::HostReady, event::HostDone, event::HostLost, event::Joined,
-                           event::Left, event::Ended, event::Fault, event::Interrupted, event::Tick>;
+using Event =
+    std::variant<event::Heard, event::HostReady, event::HostDone, event::HostLost, event::Joined, event::Left,
+                 event::Ended, event::Fault, event::Stalled, event::Interrupted, event::Tick>;
 
 }  // namespace roundel::launcher

@@ -128,6 +128,12 @@ void Membership::handle(const event::Fault& fault) {
   stop({.signal = SIGTERM, .after_report = failure_announced_});
 }
 
+void Membership::handle(const event::Stalled& stalled) {
+  // No rank has left, but an Abort that is not orderly ends every wait, whichever rank it names.
+  announce_departure({}, stalled.reason, false);
+  handle(event::Fault{.reason = stalled.reason});
+}
+
 void Membership::handle(const event::Interrupted& interrupted) {
   const std::string name = signal_name(interrupted.signal);
   verdict_.consider(verdict_.failed() ? Blame::kNone : Blame::kOwn,

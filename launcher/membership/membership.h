@@ -65,6 +65,7 @@ class Membership {
   void handle(const event::Left& left);
   void handle(const event::Ended& ended);
   void handle(const event::Fault& fault);
+  void handle(const event::Stalled& stalled);
   void handle(const event::Interrupted& interrupted);
   void handle(const event::Tick& tick);
 

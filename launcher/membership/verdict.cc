@@ -3,23 +3,15 @@
 #include <algorithm>
 
 #include "common/concat.h"
+#include "common/ranks.h"
 
 namespace roundel::launcher {
 namespace {
 
 /// "0-2, 5".
-std::string as_ranges(const std::vector<uint32_t>& ranks) {
-  std::string text;
-  for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    text += concat(first == 0 ? "" : ", ", ranks[first], last == first ? "" : concat('-', ranks[last]));
-  }
-  return text;
-}
-
 std::string line_about(const std::vector<uint32_t>& ranks, std::string_view what) {
   if (ranks.empty()) return {};
-  return concat(ranks.size() == 1 ? "  rank " : "  ranks ", as_ranges(ranks), ' ', what, '\n');
+  return concat("  ", list_ranks(std::vector<int>(ranks.begin(), ranks.end())), ' ', what, '\n');
 }
 
 }  // namespace
