@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
@@ -111,7 +112,10 @@ def main(arguments: Sequence[str]) -> int:
         if not options.no_setup and subprocess.run(setup, stdout=sys.stderr, check=False).returncode != 0:
             raise Failure("scripts/setup failed; see its message above")
         confine_to_loopback()
-        document = _compare(cases)
+        # Open MPI names its folder there after the user, who is always root in the namespace.
+        with tempfile.TemporaryDirectory(prefix="roundel-compare-") as scratch:
+            os.environ["TMPDIR"] = scratch
+            document = _compare(cases)
         if options.json:
             options.json.write_text(json.dumps(document, indent=2) + "\n")
     except (Failure, OSError) as error:
