@@ -62,7 +62,7 @@ def test_a_consumer_runs_under_the_installed_launcher(prefix, consumers, tmp_pat
         "localhost:2,127.0.0.2:1",
         consumers / name,
     ]
-    job = Job(command, env={}, cwd=tmp_path, logs=tmp_path, cluster=None, stdout=None)
+    job = Job(command, env={}, cwd=tmp_path, logs=tmp_path, cluster=None, streams={})
     request.addfinalizer(job.kill)
     result = job.wait()
     assert result.status == 0, result
