@@ -1,10 +1,12 @@
 # Every shared library costs each launch a load and its relocations, twice: in the launcher and in the agent.
 find_library(ROUNDEL_YAML_LIBRARY NAMES libyaml-cpp.a yaml-cpp REQUIRED)
 find_path(ROUNDEL_YAML_INCLUDE yaml-cpp/yaml.h REQUIRED)
+find_package(CLI11 2.1 REQUIRED)
 
 roundel_add_folder(EXCLUDE "/main\\.cc$")
 target_include_directories(roundel_launcher SYSTEM PRIVATE ${ROUNDEL_YAML_INCLUDE})
-target_link_libraries(roundel_launcher PUBLIC roundel_control roundel_proto PRIVATE ${ROUNDEL_YAML_LIBRARY})
+target_link_libraries(roundel_launcher PUBLIC roundel_control roundel_proto
+                                       PRIVATE CLI11::CLI11 ${ROUNDEL_YAML_LIBRARY})
 
 add_executable(roundel_command main.cc)
 target_link_libraries(roundel_command PRIVATE roundel_launcher roundel_agent)

@@ -19,11 +19,7 @@ struct Given {
   std::string origin;  ///< For messages: "-np", or "tuning.yaml:3: params.cache_capacity".
 };
 
-/// A subcommand's words, sorted into settings and a command.
-///
-/// The grammar is that of Python's argparse, which horovodrun's users rely on and C++ libraries do not offer:
-/// long names with one dash, "--name=value", "-p22", and any unambiguous beginning of a name. The command
-/// begins at the first word that is no flag, or after "--".
+/// A subcommand's words, sorted into settings and a command. The project's only door to CLI11.
 class Arguments {
  public:
   /// Throws Failure.

@@ -89,6 +89,13 @@ TEST_CASE("each flag reaches its field") {
   CHECK(!job({"--stdin", "none"}).stdin_rank);
 }
 
+TEST_CASE("a value that means something to the parser arrives as it was given") {
+  const std::string value = GENERATE("[a,b]", "--", "++", "%%", "{}", "a,b", "--verbose", "'a b'", "-");
+  const Options options = job({"--output-filename=" + value});
+  CHECK(options.output.directory == value);
+  CHECK(!options.verbose);
+}
+
 TEST_CASE("interfaces from both spellings are merged") {
   CHECK(job({"--network-interface", "eth0", "--network-interfaces", "ib0, eth0,10.1.0.0/16",
              "--network=fd00::/64"})
