@@ -1,7 +1,7 @@
 #include "agent/host_job.h"
 
 #include "agent/host/cores.h"
-#include "agent/net/interface_choice.h"
+#include "agent/net/job_network.h"
 #include "common/concat.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
@@ -14,31 +14,6 @@ namespace {
 constexpr int kCannotRunStatus = 126;
 // For workers inside the runtime, between the news that the launcher is gone and SIGTERM.
 constexpr Duration kLastReport{500};
-
-Network network_of(const wire::Setup& setup) {
-  return setup.network() == wire::Setup::ANY ? Network::kAny : Network::kLoopback;
-}
-
-PortRange ports_of(const wire::Setup& setup) {
-  return {static_cast<uint16_t>(setup.first_port()), static_cast<uint16_t>(setup.last_port())};
-}
-
-void describe_network(const wire::Setup& setup, wire::Prepared& prepared) {
-  const std::vector<std::string> wanted(setup.interfaces().begin(), setup.interfaces().end());
-  const bool spans_machines = network_of(setup) == Network::kAny;
-  std::vector<InterfaceAddress> addresses;
-  if (spans_machines || !wanted.empty())
-    addresses = choose_addresses(interface_addresses(), wanted, setup.name());
-  if (!wanted.empty()) {
-    for (const InterfaceAddress& entry : addresses) prepared.add_chosen_interfaces(entry.interface);
-  }
-  // With no network at all, the peers can only be on this machine.
-  if (!spans_machines || addresses.empty()) addresses = {{"lo", "127.0.0.1"}};
-  for (const auto& [interface, address] : addresses) {
-    prepared.add_addresses(address);
-    prepared.add_interfaces(interface);
-  }
-}
 
 std::string machine_id() {
   const std::string id = read_file("/proc/sys/kernel/random/boot_id");
@@ -103,6 +78,7 @@ void HostJob::obey(const wire::ToAgent& order) {
       if (input_) input_->feed(order.input().data());
       return;
     case wire::ToAgent::kSetup:
+    case wire::ToAgent::kLinkTest:
     case wire::ToAgent::BODY_NOT_SET: return;
   }
 }

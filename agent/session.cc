@@ -1,5 +1,6 @@
 #include "agent/session.h"
 
+#include "agent/checkup/checkup.h"
 #include "agent/host_job.h"
 #include "common/concat.h"
 #include "common/failure.h"
@@ -46,6 +47,8 @@ void Session::hear(const std::string& bytes) {
   try {
     if (job_) {
       job_->obey(order);
+    } else if (checkup_) {
+      if (order.has_link_test()) checkup_->test(order.link_test());
     } else if (order.has_setup()) {
       set_up(order.setup());
     }
@@ -65,9 +68,16 @@ void Session::set_up(const wire::Setup& setup) {
   heartbeat_ = Duration(setup.heartbeat_ms());
   silence_limit_ = Duration(setup.silence_ms());
   next_beat_.start(heartbeat_, [this] { beat(); });
-  job_ = std::make_unique<HostJob>(
-      loop_, setup, [this](const wire::FromAgent& message) { control_->send(message.SerializeAsString()); },
-      [this](const wire::OutputChunk& chunk) { output_->send(chunk.SerializeAsString()); });
+  const auto to_launcher = [this](const wire::FromAgent& message) {
+    control_->send(message.SerializeAsString());
+  };
+  if (setup.check_only()) {
+    checkup_ = std::make_unique<Checkup>(loop_, setup, to_launcher);
+    return;
+  }
+  job_ = std::make_unique<HostJob>(loop_, setup, to_launcher, [this](const wire::OutputChunk& chunk) {
+    output_->send(chunk.SerializeAsString());
+  });
 }
 
 void Session::report_fault(const std::string& reason) {

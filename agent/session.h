@@ -13,6 +13,7 @@ class Setup;
 
 namespace roundel::agent {
 
+class Checkup;
 class HostJob;
 
 /// One launcher's connection, with its heartbeats and the job that it sets up. Use it on the loop's thread.
@@ -49,6 +50,7 @@ class Session {
   Timer next_beat_;
   bool ending_ = false;
   std::unique_ptr<HostJob> job_;
+  std::unique_ptr<Checkup> checkup_;  ///< In place of a job.
 };
 
 }  // namespace roundel::agent

@@ -6,7 +6,7 @@ find_package(CLI11 2.1 REQUIRED)
 roundel_add_folder(EXCLUDE "/main\\.cc$")
 target_include_directories(roundel_launcher SYSTEM PRIVATE ${ROUNDEL_YAML_INCLUDE})
 target_link_libraries(roundel_launcher PUBLIC roundel_control roundel_proto
-                                       PRIVATE CLI11::CLI11 ${ROUNDEL_YAML_LIBRARY})
+                                       PRIVATE roundel_tools CLI11::CLI11 ${ROUNDEL_YAML_LIBRARY})
 
 add_executable(roundel_command main.cc)
 target_link_libraries(roundel_command PRIVATE roundel_launcher roundel_agent)

@@ -3,6 +3,8 @@
 #include <array>
 #include <span>
 
+#include "launcher/cli/bench_command.h"
+#include "launcher/cli/doctor_command.h"
 #include "launcher/cli/run_command.h"
 
 namespace roundel::launcher {
@@ -25,6 +27,8 @@ Request parse_agent(Words words, Notes& /*notes*/) {
 constexpr auto kSubcommands = std::to_array<Subcommand>({
     {"run", " [options] COMMAND [ARGUMENT...]", "Start a job",
      [](Words words, Notes& notes) { return parse_run(words, Dialect::kRoundel, notes); }},
+    {"doctor", " [options] [COMMAND]", "Check hosts and the links between them", parse_doctor},
+    {"bench", " [options]", "Time collective operations on your hosts", parse_bench},
     {"agent", "", "Serve one host; `roundel run` starts it", parse_agent},
 });
 
@@ -33,7 +37,7 @@ std::string overview() {
   for (const Subcommand& subcommand : kSubcommands) {
     text += concat("  roundel ", subcommand.name, subcommand.synopsis, "\n      ", subcommand.purpose, '\n');
   }
-  return text + "  roundel --version\n\nSee `roundel run --help` for examples and options.\n";
+  return text + "  roundel --version\n\nSee `roundel SUBCOMMAND --help` for examples and options.\n";
 }
 
 Request parse_roundel(Words words, Notes& notes) {

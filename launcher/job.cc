@@ -123,7 +123,7 @@ Job::Job(const Options& options)
       console_(loop_, [this](int fd, int error) { output_failed(fd, error); }),
       log_(options.verbose ? LogLevel::kTrace : options.log.level, options.log.timestamps,
            [this](std::string line) { console_.write(STDERR_FILENO, std::move(line)); }),
-      transcript_(loop_, console_, log_files_, options.output.timestamps),
+      transcript_(loop_, console_, log_files_, options.output),
       addresses_(options.hosts.size()),
       orders_(options, routes_, addresses_, timing_),
       membership_(options.hosts, {.host_timeout = timing_.silence_limit}),
@@ -204,6 +204,8 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
     case wire::FromAgent::kInputTaken:
       if (input_) input_->acknowledge();
       return;
+    case wire::FromAgent::kFindings:
+    case wire::FromAgent::kLinkTested:
     case wire::FromAgent::BODY_NOT_SET: return;
   }
 }

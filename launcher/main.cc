@@ -6,6 +6,7 @@
 #include "control/descriptors.h"
 #include "control/protocol.h"
 #include "launcher/command_line.h"
+#include "launcher/doctor/doctor.h"
 #include "launcher/job.h"
 
 namespace roundel {
@@ -29,6 +30,11 @@ int carry_out(const launcher::Reply& reply) {
 int carry_out(const launcher::Options& options) {
   prepare_signals();
   return launcher::run_job(options);
+}
+
+int carry_out(const launcher::Examine& request) {
+  prepare_signals();
+  return launcher::run_doctor(request.job);
 }
 
 int carry_out(const launcher::ServeAgent& /*request*/) {

@@ -37,6 +37,7 @@ struct OutputOptions {
   std::string directory;    ///< --output-filename: gets rank.<r>/stdout and rank.<r>/stderr. Empty for none.
   bool timestamps = false;  ///< The time goes before each of the workers' lines.
   std::string result_file;  ///< Gets the verdict as JSON. Empty for none.
+  bool tag_stdout = true;   ///< Off for a program of which only one rank prints there.
 };
 
 /// The launcher's own log. Workers learn of these settings through `Options::exports`.
@@ -48,7 +49,9 @@ struct LogOptions {
 /// What `roundel run` was asked to do, checked.
 struct Options {
   std::vector<Host> hosts;           ///< In rank order, each with the slots that get a worker: at least one.
-  std::vector<std::string> command;  ///< Not empty.
+  std::vector<std::string> command;  ///< Not empty, unless the hosts are only checked.
+  /// The command is a program of Roundel's own, which each host has beside its `roundel`.
+  bool bundled = false;
   /// NAME=value for every worker, from flags, the config file and -x NAME=value. They beat inherited
   /// variables and the launcher's defaults, and a later one beats an earlier one.
   std::vector<std::string> exports;

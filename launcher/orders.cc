@@ -38,6 +38,7 @@ std::string working_directory() {
 /// The command's file, if the search of PATH leads to one outside the system's folders, such as a virtual
 /// environment's. A host that lacks it must not quietly run the system's program of that name.
 std::string expected_program(const Options& options, const std::string& directory) {
+  if (options.command.empty() || options.bundled) return {};
   const std::string& name = options.command.front();
   const char* search_path = std::getenv("PATH");
   const auto sets_path = [](const std::string& variable) { return variable.starts_with("PATH="); };
@@ -84,7 +85,7 @@ std::optional<uint32_t> Orders::input_host() const {
   return std::nullopt;
 }
 
-std::string Orders::setup(uint32_t host) const {
+std::string Orders::setup(uint32_t host, Purpose purpose) const {
   wire::ToAgent order;
   wire::Setup& setup = *order.mutable_setup();
   setup.set_protocol(wire::AGENT_PROTOCOL_CURRENT);
@@ -92,6 +93,8 @@ std::string Orders::setup(uint32_t host) const {
   setup.set_host(host);
   setup.set_name(options_.hosts[host].name);
   setup.set_token(token_);
+  setup.set_check_only(purpose == Purpose::kCheckup);
+  setup.set_bundled(options_.bundled);
   setup.set_directory(directory_);
   for (const std::string& word : options_.command) setup.add_command(word);
   JobEnvironment environment = job_environment(options_, own_environment(), routes_[host].remote());

@@ -28,7 +28,9 @@ class Orders {
   /// The host of the worker that reads standard input.
   [[nodiscard]] std::optional<uint32_t> input_host() const;
 
-  [[nodiscard]] std::string setup(uint32_t host) const;
+  enum class Purpose { kJob, kCheckup };
+
+  [[nodiscard]] std::string setup(uint32_t host, Purpose purpose = Purpose::kJob) const;
   [[nodiscard]] std::string probe(uint32_t host) const;
   [[nodiscard]] std::string start(uint32_t host, uint32_t master_port, uint32_t cores_per_worker) const;
   [[nodiscard]] std::string formation(const action::Form& form) const;

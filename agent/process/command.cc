@@ -4,6 +4,7 @@
 
 #include "common/concat.h"
 #include "common/failure.h"
+#include "control/own_executable.h"
 #include "proto/agent.pb.h"
 
 namespace roundel::agent {
@@ -30,12 +31,7 @@ void overlay(Variables& variables, const Strings& environment) {
   throw Failure(Failure::Kind::kInvalidArgument, message);
 }
 
-void check_directory(const std::string& host, const std::string& directory) {
-  if (::access(concat(directory, "/.").c_str(), X_OK) == 0) return;
-  const std::string why = errno_text(errno);
-  refuse(concat("cannot enter the working directory '", directory, "' on ", host, ": ", why,
-                "; create it there, or start from a directory that every host has"));
-}
+bool can_enter(const std::string& directory) { return ::access(concat(directory, "/.").c_str(), X_OK) == 0; }
 
 std::string why_not_runnable(const std::string& path) {
   struct stat status {};
@@ -46,59 +42,82 @@ std::string why_not_runnable(const std::string& path) {
   return "it is not executable; use `chmod +x`, or put its interpreter first";
 }
 
-}  // namespace
-
-Command::Command(const wire::Setup& setup)
-    : directory_(setup.directory()), arguments_(setup.command().begin(), setup.command().end()) {
-  if (arguments_.empty()) refuse("the job has no command");
-  check_directory(setup.name(), directory_);
-  gather_variables(setup);
-  find(setup);
-}
-
-void Command::set_default(const std::string& variable) {
-  const size_t equals = variable.find('=');
-  variables_.try_emplace(variable.substr(0, equals), variable.substr(equals + 1));
-}
-
-void Command::gather_variables(const wire::Setup& setup) {
-  overlay(variables_, own_environment());
-  const std::string home = value_or(variables_, "HOME", "");
+Variables gather_variables(const wire::Setup& setup) {
+  Variables variables;
+  overlay(variables, own_environment());
+  const std::string home = value_or(variables, "HOME", "");
   Variables account;
   overlay(account, setup.account_environment());
-  const std::string user = value_or(variables_, "USER", "");
-  if (value_or(account, "USER", user) == user) overlay(variables_, setup.account_environment());
-  overlay(variables_, setup.environment());
+  const std::string user = value_or(variables, "USER", "");
+  if (value_or(account, "USER", user) == user) overlay(variables, setup.account_environment());
+  overlay(variables, setup.environment());
 
   std::string front;
   for (const std::string& folder : setup.path_front()) {
     front += concat(folder.starts_with("~/") ? home + folder.substr(1) : folder, ':');
   }
-  if (!front.empty()) variables_["PATH"] = front + value_or(variables_, "PATH", kDefaultPath);
+  if (!front.empty()) variables["PATH"] = front + value_or(variables, "PATH", kDefaultPath);
+  return variables;
 }
 
-void Command::find(const wire::Setup& setup) {
+std::string find_bundled(const wire::Setup& setup) {
+  const std::string own = own_executable();
+  std::string path = own.substr(0, own.rfind('/') + 1) + setup.command(0);
+  if (::access(path.c_str(), X_OK) == 0) return path;
+  const std::string why = errno_text(errno);
+  refuse(concat("cannot run ", path, " on ", setup.name(), ": ", why,
+                "; it comes with roundel, so install all of Roundel there"));
+}
+
+std::string find_in(const wire::Setup& setup, const Variables& variables) {
+  if (setup.command().empty()) refuse("the job has no command");
+  if (setup.bundled()) return find_bundled(setup);
   const std::string& host = setup.name();
-  const std::string& name = arguments_.front();
-  const std::string search_path = value_or(variables_, "PATH", kDefaultPath);
-  const std::optional<std::string> found = find_program(name, search_path, directory_);
+  const std::string& name = setup.command(0);
+  const std::string search_path = value_or(variables, "PATH", kDefaultPath);
+  const std::optional<std::string> found = find_program(name, search_path, setup.directory());
   const std::string& expected = setup.expected_program();
   if (!expected.empty() && found != expected) {
     refuse(concat("command '", name, "' is ", expected, " here, but ", host, " has ", found.value_or("none"),
                   " in PATH=", search_path,
                   "; install it at the same path, or name its folder with --remote-path"));
   }
-  if (found) {
-    program_ = *found;
-    return;
-  }
-  const std::string path = name.starts_with('/') ? name : concat(directory_, '/', name);
+  if (found) return *found;
+  const std::string path = name.starts_with('/') ? name : concat(setup.directory(), '/', name);
   if (name.find('/') != std::string::npos) {
     refuse(concat("cannot run '", name, "' on ", host, ": ", why_not_runnable(path)));
   }
   const bool is_here = !name.empty() && ::access(path.c_str(), F_OK) == 0;
   refuse(concat("command '", name, "' was not found on ", host, " in PATH=", search_path, "; ",
                 is_here ? concat("did you mean ./", name, "?") : "install it there, or give its full path"));
+}
+
+}  // namespace
+
+void check_directory(const wire::Setup& setup) {
+  if (can_enter(setup.directory())) return;
+  const std::string why = errno_text(errno);
+  refuse(concat("cannot enter the working directory '", setup.directory(), "' on ", setup.name(), ": ", why,
+                "; create it there, or start from a directory that every host has"));
+}
+
+std::string find_command(const wire::Setup& setup) { return find_in(setup, gather_variables(setup)); }
+
+Command::Command(const wire::Setup& setup)
+    : directory_(setup.directory()),
+      arguments_(setup.command().begin(), setup.command().end()),
+      variables_(gather_variables(setup)) {
+  if (!setup.bundled()) {
+    check_directory(setup);
+  } else if (!can_enter(directory_)) {
+    directory_.clear();
+  }
+  program_ = find_in(setup, variables_);
+}
+
+void Command::set_default(const std::string& variable) {
+  const size_t equals = variable.find('=');
+  variables_.try_emplace(variable.substr(0, equals), variable.substr(equals + 1));
 }
 
 Spawn Command::spawn(const std::vector<std::string>& environment) const {

@@ -12,6 +12,12 @@ class Setup;
 
 namespace roundel::agent {
 
+/// Throws a Failure that names the host if the job's directory is missing.
+void check_directory(const wire::Setup& setup);
+
+/// The file that the job's command names on this host. Throws the same if there is none.
+[[nodiscard]] std::string find_command(const wire::Setup& setup);
+
 /// A job's command, checked against this host.
 class Command {
  public:
@@ -25,9 +31,6 @@ class Command {
   [[nodiscard]] Spawn spawn(const std::vector<std::string>& environment) const;
 
  private:
-  void gather_variables(const wire::Setup& setup);
-  void find(const wire::Setup& setup);
-
   std::string directory_;
   std::vector<std::string> arguments_;
   std::map<std::string, std::string> variables_;

@@ -17,7 +17,12 @@ struct Reply {
 
 struct ServeAgent {};
 
+/// Checks the hosts of a job that is not started.
+struct Examine {
+  Options job;
+};
+
 /// What the command line asks for. Options are a job to run.
-using Request = std::variant<Reply, Options, ServeAgent>;
+using Request = std::variant<Reply, Options, Examine, ServeAgent>;
 
 }  // namespace roundel::launcher

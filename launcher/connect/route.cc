@@ -1,11 +1,10 @@
 #include "launcher/connect/route.h"
 
-#include <array>
-#include <climits>
 #include <cstdlib>
 
 #include "common/concat.h"
 #include "common/failure.h"
+#include "control/own_executable.h"
 #include "control/split.h"
 #include "launcher/connect/locality.h"
 
@@ -20,21 +19,14 @@ constexpr std::string_view kSearchScript =
     R"(for p; do for f in "$p/roundel" "$p"; do [ -f "$f" ] && [ -x "$f" ] && exec "$f" agent; done; done; )"
     R"(echo "no roundel in: $*" >&2; exit 127)";
 
-std::string own_path() {
-  std::array<char, PATH_MAX + 1> path{};
-  if (::readlink("/proc/self/exe", path.data(), PATH_MAX) < 0)
-    throw_errno("find the roundel executable in /proc");
-  return path.data();
-}
-
 /// Keeps to what sh, csh and fish read alike, since any may be the login shell.
 std::string agent_command(const std::string& remote_path) {
-  if (remote_path.empty()) return concat("exec ", shell_quote(own_path()), " agent");
+  if (remote_path.empty()) return concat("exec ", shell_quote(own_executable()), " agent");
   std::string command = concat("exec sh -c ", shell_quote(kSearchScript), " sh");
   for (const std::string& item : split(remote_path, ':')) {
     command += item.starts_with("~/") ? " ~/" + shell_quote(item.substr(2)) : ' ' + shell_quote(item);
   }
-  return concat(command, ' ', shell_quote(own_path()));
+  return concat(command, ' ', shell_quote(own_executable()));
 }
 
 Route remote_route(const std::string& first_host, const SshOptions& options) {
@@ -100,7 +92,7 @@ std::string Route::explain(const Exit& exit) const {
     return concat("cannot log in to ", host, "; check that `ssh ", words, host, "` works with no prompt");
   }
   if (remote() && (exit.code == kShellNotFound || exit.code == kShellCannotRun)) {
-    return concat("cannot run ", own_path(), " on ", host,
+    return concat("cannot run ", own_executable(), " on ", host,
                   "; install Roundel at that path on every host, or name its folder with --remote-path");
   }
   if (kind == Kind::kKubexec && (adjusted || exit.code == kNoInputStatus)) {
@@ -113,7 +105,7 @@ std::string Route::explain(const Exit& exit) const {
 
 std::vector<Route> plan_routes(const std::vector<Host>& hosts, const SshOptions& ssh) {
   const std::vector<bool> is_here = find_local_hosts(hosts);
-  const Route local{.program = own_path()};
+  const Route local{.program = own_executable()};
   Route remote;
   std::vector<Route> routes;
   for (size_t index = 0; index < hosts.size(); ++index) {

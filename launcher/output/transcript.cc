@@ -27,8 +27,8 @@ std::string timestamp() {
 
 }  // namespace
 
-Transcript::Transcript(EventLoop& loop, Console& console, const LogFiles& files, bool timestamps)
-    : loop_(loop), console_(console), files_(files), timestamps_(timestamps) {}
+Transcript::Transcript(EventLoop& loop, Console& console, const LogFiles& files, const OutputOptions& options)
+    : loop_(loop), console_(console), files_(files), options_(options) {}
 
 void Transcript::show(uint32_t rank, bool is_stderr, std::string bytes, Callback done) {
   Stream& stream = stream_of(rank, is_stderr);
@@ -72,14 +72,15 @@ Transcript::Stream& Transcript::stream_of(uint32_t rank, bool is_stderr) {
   if (is_new) {
     stream.fd = is_stderr ? STDERR_FILENO : STDOUT_FILENO;
     stream.file = files_.descriptor(rank, is_stderr);
-    stream.tag = concat('[', rank, is_stderr ? "]<stderr>:" : "]<stdout>:");
+    if (is_stderr || options_.tag_stdout)
+      stream.tag = concat('[', rank, is_stderr ? "]<stderr>:" : "]<stdout>:");
   }
   return stream;
 }
 
 Console::Text Transcript::text_of(const Stream& stream, std::string bytes) const {
   return {.bytes = std::make_shared<const std::string>(std::move(bytes)),
-          .tag = timestamps_ ? timestamp() + stream.tag : stream.tag,
+          .tag = options_.timestamps ? timestamp() + stream.tag : stream.tag,
           .author = &stream};
 }
 

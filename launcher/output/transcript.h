@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "launcher/options.h"
 #include "launcher/output/console.h"
 #include "launcher/output/line_buffer.h"
 #include "launcher/output/log_files.h"
@@ -20,7 +21,7 @@ namespace roundel::launcher {
 class Transcript {
  public:
   /// Keeps the references.
-  Transcript(EventLoop& loop, Console& console, const LogFiles& files, bool timestamps);
+  Transcript(EventLoop& loop, Console& console, const LogFiles& files, const OutputOptions& options);
 
   /// Empty `bytes` end that stream. `done` is called when the console has written the lines that they
   /// complete.
@@ -58,7 +59,7 @@ class Transcript {
   EventLoop& loop_;
   Console& console_;
   const LogFiles& files_;
-  bool timestamps_;
+  const OutputOptions& options_;
   std::optional<uint32_t> prompting_rank_;
   std::map<std::pair<uint32_t, bool>, Stream> streams_;  ///< By rank, and whether it is standard error.
   size_t unfinished_bytes_ = 0;                          ///< Of all streams.

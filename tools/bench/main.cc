@@ -61,10 +61,7 @@ Outcome measure(const Context& job, const Settings& settings, Trial& trial) {
 
 void run(const Settings& settings) {
   const Context job;
-  if (settings.root >= static_cast<size_t>(job.size())) {
-    throw std::invalid_argument(
-        concat("--root is ", settings.root, ", but the last rank is ", job.size() - 1));
-  }
+  check_ranks(settings, job.size());
   const bool prints = job.rank() == 0;
   uint64_t wrong_here = 0;
   std::string_view heading;

@@ -7,37 +7,10 @@
 #include <stdexcept>
 
 #include "common/concat.h"
+#include "options.h"
 
 namespace roundel::bench {
 namespace {
-
-constexpr std::string_view kHelp = R"(usage: roundel run [HOST OPTIONS] roundel-bench [OPTIONS]
-
-Times collective operations over a range of sizes, and checks their results.
-
-examples:
-  roundel run -np 2 roundel-bench
-  roundel run -H gpu1:4,gpu2:4 roundel-bench --operation allgather,alltoall --min-bytes 1M
-  roundel run -np 4 roundel-bench --type bfloat16 --reduction all --in-place --shared-buffers
-
-options:
-  --operation LIST   allreduce (default), allgather, broadcast, alltoall, reducescatter, barrier
-  --type LIST        float32 (default), float16, bfloat16, float64, bool, int8 to int64, uint8 to uint64
-  --reduction LIST   sum (default), average, min, max, product, adasum
-  --min-bytes SIZE   the first size, as in 8, 64K, 16MiB or 1G (default: 8)
-  --max-bytes SIZE   no size is larger (default: 64M, or the first size if that is larger)
-  --factor N         from each size to the next (default: 2)
-  --iterations N     timed calls at each size (default: as many as take 50 ms, and at least 3)
-  --root RANK        of a broadcast (default: 0)
-  --in-place         the output replaces the input; for allreduce and broadcast
-  --shared-buffers   take the buffers from roundel_alloc
-  -h, --help         show this
-
-A LIST is names with commas between, or "all". Combinations that do not exist, such as adasum of integers,
-are left out. A size is that of a rank's larger buffer. K, M and G are powers of 1024.
-
-The status is 0 if every element was right, 1 if one was wrong or an operation failed, and 2 for bad options.
-)";
 
 constexpr size_t kMostBytes = size_t{1} << 40;
 constexpr size_t kDefaultMaxBytes = size_t{64} << 20;
@@ -148,7 +121,17 @@ void require_in_place_forms(const std::vector<Subject>& subjects) {
 
 }  // namespace
 
-std::string_view help() { return kHelp; }
+std::string help() {
+  constexpr size_t kHelpColumn = 21;
+  std::string text = concat("Usage: roundel-bench [options]\n\n", kPurpose,
+                            "It is the worker that `roundel bench` starts for each rank.\n\nOptions:\n");
+  for (const Option& option : kOptions) {
+    std::string line = concat("  ", option.name, ' ', option.value);
+    line.resize(kHelpColumn, ' ');
+    text += concat(line, option.help, '\n');
+  }
+  return concat(text, kRemarks);
+}
 
 Settings parse_settings(std::span<const std::string> arguments) {
   Settings settings;
@@ -192,6 +175,14 @@ Settings parse_settings(std::span<const std::string> arguments) {
   settings.sizes = {first};
   while (settings.sizes.back() <= last / factor) settings.sizes.push_back(settings.sizes.back() * factor);
   return settings;
+}
+
+void check_ranks(const Settings& settings, size_t ranks) {
+  if (settings.root >= ranks) refuse("--root is ", settings.root, ", but the last rank is ", ranks - 1);
+}
+
+void check_arguments(std::span<const std::string> arguments, size_t ranks) {
+  check_ranks(parse_settings(arguments), ranks);
 }
 
 }  // namespace roundel::bench

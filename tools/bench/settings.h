@@ -41,9 +41,12 @@ struct Settings {
   bool shared_buffers = false;
 };
 
-[[nodiscard]] std::string_view help();
+[[nodiscard]] std::string help();
 
 /// Throws std::invalid_argument, with a message for the user.
 [[nodiscard]] Settings parse_settings(std::span<const std::string> arguments);
+
+/// Throws the same if the settings need more ranks.
+void check_ranks(const Settings& settings, size_t ranks);
 
 }  // namespace roundel::bench

@@ -140,7 +140,7 @@ class Job:
 class Launcher:
     """Starts jobs: on this machine, or from the head of a cluster. Jobs run in `directory` by default.
 
-    Arguments are those of `roundel run`; numbers and paths are turned into strings.
+    Arguments are those of `roundel run`, or of another `subcommand`. Numbers and paths become strings.
     """
 
     def __init__(self, directory: Path, logs: Path, cluster: Cluster | None = None) -> None:
@@ -158,13 +158,14 @@ class Launcher:
         stdout: int | None = None,
         stderr: int | None = None,
         prefix: Sequence[str] = (),
+        subcommand: str = "run",
     ) -> Job:
         """Starts a job and returns at once.
 
         `env` adds to the test's variables. The streams are descriptors, in place of /dev/null and the logs.
         `prefix` is a command that wraps the launcher, such as ["nohup"].
         """
-        command = [*prefix, str(ROUNDEL), "run", *map(str, arguments)]
+        command = [*prefix, str(ROUNDEL), subcommand, *map(str, arguments)]
         streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
         self._jobs.append(Job(command, env or {}, cwd or self.directory, self._logs, self._cluster, streams))
         return self._jobs[-1]
@@ -176,9 +177,10 @@ class Launcher:
         timeout: float = 60,
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
+        subcommand: str = "run",
     ) -> Result:
         """Runs a job. Fails the test unless it ends in time, cleanly, and with `status` (None: any)."""
-        result = self.start(*arguments, env=env, cwd=cwd).wait(timeout)
+        result = self.start(*arguments, env=env, cwd=cwd, subcommand=subcommand).wait(timeout)
         assert status is None or result.status == status, f"expected status {status}, got {result}"
         return result
 

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <optional>
+
+#include "agent/checkup/gauge.h"
+#include "agent/checkup/reflector.h"
+#include "agent/net/data_listener.h"
+#include "agent/net/dial.h"
+
+namespace roundel::wire {
+class Findings;
+class FromAgent;
+class LinkTest;
+class Setup;
+}  // namespace roundel::wire
+
+namespace roundel::agent {
+
+/// This host's part in `roundel doctor`: it makes the checks that a job would make, and tests links to other
+/// hosts. It starts no process. Use it on the loop's thread.
+class Checkup {
+ public:
+  /// Answers Findings.
+  Checkup(EventLoop& loop, const wire::Setup& setup, std::function<void(const wire::FromAgent&)> to_launcher);
+
+  /// Answers LinkTested, later.
+  void test(const wire::LinkTest& test);
+
+ private:
+  /// Throws Failure.
+  void listen(const wire::Setup& setup, wire::Findings& findings);
+  void reflect(Fd socket);
+  void probe(const Contact& target);
+  void measure(const Contact& target);
+
+  EventLoop& loop_;
+  std::function<void(const wire::FromAgent&)> to_launcher_;
+  Identity self_;
+  std::optional<DataListener> listener_;
+  Fd master_port_;
+  std::list<Dial> probes_;
+  std::optional<Gauge> gauge_;
+  std::list<Reflector> reflectors_;
+};
+
+}  // namespace roundel::agent

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "agent/net/addresses.h"
+
+// Which of this host's addresses and ports a job may use.
+
+namespace roundel::wire {
+class Prepared;
+class Setup;
+}  // namespace roundel::wire
+
+namespace roundel::agent {
+
+[[nodiscard]] Network network_of(const wire::Setup& setup);
+[[nodiscard]] PortRange ports_of(const wire::Setup& setup);
+
+/// Fills in the addresses and interfaces. Throws Failure if the host has none of those that the job wants.
+void describe_network(const wire::Setup& setup, wire::Prepared& prepared);
+
+}  // namespace roundel::agent

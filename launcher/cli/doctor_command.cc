@@ -1,0 +1,33 @@
+#include "launcher/cli/doctor_command.h"
+
+#include "launcher/cli/cluster_flags.h"
+#include "launcher/cli/help.h"
+
+namespace roundel::launcher {
+namespace {
+
+constexpr std::string_view kIntroduction =
+    R"(Checks what a job needs of its hosts: the login, Roundel's version, the working directory, the
+command, and the links between neighbours in the ring. The command is looked for, and not run.
+
+  roundel doctor -H gpu1,gpu2
+  roundel doctor --hostfile hosts.txt --port-range 20000-20019 python train.py
+
+Usage: roundel doctor [options] [COMMAND [ARGUMENT...]]
+)";
+
+constexpr std::string_view kRemarks =
+    "\nThe status is 0 if all is well, 1 if a fault was found, and 2 for bad options.\n";
+
+}  // namespace
+
+Request parse_doctor(std::span<const std::string> words, Notes& notes) {
+  const FlagGroups flags{host_flags(), connection_flags(), {"Help", {{"-h --help", "", "Print this help"}}}};
+  const Arguments arguments(flags, words);
+  if (arguments.has("--help")) return Reply{0, concat(kIntroduction, describe_flags(flags), kRemarks)};
+  Examine request{read_cluster(arguments, notes, 1)};
+  request.job.command = arguments.command();
+  return request;
+}
+
+}  // namespace roundel::launcher

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace roundel::launcher {
+
+/// What `roundel doctor` has found. Does no I/O.
+struct Report {
+  /// One cell of the table of hosts. Each subject that some host has becomes a column.
+  struct Check {
+    std::string subject;
+    std::string result;                      ///< Empty if the check could not be made.
+    std::string fault = {};                  ///< The cause and the fix.
+    std::vector<std::string> evidence = {};  ///< What a failed login printed.
+  };
+
+  struct Host {
+    std::string name;
+    std::vector<Check> checks = {};
+  };
+
+  struct Link {
+    uint32_t from = 0;
+    uint32_t to = 0;
+    bool neighbours = true;         ///< If not, it is only probed, and shown only if that fails.
+    std::string address = {};       ///< At which `to` answered.
+    double round_trip_seconds = 0;  ///< 0 if it was not measured, like the next.
+    double bytes_per_second = 0;
+    std::string fault = {};
+  };
+
+  std::vector<Host> hosts;  ///< In ring order.
+  std::vector<Link> links;
+  int signal = 0;  ///< The one that cut the examination short, if any.
+
+  [[nodiscard]] size_t count_faults() const;
+
+  /// The tables, the faults under the numbers that they have there, and a summary.
+  [[nodiscard]] std::string describe() const;
+};
+
+}  // namespace roundel::launcher
