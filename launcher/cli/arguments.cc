@@ -11,19 +11,21 @@
 namespace roundel::launcher {
 namespace {
 
-void declare(const FlagGroups& groups, CLI::App& app) {
+/// Only the flags in use: CLI11 compares each new option with all others, which every launch would pay for.
+void declare(const Respelled& words, CLI::App& app) {
   app.set_help_flag();
-  std::multimap<std::string_view, CLI::Option*> setters;
-  for (const FlagGroup& group : groups) {
-    for (const Flag& flag : group.flags) {
-      const std::string name(flag.last_name());
-      CLI::Option* option =
-          flag.value.empty() ? app.add_flag(concat(name, '{', flag.constant, '}')) : app.add_option(name);
-      option->take_all();
-      const auto [first, last] = setters.equal_range(flag.setting());
-      for (auto rival = first; rival != last; ++rival) option->excludes(rival->second);
-      setters.emplace(flag.setting(), option);
+  std::map<const Flag*, CLI::Option*> declared;
+  for (const Respelled::Use& use : words.uses) {
+    const Flag& flag = *use.flag;
+    if (declared.contains(&flag)) continue;
+    const std::string name(flag.last_name());
+    CLI::Option* option =
+        flag.value.empty() ? app.add_flag(concat(name, '{', flag.constant, '}')) : app.add_option(name);
+    option->take_all();
+    for (const auto& [other, rival] : declared) {
+      if (other->setting() == flag.setting()) option->excludes(rival);
     }
+    declared.emplace(&flag, option);
   }
 }
 
@@ -49,7 +51,7 @@ void parse(const Respelled& words, CLI::App& app) {
 Arguments::Arguments(const FlagGroups& groups, std::span<const std::string> words) {
   Respelled respelled = respell(groups, words);
   CLI::App app;
-  declare(groups, app);
+  declare(respelled, app);
   parse(respelled, app);
   std::map<const Flag*, size_t> taken;
   for (const auto& [flag, name] : respelled.uses) {
