@@ -22,6 +22,9 @@ constexpr Duration kShortestWarmUp{100};
 constexpr Duration kLongestWarmUp{2'000};
 constexpr int kWarmUpRoundTrips = 15;
 constexpr Duration kWindow{400};
+// Bytes are acknowledged in lumps of up to 64 KiB, so a slow link is watched for longer.
+constexpr uint64_t kEnoughBytes = uint64_t{4} << 20;
+constexpr Duration kLongestWindow{2'000};
 constexpr size_t kFillerBytes = size_t{1} << 20;
 
 Time now() { return std::chrono::steady_clock::now(); }
@@ -95,7 +98,8 @@ void Gauge::open_window() {
 
 void Gauge::close_window() {
   const uint64_t bytes = delivered() - delivered_before_window_;
-  if (bytes == 0) return next_step_.start(kWindow, [this] { close_window(); });
+  const bool enough = bytes >= kEnoughBytes || (bytes > 0 && now() - began_ >= kLongestWindow);
+  if (!enough) return next_step_.start(kWindow, [this] { close_window(); });
   reading_.bytes_per_second = static_cast<double>(bytes) / seconds_since(began_);
   finish("");
 }

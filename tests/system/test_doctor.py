@@ -227,3 +227,19 @@ def test_a_host_that_is_lost_midway_does_not_stop_the_rest(ssh, cluster):
     assert "lost the connection to the agent on h1; check that" in report.hosts["h1"]["LOGIN"]
     assert report.figure("h2", "h3", "BANDWIDTH") > 0
     assert report.summary == "Checked 3 hosts and 3 links: 1 fault."
+
+
+def test_an_agent_that_freezes_is_given_up(ssh, cluster):
+    with without_large_packets(cluster):
+        job = start_with_a_stalled_link(ssh, cluster)
+        network = cluster.run("h1", "readlink /proc/self/ns/net").strip()
+        frozen = [one for one in job.processes() if (one.network, one.name) == (network, "roundel-agent")]
+        assert frozen
+        for process in frozen:
+            process.kill(signal.SIGSTOP)
+        job.wait_for("Checked")
+        for process in frozen:
+            process.kill(signal.SIGCONT)
+        report = Report(job.wait())
+    assert "the agent on h1 did not answer within 15 s; check that" in report.hosts["h1"]["LOGIN"]
+    assert report.figure("h2", "h3", "BANDWIDTH") > 0
