@@ -28,6 +28,8 @@ class Finished:
 class Job:
     arguments: Sequence[str]
     environment: Mapping[str, str]  # Added to the caller's.
+    # For a program that may hang while it exits: soon after printing these, it is stopped and counts as done.
+    last_words: bytes | None = None
 
     def __str__(self) -> str:
         return shlex.join([*(f"{key}={value}" for key, value in self.environment.items()), *self.arguments])
@@ -55,8 +57,12 @@ class Job:
                 f"cannot start {self.arguments[0]}: {error.strerror}. Run scripts/setup bench."
             ) from error
         try:
-            output = _read_until_exit(launcher, start + _DEADLINE_SECONDS, watch, watch_seconds)
+            output = _read_until_exit(
+                launcher, start + _DEADLINE_SECONDS, watch, watch_seconds, self.last_words
+            )
             seconds = time.perf_counter() - start
+        except _HangsAtExit as hang:
+            return Finished(hang.output, time.perf_counter() - start)
         except TimeoutError:
             raise Failure(f"a job did not end within {_DEADLINE_SECONDS} s:\n  {self}") from None
         finally:
@@ -66,8 +72,17 @@ class Job:
         return Finished(output, seconds)
 
 
+@dataclass
+class _HangsAtExit(Exception):
+    output: str
+
+
 def _read_until_exit(
-    launcher: subprocess.Popen[bytes], deadline: float, watch: Watch | None, watch_seconds: float
+    launcher: subprocess.Popen[bytes],
+    deadline: float,
+    watch: Watch | None,
+    watch_seconds: float,
+    last_words: bytes | None,
 ) -> str:
     """Waits on a pidfd, since Popen's own timeouts poll, which would add to the time of a short job."""
     stream = launcher.stdout or launcher.stderr
@@ -78,8 +93,10 @@ def _read_until_exit(
         while waiting:
             if watch:
                 watch(launcher.pid, bytes(output))
+            if done := last_words is not None and last_words in output:
+                deadline = min(deadline, time.perf_counter() + _GRACE_SECONDS)
             if (left := deadline - time.perf_counter()) <= 0:
-                raise TimeoutError
+                raise _HangsAtExit(output.decode(errors="replace")) if done else TimeoutError
             ready, _, _ = select.select(waiting, [], [], min(left, watch_seconds))
             for source in ready:
                 chunk = os.read(pipe.fileno(), 1 << 16) if source is pipe else b""

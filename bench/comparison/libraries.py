@@ -39,6 +39,7 @@ class Library(ABC):
     name: str  # In file names and JSON.
     title: str
     tagging: Variant  # Puts the rank before each line of output.
+    last_words: bytes | None = None
 
     @abstractmethod
     def launcher(self) -> list[str]: ...
@@ -50,7 +51,9 @@ class Library(ABC):
     def job(self, variant: Variant, layout: Layout, command: Sequence[str]) -> Job:
         options = [*variant.options, *self.placement(layout), "-np", str(layout.ranks)]
         search_path = {"PATH": f"{REMOTE_SHELL}:{os.environ['PATH']}"} if layout.addresses else {}
-        return Job([*self.launcher(), *options, *command], {**variant.environment, **search_path})
+        return Job(
+            [*self.launcher(), *options, *command], {**variant.environment, **search_path}, self.last_words
+        )
 
     def timing_program(self) -> str:
         return bench_program(f"time_{self.name}")
@@ -93,6 +96,7 @@ class Mpich(Library):
     name = "mpich"
     title = "MPICH"
     tagging = Variant("tagged", ["-prepend-pattern", "[%r]<stdout>:"])
+    last_words = b"result "  # Over TCP, 4.0.2 now and then never returns from MPI_Finalize.
 
     def launcher(self) -> list[str]:
         return ["mpirun.mpich"]

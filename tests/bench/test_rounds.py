@@ -73,3 +73,8 @@ def test_a_launch_that_skips_its_work_is_refused():
 def test_a_failed_job_is_reported_with_its_command_and_output():
     with pytest.raises(Failure, match=r"status 3:\n  WHY=broken sh -c .*\nbroken"):
         Job(["sh", "-c", "echo $WHY >&2; exit 3"], {"WHY": "broken"}).run()
+
+
+def test_a_peer_that_hangs_after_its_results_is_stopped_and_counts():
+    job = Job(["sh", "-c", "echo result 1; exec sleep 1000"], {}, last_words=b"result ")
+    assert job.run().output == "result 1\n"
