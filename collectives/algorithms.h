@@ -13,6 +13,10 @@ namespace roundel::collectives {
 void allreduce(Group& group, const Reduction& reduction, const std::byte* input, std::byte* output,
                size_t count);
 
+/// Whether allreduce_parts() serves tensors of so many bytes in all. If not, copy them together first.
+[[nodiscard]] bool reduces_in_parts(const Group& group, size_t bytes);
+void allreduce_parts(Group& group, const Reduction& reduction, std::span<const Part> parts);
+
 /// Each member's `output`, which is apart from `input`, gets elements offsets[member] to offsets[member + 1]
 /// of the result.
 void reducescatter(Group& group, const Reduction& reduction, const std::byte* input, std::byte* output,

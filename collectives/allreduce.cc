@@ -22,6 +22,7 @@ void allreduce_slab(Group& group, const Reduction& reduction, const std::byte* i
     tcp::ring_allreduce(group.mesh(), reduction, input, work, output, count);
   } else {
     shm::reduce(node, first, input, nullptr, count, shm::Receivers::kLeader);
+    node.expect_long_wait();
   }
   shm::broadcast(node, output, output, count * size_of(reduction.output), 0);
 }
@@ -43,6 +44,14 @@ void allreduce(Group& group, const Reduction& reduction, const std::byte* input,
       allreduce_slab(group, reduction, input + at * size, output + at * size, std::min(slab, count - at));
     }
   }
+}
+
+bool reduces_in_parts(const Group& group, size_t bytes) {
+  return group.layout().hosts() == 1 && group.layout().size() > 1 && bytes > group.parcel_limit();
+}
+
+void allreduce_parts(Group& group, const Reduction& reduction, std::span<const Part> parts) {
+  shm::reduce_parts(group.node(), reduction, parts);
 }
 
 }  // namespace roundel::collectives

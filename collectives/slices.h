@@ -50,6 +50,13 @@ struct Slice {
   return longest;
 }
 
+/// One of several tensors that are reduced as if they were one.
+struct Part {
+  const std::byte* input;
+  std::byte* output;
+  Slice place;  ///< Among the elements of all, which follow one another.
+};
+
 /// In an alltoall, what a rank sends to one member and where that member's bytes go.
 struct Trade {
   std::span<const std::byte> out;

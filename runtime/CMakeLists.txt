@@ -1,8 +1,9 @@
 find_path(ROUNDEL_XXHASH_INCLUDE xxhash.h REQUIRED)
+find_package(Boost 1.81 REQUIRED)
 
 roundel_add_folder(EXCLUDE /runtime/api/)
 target_include_directories(roundel_runtime PUBLIC include PRIVATE ${ROUNDEL_XXHASH_INCLUDE})
-target_link_libraries(roundel_runtime PUBLIC roundel_collectives roundel_proto_nanopb)
+target_link_libraries(roundel_runtime PUBLIC roundel_collectives roundel_proto_nanopb Boost::headers)
 
 file(GLOB api_sources CONFIGURE_DEPENDS api/*.cc)
 add_library(roundel SHARED ${api_sources})

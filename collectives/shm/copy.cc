@@ -9,14 +9,16 @@ namespace {
 
 using Offers = Node::Offers;
 
-// The first piece is copied in before anything is copied out, so short tensors want short pieces.
-size_t piece_bytes(size_t total) {
+// The first piece is copied in before anything is copied out, so short tensors want short pieces. Beside a
+// network transfer that gain is nothing, while each piece costs ranks that share a core a switch.
+size_t piece_bytes(const Node& node, size_t total) {
+  if (node.has_remote_peers()) return Node::kBoxBytes;
   return std::clamp(round_up(total / 16, kCacheLine), Node::kBoxBytes / 8, Node::kBoxBytes);
 }
 
 /// Returns false, having written no output, if some rank made an offer.
 bool broadcast_staged(Node& node, const std::byte* input, std::byte* output, size_t bytes, int root) {
-  const size_t piece = piece_bytes(bytes);
+  const size_t piece = piece_bytes(node, bytes);
   for (size_t at = 0; at < bytes; at += piece) {
     const size_t length = std::min(piece, bytes - at);
     if (node.me() == root) copy_bytes(node.outbox(), input + at, length);

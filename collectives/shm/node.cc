@@ -25,6 +25,7 @@ Node::Node(const Layout& layout, size_t note_capacity, const std::string& label,
              layout.ranks().begin() + layout.leader(layout.host() + 1)),
       size_(layout.local_size()),
       me_(layout.local_index()),
+      has_remote_peers_(layout.hosts() > 1),
       crowded_(crowded),
       note_stride_(round_up(sizeof(Note) + note_capacity, kApart)),
       provider_(provider),
@@ -48,6 +49,7 @@ void Node::publish() {
   for (int peer = 0; peer < size_; ++peer) {
     if (peer != me_) await(peer, seats_[peer].step, step_);
   }
+  long_wait_ = false;
 }
 
 Node::Offer Node::offer(std::span<const std::byte> input, std::span<std::byte> output) {

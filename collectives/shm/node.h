@@ -54,10 +54,13 @@ class Node {
 
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] int me() const { return me_; }
+  [[nodiscard]] bool has_remote_peers() const { return has_remote_peers_; }
 
   [[nodiscard]] std::byte* outbox() const { return box(me_, step_ + 1); }
   [[nodiscard]] std::byte* inbox(int from) const { return box(from, step_); }
   void publish();
+  /// The next publish() waits for the network. Where cores are short, even yielding would delay that.
+  void expect_long_wait() { long_wait_ = crowded_; }
 
   /// It is made only if both lie in the heap. `output` may be empty.
   [[nodiscard]] Offer offer(std::span<const std::byte> input, std::span<std::byte> output);
@@ -91,7 +94,7 @@ class Node {
   template <class Ready, class BeforeSleep>
   void wait_for(int peer, Ready ready, BeforeSleep before_sleep) {
     Backoff backoff(crowded_);
-    while (backoff.pause()) {
+    while (!long_wait_ && backoff.pause()) {
       if (ready()) return;
     }
     for (;;) {
@@ -151,7 +154,9 @@ class Node {
   std::vector<int> ranks_;
   int size_;
   int me_;
+  bool has_remote_peers_;
   bool crowded_;
+  bool long_wait_ = false;
   size_t note_stride_;
   Provider& provider_;
   Alarm& alarm_;

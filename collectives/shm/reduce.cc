@@ -1,5 +1,6 @@
 #include "collectives/shm/reduce.h"
 
+#include <algorithm>
 #include <array>
 
 #include "collectives/shm/trays.h"
@@ -22,12 +23,17 @@ struct Task {
   [[nodiscard]] size_t widest() const { return std::max(input_size, output_size); }
 };
 
-/// Cuts the tensor into chunks, and each chunk into a share per rank. A rank puts each peer's share of its
+/// Cuts the tensors into chunks, and each chunk into a share per rank. A rank puts each peer's share of its
 /// input on their tray, and gets the result back on it.
 class ShareReducer {
  public:
-  ShareReducer(Node& node, const Task& task)
-      : node_(node), task_(task), trays_(node), chunk_(trays_.capacity() / task.widest() * node.size()) {}
+  /// `parts` take the place of the task's input and output.
+  ShareReducer(Node& node, const Task& task, std::span<const Part> parts)
+      : node_(node),
+        task_(task),
+        parts_(parts),
+        trays_(node),
+        chunk_(trays_.capacity() / task.widest() * node.size()) {}
 
   /// Returns false, having written no output, if some rank made an offer.
   [[nodiscard]] bool run() {
@@ -48,35 +54,71 @@ class ShareReducer {
     return Slice{0, task_.count}.piece(chunk, chunk_).share(rank, node_.size(), kCacheLine / task_.widest());
   }
 
+  /// As many of the slice's first elements as lie in one part.
+  [[nodiscard]] Part front(Slice slice) const {
+    if (slice.count == 0) return {};
+    const Part& part = *std::partition_point(
+        parts_.begin(), parts_.end() - 1, [&](const Part& each) { return each.place.end() <= slice.first; });
+    const size_t skipped = slice.first - part.place.first;
+    return {part.input + skipped * task_.input_size,
+            part.output == nullptr ? nullptr : part.output + skipped * task_.output_size,
+            slice.within(part.place)};
+  }
+
   void turn_over(size_t finished, size_t next) {
     for (int peer = 0; peer < node_.size(); ++peer) {
       if (peer == node_.me()) continue;
-      const Slice result = task_.output == nullptr ? Slice{} : share(finished, peer);
-      const std::span<std::byte> taken = result.of(task_.output, task_.output_size);
-      if (!task_.to_all) copy_bytes(taken.data(), node_.inbox(peer), taken.size());
-      trays_.turn_over(peer, task_.to_all ? taken : taken.first(0),
-                       share(next, peer).of(task_.input, task_.input_size));
+      const Slice results = share(finished, peer);
+      if (!task_.to_all && task_.output != nullptr) {
+        copy_bytes(front(results).output, node_.inbox(peer), results.count * task_.output_size);
+      }
+      turn_over(peer, task_.to_all ? results : Slice{}, share(next, peer));
+    }
+  }
+
+  void turn_over(int peer, Slice results, Slice inputs) {
+    const size_t size = task_.input_size;
+    for (size_t at = 0; at < std::max(results.count, inputs.count);) {
+      const Part out = front(results.piece(at, results.count));
+      const Part in = front(inputs.piece(at, inputs.count));
+      const auto [fewer, more] = std::minmax(out.place.count, in.place.count);
+      const size_t count = fewer == 0 ? more : fewer;
+      trays_.turn_over(peer, {out.output, std::min(count, out.place.count) * size},
+                       {in.input, std::min(count, in.place.count) * size}, at * size);
+      at += count;
     }
   }
 
   void reduce_share(size_t chunk) {
+    const Slice mine = share(chunk, node_.me());
+    for (size_t at = 0; at < mine.count;) {
+      const Part part = front(mine.piece(at, mine.count));
+      reduce_part(part, at * task_.input_size);
+      at += part.place.count;
+    }
+  }
+
+  void reduce_part(const Part& part, size_t on_tray) {
     const int me = node_.me();
-    const auto [first, count] = share(chunk, me);
     const auto sources = node_.sources();
     for (int rank = 0; rank < node_.size(); ++rank) {
-      sources[rank] = rank == me ? task_.input + first * task_.input_size : trays_.with(rank);
+      sources[rank] = rank == me ? part.input : trays_.with(rank) + on_tray;
     }
     // A result for the leader alone may be wider than its inputs, so it does not go back on a tray.
-    std::byte* result = task_.output == nullptr ? node_.outbox() : task_.output + first * task_.output_size;
+    std::byte* result = part.output == nullptr ? node_.outbox() : part.output;
     const int next = (me + 1) % node_.size();
-    collectives::reduce(task_.reduction, sources, count, result, task_.to_all ? trays_.with(next) : nullptr);
+    const size_t count = part.place.count;
+    collectives::reduce(task_.reduction, sources, count, result,
+                        task_.to_all ? trays_.with(next) + on_tray : nullptr);
     for (int peer = 0; task_.to_all && peer < node_.size(); ++peer) {
-      if (peer != me && peer != next) copy_bytes(trays_.with(peer), result, count * task_.output_size);
+      if (peer != me && peer != next)
+        copy_bytes(trays_.with(peer) + on_tray, result, count * task_.output_size);
     }
   }
 
   Node& node_;
   const Task& task_;
+  std::span<const Part> parts_;
   Trays trays_;
   size_t chunk_;  ///< Elements in a whole chunk.
 };
@@ -97,8 +139,9 @@ bool reduce_into_leader_of_two(Node& node, const Task& task) {
 }
 
 bool reduce_staged(Node& node, const Task& task) {
-  return node.size() == 2 && !task.to_all ? reduce_into_leader_of_two(node, task)
-                                          : ShareReducer(node, task).run();
+  if (node.size() == 2 && !task.to_all) return reduce_into_leader_of_two(node, task);
+  const Part whole{task.input, task.output, {0, task.count}};
+  return ShareReducer(node, task, {&whole, 1}).run();
 }
 
 /// Each rank reads its share straight from the others' inputs, and writes the result into their outputs.
@@ -146,6 +189,12 @@ void reduce(Node& node, const Reduction& reduction, const std::byte* input, std:
     return reduce_where_it_lies(node, task);
   }
   reduce_staged(node, task);
+}
+
+void reduce_parts(Node& node, const Reduction& reduction, std::span<const Part> parts) {
+  const Task task{reduction, nullptr, nullptr, parts.back().place.end(), true};
+  // No rank makes an offer here.
+  (void)ShareReducer(node, task, parts).run();
 }
 
 void reduce_scatter(Node& node, const Reduction& reduction, const std::byte* input, std::byte* output,

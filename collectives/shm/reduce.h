@@ -2,6 +2,7 @@
 
 #include "collectives/reduction.h"
 #include "collectives/shm/node.h"
+#include "collectives/slices.h"
 
 namespace roundel::collectives::shm {
 
@@ -11,6 +12,9 @@ enum class Receivers : uint8_t { kAll, kLeader };
 /// kLeader may the output's type differ from the input's.
 void reduce(Node& node, const Reduction& reduction, const std::byte* input, std::byte* output, size_t count,
             Receivers receivers);
+
+/// reduce() for kAll, of several tensors, without first copying them together. The node has several ranks.
+void reduce_parts(Node& node, const Reduction& reduction, std::span<const Part> parts);
 
 /// Each rank's `output` gets elements offsets[rank] to offsets[rank + 1] of the result.
 void reduce_scatter(Node& node, const Reduction& reduction, const std::byte* input, std::byte* output,

@@ -38,9 +38,9 @@ class Trays {
     return node_.publish(offer);
   }
 
-  /// Empties the tray into `taken`, and fills it from `put`.
-  void turn_over(int peer, std::span<std::byte> taken, std::span<const std::byte> put) const {
-    std::byte* tray = with(peer);
+  /// Empties the tray into `taken`, and fills it from `put`, both from its byte `at` on.
+  void turn_over(int peer, std::span<std::byte> taken, std::span<const std::byte> put, size_t at = 0) const {
+    std::byte* tray = with(peer) + at;
     const size_t both = std::min(taken.size(), put.size());
     if (both != 0) replace(taken.data(), tray, put.data(), both);
     copy_bytes(taken.data() + both, tray + both, taken.size() - both);

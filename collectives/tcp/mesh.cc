@@ -28,6 +28,10 @@ Mesh::Mesh(const Layout& layout, std::string label, Provider& provider, const Al
                            layout.leader((layout.host() + hosts - 1) % hosts)};
   for (const DoublingStep& step : steps_) members.push_back(layout.leader(step.host));
   connect(members);
+  if (hosts == 2) {
+    const int other = layout.rank(members[0]);
+    second_link_.emplace(std::move(provider_.links(label_ + " bulk", {&other, 1})[0]), other);
+  }
   for (const DoublingStep& step : steps_) {
     if (step.kind == DoublingStep::Kind::kSwap)
       partner_sockets_.push_back({to_host(step.host).fd(), POLLIN, 0});
@@ -47,6 +51,13 @@ void Mesh::connect(std::span<const int> members) {
   for (size_t i = 0; i < missing.size(); ++i) links_.try_emplace(missing[i], std::move(sockets[i]), ranks[i]);
 }
 
+Mesh::Neighbours Mesh::neighbours(bool bulk) {
+  const int hosts = layout_.hosts();
+  Link& next = to_host((layout_.host() + 1) % hosts);
+  if (!bulk || !second_link_) return {next, to_host((layout_.host() + hosts - 1) % hosts)};
+  return layout_.host() == 0 ? Neighbours{*second_link_, next} : Neighbours{next, *second_link_};
+}
+
 bool Mesh::partner_has_sent() {
   if (steps_.empty()) return false;
   for (const DoublingStep& step : steps_) {
@@ -57,6 +68,7 @@ bool Mesh::partner_has_sent() {
 
 void Mesh::close() {
   for (auto& [member, link] : links_) link.close();
+  if (second_link_) second_link_->close();
 }
 
 }  // namespace roundel::collectives::tcp

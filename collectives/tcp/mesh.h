@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -39,10 +40,15 @@ class Mesh {
 
   [[nodiscard]] Link& to_member(int member) { return links_.at(member); }
   [[nodiscard]] Link& to_host(int host) { return to_member(layout_.leader(host)); }
-  [[nodiscard]] Link& to_next() { return to_host((layout_.host() + 1) % layout_.hosts()); }
-  [[nodiscard]] Link& to_previous() {
-    return to_host((layout_.host() + layout_.hosts() - 1) % layout_.hosts());
-  }
+
+  struct Neighbours {
+    Link& next;
+    Link& previous;
+  };
+  /// On the ring. Two hosts use one connection for both, which lets data carry the acknowledgements. With
+  /// `bulk`, which must be the same on both, they use two, so that sending and receiving share no socket's
+  /// lock.
+  [[nodiscard]] Neighbours neighbours(bool bulk = false);
 
   [[nodiscard]] const Layout& layout() const { return layout_; }
   [[nodiscard]] std::span<const DoublingStep> steps() const { return steps_; }
@@ -63,6 +69,7 @@ class Mesh {
   bool crowded_;
   std::vector<DoublingStep> steps_;
   std::map<int, Link> links_;
+  std::optional<Link> second_link_;  ///< Between the leaders of two hosts.
   std::vector<pollfd> partner_sockets_;
   Scratch landing_;  ///< Where bytes arrive that are about to be reduced.
 };

@@ -11,13 +11,13 @@ namespace {
 
 // Small enough to stay in cache between the kernel's copy and the reduction, and to keep both directions
 // busy.
-constexpr size_t kPieceBytes = size_t{256} << 10;
+constexpr size_t kPieceBytes = size_t{128} << 10;
 
 class Relay {
  public:
-  Relay(Mesh& mesh, std::span<const std::byte> first, std::span<const Hop> hops)
-      : next_(mesh.to_next()),
-        previous_(mesh.to_previous()),
+  Relay(Mesh& mesh, std::span<const std::byte> first, std::span<const Hop> hops, bool bulk)
+      : next_(mesh.neighbours(bulk).next),
+        previous_(mesh.neighbours(bulk).previous),
         landing_(mesh.landing().reserve(kPieceBytes)),
         first_(first),
         hops_(hops) {}
@@ -99,8 +99,8 @@ class Relay {
 
 }  // namespace
 
-void relay(Mesh& mesh, std::span<const std::byte> first, std::span<const Hop> hops) {
-  Relay(mesh, first, hops).run(mesh.waiter());
+void relay(Mesh& mesh, std::span<const std::byte> first, std::span<const Hop> hops, bool bulk) {
+  Relay(mesh, first, hops, bulk).run(mesh.waiter());
 }
 
 }  // namespace roundel::collectives::tcp

@@ -18,7 +18,7 @@ struct Hop {
 };
 
 /// Sends `first` to the next host and takes the hops in order, passing each on while the rest of it is still
-/// arriving. Every ring algorithm is such a list.
-void relay(Mesh& mesh, std::span<const std::byte> first, std::span<const Hop> hops);
+/// arriving. Every ring algorithm is such a list. See Mesh::neighbours() for `bulk`.
+void relay(Mesh& mesh, std::span<const std::byte> first, std::span<const Hop> hops, bool bulk = false);
 
 }  // namespace roundel::collectives::tcp

@@ -9,6 +9,8 @@
 namespace roundel::collectives::tcp {
 namespace {
 
+constexpr size_t kBulkBytes = size_t{512} << 10;
+
 int host_behind(const Mesh& mesh, int steps) {
   const int hosts = mesh.layout().hosts();
   return (mesh.layout().host() + hosts - steps % hosts) % hosts;
@@ -70,7 +72,7 @@ void ring_allreduce(Mesh& mesh, const Reduction& reduction, const std::byte* inp
       add_reduce_hops(mesh, reduction, block, output + output_offset(mesh.layout().host()), hops);
   hops.back().forward = true;
   add_gather_hops(mesh, output, output_offset, hops);
-  relay(mesh, first, hops);
+  relay(mesh, first, hops, count * work_size >= kBulkBytes);
 }
 
 void ring_allgather(Mesh& mesh, std::byte* data, std::span<const size_t> offsets) {

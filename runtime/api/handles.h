@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
+#include <vector>
 
 #include "common/parent_only_fd.h"
 #include "runtime/api/errors.h"
@@ -44,7 +46,25 @@ class SpareOperation {
   std::atomic<Operation*> spare_ = nullptr;
 };
 
+/// Keeps freed requests, so that a training step's asynchronous calls allocate nothing. Any thread.
+class SpareRequests {
+ public:
+  [[nodiscard]] std::unique_ptr<roundel_request> take();
+  void keep(std::unique_ptr<roundel_request> request);
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<roundel_request>> spares_;
+};
+
 }  // namespace roundel::runtime::api
+
+struct roundel_request {
+  roundel::runtime::api::Birthplace birthplace;
+  std::shared_ptr<roundel::runtime::api::SpareRequests> home;  ///< It may outlive its context.
+  std::shared_ptr<roundel::runtime::Engine> engine;
+  roundel::runtime::Operation operation;
+};
 
 struct roundel_context {
   explicit roundel_context(const roundel::runtime::Context::Settings& settings) : context(settings) {}
@@ -52,12 +72,8 @@ struct roundel_context {
   roundel::runtime::api::Birthplace birthplace;
   roundel::runtime::Context context;
   roundel::runtime::api::SpareOperation spare;
-};
-
-struct roundel_request {
-  roundel::runtime::api::Birthplace birthplace;
-  std::shared_ptr<roundel::runtime::Engine> engine;
-  roundel::runtime::Operation operation;
+  std::shared_ptr<roundel::runtime::api::SpareRequests> requests =
+      std::make_shared<roundel::runtime::api::SpareRequests>();
 };
 
 namespace roundel::runtime::api {

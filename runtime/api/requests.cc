@@ -5,6 +5,21 @@
 
 namespace api = roundel::runtime::api;
 
+std::unique_ptr<roundel_request> api::SpareRequests::take() {
+  const std::lock_guard lock(mutex_);
+  if (spares_.empty()) return std::make_unique<roundel_request>();
+  auto request = std::move(spares_.back());
+  spares_.pop_back();
+  return request;
+}
+
+void api::SpareRequests::keep(std::unique_ptr<roundel_request> request) {
+  constexpr size_t kMostSpares = 4096;
+  if (request->operation.buffers.capacity() > 1) return;
+  const std::lock_guard lock(mutex_);
+  if (spares_.size() < kMostSpares) spares_.push_back(std::move(request));
+}
+
 roundel_status roundel_wait(roundel_request* request, int64_t timeout_ms) {
   bool finished = true;
   const roundel_status status = api::guarded([&] {
@@ -24,6 +39,8 @@ void roundel_request_free(roundel_request* request) {
   if (request == nullptr || !request->birthplace.is_here()) return;
   api::guarded([&] {
     request->engine->wait(request->operation);
-    delete request;
+    request->engine.reset();
+    const auto home = std::move(request->home);
+    home->keep(std::unique_ptr<roundel_request>(request));
   });
 }

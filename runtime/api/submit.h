@@ -20,7 +20,8 @@ roundel_status start_request(roundel_context* handle, roundel_request** result, 
   return guarded([&] {
     required(result, "request") = nullptr;
     Context& context = usable(handle);
-    auto request = std::make_unique<roundel_request>();
+    auto request = handle->requests->take();
+    request->home = handle->requests;
     request->engine = prepare(context, request->operation);
     request->engine->start(request->operation);
     *result = request.release();

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include "runtime/engine/operation.h"
@@ -32,8 +32,8 @@ class Catalog {
 
  private:
   std::vector<Entry> entries_;
-  std::unordered_map<uint64_t, size_t> by_hash_;
-  std::unordered_map<uint64_t, size_t> by_key_;
+  boost::unordered_flat_map<uint64_t, size_t> by_hash_;
+  boost::unordered_flat_map<uint64_t, size_t> by_key_;
 };
 
 }  // namespace roundel::runtime

@@ -84,7 +84,7 @@ void Engine::admit(Operation& operation) {
 
   // Whatever can fail comes first, so that an operation is admitted wholly or not at all.
   if (unfinished_.size() == unfinished_.capacity()) unfinished_.reserve(2 * unfinished_.size() + 1);
-  if (named && !names_.insert(description.name).second) {
+  if (named && !names_.insert(operation.key).second) {
     throw Failure(Failure::Kind::kInvalidArgument,
                   concat("an operation named ", description.label(),
                          " is already under way on this rank; wait for it first, or use another name"));
@@ -191,7 +191,7 @@ void Engine::hand_back(const Operations& operations) {
   if (operations.empty()) return;
   for (Operation* operation : operations) {
     operation->settled = true;
-    if (!operation->description.name.empty()) names_.erase(operation->description.name);
+    if (!operation->description.name.empty()) names_.erase(operation->key);
     if (operation == join_) {
       join_ = nullptr;
       news_.store(true);

@@ -1,12 +1,11 @@
 #pragma once
 
+#include <boost/unordered/unordered_flat_set.hpp>
 #include <chrono>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
-#include <string_view>
 #include <thread>
-#include <unordered_set>
 
 #include "runtime/activity.h"
 #include "runtime/engine/rounds.h"
@@ -75,8 +74,8 @@ class Engine {
 
   std::mutex mutex_;  ///< Guards all below.
   Operations unfinished_;
-  std::unordered_set<std::string_view> names_;
-  uint64_t unnamed_ = 0;  ///< The number of the latest unnamed operation.
+  boost::unordered_flat_set<uint64_t> names_;  ///< The keys of those that have one.
+  uint64_t unnamed_ = 0;                       ///< The number of the latest unnamed operation.
   /// What follows an unfinished join belongs to the time after it, and stays out of rounds until then.
   const Operation* join_ = nullptr;
   Description last_finished_;           ///< Only what its title needs.

@@ -59,6 +59,24 @@ TEST_CASE("a grouped allreduce of mixed types finishes as one") {
   job.grouped_allreduce({}, {});
 }
 
+TEST_CASE("many small tensors of odd lengths are reduced together, in place or not") {
+  const Context job;
+  const DataType type = GENERATE(DataType::kInt8, DataType::kBfloat16, DataType::kFloat32);
+  std::vector<Values> inputs;
+  std::vector<Values> outputs;
+  for (int64_t i = 0; i < 120; ++i) {
+    inputs.push_back(Values::sample(type, {i * i * 37 % 3001}, i + job.rank()));
+    outputs.push_back(inputs.back().zeroed());
+  }
+  const ReduceOptions options{.op = ROUNDEL_SUM, .postscale = 2};
+  job.grouped_allreduce(views_of(inputs), views_of(outputs), options);
+  job.grouped_allreduce(views_of(inputs), views_of(inputs), options);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    REQUIRE((outputs[i].bytes == expected_reduction(inputs[i], i, job.size(), options)));
+    REQUIRE((inputs[i].bytes == outputs[i].bytes));
+  }
+}
+
 TEST_CASE("Adasum matches its definition") {
   const Context job;
   const auto [type, count, tolerance] =

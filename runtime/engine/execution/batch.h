@@ -3,6 +3,7 @@
 #include <span>
 
 #include "collectives/group.h"
+#include "collectives/slices.h"
 #include "runtime/engine/operation.h"
 #include "runtime/timeline/trace.h"
 
@@ -13,6 +14,7 @@ struct Item {
   Operation* operation;
   size_t index;
   size_t bytes;  ///< What it would take of the fusion buffer.
+  uint64_t key;  ///< The operation's, kept here for sorting.
 
   [[nodiscard]] const Terms& terms() const { return operation->description.terms; }
   [[nodiscard]] const TensorType& type() const { return operation->description.tensors[index]; }
@@ -28,6 +30,7 @@ struct Workplace {
   size_t batch_limit = 0;  ///< The most bytes that travel as one.
   size_t item_limit = 0;   ///< Larger tensors travel alone.
   collectives::Scratch fused{};
+  std::vector<collectives::Part> parts{};
   Trace* trace = nullptr;  ///< While the timeline is being recorded.
 
   [[nodiscard]] const collectives::Layout& layout() const { return group.layout(); }
@@ -57,21 +60,18 @@ struct Workplace {
     for (const Item& item : items) trace->spans[{item.operation, item.index}].push_back({phase, begin, end});
   }
 
-  /// Calls `transfer(input, output, bytes)` for each batch, of tensors whose outputs are as large as their
+  /// Calls `transfer(input, output, bytes)` for a batch of tensors whose outputs are as large as their
   /// inputs.
   template <class Transfer>
-  void transfer_fused(Items items, bool sends, Transfer transfer) {
-    for_each_batch(items, [&](Items batch, size_t bytes) {
-      if (batch.size() == 1) {
-        const Buffers& buffers = batch[0].buffers();
-        return during(Trace::Phase::kTransfer, batch,
-                      [&] { transfer(buffers.input, buffers.output, bytes); });
-      }
-      std::byte* buffer = fused.reserve(bytes);
-      if (sends) during(Trace::Phase::kCopyIn, batch, [&] { pack(batch, buffer); });
-      during(Trace::Phase::kTransfer, batch, [&] { transfer(buffer, buffer, bytes); });
-      during(Trace::Phase::kCopyOut, batch, [&] { unpack(batch, buffer); });
-    });
+  void transfer_fused(Items batch, size_t bytes, bool sends, Transfer transfer) {
+    if (batch.size() == 1) {
+      const Buffers& buffers = batch[0].buffers();
+      return during(Trace::Phase::kTransfer, batch, [&] { transfer(buffers.input, buffers.output, bytes); });
+    }
+    std::byte* buffer = fused.reserve(bytes);
+    if (sends) during(Trace::Phase::kCopyIn, batch, [&] { pack(batch, buffer); });
+    during(Trace::Phase::kTransfer, batch, [&] { transfer(buffer, buffer, bytes); });
+    during(Trace::Phase::kCopyOut, batch, [&] { unpack(batch, buffer); });
   }
 
  private:

@@ -148,10 +148,12 @@ void run_alltoall(Workplace& place, Item& item) {
 
 void run_broadcasts(Workplace& place, Items items) {
   const int root = place.layout().member_of(items[0].terms().root);
-  place.transfer_fused(items, root == place.layout().me(),
-                       [&](const std::byte* input, std::byte* output, size_t bytes) {
-                         collectives::broadcast(place.group, input, output, bytes, root);
-                       });
+  const auto transfer = [&](const std::byte* input, std::byte* output, size_t bytes) {
+    collectives::broadcast(place.group, input, output, bytes, root);
+  };
+  place.for_each_batch(items, [&](Items batch, size_t bytes) {
+    place.transfer_fused(batch, bytes, root == place.layout().me(), transfer);
+  });
 }
 
 void run_allgathers(Workplace& place, Items items) { Gather(place, items).run(); }

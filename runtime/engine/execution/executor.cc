@@ -53,7 +53,8 @@ void Executor::run(const Operations& operations, Trace* trace) {
       continue;
     }
     for (size_t index = 0; index < description.tensors.size(); ++index) {
-      items_.push_back({operation, index, open_rows ? 0 : description.tensors[index].bytes()});
+      items_.push_back(
+          {operation, index, open_rows ? 0 : description.tensors[index].bytes(), operation->key});
     }
   }
 
@@ -64,16 +65,15 @@ void Executor::run(const Operations& operations, Trace* trace) {
                            apart ? operation.key : 0);
   };
   const auto place = [&](const Item& item) {
-    return std::make_tuple(item.bytes > place_.item_limit, item.operation->key, item.index);
+    return std::make_tuple(item.bytes > place_.item_limit, item.key, item.index);
   };
   // The canonical order, which also makes neighbours of the tensors that can be fused.
-  std::sort(items_.begin(), items_.end(), [&](const Item& a, const Item& b) {
-    const auto order = kin(a) <=> kin(b);
-    return order != 0 ? order < 0 : place(a) < place(b);
-  });
+  const auto by_kin = [&](const Item& a, const Item& b) { return kin(a) < kin(b); };
+  if (!std::is_sorted(items_.begin(), items_.end(), by_kin)) std::sort(items_.begin(), items_.end(), by_kin);
   for (auto first = items_.begin(); first != items_.end();) {
     const auto last =
         std::find_if(first + 1, items_.end(), [&](const Item& item) { return kin(item) != kin(*first); });
+    std::sort(first, last, [&](const Item& a, const Item& b) { return place(a) < place(b); });
     run_alike({first, last});
     first = last;
   }

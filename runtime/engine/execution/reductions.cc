@@ -17,6 +17,23 @@ Reduction reduction_of(const Workplace& place, Items items) {
   return runtime::reduction_of(items[0].terms(), items[0].type().element, place.layout().size());
 }
 
+void allreduce_batch(Workplace& place, Items batch, size_t bytes, const Reduction& reduction) {
+  const size_t size = size_of(reduction.input);
+  if (batch.size() == 1 || !collectives::reduces_in_parts(place.group, bytes)) {
+    return place.transfer_fused(batch, bytes, true,
+                                [&](const std::byte* input, std::byte* output, size_t all) {
+                                  collectives::allreduce(place.group, reduction, input, output, all / size);
+                                });
+  }
+  place.parts.clear();
+  for (Slice slice; const Item& item : batch) {
+    slice = {slice.end(), item.bytes / size};
+    place.parts.push_back({item.buffers().input, item.buffers().output, slice});
+  }
+  place.during(Phase::kTransfer, batch,
+               [&] { collectives::allreduce_parts(place.group, reduction, place.parts); });
+}
+
 /// Members that have joined bring the operator's identity. It must not be scaled, so the others scale their
 /// own values beforehand. Tensors go in slabs, since a joined member has no memory of their size.
 void allreduce_without_some(Workplace& place, Items batch, const Reduction& reduction) {
@@ -127,9 +144,8 @@ void run_allreduces(Workplace& place, Items items) {
       place.during(Phase::kTransfer, batch, [&] { allreduce_without_some(place, batch, reduction); });
     });
   } else {
-    place.transfer_fused(items, true, [&](const std::byte* input, std::byte* output, size_t bytes) {
-      collectives::allreduce(place.group, reduction, input, output, bytes / size);
-    });
+    place.for_each_batch(items,
+                         [&](Items batch, size_t bytes) { allreduce_batch(place, batch, bytes, reduction); });
   }
 }
 
