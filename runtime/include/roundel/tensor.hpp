@@ -102,8 +102,8 @@ class Output {
 
   /// For a group: one vector for each input.
   template <class T>
-  Output(std::vector<std::vector<T>>& outputs)
-      : Output(outputs.data(), outputs.size()) {}  // NOLINT(google-explicit-constructor)
+  Output(std::vector<std::vector<T>>& outputs)  // NOLINT(google-explicit-constructor)
+      : Output(outputs.data(), outputs.size()) {}
 
   explicit Output(const roundel_allocator& allocator) : allocator_(allocator), count_(SIZE_MAX) {}
 
