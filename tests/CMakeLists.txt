@@ -37,6 +37,7 @@ endif()
 
 add_subdirectory(conformance)
 add_subdirectory(fuzz)
+add_subdirectory(nvml)
 
 # Programs that the system tests launch: one per file.
 file(GLOB workers CONFIGURE_DEPENDS system/workers/*.cc system/workers/*.c)
