@@ -22,12 +22,14 @@ std::string machine_id() {
 
 }  // namespace
 
-HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, ToLauncher to_launcher, ToOutput to_output)
+HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventory& inventory,
+                 ToLauncher to_launcher, ToOutput to_output)
     : loop_(loop),
       to_launcher_(std::move(to_launcher)),
       to_output_(std::move(to_output)),
       self_{setup.host(), setup.name(), setup.token()},
       command_(setup),
+      gpus_to_bind_to_(setup.bind() ? &inventory : nullptr),
       memory_kills_(loop, cgroups_),
       links_(setup.accept_links() ? std::make_unique<Links>(loop, self_, network_of(setup), ports_of(setup))
                                   : nullptr),
@@ -66,7 +68,7 @@ void HostJob::obey(const wire::ToAgent& order) {
   switch (order.body_case()) {
     case wire::ToAgent::kProbe: return probe(order.probe());
     case wire::ToAgent::kStart: return start(order.start());
-    case wire::ToAgent::kFormation: return roster_.form(Generation::of(order), order.formation());
+    case wire::ToAgent::kFormation: return roster_.form(Generation::of(order), order.formation(), bindings_);
     case wire::ToAgent::kRefuse: return roster_.refuse(order.refuse().slot(), order.refuse().reason());
     case wire::ToAgent::kAbort: return roster_.abort(Generation::of(order), order.abort());
     case wire::ToAgent::kId: return roster_.learn(Generation::of(order), order.id());
@@ -114,6 +116,7 @@ void HostJob::probe(const wire::Probe& probe) {
 void HostJob::start(const wire::Start& start) {
   master_port_.reset();
   for (const std::string& variable : start.defaults()) command_.set_default(variable);
+  plan_bindings(start);
   for (const wire::Start::Worker& worker : start.workers()) {
     std::vector<std::string> environment = roster_.expect(worker.slot(), worker.rank());
     environment.insert(environment.end(), worker.environment().begin(), worker.environment().end());
@@ -121,7 +124,9 @@ void HostJob::start(const wire::Start& start) {
       const Fd input = worker.reads_input() ? open_input() : open_null();
       const Fd output = output_.open(worker.rank(), false);
       const Fd error = output_.open(worker.rank(), true);
-      Spawn spawn = command_.spawn(environment);
+      const uint32_t threads = bindings_.threads(worker.slot(), start.cores_per_worker());
+      Spawn spawn = command_.spawn(environment, {{"OMP_NUM_THREADS", concat(threads)}});
+      spawn.binding = bindings_.of(worker.slot());
       spawn.input = input.get();
       spawn.output = output.get();
       spawn.error = error.get();
@@ -132,6 +137,33 @@ void HostJob::start(const wire::Start& start) {
       roster_.end(worker.slot(), concat("did not start: ", failure.what()), std::move(refused));
     }
   }
+}
+
+void HostJob::plan_bindings(const wire::Start& start) {
+  if (gpus_to_bind_to_ == nullptr) return;
+  const wire::Inventory& inventory = *gpus_to_bind_to_;
+  if (!inventory.fault().empty()) {
+    return remark(concat("the workers on ", self_.name, " are not bound to NUMA nodes: ", inventory.fault(),
+                         "; check nvidia-smi there, or use --bind-to none"),
+                  true);
+  }
+  if (inventory.visible().empty()) return;
+  std::vector<uint32_t> slots;
+  for (const wire::Start::Worker& worker : start.workers()) slots.push_back(worker.slot());
+  bindings_ = Bindings(inventory, slots, Numa(), allowed_cores());
+  for (const wire::Start::Worker& worker : start.workers()) {
+    const std::optional<Binding> binding = bindings_.of(worker.slot());
+    remark(concat("rank ", worker.rank(), " on ", self_.name,
+                  binding ? concat(" is bound to NUMA node ", binding->node) : " is not bound"),
+           false);
+  }
+}
+
+void HostJob::remark(const std::string& text, bool is_warning) {
+  wire::FromAgent message;
+  message.mutable_remark()->set_text(text);
+  message.mutable_remark()->set_is_warning(is_warning);
+  to_launcher_(message);
 }
 
 Fd HostJob::open_input() {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "agent/gpus/bindings.h"
 #include "agent/host/memory_kills.h"
 #include "agent/net/links.h"
 #include "agent/process/command.h"
@@ -15,6 +16,7 @@
 #include "agent/workers/roster.h"
 
 namespace roundel::wire {
+class Inventory;
 class OutputChunk;
 class Probe;
 class Setup;
@@ -31,7 +33,9 @@ class HostJob {
   using ToOutput = std::function<void(const wire::OutputChunk&)>;
 
   /// Checks the job against this host and answers Prepared. Throws Failure if it cannot run here.
-  HostJob(EventLoop& loop, const wire::Setup& setup, ToLauncher to_launcher, ToOutput to_output);
+  /// `inventory` must outlive it.
+  HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventory& inventory, ToLauncher to_launcher,
+          ToOutput to_output);
 
   void obey(const wire::ToAgent& order);
   void acknowledge_output(uint32_t chunks) { output_.acknowledge(chunks); }
@@ -43,6 +47,8 @@ class HostJob {
   void answer_prepared(const wire::Setup& setup);
   void probe(const wire::Probe& probe);
   void start(const wire::Start& start);
+  void plan_bindings(const wire::Start& start);
+  void remark(const std::string& text, bool is_warning);
   void stop(const wire::Stop& stop);
   void finish();
   [[nodiscard]] Fd open_input();
@@ -53,6 +59,8 @@ class HostJob {
   ToOutput to_output_;
   Identity self_;
   Command command_;
+  const wire::Inventory* gpus_to_bind_to_;  ///< Null if workers are not to be bound.
+  Bindings bindings_;
   Cgroups cgroups_;
   MemoryKills memory_kills_;
   std::unique_ptr<Links> links_;  ///< Null in a job of one host.

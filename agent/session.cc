@@ -9,7 +9,10 @@
 namespace roundel::agent {
 
 Session::Session(EventLoop& loop, Callback on_over)
-    : loop_(loop), on_over_(std::move(on_over)), next_beat_(loop) {
+    : loop_(loop),
+      on_over_(std::move(on_over)),
+      next_beat_(loop),
+      inventory_(std::make_unique<wire::Inventory>()) {
   next_beat_.start(heartbeat_, [this] { beat(); });
 }
 
@@ -44,7 +47,7 @@ void Session::hear(const std::string& bytes) {
   wire::ToAgent order;
   if (ending_) return;
   if (!order.ParseFromString(bytes)) return end("sent a message that cannot be decoded");
-  try {
+  reporting_faults([&] {
     if (job_) {
       job_->obey(order);
     } else if (checkup_) {
@@ -52,6 +55,12 @@ void Session::hear(const std::string& bytes) {
     } else if (order.has_setup()) {
       set_up(order.setup());
     }
+  });
+}
+
+void Session::reporting_faults(const Callback& work) {
+  try {
+    work();
   } catch (const Failure& failure) {
     const bool names_host = failure.kind() == Failure::Kind::kInvalidArgument;
     report_fault(names_host ? failure.what() : concat("the agent on ", name_, ": ", failure.what()));
@@ -68,16 +77,29 @@ void Session::set_up(const wire::Setup& setup) {
   heartbeat_ = Duration(setup.heartbeat_ms());
   silence_limit_ = Duration(setup.silence_ms());
   next_beat_.start(heartbeat_, [this] { beat(); });
+  if (survey_ || !Survey::is_needed(setup)) return answer(setup);
+  survey_.emplace(loop_, setup, [this, setup](const wire::Inventory& inventory) {
+    *inventory_ = inventory;
+    if (!ending_) reporting_faults([&] { answer(setup); });
+  });
+}
+
+void Session::answer(const wire::Setup& setup) {
   const auto to_launcher = [this](const wire::FromAgent& message) {
     control_->send(message.SerializeAsString());
   };
+  if (setup.inventory_only()) {
+    wire::FromAgent message;
+    *message.mutable_inventory() = *inventory_;
+    return to_launcher(message);
+  }
   if (setup.check_only()) {
-    checkup_ = std::make_unique<Checkup>(loop_, setup, to_launcher);
+    checkup_ = std::make_unique<Checkup>(loop_, setup, *inventory_, to_launcher);
     return;
   }
-  job_ = std::make_unique<HostJob>(loop_, setup, to_launcher, [this](const wire::OutputChunk& chunk) {
-    output_->send(chunk.SerializeAsString());
-  });
+  job_ = std::make_unique<HostJob>(
+      loop_, setup, *inventory_, to_launcher,
+      [this](const wire::OutputChunk& chunk) { output_->send(chunk.SerializeAsString()); });
 }
 
 void Session::report_fault(const std::string& reason) {

@@ -1,15 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "agent/gpus/survey.h"
 #include "control/event_loop.h"
 #include "control/rpc.h"
-
-namespace roundel::wire {
-class Setup;
-}
 
 namespace roundel::agent {
 
@@ -35,6 +33,8 @@ class Session {
  private:
   void hear(const std::string& bytes);
   void set_up(const wire::Setup& setup);
+  void answer(const wire::Setup& setup);
+  void reporting_faults(const Callback& work);
   void report_fault(const std::string& reason);
   void beat();
 
@@ -49,6 +49,8 @@ class Session {
       0};  ///< Counted in our own beats, so a pause of this process is not held against the launcher.
   Timer next_beat_;
   bool ending_ = false;
+  std::optional<Survey> survey_;
+  std::unique_ptr<wire::Inventory> inventory_;  ///< Empty unless the survey has ended.
   std::unique_ptr<HostJob> job_;
   std::unique_ptr<Checkup> checkup_;  ///< In place of a job.
 };

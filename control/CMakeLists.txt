@@ -7,3 +7,7 @@ roundel_add_folder()
 target_link_libraries(roundel_control PUBLIC roundel_common
                       PRIVATE roundel_grpc Boost::headers spdlog::spdlog_header_only)
 target_compile_definitions(roundel_control PRIVATE FMT_HEADER_ONLY)
+if(ROUNDEL_HAS_CUDA)
+  set_source_files_properties(build.cc PROPERTIES
+                              COMPILE_DEFINITIONS ROUNDEL_CUDA_VERSION="${ROUNDEL_CUDA_VERSION}")
+endif()

@@ -1,5 +1,6 @@
 #include "control/child.h"
 
+#include <linux/mempolicy.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -7,6 +8,7 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <climits>
 #include <cstddef>
 
 #include "common/concat.h"
@@ -44,6 +46,28 @@ void reset_signals() {
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
 }
 
+/// A set of cores or nodes, as the kernel takes it.
+struct Mask {
+  static constexpr uint32_t kWordBits = sizeof(unsigned long) * CHAR_BIT;
+  std::array<unsigned long, kMaxCores / kWordBits> words{};
+
+  void add(uint32_t bit) {
+    if (bit < kMaxCores) words[bit / kWordBits] |= 1UL << bit % kWordBits;
+  }
+};
+
+void bind_to(const Binding& binding) {
+  Mask cores;
+  for (const uint32_t core : binding.cores) cores.add(core);
+  ::syscall(SYS_sched_setaffinity, 0, sizeof cores.words, cores.words.data());
+  int policy = 0;
+  if (::syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, nullptr, 0UL) != 0 || policy != MPOL_DEFAULT)
+    return;
+  Mask nodes;
+  nodes.add(binding.node);
+  ::syscall(SYS_set_mempolicy, MPOL_PREFERRED, nodes.words.data(), size_t{kMaxCores});
+}
+
 // Runs in the child, on the parent's memory: system calls only.
 int become_program(void* shared) {
   Launch& launch = *static_cast<Launch*>(shared);
@@ -61,6 +85,7 @@ int become_program(void* shared) {
     ::syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
 #endif
     ::setrlimit(RLIMIT_NOFILE, &launch.descriptor_limit);
+    if (spawn.binding) bind_to(*spawn.binding);
     reset_signals();
     ::execve(spawn.program.c_str(), launch.arguments.data(), launch.environment.data());
   }
@@ -120,6 +145,12 @@ void Child::collect() {
   watch_.reset();
   pidfd_.reset();
   std::exchange(on_exit_, nullptr)(Exit::from_wait_status(status));
+}
+
+void Child::abandon() {
+  signal_group(SIGKILL);
+  watch_.reset();
+  pidfd_.reset();
 }
 
 std::vector<std::string> own_environment() {

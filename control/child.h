@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -26,6 +27,16 @@ struct Exit {
   [[nodiscard]] std::string describe() const;
 };
 
+/// As many as Linux supports.
+inline constexpr uint32_t kMaxCores = 8192;
+
+/// A NUMA node for a process to run on. It takes its memory there while there is any, unless it has inherited
+/// another policy. Whatever the kernel refuses of this is left out.
+struct Binding {
+  uint32_t node = 0;
+  std::vector<uint32_t> cores;
+};
+
 struct Spawn {
   std::string program;                 ///< A path: PATH is not searched.
   std::vector<std::string> arguments;  ///< From argv[0].
@@ -35,6 +46,7 @@ struct Spawn {
   int output = -1;
   int error = -1;
   bool dies_with_parent = true;
+  std::optional<Binding> binding;
 };
 
 /// Owns a child process. Use it on the loop's thread only.
@@ -58,6 +70,10 @@ class Child {
 
   /// Reaps the child and calls `on_exit`, if it has ended. The loop does this by itself too.
   void collect();
+
+  /// Kills the child without waiting for it, since one that is stuck in a driver may not die. It is not
+  /// reaped, and `on_exit` is not called.
+  void abandon();
 
  private:
   pid_t pid_ = -1;

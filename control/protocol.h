@@ -14,6 +14,10 @@ inline constexpr std::string_view kAgentMarker = "\x02roundel agent ready\x03";
 inline constexpr const char* kControlMethod = "/roundel.wire.Agent/Control";
 inline constexpr const char* kOutputMethod = "/roundel.wire.Agent/Output";
 
+/// The arguments of `roundel agent` with which an agent starts the process that asks the GPU driver.
+inline constexpr const char* kListGpus = "--list-gpus";
+inline constexpr const char* kListGpusAndNccl = "--list-gpus-and-nccl";
+
 /// The exit status when Roundel itself fails, and not a worker. `env`, `timeout` and `docker` use the same.
 inline constexpr int kOwnFailureStatus = 125;
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <span>
 
+#include "control/protocol.h"
 #include "launcher/cli/bench_command.h"
 #include "launcher/cli/doctor_command.h"
 #include "launcher/cli/run_command.h"
@@ -20,6 +21,8 @@ struct Subcommand {
 };
 
 Request parse_agent(Words words, Notes& /*notes*/) {
+  if (words.size() == 1 && (words[0] == kListGpus || words[0] == kListGpusAndNccl))
+    return ListGpus{.with_nccl = words[0] == kListGpusAndNccl};
   if (!words.empty()) refuse("`roundel agent` takes no arguments; `roundel run` starts it on each host");
   return ServeAgent{};
 }

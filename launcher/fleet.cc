@@ -9,7 +9,7 @@ namespace roundel::launcher {
 
 Fleet::Fleet(EventLoop& loop, const std::vector<Route>& routes, std::chrono::seconds start_timeout,
              Callbacks callbacks)
-    : callbacks_(std::move(callbacks)), client_(loop), logins_(loop) {
+    : callbacks_(std::move(callbacks)), client_(loop), logins_(loop), size_(routes.size()) {
   for (uint32_t host = 0; host < routes.size(); ++host) {
     AgentLink::Callbacks link_callbacks{
         .on_connected = [this, host] { callbacks_.on_connected(host); },
@@ -17,6 +17,7 @@ Fleet::Fleet(EventLoop& loop, const std::vector<Route>& routes, std::chrono::sec
         .on_output = [this, host](wire::OutputChunk& chunk) { hear_output(host, chunk); },
         .on_lost =
             [this, host](const std::string& reason) {
+              if (host >= size_) return;
               agents_[host].lost = true;
               callbacks_.on_lost(host, reason);
             },
@@ -39,12 +40,16 @@ void Fleet::release(uint32_t host) {
   Agent& agent = agents_[host];
   if (std::exchange(agent.released, true)) return;
   agent.link->close([this] {
-    if (++gone_ == size()) callbacks_.on_all_gone();
+    if (++gone_ == agents_.size()) callbacks_.on_all_gone();
   });
 }
 
 void Fleet::release_all() {
   for (uint32_t host = 0; host < size(); ++host) release(host);
+}
+
+void Fleet::keep_first(uint32_t hosts) {
+  while (size_ > hosts) release(--size_);
 }
 
 std::vector<std::string> Fleet::last_words(uint32_t host) const {

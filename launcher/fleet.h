@@ -30,7 +30,7 @@ class Fleet {
   Fleet(EventLoop& loop, const std::vector<Route>& routes, std::chrono::seconds start_timeout,
         Callbacks callbacks);
 
-  [[nodiscard]] uint32_t size() const { return agents_.size(); }
+  [[nodiscard]] uint32_t size() const { return size_; }
 
   // An order is a serialised ToAgent. Hosts that are not connected do not get it.
   void send(uint32_t host, std::string order);
@@ -39,6 +39,9 @@ class Fleet {
   /// Closes the connection, if it is still open. An agent then ends whatever it still runs, and exits.
   void release(uint32_t host);
   void release_all();
+
+  /// Releases all but the first `hosts`, which are then the whole fleet. Nothing more is heard of the others.
+  void keep_first(uint32_t hosts);
 
   /// The last that the login or the agent of a lost host printed, as plain lines. None for any other host.
   [[nodiscard]] std::vector<std::string> last_words(uint32_t host) const;
@@ -56,6 +59,7 @@ class Fleet {
   RpcClient client_;
   LoginQueue logins_;
   std::vector<Agent> agents_;
+  uint32_t size_;  ///< Agents beyond these are only waited for.
   uint32_t gone_ = 0;
 };
 

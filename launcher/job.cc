@@ -7,8 +7,10 @@
 #include "control/descriptors.h"
 #include "control/log.h"
 #include "control/signals.h"
+#include "launcher/cli/request.h"
 #include "launcher/core_shares.h"
 #include "launcher/fleet.h"
+#include "launcher/gpus/census.h"
 #include "launcher/input_relay.h"
 #include "launcher/membership/id_board.h"
 #include "launcher/membership/membership.h"
@@ -41,10 +43,9 @@ std::vector<int> watched_signals() {
   return numbers;
 }
 
+/// 0 while GPUs are still to be counted.
 uint32_t count_workers(const Options& options) {
-  uint32_t workers = 0;
-  for (const Host& host : options.hosts) workers += host.slots;
-  return workers;
+  return depends_on_gpus(options.hosts) ? 0 : count_slots(options.hosts);
 }
 
 event::Left::Cause cause_of(const wire::Left& left) {
@@ -65,6 +66,8 @@ class Job {
   void hear(uint32_t host, const wire::FromAgent& message);
   void show(wire::OutputChunk& chunk, Callback done);
   void relay_input(uint32_t host);
+  void counted(uint32_t host, const wire::Inventory& inventory);
+  void place_workers();
   void prepared(uint32_t host, const wire::Prepared& prepared);
   void probed(uint32_t host, const wire::Probed& probed);
   void signalled(int number);
@@ -85,7 +88,8 @@ class Job {
 
   [[nodiscard]] const std::string& name(uint32_t host) const { return options_.hosts[host].name; }
 
-  const Options& options_;
+  Options options_;  ///< Its hosts change once, if their GPUs must be counted.
+  Census census_{options_};
   const Time begun_ = now();
   const Timing timing_ = Timing::from_environment();
   EventLoop loop_;
@@ -125,7 +129,7 @@ Job::Job(const Options& options)
            [this](std::string line) { console_.write(STDERR_FILENO, std::move(line)); }),
       transcript_(loop_, console_, log_files_, options.output),
       addresses_(options.hosts.size()),
-      orders_(options, routes_, addresses_, timing_),
+      orders_(options_, routes_, addresses_, timing_),
       membership_(options.hosts, {.host_timeout = timing_.silence_limit}),
       stalls_(options.hosts, StallSettings::from(options.exports)),
       fleet_(loop_, routes_, options.start_timeout,
@@ -154,13 +158,18 @@ void Job::feed(const Event& event) {
 void Job::connected(uint32_t host) {
   log(concat("reached the agent on ", name(host)));
   feed(event::Heard{host});
-  fleet_.send(host, orders_.setup(host));
+  if (census_.awaits(host)) fleet_.send(host, orders_.setup(host, Orders::Purpose::kCount));
+  if (census_.is_complete()) fleet_.send(host, orders_.setup(host));
 }
 
 void Job::hear(uint32_t host, const wire::FromAgent& message) {
   feed(event::Heard{host});
   const Generation generation = Generation::of(message);
   switch (message.body_case()) {
+    case wire::FromAgent::kInventory: return counted(host, message.inventory());
+    case wire::FromAgent::kRemark:
+      return log(message.remark().text(),
+                 message.remark().is_warning() ? LogLevel::kWarning : LogLevel::kInfo);
     case wire::FromAgent::kPrepared: return prepared(host, message.prepared());
     case wire::FromAgent::kProbed: return probed(host, message.probed());
     case wire::FromAgent::kJoined:
@@ -222,6 +231,37 @@ void Job::relay_input(uint32_t host) {
     if (typed && chunk.ends_with('\n')) transcript_.note_echo();
     fleet_.send(host, Orders::input(chunk));
   });
+}
+
+void Job::counted(uint32_t host, const wire::Inventory& inventory) {
+  if (!census_.awaits(host)) return;
+  if (!inventory.fault().empty())
+    return feed(event::Fault{.reason = Census::explain(name(host), inventory.fault()), .host = host});
+  log(concat("visible GPUs on ", name(host), ": ", inventory.visible_size()));
+  census_.enter(host, inventory.visible_size());
+  if (!census_.is_complete()) return;
+  try {
+    options_.hosts = census_.settle();
+  } catch (const Failure& failure) {
+    return feed(event::Fault{failure.what(), kUsageStatus});
+  }
+  if (const std::string warning = census_.warning(); !warning.empty()) log(warning, LogLevel::kWarning);
+  place_workers();
+}
+
+// Makes anew whatever was made for the hosts as they were listed.
+void Job::place_workers() {
+  const std::vector<Host>& hosts = options_.hosts;
+  fleet_.keep_first(hosts.size());
+  routes_.resize(hosts.size());
+  log_files_ = LogFiles(options_.output.directory, count_workers(options_));
+  addresses_ = AddressBook(hosts.size());
+  stalls_ = StallInspector(hosts, StallSettings::from(options_.exports));
+  orders_.place_again();
+  event::Settled settled;
+  for (const Host& host : hosts) settled.slots.push_back(host.slots);
+  feed(settled);
+  for (uint32_t host = 0; host < fleet_.size(); ++host) fleet_.send(host, orders_.setup(host));
 }
 
 void Job::prepared(uint32_t host, const wire::Prepared& prepared) {

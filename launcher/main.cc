@@ -2,9 +2,12 @@
 #include <exception>
 
 #include "agent/agent.h"
+#include "agent/gpus/listing.h"
 #include "common/concat.h"
 #include "control/descriptors.h"
 #include "control/protocol.h"
+#include "launcher/cli/build_report.h"
+#include "launcher/cli/dry_run.h"
 #include "launcher/command_line.h"
 #include "launcher/doctor/doctor.h"
 #include "launcher/job.h"
@@ -19,9 +22,13 @@ void prepare_signals() {
   ::signal(SIGCHLD, SIG_DFL);
 }
 
+void say(std::string_view line) { (void)write_all(STDERR_FILENO, concat("roundel: ", line, '\n')); }
+
 // One overload for each kind of Request.
 
 int carry_out(const launcher::Reply& reply) {
+  // A reader that has had enough, such as `grep -q`, earns no complaint.
+  ::signal(SIGPIPE, SIG_DFL);
   const int error = write_all(reply.status == 0 ? STDOUT_FILENO : STDERR_FILENO, reply.text);
   if (error != 0 && reply.status == 0) throw_errno("write to standard output", error);
   return reply.status;
@@ -30,6 +37,19 @@ int carry_out(const launcher::Reply& reply) {
 int carry_out(const launcher::Options& options) {
   prepare_signals();
   return launcher::run_job(options);
+}
+
+int carry_out(const launcher::DryRun& request) {
+  prepare_signals();
+  launcher::Notes notes;
+  const launcher::Reply reply = launcher::dry_run(request, notes);
+  for (const std::string& note : notes) say(note);
+  return carry_out(reply);
+}
+
+int carry_out(const launcher::CheckBuild& /*request*/) {
+  prepare_signals();
+  return carry_out(launcher::Reply{0, launcher::report_build()});
 }
 
 int carry_out(const launcher::Examine& request) {
@@ -42,7 +62,7 @@ int carry_out(const launcher::ServeAgent& /*request*/) {
   return agent::serve_stdio();
 }
 
-void say(std::string_view line) { (void)write_all(STDERR_FILENO, concat("roundel: ", line, '\n')); }
+int carry_out(const launcher::ListGpus& request) { return agent::list_gpus(request.with_nccl); }
 
 int dispatch(const std::vector<std::string>& words) {
   fill_standard_descriptors();

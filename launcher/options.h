@@ -46,9 +46,19 @@ struct LogOptions {
   bool timestamps = true;
 };
 
+/// What -np says, if anything.
+struct WorkerCount {
+  std::optional<uint32_t> exactly;
+  bool one_per_gpu = false;  ///< -np auto.
+};
+
 /// What `roundel run` was asked to do, checked.
 struct Options {
-  std::vector<Host> hosts;           ///< In rank order, each with the slots that get a worker: at least one.
+  /// In rank order, each with the slots that get a worker: at least one. If some depend on GPUs, that holds
+  /// only once a Census has settled them.
+  std::vector<Host> hosts;
+  WorkerCount workers;
+  bool bind = true;                  ///< Each worker runs on the NUMA node of its GPU.
   std::vector<std::string> command;  ///< Not empty, unless the hosts are only checked.
   /// The command is a program of Roundel's own, which each host has beside its `roundel`.
   bool bundled = false;
@@ -65,7 +75,7 @@ struct Options {
   /// From the signal that asks a worker to stop until SIGKILL. May be 0.
   std::chrono::milliseconds grace_period{5'000};
   std::optional<uint32_t> stdin_rank =
-      0;                 ///< Who reads the launcher's standard input, if anybody. A valid rank.
+      0;  ///< Who reads the launcher's standard input, if anybody. Valid once the slots are settled.
   bool verbose = false;  ///< Logs the launcher's steps, whatever the log's level.
 };
 

@@ -70,12 +70,16 @@ Orders::Orders(const Options& options, const std::vector<Route>& routes, const A
       routes_(routes),
       addresses_(addresses),
       timing_(timing),
-      places_(place_workers(options.hosts)),
       token_(random_bytes(kTokenBytes)),
       directory_(working_directory()),
-      expected_program_(expected_program(options, directory_)),
-      spans_machines_(routes.size() > 1 &&
-                      std::any_of(routes.begin(), routes.end(), std::mem_fn(&Route::remote))) {}
+      expected_program_(expected_program(options, directory_)) {
+  place_again();
+}
+
+void Orders::place_again() {
+  places_ = place_workers(options_.hosts);
+  spans_machines_ = routes_.size() > 1 && std::ranges::any_of(routes_, &Route::remote);
+}
 
 std::optional<uint32_t> Orders::input_host() const {
   if (!options_.stdin_rank) return std::nullopt;
@@ -94,6 +98,11 @@ std::string Orders::setup(uint32_t host, Purpose purpose) const {
   setup.set_name(options_.hosts[host].name);
   setup.set_token(token_);
   setup.set_check_only(purpose == Purpose::kCheckup);
+  setup.set_inventory_only(purpose == Purpose::kCount || purpose == Purpose::kListing);
+  setup.set_full_inventory(purpose == Purpose::kCheckup || purpose == Purpose::kListing);
+  // So that a driver that hangs is reported as such, before the whole host is given up.
+  setup.set_survey_ms(Duration(options_.start_timeout).count() / 2);
+  setup.set_bind(options_.bind);
   setup.set_bundled(options_.bundled);
   setup.set_directory(directory_);
   for (const std::string& word : options_.command) setup.add_command(word);
@@ -130,8 +139,9 @@ std::string Orders::probe(uint32_t host) const {
 
 std::string Orders::start(uint32_t host, uint32_t master_port, uint32_t cores_per_worker) const {
   const Master master{addresses_[0].addresses.at(0), master_port};
-  const HostEnvironment shared = host_environment(options_, addresses_[host], master, cores_per_worker);
+  const HostEnvironment shared = host_environment(options_, addresses_[host], master);
   wire::ToAgent order;
+  order.mutable_start()->set_cores_per_worker(cores_per_worker);
   for (const std::string& variable : shared.defaults) order.mutable_start()->add_defaults(variable);
   for (const Place& place : places_[host]) {
     wire::Start::Worker& worker = *order.mutable_start()->add_workers();

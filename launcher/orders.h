@@ -22,13 +22,17 @@ class Orders {
   Orders(const Options& options, const std::vector<Route>& routes, const AddressBook& addresses,
          Timing timing);
 
+  /// The options' hosts and the routes have changed, before any job's Setup.
+  void place_again();
+
   /// Whether the hosts may be different machines. If not, the job uses loopback alone and needs no probes.
   [[nodiscard]] bool spans_machines() const { return spans_machines_; }
 
   /// The host of the worker that reads standard input.
   [[nodiscard]] std::optional<uint32_t> input_host() const;
 
-  enum class Purpose { kJob, kCheckup };
+  /// kCount asks only how many GPUs are visible, and kListing for the full inventory.
+  enum class Purpose { kJob, kCheckup, kCount, kListing };
 
   [[nodiscard]] std::string setup(uint32_t host, Purpose purpose = Purpose::kJob) const;
   [[nodiscard]] std::string probe(uint32_t host) const;
@@ -55,7 +59,7 @@ class Orders {
   std::string token_;
   std::string directory_;
   std::string expected_program_;  ///< As in Setup.
-  bool spans_machines_;
+  bool spans_machines_ = false;
 };
 
 }  // namespace roundel::launcher

@@ -63,8 +63,8 @@ JobEnvironment job_environment(const Options& options, std::vector<std::string> 
   return job;
 }
 
-HostEnvironment host_environment(const Options& options, const AddressBook::Entry& host, const Master& master,
-                                 uint32_t cores_per_worker) {
+HostEnvironment host_environment(const Options& options, const AddressBook::Entry& host,
+                                 const Master& master) {
   const std::vector<std::string> interfaces = interfaces_of(host);
   std::string list;
   for (const std::string& name : interfaces) list += concat(list.empty() ? "" : ",", name);
@@ -74,7 +74,7 @@ HostEnvironment host_environment(const Options& options, const AddressBook::Entr
                    concat("HOROVOD_GLOO_RENDEZVOUS_PORT=", master.port), "HOROVOD_CONTROLLER=gloo",
                    "HOROVOD_CPU_OPERATIONS=gloo"},
       // A worker writes to a pipe, where Python would hold its lines back.
-      .defaults = {"PYTHONUNBUFFERED=1", concat("OMP_NUM_THREADS=", cores_per_worker)}};
+      .defaults = {"PYTHONUNBUFFERED=1"}};
   std::vector<std::string>& network =
       options.network.interfaces.empty() ? environment.defaults : environment.assigned;
   network.insert(network.end(), {"NCCL_SOCKET_IFNAME=" + list, "GLOO_SOCKET_IFNAME=" + interfaces.front(),

@@ -35,7 +35,7 @@ struct HostEnvironment {
 };
 
 [[nodiscard]] HostEnvironment host_environment(const Options& options, const AddressBook::Entry& host,
-                                               const Master& master, uint32_t cores_per_worker);
+                                               const Master& master);
 
 /// Horovod's and torchrun's variables for one worker. They override all others.
 [[nodiscard]] std::vector<std::string> worker_environment(const Place& place, const std::string& host_name);

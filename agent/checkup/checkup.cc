@@ -30,12 +30,13 @@ bool is_relative_path(const std::string& command) {
 
 }  // namespace
 
-Checkup::Checkup(EventLoop& loop, const wire::Setup& setup,
+Checkup::Checkup(EventLoop& loop, const wire::Setup& setup, const wire::Inventory& inventory,
                  std::function<void(const wire::FromAgent&)> to_launcher)
     : loop_(loop), to_launcher_(std::move(to_launcher)), self_{setup.host(), setup.name(), setup.token()} {
   wire::FromAgent message;
   wire::Findings& findings = *message.mutable_findings();
   findings.set_version(ROUNDEL_VERSION);
+  *findings.mutable_inventory() = inventory;
   const bool has_directory = check(findings, setup, "DIRECTORY", [&] {
     check_directory(setup);
     return "ok";

@@ -12,6 +12,7 @@
 namespace roundel::wire {
 class Findings;
 class FromAgent;
+class Inventory;
 class LinkTest;
 class Setup;
 }  // namespace roundel::wire
@@ -23,7 +24,8 @@ namespace roundel::agent {
 class Checkup {
  public:
   /// Answers Findings.
-  Checkup(EventLoop& loop, const wire::Setup& setup, std::function<void(const wire::FromAgent&)> to_launcher);
+  Checkup(EventLoop& loop, const wire::Setup& setup, const wire::Inventory& inventory,
+          std::function<void(const wire::FromAgent&)> to_launcher);
 
   /// Answers LinkTested, later.
   void test(const wire::LinkTest& test);

@@ -6,12 +6,28 @@
 #include <array>
 
 #include "common/concat.h"
+#include "control/child.h"
 
 namespace roundel::agent {
+namespace {
+
+using CoreMask = std::array<cpu_set_t, kMaxCores / CPU_SETSIZE>;
+
+}  // namespace
+
+std::vector<uint32_t> allowed_cores() {
+  std::vector<uint32_t> cores;
+  CoreMask mask{};
+  if (::sched_getaffinity(0, sizeof mask, mask.data()) != 0) return cores;
+  for (uint32_t core = 0; core < kMaxCores; ++core) {
+    if (CPU_ISSET_S(core, sizeof mask, mask.data())) cores.push_back(core);
+  }
+  return cores;
+}
 
 std::vector<CorePool> core_pools(const Cgroups& cgroups) {
   std::vector<CorePool> pools;
-  std::array<cpu_set_t, 8> mask{};  // Linux supports 8,192 cores, and one set holds 1,024.
+  CoreMask mask{};
   if (::sched_getaffinity(0, sizeof mask, mask.data()) == 0) {
     const std::string_view bytes(reinterpret_cast<const char*>(mask.data()), sizeof mask);
     pools.push_back({concat("mask ", bytes.substr(0, bytes.find_last_not_of('\0') + 1)),

@@ -10,8 +10,6 @@
 namespace roundel::agent {
 namespace {
 
-using Variables = std::map<std::string, std::string>;
-
 constexpr const char* kDefaultPath = "/usr/bin:/bin";
 
 std::string value_or(const Variables& variables, const std::string& name, const std::string& fallback) {
@@ -27,6 +25,12 @@ void overlay(Variables& variables, const Strings& environment) {
   }
 }
 
+std::vector<std::string> flatten(const Variables& variables) {
+  std::vector<std::string> environment;
+  for (const auto& [name, value] : variables) environment.push_back(concat(name, '=', value));
+  return environment;
+}
+
 [[noreturn]] void refuse(const std::string& message) {
   throw Failure(Failure::Kind::kInvalidArgument, message);
 }
@@ -40,24 +44,6 @@ std::string why_not_runnable(const std::string& path) {
   }
   if (S_ISDIR(status.st_mode)) return "it is a directory";
   return "it is not executable; use `chmod +x`, or put its interpreter first";
-}
-
-Variables gather_variables(const wire::Setup& setup) {
-  Variables variables;
-  overlay(variables, own_environment());
-  const std::string home = value_or(variables, "HOME", "");
-  Variables account;
-  overlay(account, setup.account_environment());
-  const std::string user = value_or(variables, "USER", "");
-  if (value_or(account, "USER", user) == user) overlay(variables, setup.account_environment());
-  overlay(variables, setup.environment());
-
-  std::string front;
-  for (const std::string& folder : setup.path_front()) {
-    front += concat(folder.starts_with("~/") ? home + folder.substr(1) : folder, ':');
-  }
-  if (!front.empty()) variables["PATH"] = front + value_or(variables, "PATH", kDefaultPath);
-  return variables;
 }
 
 std::string find_bundled(const wire::Setup& setup) {
@@ -94,6 +80,29 @@ std::string find_in(const wire::Setup& setup, const Variables& variables) {
 
 }  // namespace
 
+Variables job_variables(const wire::Setup& setup) {
+  Variables variables;
+  overlay(variables, own_environment());
+  const std::string home = value_or(variables, "HOME", "");
+  Variables account;
+  overlay(account, setup.account_environment());
+  const std::string user = value_or(variables, "USER", "");
+  if (value_or(account, "USER", user) == user) overlay(variables, setup.account_environment());
+  overlay(variables, setup.environment());
+
+  std::string front;
+  for (const std::string& folder : setup.path_front()) {
+    front += concat(folder.starts_with("~/") ? home + folder.substr(1) : folder, ':');
+  }
+  if (!front.empty()) variables["PATH"] = front + value_or(variables, "PATH", kDefaultPath);
+  return variables;
+}
+
+Spawn spawn_like_worker(const wire::Setup& setup) {
+  return {.environment = flatten(job_variables(setup)),
+          .directory = can_enter(setup.directory()) ? setup.directory() : ""};
+}
+
 void check_directory(const wire::Setup& setup) {
   if (can_enter(setup.directory())) return;
   const std::string why = errno_text(errno);
@@ -101,12 +110,12 @@ void check_directory(const wire::Setup& setup) {
                 "; create it there, or start from a directory that every host has"));
 }
 
-std::string find_command(const wire::Setup& setup) { return find_in(setup, gather_variables(setup)); }
+std::string find_command(const wire::Setup& setup) { return find_in(setup, job_variables(setup)); }
 
 Command::Command(const wire::Setup& setup)
     : directory_(setup.directory()),
       arguments_(setup.command().begin(), setup.command().end()),
-      variables_(gather_variables(setup)) {
+      variables_(job_variables(setup)) {
   if (!setup.bundled()) {
     check_directory(setup);
   } else if (!can_enter(directory_)) {
@@ -120,12 +129,14 @@ void Command::set_default(const std::string& variable) {
   variables_.try_emplace(variable.substr(0, equals), variable.substr(equals + 1));
 }
 
-Spawn Command::spawn(const std::vector<std::string>& environment) const {
-  Spawn spawn{.program = program_, .arguments = arguments_, .directory = directory_};
+Spawn Command::spawn(const std::vector<std::string>& environment, Variables defaults) const {
   Variables variables = variables_;
   overlay(variables, environment);
-  for (const auto& [name, value] : variables) spawn.environment.push_back(concat(name, '=', value));
-  return spawn;
+  variables.merge(defaults);
+  return {.program = program_,
+          .arguments = arguments_,
+          .environment = flatten(variables),
+          .directory = directory_};
 }
 
 }  // namespace roundel::agent

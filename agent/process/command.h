@@ -12,6 +12,14 @@ class Setup;
 
 namespace roundel::agent {
 
+using Variables = std::map<std::string, std::string>;
+
+/// The variables that all of the job's workers get on this host.
+[[nodiscard]] Variables job_variables(const wire::Setup& setup);
+
+/// A process with those variables, in the job's directory if this host has it. The caller adds the rest.
+[[nodiscard]] Spawn spawn_like_worker(const wire::Setup& setup);
+
 /// Throws a Failure that names the host if the job's directory is missing.
 void check_directory(const wire::Setup& setup);
 
@@ -27,13 +35,14 @@ class Command {
   /// Sets a NAME=value, unless the job has a variable of that name.
   void set_default(const std::string& variable);
 
-  /// One worker's process, with `environment` laid over the job's. The caller adds the descriptors.
-  [[nodiscard]] Spawn spawn(const std::vector<std::string>& environment) const;
+  /// One worker's process, with `environment` laid over the job's, and `defaults` under it. The caller adds
+  /// the descriptors.
+  [[nodiscard]] Spawn spawn(const std::vector<std::string>& environment, Variables defaults) const;
 
  private:
   std::string directory_;
   std::vector<std::string> arguments_;
-  std::map<std::string, std::string> variables_;
+  Variables variables_;
   std::string program_;
 };
 

@@ -75,7 +75,7 @@ bool Roster::is_inside_runtime(uint32_t slot) const {
   return worker.standing != Standing::kOutside || worker.has_bad_news;
 }
 
-void Roster::form(Generation generation, const wire::Formation& formation) {
+void Roster::form(Generation generation, const wire::Formation& formation, const Bindings& bindings) {
   if (generation <= generation_) return;
   generation_ = generation;
   announced_.clear();
@@ -90,13 +90,14 @@ void Roster::form(Generation generation, const wire::Formation& formation) {
   wire::Ring& ring = *message.mutable_ring();
   std::map<uint32_t, uint32_t> ranks;  // Ours, by slot.
   uint32_t next_rank = 0;
+  uint32_t workers_on_machine = 0;
   for (const auto& member : formation.members()) {
     wire::RingHost& host = *ring.add_hosts();
     host.set_name(member.contact().name());
     if (!member.contact().addresses().empty()) host.set_address(member.contact().addresses(0));
     host.set_workers(member.slots_size());
     if (member.contact().host() == own_host_) {
-      ring.set_workers_on_machine(member.workers_on_machine());
+      workers_on_machine = member.workers_on_machine();
       for (int i = 0; i < member.slots_size(); ++i) ranks[member.slots(i)] = next_rank + i;
     }
     next_rank += member.slots_size();
@@ -112,6 +113,7 @@ void Roster::form(Generation generation, const wire::Formation& formation) {
     if (slot.standing == Standing::kOutside) missing.push_back(id);
     if (slot.standing == Standing::kEnded) continue;
     slot.standing = Standing::kMember;
+    ring.set_workers_on_machine(bindings.rivals(id, workers_on_machine));
     ring.set_rank(rank);
     ring.set_local_rank(id);
     send(id, message, {});

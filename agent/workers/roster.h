@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "agent/gpus/bindings.h"
 #include "agent/workers/front_door.h"
 #include "agent/workers/generation_services.h"
 
@@ -42,7 +43,7 @@ class Roster {
   [[nodiscard]] bool is_inside_runtime(uint32_t slot) const;
 
   // From the launcher.
-  void form(Generation generation, const wire::Formation& formation);
+  void form(Generation generation, const wire::Formation& formation, const Bindings& bindings = {});
   void refuse(uint32_t slot, const std::string& reason);
   void abort(Generation generation, const wire::Abort& abort);
   void learn(Generation generation, const wire::Id& id);

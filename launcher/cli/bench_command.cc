@@ -4,7 +4,6 @@
 
 #include "launcher/cli/cluster_flags.h"
 #include "launcher/cli/help.h"
-#include "launcher/hosts/placement.h"
 #include "tools/bench/options.h"
 
 namespace roundel::launcher {
@@ -53,7 +52,7 @@ Request parse_bench(std::span<const std::string> words, Notes& notes) {
     refuse("`roundel bench` takes options only, not ", in_quotes(arguments.command().front()),
            "; --help lists them");
   }
-  options.command = worker_command(arguments, count_slots(options.hosts));
+  options.command = worker_command(arguments, most_workers(options));
   options.bundled = true;
   options.output.tag_stdout = false;
   options.stdin_rank = std::nullopt;

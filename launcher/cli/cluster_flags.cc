@@ -28,12 +28,28 @@ void check_list_is_whole(const Arguments& arguments) {
          "or write it without spaces");
 }
 
-std::vector<Host> read_hosts(const Arguments& arguments, Notes& notes,
+WorkerCount read_worker_count(const Arguments& arguments) {
+  const Given* given = arguments.find("--num-proc");
+  if (given == nullptr) return {};
+  if (lowered(given->value) == "auto") return {.one_per_gpu = true};
+  return {parse_whole(given->origin + ", unless it is 'auto',", given->value, 1,
+                      arguments.has("hosts") ? kMaxWorkers : kMaxSlots)};
+}
+
+bool read_binding(const Arguments& arguments) {
+  const Given* given = arguments.find("--bind-to");
+  if (given == nullptr || lowered(given->value) == "numa") return true;
+  if (lowered(given->value) != "none")
+    refuse("--bind-to must be numa or none, not ", in_quotes(given->value));
+  return false;
+}
+
+std::vector<Host> read_hosts(const Arguments& arguments, const WorkerCount& count, Notes& notes,
                              std::optional<uint32_t> local_workers) {
   const Given* source = arguments.find("hosts");
-  const std::optional<uint32_t> workers =
-      arguments.whole("--num-proc", 1, source != nullptr ? kMaxWorkers : kMaxSlots);
+  const std::optional<uint32_t> workers = count.exactly;
   if (source == nullptr) {
+    if (count.one_per_gpu) return {{.name = "localhost", .slots = 1, .gpu_slots = kMaxSlots}};
     if (!workers && !local_workers) refuse("say how many workers to start with -np, or where with -H");
     return {{"localhost", workers ? *workers : *local_workers}};
   }
@@ -42,8 +58,11 @@ std::vector<Host> read_hosts(const Arguments& arguments, Notes& notes,
   const std::string text = arguments.text("hosts");
   std::vector<Host> hosts =
       group_by_rack(is_file ? read_hostfile(text, notes) : parse_host_list(text, notes));
+  for (Host& host : hosts) {
+    if (count.one_per_gpu && host.gpu_slots == 0) host.gpu_slots = host.slots;
+  }
   if (!workers) return hosts;
-  if (count_slots(hosts) < *workers) {
+  if (!depends_on_gpus(hosts) && count_slots(hosts) < *workers) {
     refuse("-np asks for ", *workers, " workers, but the hosts of ", is_file ? one_line(text) : "-H",
            " have slots for ", count_slots(hosts), "; lower -np, or add hosts or slots");
   }
@@ -115,11 +134,12 @@ std::optional<uint32_t> read_start_timeout(const Arguments& arguments) {
 }  // namespace
 
 FlagGroup host_flags() {
-  return {"Hosts",
-          {{"-np --num-proc", "N", "How many workers to start (default: one for each listed slot)"},
-           {"-H --hosts", "LIST", "Hosts like gpu1:4,me@gpu2:4,node[01-08]:2 (default: localhost)", "hosts"},
-           {"-hostfile --hostfile", "FILE", "One host a line: NAME slots=N [user=U] [port=P] [rack=R]",
-            "hosts"}}};
+  return {
+      "Hosts",
+      {{"-np --num-proc", "N", "How many workers to start, or auto for one per GPU (default: one per slot)"},
+       {"-H --hosts", "LIST", "Hosts like gpu1:4,me@gpu2:4,node[01-08]:2 (default: localhost)", "hosts"},
+       {"-hostfile --hostfile", "FILE", "One host a line: NAME slots=N [user=U] [port=P] [rack=R]", "hosts"},
+       {"--bind-to", "numa|none", "Whether each worker runs on the NUMA node of its GPU (default: numa)"}}};
 }
 
 FlagGroup connection_flags() {
@@ -134,9 +154,16 @@ FlagGroup connection_flags() {
        {"--port-range", "FIRST-LAST", "TCP ports that the job may listen on (default: any)"}}};
 }
 
+uint32_t most_workers(const Options& options) {
+  return options.workers.exactly.value_or(depends_on_gpus(options.hosts) ? kMaxWorkers
+                                                                         : count_slots(options.hosts));
+}
+
 Options read_cluster(const Arguments& arguments, Notes& notes, std::optional<uint32_t> local_workers) {
   Options options;
-  options.hosts = read_hosts(arguments, notes, local_workers);
+  options.workers = read_worker_count(arguments);
+  options.hosts = read_hosts(arguments, options.workers, notes, local_workers);
+  options.bind = read_binding(arguments);
   options.ssh = read_ssh(arguments);
   options.network = read_network(arguments);
   if (const auto seconds = read_start_timeout(arguments))

@@ -10,15 +10,18 @@
 
 namespace roundel::launcher {
 
-/// -np, -H and --hostfile.
+/// -np, -H, --hostfile and --bind-to.
 [[nodiscard]] FlagGroup host_flags();
 
 /// How to log in to the hosts, and how they reach each other.
 [[nodiscard]] FlagGroup connection_flags();
 
-/// Options with the hosts in ring order, `ssh`, `network` and `start_timeout`, from the flags above.
+/// Options with the hosts in ring order, and all else that the flags above set.
 /// `local_workers` serves when there is neither -np nor a list of hosts. Contacts nothing. Throws Failure.
 [[nodiscard]] Options read_cluster(const Arguments& arguments, Notes& notes,
                                    std::optional<uint32_t> local_workers = std::nullopt);
+
+/// The size of that job, or a bound on it while GPUs are still to be counted.
+[[nodiscard]] uint32_t most_workers(const Options& options);
 
 }  // namespace roundel::launcher

@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::string_view kIntroduction =
     R"(Checks what a job needs of its hosts: the login, Roundel's version, the working directory, the
-command, and the links between neighbours in the ring. The command is looked for, and not run.
+command, the GPUs, and the links between neighbours in the ring. The command is not run.
 
   roundel doctor -H gpu1,gpu2
   roundel doctor --hostfile hosts.txt --port-range 20000-20019 python train.py

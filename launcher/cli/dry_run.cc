@@ -1,6 +1,8 @@
 #include "launcher/cli/dry_run.h"
 
 #include "launcher/cli/text/table.h"
+#include "launcher/gpus/census.h"
+#include "launcher/gpus/inventories.h"
 
 namespace roundel::launcher {
 namespace {
@@ -11,8 +13,6 @@ std::string describe_login(const Host& host, const SshOptions& ssh) {
   return concat("ssh ", port != 0 ? concat("-p ", port, ' ') : "", host.user, host.user.empty() ? "" : "@",
                 host.name);
 }
-
-}  // namespace
 
 std::string describe_ring(const Options& options) {
   std::vector<Row> rows{{"RANKS", "HOST", "WORKERS", "RACK", "LOGIN"}};
@@ -25,6 +25,45 @@ std::string describe_ring(const Options& options) {
   }
   return concat(counted(rank, "worker"), " on ", counted(options.hosts.size(), "host"), ", in ring order:\n",
                 align(rows));
+}
+
+void count_gpus(Options job, Census& census) {
+  std::erase_if(job.hosts, [](const Host& host) { return host.gpu_slots == 0; });
+  std::vector<wire::Inventory> inventories;
+  try {
+    inventories = take_inventories(job, Orders::Purpose::kCount);
+  } catch (const Failure& failure) {
+    throw Failure(failure.kind(),
+                  concat("a dry run logs in to count GPUs, unless every host has a slot count and "
+                         "-np is not auto: ",
+                         failure.what()));
+  }
+  for (uint32_t host = 0, asked = 0; !census.is_complete(); ++host) {
+    if (!census.awaits(host)) continue;
+    const wire::Inventory& inventory = inventories[asked];
+    if (!inventory.fault().empty())
+      throw Failure(Failure::Kind::kSystem, Census::explain(job.hosts[asked].name, inventory.fault()));
+    census.enter(host, inventory.visible_size());
+    ++asked;
+  }
+}
+
+}  // namespace
+
+Reply dry_run(const DryRun& request, Notes& notes) {
+  Options job = request.job;
+  Census census(job);
+  if (!census.is_complete()) count_gpus(job, census);
+  try {
+    job.hosts = census.settle();
+  } catch (const Failure& failure) {
+    return {kUsageStatus, concat("roundel: ", failure.what(), '\n')};
+  }
+  if (std::string warning = census.warning(); !warning.empty()) notes.push_back(std::move(warning));
+  std::string text = describe_ring(job);
+  if (!request.settings.empty()) text += "\nVariables from flags and the config file:\n";
+  for (const std::string& variable : request.settings) text += concat(variable, '\n');
+  return {0, text};
 }
 
 }  // namespace roundel::launcher

@@ -14,8 +14,8 @@ constexpr std::string_view kNoTuning = "there is no cycle time or hierarchy to t
 constexpr std::string_view kNoController = "Roundel uses neither MPI nor Gloo";
 constexpr std::string_view kNoMpirun = "there is no mpirun; use -x to set variables";
 constexpr std::string_view kNoPinning =
-    "Roundel pins no process or thread; put taskset or numactl in the command";
-constexpr std::string_view kNoStreams = "this build runs no NCCL operations";
+    "workers are bound as --bind-to says; for anything else, put taskset or numactl in the command";
+constexpr std::string_view kNoStreams = "GPU operations run in one order, on one stream";
 constexpr std::string_view kNoCheckCache = "hosts are checked at every start";
 
 constexpr HorovodSetting autotune_detail(Flag flag, SettingType type, std::string_view variable,

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "launcher/options.h"
 
@@ -9,7 +10,7 @@ namespace roundel::launcher {
 
 inline constexpr int kUsageStatus = 2;
 
-/// Help, the version, a dry run or a usage error: print it and exit.
+/// Help, the version or a usage error: print it and exit.
 struct Reply {
   int status = 0;
   std::string text;
@@ -17,12 +18,25 @@ struct Reply {
 
 struct ServeAgent {};
 
+/// The part of an agent that asks the GPU driver, in a process of its own.
+struct ListGpus {
+  bool with_nccl = false;
+};
+
+struct CheckBuild {};
+
+/// Shows who would run where.
+struct DryRun {
+  Options job;
+  std::vector<std::string> settings;  ///< NAME=value, from Horovod's flags and the config file.
+};
+
 /// Checks the hosts of a job that is not started.
 struct Examine {
   Options job;
 };
 
 /// What the command line asks for. Options are a job to run.
-using Request = std::variant<Reply, Options, Examine, ServeAgent>;
+using Request = std::variant<Reply, Options, DryRun, CheckBuild, Examine, ServeAgent, ListGpus>;
 
 }  // namespace roundel::launcher

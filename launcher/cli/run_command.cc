@@ -5,42 +5,17 @@
 
 #include "launcher/cli/cluster_flags.h"
 #include "launcher/cli/config_file.h"
-#include "launcher/cli/dry_run.h"
 #include "launcher/cli/help.h"
 #include "launcher/cli/horovod_settings.h"
 #include "launcher/cli/horovod_variables.h"
 #include "launcher/cli/text/text_file.h"
 #include "launcher/cli/text/values.h"
-#include "launcher/hosts/placement.h"
 
 namespace roundel::launcher {
 namespace {
 
 constexpr const char* kHorovodVersion = "0.28.1";
 constexpr uint32_t kMaxGraceSeconds = 86400;
-
-// Horovod's layout, which scripts search for lines like "[X] NCCL".
-constexpr const char* kBuildReport = "Roundel v" ROUNDEL_VERSION R"(:
-
-Available Frameworks:
-    [ ] TensorFlow
-    [ ] PyTorch
-    [ ] MXNet
-
-Available Controllers:
-    [ ] MPI
-    [ ] Gloo
-    [X] Roundel
-
-Available Tensor Operations:
-    [ ] NCCL
-    [ ] DDL
-    [ ] CCL
-    [ ] MPI
-    [ ] Gloo
-    [X] Shared memory
-    [X] TCP
-)";
 
 FlagGroups run_flags() {
   return {host_flags(),
@@ -49,7 +24,7 @@ FlagGroups run_flags() {
             {"--stdin", "RANK", "The rank that reads standard input, or none (default: 0)"},
             {"--grace-period", "SECONDS", "Time from the signal that stops a worker to SIGKILL (default: 5)"},
             {"--config-file", "FILE", "Horovod's YAML settings; flags beat them"},
-            {"--dry-run", "", "Print who would run where, and start nothing"}}},
+            {"--dry-run", "", "Print who would run where, and start no worker"}}},
           {"Output",
            {{"--output-filename", "DIR", "Also write each rank's output to DIR/rank.N/stdout and stderr"},
             {"-prefix-timestamp --prefix-output-with-timestamp", "", "Put the time before each line"},
@@ -58,7 +33,7 @@ FlagGroups run_flags() {
           connection_flags(),
           horovod_flags(),
           {"About Roundel",
-           {{"-cb --check-build", "", "List what this build supports"},
+           {{"-cb --check-build", "", "List what this build supports, and this machine's GPUs"},
             {"-v --version", "", "Print the version"},
             {"-h --help", "", "Print this help"}}}};
 }
@@ -116,7 +91,7 @@ Request read_job(const Arguments& arguments, Notes& notes) {
   options.verbose = arguments.has("--verbose");
   options.log = read_log_options(arguments);
   if (const Given* given = arguments.find("--stdin")) {
-    options.stdin_rank = parse_stdin_rank(*given, count_slots(options.hosts));
+    options.stdin_rank = parse_stdin_rank(*given, most_workers(options));
   }
   if (const Given* given = arguments.find("--grace-period")) {
     const double seconds = parse_real(given->origin, given->value, kMaxGraceSeconds);
@@ -126,12 +101,7 @@ Request read_job(const Arguments& arguments, Notes& notes) {
   options.exports = settings;
   read_variables(arguments, options, notes);
 
-  if (arguments.has("--dry-run")) {
-    std::string text = describe_ring(options);
-    if (!settings.empty()) text += "\nVariables from flags and the config file:\n";
-    for (const std::string& variable : settings) text += concat(variable, '\n');
-    return Reply{0, text};
-  }
+  if (arguments.has("--dry-run")) return DryRun{std::move(options), settings};
   if (options.command.empty()) refuse("there is no command to run; put it after the options");
   return options;
 }
@@ -145,7 +115,7 @@ Request parse_run(std::span<const std::string> words, Dialect dialect, Notes& no
   Arguments arguments(flags, words);
   if (arguments.has("--help")) return Reply{0, help(name, flags)};
   if (arguments.has("--version")) return version(dialect, notes);
-  if (arguments.has("--check-build")) return Reply{0, kBuildReport};
+  if (arguments.has("--check-build")) return CheckBuild{};
   if (dialect == Dialect::kHorovod && !arguments.has("--num-proc")) {
     refuse("say how many workers to start, as in: horovodrun -np 2 COMMAND");
   }

@@ -6,6 +6,7 @@
 #include "common/failure.h"
 #include "control/descriptors.h"
 #include "control/signals.h"
+#include "launcher/doctor/gpu_findings.h"
 #include "launcher/doctor/link_plan.h"
 #include "launcher/doctor/report.h"
 #include "launcher/fleet.h"
@@ -73,6 +74,7 @@ class Examination {
   Orders orders_;
   Report report_;
   std::deque<Patient> patients_;
+  std::vector<std::optional<wire::Inventory>> inventories_;  ///< By host.
   Stage stage_ = Stage::kHosts;
   size_t owed_;  ///< By all hosts together.
   size_t next_link_ = 0;
@@ -90,6 +92,7 @@ Examination::Examination(const Options& job)
                }),
       routes_(plan_routes(job.hosts, job.ssh)),
       orders_(job, routes_, no_addresses_, timing_),
+      inventories_(job.hosts.size()),
       owed_(job.hosts.size()),
       fleet_(loop_, routes_, job.start_timeout,
              {.on_connected = [this](uint32_t host) { connected(host); },
@@ -110,6 +113,7 @@ Report Examination::run() {
   loop_.run();
   show_progress("");
   for (uint32_t host = 0; host < fleet_.size(); ++host) login(host).evidence = fleet_.last_words(host);
+  add_gpu_findings(job_, inventories_, report_);
   return std::move(report_);
 }
 
@@ -141,6 +145,7 @@ void Examination::note(uint32_t host, const wire::Findings& findings) {
   }
   for (const wire::Findings::Check& check : findings.checks())
     checks.push_back({check.subject(), check.result(), check.fault()});
+  inventories_[host] = findings.inventory();
   if (findings.has_contact()) patient.contact = findings.contact();
   settle(host, 1);
 }

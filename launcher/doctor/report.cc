@@ -6,7 +6,6 @@
 
 #include "common/concat.h"
 #include "control/signals.h"
-#include "launcher/cli/text/table.h"
 #include "launcher/output/plain_lines.h"
 
 namespace roundel::launcher {
@@ -41,15 +40,15 @@ std::string figure(double value, const std::array<const char*, 3>& units) {
   return concat(digits.data(), ' ', units[unit]);
 }
 
-std::string host_table(const Report& report, FaultList& faults) {
-  Row heading{"HOST"};
-  for (const Report::Host& host : report.hosts) {
+std::string host_table(const char* title, const std::vector<Report::Host>& hosts, FaultList& faults) {
+  Row heading{title};
+  for (const Report::Host& host : hosts) {
     for (const Report::Check& check : host.checks) {
       if (std::count(heading.begin(), heading.end(), check.subject) == 0) heading.push_back(check.subject);
     }
   }
   std::vector<Row> rows{heading};
-  for (const Report::Host& host : report.hosts) {
+  for (const Report::Host& host : hosts) {
     Row& row = rows.emplace_back(heading.size(), kUnknown);
     row.front() = host.name;
     for (const Report::Check& check : host.checks) {
@@ -85,20 +84,26 @@ std::string link_table(const Report& report, FaultList& faults) {
 size_t Report::count_faults() const {
   const auto is_faulty = [](const auto& each) { return !each.fault.empty(); };
   size_t count = std::count_if(links.begin(), links.end(), is_faulty);
-  for (const Host& host : hosts) count += std::count_if(host.checks.begin(), host.checks.end(), is_faulty);
+  for (const std::vector<Host>* table : {&hosts, &gpu_hosts}) {
+    for (const Host& host : *table) count += std::ranges::count_if(host.checks, is_faulty);
+  }
   return count;
 }
 
 std::string Report::describe() const {
   FaultList faults;
-  std::string text = host_table(*this, faults);
+  std::string text = host_table("HOST", hosts, faults);
+  if (!gpu_hosts.empty()) text += '\n' + host_table("ON", gpu_hosts, faults);
+  if (!gpus.empty()) text += '\n' + align(gpus);
   text += link_table(*this, faults);
   const size_t count = count_faults();
-  if (count > 0) text += '\n' + faults.text();
+  if (count > 0 || !notices.empty()) text += '\n' + faults.text();
+  for (const std::string& notice : notices) text += concat("NOTICE: ", notice, '\n');
   if (signal != 0) return concat(text, "\nStopped by ", signal_name(signal), " before all was checked.\n");
   return concat(text, "\nChecked ", counted(hosts.size(), "host"), " and ",
                 counted(std::count_if(links.begin(), links.end(), is_shown), "link"), ": ",
-                count == 0 ? "no faults" : counted(count, "fault"), ".\n");
+                count == 0 ? "no faults" : counted(count, "fault"),
+                notices.empty() ? "" : ", " + counted(notices.size(), "notice"), ".\n");
 }
 
 }  // namespace roundel::launcher

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "launcher/cli/text/table.h"
+
 namespace roundel::launcher {
 
 /// What `roundel doctor` has found. Does no I/O.
@@ -31,9 +33,12 @@ struct Report {
     std::string fault = {};
   };
 
-  std::vector<Host> hosts;  ///< In ring order.
+  std::vector<Host> hosts;           ///< In ring order.
+  std::vector<Host> gpu_hosts = {};  ///< The same for what GPU jobs need, of the hosts that answered.
+  std::vector<Row> gpus = {};        ///< With a heading, unless there are none.
   std::vector<Link> links;
-  int signal = 0;  ///< The one that cut the examination short, if any.
+  std::vector<std::string> notices = {};  ///< What only some jobs would suffer from, with the fix.
+  int signal = 0;                         ///< The one that cut the examination short, if any.
 
   [[nodiscard]] size_t count_faults() const;
 

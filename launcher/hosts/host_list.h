@@ -21,6 +21,8 @@ struct Host {
   std::string user = {};  ///< For SSH. Empty leaves it to the user's SSH configuration.
   int port = 0;           ///< For SSH. Beats --ssh-port; 0 leaves it to that.
   std::string rack = {};  ///< Hosts with one label are neighbours in the ring. May be empty.
+  /// If not 0, the host gets a slot for each of its GPUs, up to this many, and `slots` only if it has none.
+  uint32_t gpu_slots = 0;
 
   bool operator==(const Host&) const = default;
 };

@@ -19,6 +19,7 @@ void HostTally::add(const HostEntry& entry, std::string_view place) {
       Host& host = hosts_.emplace_back(entry.traits);
       host.name = name;
       host.slots = slots;
+      host.gpu_slots = entry.traits.slots == 0 ? kMaxSlots : 0;
     } else {
       add_again(mention->second, entry.traits);
     }
@@ -37,6 +38,7 @@ void HostTally::add_again(const Mention& first, const Host& traits) {
     refuse(host.name, " is listed twice; list it once, with all of its slots");
   }
   if (traits.rack != host.rack) refuse(host.name, " is listed in two racks; give it one rack= throughout");
+  host.gpu_slots = 0;
   if (++host.slots > kMaxSlots) refuse(host.name, " has more than the limit of ", kMaxSlots, " slots");
 }
 

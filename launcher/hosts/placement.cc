@@ -24,10 +24,15 @@ uint32_t count_slots(const std::vector<Host>& hosts) {
   return slots;
 }
 
+bool depends_on_gpus(const std::vector<Host>& hosts) {
+  return std::ranges::any_of(hosts, [](const Host& host) { return host.gpu_slots != 0; });
+}
+
 std::vector<Host> fill_slots(std::vector<Host> hosts, uint32_t workers) {
   uint32_t placed = 0;
   for (Host& host : hosts) {
     host.slots = std::min(host.slots, workers - placed);
+    if (workers - placed <= 1) host.gpu_slots = 0;
     placed += host.slots;
   }
   std::erase_if(hosts, [](const Host& host) { return host.slots == 0; });

@@ -25,7 +25,11 @@ struct Place {
 
 [[nodiscard]] uint32_t count_slots(const std::vector<Host>& hosts);
 
-/// Fills hosts in order with up to `workers` workers, and drops the slots and hosts that are left over.
+/// Whether some host's slots are not known until its GPUs have been counted.
+[[nodiscard]] bool depends_on_gpus(const std::vector<Host>& hosts);
+
+/// Fills hosts in order with up to `workers` workers, and drops the slots and hosts that are left over. Of
+/// those that depend on GPUs, it drops what would be left over whatever the count.
 [[nodiscard]] std::vector<Host> fill_slots(std::vector<Host> hosts, uint32_t workers);
 
 /// A place for every slot: by host, then by slot.

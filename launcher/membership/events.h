@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "control/protocol.h"
 
@@ -24,6 +25,11 @@ namespace event {
 /// Any sign of life from a host's agent. Silence counts from the first one.
 struct Heard {
   uint32_t host = 0;
+};
+
+/// The hosts' GPUs have been counted, before any host is ready. Hosts beyond these get no worker, and leave.
+struct Settled {
+  std::vector<uint32_t> slots;  ///< By host.
 };
 
 /// The host has checked the job and reached its peers.
@@ -90,8 +96,8 @@ struct Tick {};
 
 }  // namespace event
 
-using Event =
-    std::variant<event::Heard, event::HostReady, event::HostDone, event::HostLost, event::Joined, event::Left,
-                 event::Ended, event::Fault, event::Stalled, event::Interrupted, event::Tick>;
+using Event = std::variant<event::Heard, event::Settled, event::HostReady, event::HostDone, event::HostLost,
+                           event::Joined, event::Left, event::Ended, event::Fault, event::Stalled,
+                           event::Interrupted, event::Tick>;
 
 }  // namespace roundel::launcher

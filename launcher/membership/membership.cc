@@ -33,6 +33,16 @@ std::vector<Action> Membership::on(const Event& event, Time now) {
 
 void Membership::handle(const event::Heard& heard) { hosts_.at(heard.host).last_heard = now_; }
 
+void Membership::handle(const event::Settled& settled) {
+  if (phase_ != Phase::kPreparing) return;
+  hosts_.resize(settled.slots.size());
+  size_ = 0;
+  for (size_t host = 0; host < hosts_.size(); ++host) {
+    hosts_[host].workers.resize(settled.slots[host]);
+    for (Worker& worker : hosts_[host].workers) worker.rank = size_++;
+  }
+}
+
 void Membership::handle(const event::HostReady& ready) {
   if (phase_ != Phase::kPreparing || std::exchange(hosts_.at(ready.host).ready, true)) return;
   if (++ready_hosts_ < hosts_.size()) return;

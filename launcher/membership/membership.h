@@ -58,6 +58,7 @@ class Membership {
   };
 
   void handle(const event::Heard& heard);
+  void handle(const event::Settled& settled);
   void handle(const event::HostReady& ready);
   void handle(const event::HostDone& done);
   void handle(const event::HostLost& lost);

@@ -26,7 +26,8 @@ void check(const std::vector<Host>& hosts) {
     require(is_harmless(host.name) && is_harmless(host.user),
             "no name can be taken for an option or a command");
     require(host.slots >= 1 && host.slots <= kMaxSlots, "a host's slots are within the limits");
-    clean += concat(host.name, " slots=", host.slots, host.user.empty() ? "" : " user=", host.user,
+    clean += concat(host.name, host.gpu_slots != 0 ? "" : concat(" slots=", host.slots),
+                    host.user.empty() ? "" : " user=", host.user,
                     host.port == 0 ? "" : concat(" port=", host.port),
                     host.rack.empty() ? "" : " rack=", host.rack, '\n');
   }

@@ -47,7 +47,8 @@ TEST_CASE("options may be joined to their values, shortened and repeated") {
 }
 
 TEST_CASE("without -np every slot gets a worker, but horovodrun insists on it") {
-  CHECK(std::get<Options>(run({"-H", "a:2,b", "train"})).hosts == Hosts{{"a", 2}, {"b", 1}});
+  CHECK(std::get<Options>(run({"-H", "a:2,b", "train"})).hosts ==
+        Hosts{{"a", 2}, {.name = "b", .slots = 1, .gpu_slots = kMaxSlots}});
   CHECK(std::get<Reply>(parse({"/bin/horovodrun", "-H", "a:2", "train"})).status == kUsageStatus);
   CHECK(std::get<Options>(parse({"horovodrun", "-np", "1", "run"})).command == Words{"run"});
 }
@@ -107,7 +108,7 @@ TEST_CASE("a usage error names its cause") {
       {{"train"}, "say how many workers"},
       {{"-np", "2"}, "there is no command"},
       {{"-np"}, "-np needs a value"},
-      {{"-np", "0", "train"}, "-np must be a whole number from 1 to 4096, not '0'"},
+      {{"-np", "0", "train"}, "-np, unless it is 'auto', must be a whole number from 1 to 4096, not '0'"},
       {{"-np", "-1", "train"}, "not '-1'"},
       {{"-np", "2x", "train"}, "not '2x'"},
       {{"-np", "99999999999", "train"}, "not '99999999999'"},
@@ -143,6 +144,7 @@ TEST_CASE("a bad flag is refused by name") {
       {{"--log-level", "LOUD"}, "TRACE, DEBUG, INFO, WARNING, ERROR or FATAL, not 'LOUD'"},
       {{"--min-np", "1"}, "--min-np: this release has no elastic training"},
       {{"--blacklist-cooldown-range", "1", "9"}, "no elastic training"},
+      {{"--bind-to", "socket"}, "--bind-to must be numa or none, not 'socket'"},
       {{"--stdin", "2"}, "from 0 to 1, not '2'"},
       {{"--grace-period", "5s"}, "--grace-period must be a number"},
       {{"--port-range", "2000"}, "a first and a last port"},

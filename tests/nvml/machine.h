@@ -17,7 +17,8 @@ struct Device {
 /// The host that a test has described, in the file of that host's name in the folder NVML_STAND_IN.
 /// tests/system/harness/gpus.py writes it.
 struct Machine {
-  std::string init = "9";  ///< The status of nvmlInit, or "hang" or "crash". With no file, there is no driver.
+  std::string init =
+      "9";  ///< The status of nvmlInit, or "hang" or "crash". With no file, there is no driver.
   std::string driver;
   int cuda = 0;
   std::string nccl;  ///< The version, or "crash".

@@ -177,13 +177,13 @@ def test_another_version_is_a_fault(ssh, protocol):
     ours, other = VERSION.encode(), OTHER_VERSION.encode()
     # A Setup begins with the protocol's number, and the version follows.
     after_number = b"\x12" + bytes([len(ours)]) + ours
-    number = b"\x03" if protocol == "the same" else b"\x63"
+    number = b"\x04" if protocol == "the same" else b"\x63"
     agent = ssh.directory / "roundel"
     agent.write_text(
         ALTERED_AGENT.format(
             python=sys.executable,
             roundel=str(ROUNDEL),
-            to_agent=(b"\x03" + after_number, number + after_number),
+            to_agent=(b"\x04" + after_number, number + after_number),
             from_agent=(b"\x0a" + bytes([len(ours)]) + ours, b"\x0a" + bytes([len(other)]) + other),
         )
     )

@@ -142,7 +142,8 @@ def test_the_version_is_the_one_that_scripts_expect_and_says_whose_it_is(horovod
 
 def test_check_build_claims_no_library_that_is_not_there(horovodrun):
     report = horovodrun("-cb").stdout
-    symbols = subprocess.check_output(["nm", BUILD / "lib" / "libroundel.so"], text=True, timeout=30)
+    # Its bytes, since what it loads at run time is in no table of symbols.
+    symbols = (BUILD / "lib" / "libroundel.so").read_bytes().decode("latin-1")
     for name, prefix in [("NCCL", "ncclAllReduce"), ("MPI", "MPI_Allreduce"), ("Gloo", "4gloo")]:
         assert f"[{'X' if prefix in symbols else ' '}] {name}\n" in report
 

@@ -1,40 +1,20 @@
 #include "agent/host/cgroup.h"
 
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
-
-#include <catch2/catch.hpp>
+#include "tests/agent/files.h"
 
 namespace roundel::agent {
 namespace {
 
 /// Stands in for /proc/self and the mounted hierarchies.
-struct Files {
-  Files() : root(std::filesystem::temp_directory_path() / "roundel-XXXXXX") {
-    REQUIRE(::mkdtemp(root.data()));
-  }
-  ~Files() {
-    std::error_code ignored;
-    std::filesystem::remove_all(root, ignored);
-  }
-
-  void put(const std::string& name, const std::string& contents) const {
-    const std::filesystem::path path = root + '/' + name;
-    std::filesystem::create_directories(path.parent_path());
-    std::ofstream(path) << contents;
-  }
-
+struct Groups : Files {
   [[nodiscard]] std::vector<double> quotas() const {
     std::vector<double> cores;
     for (const Cgroups::Quota& quota : Cgroups(root).cpu_quotas()) cores.push_back(quota.cores);
     return cores;
   }
-
-  std::string root;
 };
 
-TEST_CASE_METHOD(Files, "version 2: the limits of every ancestor count") {
+TEST_CASE_METHOD(Groups, "version 2: the limits of every ancestor count") {
   put("cgroup", "0::/pod/job/step\n");
   put("mountinfo", "30 20 0:26 / " + root + "/the\\040groups rw shared:4 - cgroup2 cgroup2 rw,nsdelegate\n");
   put("the groups/pod/cpu.max", "250000 100000\n");
@@ -48,7 +28,7 @@ TEST_CASE_METHOD(Files, "version 2: the limits of every ancestor count") {
   CHECK(Cgroups(root).memory_kills() == 3);
 }
 
-TEST_CASE_METHOD(Files, "version 1: a container sees its own group as the root") {
+TEST_CASE_METHOD(Groups, "version 1: a container sees its own group as the root") {
   put("cgroup", "5:cpuset:/\n4:memory:/docker/a\n2:cpu,cpuacct:/docker/a\n0::/\n");
   put("mountinfo", "1 0 0:1 / " + root + "/set rw - cgroup cgroup rw,cpuset\n" +  //
                        "2 0 0:2 /docker/a " + root + "/cpu rw - cgroup cgroup rw,cpu,cpuacct\n" +
@@ -62,7 +42,7 @@ TEST_CASE_METHOD(Files, "version 1: a container sees its own group as the root")
   CHECK(Cgroups(root).memory_kills() == 7);
 }
 
-TEST_CASE_METHOD(Files, "with no cgroup mounted there is no limit and no evidence") {
+TEST_CASE_METHOD(Groups, "with no cgroup mounted there is no limit and no evidence") {
   put("cgroup", "0::/job\n");
   CHECK(quotas().empty());
   CHECK_FALSE(Cgroups(root).memory_limit());

@@ -9,14 +9,20 @@ using namespace std::string_literals;
 using Hosts = std::vector<Host>;
 using Refusals = std::vector<std::pair<std::string, std::string>>;
 
+/// As they are where no host has a GPU.
+Hosts without_gpus(Hosts hosts) {
+  for (Host& host : hosts) host.gpu_slots = 0;
+  return hosts;
+}
+
 Hosts file(std::string_view text) {
   Notes notes;
-  return parse_hostfile("hosts.txt", text, notes);
+  return without_gpus(parse_hostfile("hosts.txt", text, notes));
 }
 
 Hosts list(std::string_view text) {
   Notes notes;
-  return parse_host_list(text, notes);
+  return without_gpus(parse_host_list(text, notes));
 }
 
 std::string utf16(std::string_view ascii, bool big_endian) {

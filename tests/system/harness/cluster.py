@@ -11,6 +11,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from harness.gpus import hide_real_gpus
 from harness.processes import Process
 from harness.waiting import wait_until
 
@@ -182,6 +183,7 @@ class Cluster:
                 "StrictModes no",
                 "UsePAM no",
                 "PidFile none",
+                *(f"SetEnv {name}={value}" for name, value in hide_real_gpus().items()),
             ],
             "home/.ssh/known_hosts": ["* " + (folder / "host_key.pub").read_text().strip()],
             "home/.ssh/config": [

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.cluster import Cluster
+from harness.gpus import hide_real_gpus
 from harness.paths import ROUNDEL
 from harness.processes import Process, living_processes
 from harness.waiting import wait_until
@@ -61,7 +62,7 @@ class Job:
             given = {name: stream for name, stream in streams.items() if stream is not None}
             self.launcher = subprocess.Popen(
                 cluster.on_head(command, cwd) if cluster else command,
-                env={**os.environ, **env, MARK: self._mark},
+                env={**os.environ, **hide_real_gpus(), **env, MARK: self._mark},
                 cwd=cwd,
                 start_new_session=True,
                 **{"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err, **given},

@@ -1,0 +1,62 @@
+#include "launcher/cli/build_report.h"
+
+#include "control/build.h"
+#include "launcher/gpus/description.h"
+#include "launcher/gpus/inventories.h"
+
+namespace roundel::launcher {
+namespace {
+
+// Horovod's layout, which scripts search for lines like "[X] NCCL".
+constexpr const char* kBeforeNccl = "Roundel v" ROUNDEL_VERSION R"(:
+
+Available Frameworks:
+    [ ] TensorFlow
+    [ ] PyTorch
+    [ ] MXNet
+
+Available Controllers:
+    [ ] MPI
+    [ ] Gloo
+    [X] Roundel
+
+Available Tensor Operations:
+    [)";
+constexpr const char* kAfterNccl = R"(] NCCL
+    [ ] DDL
+    [ ] CCL
+    [ ] MPI
+    [ ] Gloo
+    [X] Shared memory
+    [X] TCP
+)";
+
+std::string describe_machine(const wire::Inventory& inventory) {
+  const std::string& file = inventory.nccl().file();
+  const bool is_known = inventory.fault().empty();
+  std::string text = align(
+      {{"    Build:", describe_build(inventory)},
+       {"    Driver:", is_known ? describe_driver(inventory) : inventory.fault() + "; check nvidia-smi"},
+       {"    NCCL library:", describe_nccl(inventory) + (file.empty() ? "" : " in " + file)},
+       {"    Visible GPUs:", is_known ? concat(inventory.visible_size()) : "-"}});
+  std::vector<Row> rows = gpu_rows(inventory);
+  if (!rows.empty()) {
+    rows.insert(rows.begin(), gpu_heading());
+    for (Row& row : rows) row.front().insert(0, "    ");
+    text += '\n' + align(rows);
+  }
+  const std::vector<std::string> notices = gpu_notices("this machine", inventory);
+  if (!notices.empty()) text += '\n';
+  for (const std::string& notice : notices) text += concat("NOTICE: ", notice, '\n');
+  return text;
+}
+
+}  // namespace
+
+std::string report_build() {
+  const Options here{.hosts = {{"localhost", 1}}};
+  return concat(kBeforeNccl, cuda_of_build().empty() ? ' ' : 'X', kAfterNccl, "\nGPU Support:\n",
+                describe_machine(take_inventories(here, Orders::Purpose::kListing).front()));
+}
+
+}  // namespace roundel::launcher

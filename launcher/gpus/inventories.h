@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "launcher/orders.h"
+#include "proto/agent.pb.h"
+
+namespace roundel::launcher {
+
+/// Starts an agent on each of the hosts, only to ask for its GPUs. Returns when all are gone again. Throws
+/// Failure if a host does not answer. Call it with SIGPIPE ignored.
+[[nodiscard]] std::vector<wire::Inventory> take_inventories(const Options& options, Orders::Purpose purpose);
+
+}  // namespace roundel::launcher
