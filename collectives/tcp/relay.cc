@@ -28,7 +28,8 @@ class Relay {
       const std::span<const std::byte> ready = sendable();
       const bool receiving = arriving_ < hops_.size();
       if (ready.empty() && !receiving) return;
-      const size_t sent = next_.send(ready.data(), std::min(ready.size(), kPieceBytes));
+      const size_t sent =
+          next_.send(ready.data(), receiving ? std::min(ready.size(), kPieceBytes) : ready.size());
       if (first_.empty()) {
         forwarded_ += sent;
       } else {
@@ -67,8 +68,7 @@ class Relay {
 
   bool receive(const Hop& hop) {
     if (hop.operand == nullptr) {
-      const size_t got =
-          previous_.receive(hop.target + arrived_, std::min(hop.count - arrived_, kPieceBytes));
+      const size_t got = previous_.receive(hop.target + arrived_, hop.count - arrived_);
       arrived_ += got;
       return got != 0;
     }

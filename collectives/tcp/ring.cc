@@ -9,7 +9,8 @@
 namespace roundel::collectives::tcp {
 namespace {
 
-constexpr size_t kBulkBytes = size_t{512} << 10;
+// Of the largest block.
+constexpr size_t kBulkBytes = size_t{256} << 10;
 
 int host_behind(const Mesh& mesh, int steps) {
   const int hosts = mesh.layout().hosts();
@@ -55,7 +56,8 @@ void ring_reduce_scatter(Mesh& mesh, const Reduction& reduction, std::span<const
   std::vector<Hop> hops;
   const auto block = [&](int host) { return blocks[host]; };
   const std::span<const std::byte> first = add_reduce_hops(mesh, reduction, block, output, hops);
-  relay(mesh, first, hops);
+  const size_t most = std::ranges::max(blocks, {}, &RingBlock::count).count;
+  relay(mesh, first, hops, most * size_of(working_type(reduction.input)) >= kBulkBytes);
 }
 
 void ring_allreduce(Mesh& mesh, const Reduction& reduction, const std::byte* input, std::byte* work,
@@ -72,7 +74,7 @@ void ring_allreduce(Mesh& mesh, const Reduction& reduction, const std::byte* inp
       add_reduce_hops(mesh, reduction, block, output + output_offset(mesh.layout().host()), hops);
   hops.back().forward = true;
   add_gather_hops(mesh, output, output_offset, hops);
-  relay(mesh, first, hops, count * work_size >= kBulkBytes);
+  relay(mesh, first, hops, share(0).count * work_size >= kBulkBytes);
 }
 
 void ring_allgather(Mesh& mesh, std::byte* data, std::span<const size_t> offsets) {
@@ -80,7 +82,7 @@ void ring_allgather(Mesh& mesh, std::byte* data, std::span<const size_t> offsets
   add_gather_hops(
       mesh, data, [&](int host) { return offsets[host]; }, hops);
   const int me = mesh.layout().host();
-  relay(mesh, {data + offsets[me], offsets[me + 1] - offsets[me]}, hops);
+  relay(mesh, {data + offsets[me], offsets[me + 1] - offsets[me]}, hops, longest_gap(offsets) >= kBulkBytes);
 }
 
 void ring_broadcast(Mesh& mesh, std::byte* data, size_t bytes, int root_host) {
