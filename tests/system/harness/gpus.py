@@ -50,7 +50,7 @@ class Gpus:
     def give(
         self, host: str, gpus: int | Sequence[Gpu], init: int | str = 0, nccl: int | str = 22809
     ) -> None:
-        """`init` is the status of nvmlInit, or "hang" or "crash". A host that is given nothing has no driver."""
+        """`init` is the status of nvmlInit, or "hang" or "crash". A host given nothing has no driver."""
         lines = [f"init {init}", "driver 999.1.2 99010", f"nccl {nccl}"]
         for gpu in [Gpu(0x1A + index) for index in range(gpus)] if isinstance(gpus, int) else gpus:
             uuid = self.uuid(host, gpu.bus)
