@@ -11,6 +11,7 @@ set(ROUNDEL_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,und
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(GNUInstallDirs)
 include(CompilerSettings)
+include(Cuda)
 include(Folders)
 
 add_subdirectory(common)
@@ -33,5 +34,3 @@ if(ROUNDEL_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
-
-message(STATUS "Roundel: this build runs collectives on the CPU only")

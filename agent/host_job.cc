@@ -33,7 +33,8 @@ HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventor
       memory_kills_(loop, cgroups_),
       links_(setup.accept_links() ? std::make_unique<Links>(loop, self_, network_of(setup), ports_of(setup))
                                   : nullptr),
-      roster_(loop, setup.host(), setup.name(), links_.get(), to_launcher_),
+      roster_(loop, setup.host(), setup.name(), links_.get(), to_launcher_,
+              [this](uint32_t slot) { supervisor_.kill(slot); }),
       output_(loop, setup.output_window(), setup.chunk_bytes(),
               [this](uint32_t rank, bool is_stderr, std::string data) {
                 wire::OutputChunk chunk;

@@ -23,16 +23,17 @@ if(ROUNDEL_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 # GCC 12 reports -Wrestrict inside std::string's own operator+.
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
-                    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+set(options -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 if(ROUNDEL_WARNINGS_AS_ERRORS)
-  add_compile_options(-Werror)
+  list(APPEND options -Werror)
+  add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
 endif()
 
 if(ROUNDEL_SANITIZE)
-  add_compile_options(-fsanitize=${ROUNDEL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  list(APPEND options -fsanitize=${ROUNDEL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${ROUNDEL_SANITIZE})
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${options}>")
 
 set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)

@@ -1,6 +1,17 @@
 find_package(hwy REQUIRED)
 
-roundel_add_folder()
+if(ROUNDEL_HAS_CUDA)
+  roundel_add_folder(EXCLUDE "/no_cuda\\.cc$")
+  target_sources(roundel_collectives PRIVATE nccl/cuda/pass_kernel.cu)
+  target_link_libraries(roundel_collectives PRIVATE roundel_cuda_headers ${CMAKE_DL_LIBS})
+  # A target with the property ROUNDEL_STAND_IN brings a CUDA runtime of its own.
+  target_link_libraries(roundel_collectives INTERFACE $<$<NOT:$<BOOL:$<TARGET_PROPERTY:ROUNDEL_STAND_IN>>>:roundel_cudart>)
+  # So that the linters see it.
+  add_library(roundel_no_cuda OBJECT nccl/no_cuda.cc)
+  target_link_libraries(roundel_no_cuda PRIVATE roundel_collectives)
+else()
+  roundel_add_folder(EXCLUDE /nccl/cuda/)
+endif()
 target_link_libraries(roundel_collectives PUBLIC roundel_common)
 # Highway's headers are all that is needed of it.
 target_include_directories(roundel_collectives SYSTEM PRIVATE $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -6,18 +6,27 @@ target_include_directories(roundel_runtime PUBLIC include PRIVATE ${ROUNDEL_XXHA
 target_link_libraries(roundel_runtime PUBLIC roundel_collectives roundel_proto_nanopb Boost::headers)
 
 file(GLOB api_sources CONFIGURE_DEPENDS api/*.cc)
-add_library(roundel SHARED ${api_sources})
+add_library(roundel_api OBJECT ${api_sources})
+target_link_libraries(roundel_api PUBLIC roundel_runtime)
+target_compile_definitions(roundel_api PRIVATE ROUNDEL_VERSION="${PROJECT_VERSION}")
+
+# Makes a libroundel.so. The tests make more of them, with a stand-in for CUDA.
+function(roundel_add_library target)
+  set(here ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
+  add_library(${target} SHARED ${ARGN})
+  target_link_libraries(${target} PRIVATE roundel_api)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${here}/include>
+                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_compile_features(${target} INTERFACE cxx_std_20)
+  # nodelete: the library's threads and fork handlers may outlive a dlclose().
+  target_link_options(${target} PRIVATE LINKER:--version-script=${here}/exports.map LINKER:-z,nodelete)
+  # The C API only ever grows, so the number in the file's name stays.
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME roundel SOVERSION 1 LINK_DEPENDS ${here}/exports.map
+                                             LINKER_LANGUAGE CXX)
+endfunction()
+
+roundel_add_library(roundel)
 add_library(Roundel::roundel ALIAS roundel)
-target_include_directories(roundel PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
-                                          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(roundel PRIVATE roundel_runtime)
-target_compile_features(roundel INTERFACE cxx_std_20)
-target_compile_definitions(roundel PRIVATE ROUNDEL_VERSION="${PROJECT_VERSION}")
-# nodelete: the library's threads and fork handlers may outlive a dlclose().
-target_link_options(roundel PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
-# The C API only ever grows, so the number in the file's name stays.
-set_target_properties(roundel PROPERTIES SOVERSION 1
-                                         LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
 include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Roundel)

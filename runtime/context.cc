@@ -24,13 +24,16 @@ std::string program_key(const std::string& key) { return concat("program/", key)
 
 Context::Context(const Settings& settings)
     : round_settings_(settings_for_rounds(settings)),
+      gpu_settings_(Gpu::settings_from_environment()),
       agent_(join_job()),
       fate_(roster(),
             {[this] { wind_down(); },
              [this](Fate::Cause cause, const std::string& reason) { agent_->leave(cause, reason); }}),
+      gpu_(*agent_, fate_, gpu_settings_, round_settings_.fusion_threshold),
       sets_(*agent_, fate_) {
   round_settings_.crowded = roster().workers_on_machine() > usable_cores();
   round_settings_.timeline = &timeline_;
+  round_settings_.gpu = &gpu_;
   try {
     agent_->start(fate_, [this] { return sets_.observe(); });
     start_timeline_from_environment();
@@ -58,14 +61,17 @@ void Context::start_timeline(const std::string& path, bool mark_cycles) {
 }
 
 void Context::wind_down() {
+  gpu_.wind_down();
   agent_->interrupt();
   sets_.wind_down();
 }
 
 void Context::shut_down() {
+  gpu_.drain();
   fate_.on_shutdown();
-  agent_->stop();
   sets_.stop();
+  gpu_.stop();
+  agent_->stop();
 }
 
 // Once the generation has ended there is nobody to share with, and a slow peer may still write into the old

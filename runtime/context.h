@@ -6,6 +6,7 @@
 #include "runtime/agent/agent.h"
 #include "runtime/agent/solo.h"
 #include "runtime/fate.h"
+#include "runtime/gpu.h"
 #include "runtime/process_sets.h"
 #include "runtime/timeline/timeline.h"
 
@@ -28,6 +29,7 @@ class Context {
   [[nodiscard]] const Roster& roster() const { return agent_->roster(); }
   [[nodiscard]] ProcessSets& sets() { return sets_; }
   [[nodiscard]] const ProcessSets& sets() const { return sets_; }
+  [[nodiscard]] Gpu& gpu() { return gpu_; }
 
   void abort(std::string_view reason);
 
@@ -45,9 +47,11 @@ class Context {
   void shut_down();
 
   Rounds::Settings round_settings_;
+  Gpu::Lane::Settings gpu_settings_;
   std::unique_ptr<Agent> agent_;
   SoloAgent afterwards_;  ///< Provides memory once the generation has ended.
   Fate fate_;
+  Gpu gpu_;
   Timeline timeline_;
   ProcessSets sets_;
 };

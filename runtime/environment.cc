@@ -13,7 +13,7 @@
 namespace roundel::runtime {
 
 std::string variable(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): the library never changes any.
+  const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
 }
 

@@ -65,8 +65,9 @@ void Fate::on_broken_link(const collectives::Interrupted& interrupted) {
     std::unique_lock lock(mutex_);
     if (has_ended_.wait_for(lock, kWaitForAccount, [this] { return ended(); })) return;
   }
+  const bool knows_peer = interrupted.peer() != collectives::Interrupted::kNoPeer;
   on_fault(concat(roster_.describe(roster_.rank()), " lost its connection to ",
-                  roster_.describe(interrupted.peer()), ": ", interrupted.what()));
+                  knows_peer ? roster_.describe(interrupted.peer()) : "a peer", ": ", interrupted.what()));
 }
 
 Failure Fate::failure_of(const std::string& action, bool join_would_help) {

@@ -63,6 +63,7 @@ void ProcessSets::remove(int id) {
   if (id == 0) throw invalid("process set 0, of all ranks, cannot be removed");
   if (set.ranks.empty()) throw no_such_set(id);
   if (!idle) throw invalid("process set ", id, " has operations under way; wait for them before removing it");
+  if (set.engine) set.engine->disband();
   {
     const std::lock_guard lock(mutex_);
     sets_.erase(id);
@@ -98,7 +99,8 @@ void ProcessSets::check_new(const Ranks& ranks) const {
 
 int ProcessSets::form(Ranks ranks) {
   const Roster& roster = agent_.roster();
-  const std::string label = concat("set ", formed_++);
+  settings_.set_number = formed_++;
+  const std::string label = concat("set ", settings_.set_number);
   std::shared_ptr<Engine> engine;
   if (std::binary_search(ranks.begin(), ranks.end(), roster.rank())) {
     try {

@@ -59,7 +59,8 @@ def read_database() -> dict[Path, list[Compilation]]:
     compilations = defaultdict(list)
     for entry in json.loads(DATABASE.read_text()):
         source = Path(entry["file"]).resolve()
-        if not source.is_relative_to(DATABASE.parent):  # Those are generated.
+        generated = source.is_relative_to(DATABASE.parent)
+        if not generated and source.suffix != ".cu":
             compilations[source].append(Compilation(entry["directory"], entry["command"]))
     return dict(compilations)
 

@@ -37,6 +37,9 @@ class Supervisor {
   /// asked twice. With SIGKILL, sweep() has no patience either.
   void stop(int number, const std::function<Duration(uint32_t slot)>& delay_of);
 
+  /// Sends SIGKILL to the group of a worker that has not been reported as ended.
+  void kill(uint32_t slot);
+
   /// Once every worker has ended, ends all that they left running. Calls `done` when nothing is left.
   void sweep(Callback done);
 
@@ -50,7 +53,6 @@ class Supervisor {
   };
 
   void ask_to_stop(uint32_t slot, int number);
-  void kill(uint32_t slot);
   void retire(uint32_t slot, Exit exit);
   void retire_empty_groups();
   [[nodiscard]] bool reap();

@@ -11,6 +11,9 @@ namespace {
 // errors say "was killed by SIGKILL" and not merely "left".
 constexpr Duration kVerdictWait{250};
 
+// For a worker that is stuck on its GPU to report its error and exit.
+constexpr Duration kLastMoments{5000};
+
 // From worker.options.
 constexpr size_t kMaxReasonBytes = 2047;
 
@@ -32,12 +35,14 @@ wire::Leave fault(const std::string& reason) {
 
 }  // namespace
 
-Roster::Roster(EventLoop& loop, uint32_t own_host, std::string own_name, Links* links, ToLauncher to_launcher)
+Roster::Roster(EventLoop& loop, uint32_t own_host, std::string own_name, Links* links, ToLauncher to_launcher,
+               Kill kill)
     : loop_(loop),
       own_host_(own_host),
       own_name_(std::move(own_name)),
       links_(links),
       to_launcher_(std::move(to_launcher)),
+      kill_(std::move(kill)),
       door_(loop, [this](uint32_t id, std::shared_ptr<Connection> caller) { join(id, std::move(caller)); }) {}
 
 std::vector<std::string> Roster::expect(uint32_t slot, uint32_t rank) {
@@ -49,7 +54,9 @@ std::vector<std::string> Roster::expect(uint32_t slot, uint32_t rank) {
 void Roster::end(uint32_t slot, const std::string& how, wire::Ended ended) {
   Slot& worker = slots_.at(slot);
   if (worker.connection) worker.connection->catch_up();
-  const std::string reason = as_reason(concat(name_of(worker), ' ', how));
+  worker.last_moments.cancel();
+  const char* why = worker.killed_as_stuck ? ", from its agent, since NCCL's abort did not end" : "";
+  const std::string reason = as_reason(concat(name_of(worker), ' ', how, why));
   const uint32_t status = ended.status();
   ended.set_slot(slot);
   ended.set_reason(reason);
@@ -193,6 +200,7 @@ void Roster::hear(uint32_t id, const std::string& bytes) {
     wire::FromWorker message;
     if (!message.ParseFromString(bytes))
       throw Failure(Failure::Kind::kInvalidArgument, "it cannot be decoded");
+    if (message.has_stuck()) return doom(id);
     if (slot.standing != Standing::kMember || Generation::of(message) != generation_) return;
     if (message.has_leave()) return leave(id, message.leave());
     services_->serve(id, slot.rank, message);
@@ -200,6 +208,15 @@ void Roster::hear(uint32_t id, const std::string& bytes) {
     std::exchange(slot.connection, nullptr)->close();
     leave(id, fault(concat(name_of(slot), " sent its agent a bad message: ", failure.what())));
   }
+}
+
+void Roster::doom(uint32_t id) {
+  Slot& slot = slots_.at(id);
+  if (slot.last_moments.pending()) return;
+  slot.last_moments.start(kLastMoments, [this, id] {
+    slots_.at(id).killed_as_stuck = true;
+    kill_(id);
+  });
 }
 
 void Roster::hang_up(uint32_t id) {

@@ -27,8 +27,11 @@ namespace roundel::agent {
 /// thread.
 class Roster {
  public:
+  using Kill = std::function<void(uint32_t slot)>;
+
   /// `links` is null in a job of one host.
-  Roster(EventLoop& loop, uint32_t own_host, std::string own_name, Links* links, ToLauncher to_launcher);
+  Roster(EventLoop& loop, uint32_t own_host, std::string own_name, Links* links, ToLauncher to_launcher,
+         Kill kill);
 
   /// Expects a worker in the slot. Returns the variables that lead it here.
   [[nodiscard]] std::vector<std::string> expect(uint32_t slot, uint32_t rank);
@@ -56,7 +59,7 @@ class Roster {
   enum class Standing { kOutside, kWaiting, kMember, kEnded };
 
   struct Slot {
-    explicit Slot(EventLoop& loop) : verdict_wait(loop) {}
+    explicit Slot(EventLoop& loop) : verdict_wait(loop), last_moments(loop) {}
     Standing standing = Standing::kOutside;
     std::shared_ptr<Connection> connection;
     uint32_t rank = 0;          ///< In its latest generation.
@@ -64,10 +67,13 @@ class Roster {
     bool has_bad_news = false;  ///< It was refused, or left for another reason than choice.
     bool aborted = false;       ///< As a member, it was sent an Abort that was not orderly.
     Timer verdict_wait;         ///< Pending while a member has hung up without a word.
+    Timer last_moments;         ///< Pending from when it says that it is stuck.
+    bool killed_as_stuck = false;
   };
 
   void join(uint32_t id, std::shared_ptr<Connection> connection);
   void hear(uint32_t id, const std::string& bytes);
+  void doom(uint32_t id);
   void hang_up(uint32_t id);
   void leave(uint32_t id, const wire::Leave& leave);
   void depart(Slot& slot, const std::string& reason, bool orderly);
@@ -79,6 +85,7 @@ class Roster {
   std::string own_name_;
   Links* links_;
   ToLauncher to_launcher_;
+  Kill kill_;
   std::map<uint32_t, Slot> slots_;
   Generation generation_;
   std::optional<GenerationServices> services_;

@@ -115,7 +115,8 @@ std::string Survey::state_of(uint32_t rank, const Wait& missed) const {
 
 std::string Survey::describe_stall(Duration age, bool fatal) const {
   const Wait& first = *oldest();
-  if (first.missing.empty()) return summary() + "; the network between their hosts may be cut or very slow";
+  if (first.missing.empty())
+    return summary() + "; the network between their hosts may be cut or very slow, or a GPU held up";
   std::map<uint32_t, std::vector<const Wait*>> missed;
   for (const auto& [id, wait] : waits_) {
     if (wait.age < age || (wait.is_join && &wait != &first)) continue;

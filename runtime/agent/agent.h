@@ -21,6 +21,8 @@ class Agent : public collectives::Provider {
   virtual void stop() = 0;
 
   virtual void leave(Fate::Cause cause, const std::string& reason) = 0;
+  /// Has the agent end this worker soon, which a library must not do itself.
+  virtual void report_stuck() = 0;
 
   /// Makes every call that waits for the agent throw Interrupted, now and later.
   virtual void interrupt() = 0;

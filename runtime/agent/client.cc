@@ -122,6 +122,8 @@ void AgentClient::leave(Fate::Cause cause, const std::string& reason) {
   connection_.send(notice);
 }
 
+void AgentClient::report_stuck() { connection_.send(message(roundel_wire_FromWorker_stuck_tag)); }
+
 AgentClient::Grant AgentClient::await_grant(uint64_t request) {
   std::unique_lock lock(mutex_);
   answered_.wait(lock, [&] { return interrupted_ || grants_.contains(request); });

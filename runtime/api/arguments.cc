@@ -1,5 +1,6 @@
 #include "runtime/api/arguments.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <span>
@@ -38,13 +39,9 @@ size_t check_tensor(const roundel_tensor* given, const char* role) {
   if (tensor.dtype < 0 || tensor.dtype >= collectives::kDataTypes) {
     refuse("the ", role, " has the unknown dtype ", tensor.dtype, "; use a constant such as ROUNDEL_FLOAT32");
   }
-  if (tensor.device_type == ROUNDEL_CUDA) {
-    throw Failure(
-        Failure::Kind::kUnsupported,
-        concat("the ", role, " is on a GPU, but this build runs on the CPU only; copy it to the CPU"));
-  }
-  if (tensor.device_type != ROUNDEL_CPU) {
-    refuse("the ", role, " has the unknown device type ", tensor.device_type, "; use ROUNDEL_CPU");
+  if (tensor.device_type != ROUNDEL_CPU && tensor.device_type != ROUNDEL_CUDA) {
+    refuse("the ", role, " has the unknown device type ", tensor.device_type,
+           "; use ROUNDEL_CPU or ROUNDEL_CUDA");
   }
   const size_t element_size = collectives::size_of(static_cast<DataType>(tensor.dtype));
   uint64_t extent = element_size;  // With empty dimensions left out.
@@ -66,11 +63,28 @@ size_t check_tensor(const roundel_tensor* given, const char* role) {
 
 void read_type(const roundel_tensor& tensor, TensorType& type) {
   type.element = static_cast<DataType>(tensor.dtype);
+  type.on_gpu = tensor.device_type == ROUNDEL_CUDA;
   type.shape.resize(tensor.ndim);
   for (int axis = 0; axis < tensor.ndim; ++axis) type.shape[axis] = tensor.shape[axis];
 }
 
+void note_gpu_tensor(const roundel_tensor& tensor, GpuPart& gpu) {
+  if (tensor.device_index < 0)
+    refuse("a GPU tensor has the device_index ", tensor.device_index, "; GPUs count from 0");
+  if (gpu.index != GpuPart::kNone && gpu.index != tensor.device_index) {
+    refuse("the operation has tensors on GPUs ", gpu.index, " and ", tensor.device_index,
+           "; keep a worker's tensors on one GPU");
+  }
+  gpu.index = tensor.device_index;
+  if (std::count(gpu.streams.begin(), gpu.streams.end(), tensor.stream) == 0)
+    gpu.streams.push_back(tensor.stream);
+}
+
 void check_reducible(const Terms& terms, const TensorType& type) {
+  if (terms.op == ReduceOp::kAdasum && type.on_gpu) {
+    throw Failure(Failure::Kind::kUnsupported,
+                  "Adasum cannot reduce a tensor on a GPU; copy it to the CPU, or use ROUNDEL_AVERAGE");
+  }
   if (terms.op == ReduceOp::kAdasum && !collectives::is_floating(type.element)) {
     refuse("Adasum needs floating-point tensors, not ", name_of(type.element));
   }
@@ -97,12 +111,17 @@ void check_output_type(const roundel_tensor& output, const TensorType& type, int
          ", but for this input it must be ", name_of(wanted.element), ' ', wanted.shape_text());
 }
 
-std::byte* call_allocator(decltype(roundel_allocator::allocate) allocate, void* user, size_t index,
-                          const TensorType& type) {
+std::byte* call_allocator(decltype(roundel_allocator::allocate) allocate, void* user,
+                          const Operation& operation, size_t index, const TensorType& type) {
   roundel_tensor wanted = ROUNDEL_TENSOR_INIT;
   wanted.shape = type.shape.data();
   wanted.ndim = static_cast<int32_t>(type.shape.size());
   wanted.dtype = static_cast<roundel_dtype>(type.element);
+  if (type.on_gpu) {
+    wanted.device_type = ROUNDEL_CUDA;
+    wanted.device_index = operation.gpu.index;
+    wanted.stream = operation.buffers[index].stream;
+  }
   void* memory = allocate(user, index, &wanted, type.bytes());
   if (memory == nullptr && type.bytes() != 0) {
     throw Failure(Failure::Kind::kSystem, concat("its allocator had no memory for an output of ",
@@ -156,12 +175,15 @@ void read_inputs(const roundel_tensor* inputs, size_t count, Operation& operatio
   Description& description = operation.description;
   description.tensors.resize(count);
   operation.buffers.resize(count);
+  operation.gpu.clear();
   for (size_t i = 0; i < count; ++i) {
     check_tensor(inputs == nullptr ? nullptr : inputs + i, "input");
     TensorType& type = description.tensors[i];
     read_type(inputs[i], type);
     check_reducible(description.terms, type);
-    operation.buffers[i] = {static_cast<const std::byte*>(inputs[i].data)};
+    operation.buffers[i] = {.input = static_cast<const std::byte*>(inputs[i].data),
+                            .stream = inputs[i].stream};
+    if (type.on_gpu) note_gpu_tensor(inputs[i], operation.gpu);
     if (leaves_rows_open(operation.kind()) && !type.shape.empty()) {
       operation.buffers[i].rows = std::exchange(type.shape[0], TensorType::kOpen);
     }
@@ -176,9 +198,14 @@ void read_outputs(const roundel_tensor* outputs, const collectives::Layout& layo
     const int64_t rows = type.shape.empty() ? 0 : type.shape[0];
     check_output_type(outputs[i], type,
                       scatters ? scattered_rows(rows, layout.size(), layout.me()).count : rows);
+    if ((outputs[i].device_type == ROUNDEL_CUDA) != type.on_gpu) {
+      refuse("the input is on ", type.on_gpu ? "a GPU" : "the CPU",
+             " and the output is not; put both on one device");
+    }
+    if (type.on_gpu) note_gpu_tensor(outputs[i], operation.gpu);
 
     Buffers& buffers = operation.buffers[i];
-    buffers.output = static_cast<std::byte*>(outputs[i].data);
+    buffers.output = bytes == 0 ? nullptr : static_cast<std::byte*>(outputs[i].data);
     const auto from = reinterpret_cast<uintptr_t>(buffers.input);
     const auto to = reinterpret_cast<uintptr_t>(buffers.output);
     if (bytes == 0 || (from == to && !scatters) || to + bytes <= from || from + type.bytes() <= to) continue;
@@ -189,8 +216,9 @@ void read_outputs(const roundel_tensor* outputs, const collectives::Layout& layo
 void read_allocator(const roundel_allocator* allocator, Operation& operation) {
   const roundel_allocator& given = read_struct(allocator, required(allocator, "output"), "roundel_allocator");
   if (given.allocate == nullptr) refuse("the allocator's 'allocate' must not be NULL");
-  operation.allocate = [allocate = given.allocate, user = given.user](size_t index, const TensorType& type) {
-    return call_allocator(allocate, user, index, type);
+  operation.allocate = [allocate = given.allocate, user = given.user](const Operation& self, size_t index,
+                                                                      const TensorType& type) {
+    return call_allocator(allocate, user, self, index, type);
   };
 }
 

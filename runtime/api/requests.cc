@@ -24,11 +24,15 @@ roundel_status roundel_wait(roundel_request* request, int64_t timeout_ms) {
   bool finished = true;
   const roundel_status status = api::guarded([&] {
     api::required(request, "request").birthplace.require_here();
-    if (timeout_ms < 0) return request->engine->wait(request->operation);
     // Longer times would overflow the clock.
     const std::chrono::milliseconds longest = std::chrono::years(100);
-    finished = request->engine->wait_for(request->operation,
-                                         std::min(std::chrono::milliseconds(timeout_ms), longest));
+    if (timeout_ms < 0) {
+      request->engine->wait(request->operation);
+    } else {
+      finished = request->engine->wait_for(request->operation,
+                                           std::min(std::chrono::milliseconds(timeout_ms), longest));
+    }
+    if (finished) request->operation.gpu.conclude();
   });
   if (status != ROUNDEL_OK) return status;
   if (!finished) return ROUNDEL_PENDING;
@@ -39,8 +43,10 @@ void roundel_request_free(roundel_request* request) {
   if (request == nullptr || !request->birthplace.is_here()) return;
   api::guarded([&] {
     request->engine->wait(request->operation);
-    request->engine.reset();
-    const auto home = std::move(request->home);
-    home->keep(std::unique_ptr<roundel_request>(request));
+    std::unique_ptr<roundel_request> owned(request);
+    owned->operation.gpu.conclude();
+    owned->engine.reset();
+    const auto home = std::move(owned->home);
+    home->keep(std::move(owned));
   });
 }

@@ -6,11 +6,19 @@
 namespace roundel::runtime::api {
 
 template <class Prepare>
+std::shared_ptr<Engine> make_ready(Context& context, Operation& operation, Prepare prepare) {
+  std::shared_ptr<Engine> engine = prepare(context, operation);
+  if (operation.gpu.index != GpuPart::kNone) context.gpu().admit(operation);
+  return engine;
+}
+
+template <class Prepare>
 roundel_status run_blocking(roundel_context* handle, Prepare prepare) {
   return guarded([&] {
     Context& context = usable(handle);
     const auto operation = handle->spare.borrow();
-    prepare(context, *operation)->run(*operation);
+    make_ready(context, *operation, prepare)->run(*operation);
+    operation->gpu.conclude();
     if (operation->failure) throw Failure(*operation->failure);
   });
 }
@@ -22,7 +30,7 @@ roundel_status start_request(roundel_context* handle, roundel_request** result, 
     Context& context = usable(handle);
     auto request = handle->requests->take();
     request->home = handle->requests;
-    request->engine = prepare(context, request->operation);
+    request->engine = make_ready(context, request->operation, prepare);
     request->engine->start(request->operation);
     *result = request.release();
   });

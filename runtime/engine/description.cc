@@ -31,6 +31,7 @@ static_assert(sizeof(Head) == 48);
 struct TensorHead {
   DataType element;
   uint8_t dimensions;
+  uint8_t on_gpu;
 };
 
 [[noreturn]] void throw_malformed() {
@@ -99,7 +100,8 @@ uint64_t Description::hash() const {
   state = mix(state, static_cast<uint64_t>(terms.root) << 16 | static_cast<uint64_t>(terms.kind) << 8 |
                          static_cast<uint64_t>(terms.op));
   for (const TensorType& tensor : tensors) {
-    state = mix(state, tensor.shape.size() << 8 | static_cast<uint64_t>(tensor.element));
+    state = mix(state, tensor.shape.size() << 16 | uint64_t{tensor.on_gpu} << 8 |
+                           static_cast<uint64_t>(tensor.element));
     for (const int64_t length : tensor.shape) state = mix(state, length);
   }
   return mix(state, subject.empty() ? tensors.size() : XXH3_64bits(subject.data(), subject.size()));
@@ -111,7 +113,7 @@ void Description::encode(std::string& bytes) const {
   bytes += name;
   bytes += subject;
   for (const TensorType& tensor : tensors) {
-    put(bytes, TensorHead{tensor.element, static_cast<uint8_t>(tensor.shape.size())});
+    put(bytes, TensorHead{tensor.element, static_cast<uint8_t>(tensor.shape.size()), tensor.on_gpu});
     for (const int64_t length : tensor.shape) put(bytes, length);
   }
 }
@@ -124,9 +126,9 @@ Description Description::decode(std::string_view& bytes) {
   Description description{std::string(take(bytes, head.name_bytes)), head.number, head.terms, {}};
   description.subject = take(bytes, head.subject_bytes);
   for (uint32_t i = 0; i < head.tensors; ++i) {
-    const auto [element, dimensions] = take<TensorHead>(bytes);
+    const auto [element, dimensions, on_gpu] = take<TensorHead>(bytes);
     if (static_cast<int>(element) >= collectives::kDataTypes) throw_malformed();
-    TensorType& tensor = description.tensors.emplace_back(TensorType{element, {}});
+    TensorType& tensor = description.tensors.emplace_back(TensorType{element, {}, on_gpu != 0});
     for (int axis = 0; axis < dimensions; ++axis) tensor.shape.push_back(take<int64_t>(bytes));
   }
   return description;
@@ -137,6 +139,10 @@ std::string Description::label() const { return name.empty() ? concat('#', ordin
 bool Description::has_scalar() const {
   return std::any_of(tensors.begin(), tensors.end(),
                      [](const TensorType& tensor) { return tensor.shape.empty(); });
+}
+
+bool Description::has_gpu_tensor() const {
+  return std::any_of(tensors.begin(), tensors.end(), [](const TensorType& tensor) { return tensor.on_gpu; });
 }
 
 std::string Description::title() const {

@@ -47,6 +47,7 @@ struct TensorType {
 
   DataType element = DataType::kUint8;
   std::vector<int64_t> shape;
+  bool on_gpu = false;
 
   [[nodiscard]] size_t count() const {
     size_t product = 1;
@@ -91,6 +92,7 @@ struct Description {
 
   [[nodiscard]] uint64_t ordinal() const { return number % kPerJoin; }
   [[nodiscard]] bool has_scalar() const;
+  [[nodiscard]] bool has_gpu_tensor() const;
 
   /// Equal for descriptions that match by name. Operations that are ready together run in this order.
   [[nodiscard]] uint64_t key() const;

@@ -29,6 +29,10 @@ class PoliteWakeUp {
   bool changed_;
 };
 
+constexpr const char* kStuckAdvice =
+    ". NCCL's abort did not end within ROUNDEL_NCCL_ABORT_TIMEOUT, so the GPU may still use this operation's "
+    "tensors, and this worker must end";
+
 Failure failure_of(Fate& fate, const Description& description) {
   return fate.failure_of(description.title(), tolerates_joined(description.terms.kind));
 }
@@ -112,10 +116,11 @@ void Engine::wait(const Operation& operation) {
 
 void Engine::wait(const Operation& operation, Lock& lock) {
   ++waiters_;
-  finished_.wait(lock, [&] { return operation.finished.load() || !driven_; });
+  finished_.wait(lock, [&] { return operation.settled || !driven_; });
   --waiters_;
-  if (!operation.finished.load()) drive(&operation, lock);
+  if (!operation.settled) drive(&operation, lock);
   if (!driven_ && !unfinished_.empty() && waiters_ == 0) work_.notify_one();
+  finished_.wait(lock, [&] { return operation.finished.load(); });
 }
 
 bool Engine::wait_for(const Operation& operation, std::chrono::milliseconds timeout) {
@@ -145,11 +150,12 @@ void Engine::serve() {
 
 void Engine::drive(const Operation* goal, Lock& lock) {
   driven_ = true;
-  while (!fate_.ended() && (goal != nullptr ? !goal->finished.load() : !unfinished_.empty())) {
+  while (!fate_.ended() && (goal != nullptr ? !goal->settled : !unfinished_.empty())) {
     try {
       run_round(lock);
     } catch (const std::exception&) {
       if (lock.owns_lock()) lock.unlock();
+      (void)rounds_->take_gpu_run();
       fate_.on_current_exception();
       lock.lock();
     }
@@ -171,13 +177,13 @@ void Engine::run_round(Lock& lock) {
   lock.unlock();
   const bool all_ran = rounds_->run_if_all_agree(pending_);
   lock.lock();
-  if (all_ran) return hand_back(pending_);
+  if (all_ran) return conclude_round(pending_);
 
   take_pending();
   lock.unlock();
   const Operations& settled = rounds_->negotiate_and_run(pending_);
   lock.lock();
-  hand_back(settled);
+  conclude_round(settled);
 }
 
 void Engine::take_pending() {
@@ -187,11 +193,49 @@ void Engine::take_pending() {
     pending_.erase(std::find(pending_.begin(), pending_.end(), join_) + 1, pending_.end());
 }
 
+void Engine::conclude_round(const Operations& settled) {
+  const std::unique_ptr<GpuRun> run = rounds_->take_gpu_run();
+  if (!run) return hand_back(settled);
+  const Operations& operations = run->operations();
+  on_gpu_.reserve(on_gpu_.size() + operations.size());
+  const bool submitted = run->submit([this, operations](const GpuRun::Lane::Outcome& outcome) {
+    const Lock lock(mutex_);
+    finish_on_gpu(operations, outcome);
+  });
+  for (Operation* operation : operations) {
+    operation->gpu.handed_over = true;
+    on_gpu_.push_back(operation);
+  }
+  runs_on_gpu_ += 1;
+  hand_back(settled);
+  if (!submitted) finish_on_gpu(operations, {GpuRun::Lane::Outcome::Kind::kAborted});
+}
+
+void Engine::finish_on_gpu(const Operations& operations, const GpuRun::Lane::Outcome& outcome) {
+  for (Operation* operation : operations) {
+    operation->gpu.handed_over = false;
+    operation->gpu.done = outcome.event;
+    if (outcome.succeeded()) continue;
+    const Failure failure = fate_.failure_of(operation->description.title());
+    const bool stuck = outcome.kind == GpuRun::Lane::Outcome::Kind::kStuck;
+    operation->failure.emplace(failure.kind(), concat(failure.what(), stuck ? kStuckAdvice : ""));
+  }
+  std::erase_if(on_gpu_, [](const Operation* operation) { return !operation->gpu.handed_over; });
+  for (Operation* operation : operations) finish(*operation);
+  runs_on_gpu_ -= 1;
+  finished_.notify_all();
+}
+
+// From here on its owner may free it.
+void Engine::finish(Operation& operation) {
+  if (!operation.description.name.empty()) names_.erase(operation.key);
+  operation.finished.store(true, std::memory_order_release);
+}
+
 void Engine::hand_back(const Operations& operations) {
   if (operations.empty()) return;
   for (Operation* operation : operations) {
     operation->settled = true;
-    if (!operation->description.name.empty()) names_.erase(operation->key);
     if (operation == join_) {
       join_ = nullptr;
       news_.store(true);
@@ -199,8 +243,9 @@ void Engine::hand_back(const Operations& operations) {
   }
   remember_last(*operations.back());
   std::erase_if(unfinished_, [](const Operation* operation) { return operation->settled; });
-  // From here on their owners may free them.
-  for (Operation* operation : operations) operation->finished.store(true, std::memory_order_release);
+  for (Operation* operation : operations) {
+    if (!operation->gpu.handed_over) finish(*operation);
+  }
   finished_.notify_all();
 }
 
@@ -222,12 +267,14 @@ void Engine::observe(int id, Activity& activity) {
     activity.last_finished = last_finished_.title();
     activity.last_finished_at = last_finished_at_;
   }
-  if (unfinished_.empty()) return;
+  Operations waiting = on_gpu_;
+  waiting.insert(waiting.end(), unfinished_.begin(), unfinished_.end());
+  if (waiting.empty()) return;
   Activity::Set& set = activity.sets.emplace_back();
   set.id = id;
   if (id != 0) set.ranks.assign(layout_.ranks().begin(), layout_.ranks().end());
   set.joined = join_ != nullptr;
-  for (Operation* operation : unfinished_) {
+  for (Operation* operation : waiting) {
     if (operation->first_seen == Clock::time_point()) operation->first_seen = now;
     set.keys.push_back(operation->key);
     if (set.oldest.size() < kMostWaits)
@@ -237,13 +284,30 @@ void Engine::observe(int id, Activity& activity) {
 
 bool Engine::close_to_new_work() {
   const Lock lock(mutex_);
-  closed_ = unfinished_.empty();
+  closed_ = unfinished_.empty() && on_gpu_.empty();
   return closed_;
 }
 
 void Engine::reopen() {
   const Lock lock(mutex_);
   closed_ = false;
+}
+
+void Engine::disband() {
+  {
+    Lock lock(mutex_);
+    finished_.wait(lock, [this] { return !driven_; });
+    driven_ = true;
+  }
+  try {
+    rounds_->disband();
+    if (const auto run = rounds_->take_gpu_run()) (void)run->submit([](const GpuRun::Lane::Outcome&) {});
+  } catch (const std::exception&) {
+    (void)rounds_->take_gpu_run();
+    fate_.on_current_exception();
+  }
+  const Lock lock(mutex_);
+  driven_ = false;
 }
 
 void Engine::fail_everything() {
@@ -264,7 +328,7 @@ void Engine::wind_down() {
 void Engine::stop() {
   {
     Lock lock(mutex_);
-    finished_.wait(lock, [this] { return !driven_; });
+    finished_.wait(lock, [this] { return !driven_ && runs_on_gpu_ == 0; });
     stopped_ = true;
   }
   work_.notify_one();

@@ -39,6 +39,8 @@ class Engine {
   /// Refuses further operations, unless some are unfinished. Returns whether it does.
   [[nodiscard]] bool close_to_new_work();
   void reopen();
+  /// Collective, once all members are closed to new work: ends the set's communicator, if it has one.
+  void disband();
 
   /// Adds this set's part. Ages are counted from the first call that sees something.
   void observe(int id, Activity& activity);
@@ -46,8 +48,8 @@ class Engine {
   /// Call when the generation has ended. A round under way is finished if it can be; all else fails.
   void wind_down();
 
-  /// Call after wind_down() or close_to_new_work(). Waits for the driver, then lets go of the thread, the
-  /// memory and the connections. Only waits may follow.
+  /// Call after wind_down() or close_to_new_work(). Waits for the driver and the GPU, then lets go of the
+  /// thread, the memory and the connections. Only waits may follow.
   void stop();
 
  private:
@@ -56,11 +58,14 @@ class Engine {
   void admit(Operation& operation);
   [[nodiscard]] uint64_t number_for(const Description& description) const;
   void wait(const Operation& operation, Lock& lock);
-  /// Runs rounds until `goal` has finished or, with no goal, until nothing is pending.
+  /// Runs rounds until `goal` is settled or, with no goal, until nothing is pending.
   void drive(const Operation* goal, Lock& lock);
   void run_round(Lock& lock);
   void take_pending();
+  void conclude_round(const Operations& settled);
   void hand_back(const Operations& operations);
+  void finish(Operation& operation);
+  void finish_on_gpu(const Operations& operations, const GpuRun::Lane::Outcome& outcome);
   void remember_last(const Operation& operation);
   void fail_everything();
   void serve();
@@ -72,8 +77,10 @@ class Engine {
   std::unique_ptr<Rounds> rounds_;
   Operations pending_;
 
-  std::mutex mutex_;  ///< Guards all below.
-  Operations unfinished_;
+  std::mutex mutex_;       ///< Guards all below.
+  Operations unfinished_;  ///< Apart from these, which no round needs any more:
+  Operations on_gpu_;
+  int runs_on_gpu_ = 0;                        ///< Those of a joined rank have no operations.
   boost::unordered_flat_set<uint64_t> names_;  ///< The keys of those that have one.
   uint64_t unnamed_ = 0;                       ///< The number of the latest unnamed operation.
   /// What follows an unfinished join belongs to the time after it, and stays out of rounds until then.

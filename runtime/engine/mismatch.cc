@@ -24,10 +24,11 @@ const char* difference(const Description& a, const Description& b, size_t tensor
   if (a.terms.op != b.terms.op) return "reduce op";
   if (a.terms.root != b.terms.root) return "root";
   if (a.tensors == b.tensors) return "scale factors";
+  if (a.tensors[tensor].on_gpu != b.tensors[tensor].on_gpu) return "device";
   return a.tensors[tensor].element != b.tensors[tensor].element ? "type" : "shape";
 }
 
-std::string show(const Description& description, size_t tensor) {
+std::string show(const Description& description, size_t tensor, bool with_device) {
   const Terms& terms = description.terms;
   if (terms.kind == Kind::kAgreement) return printable(description.subject, 400);
   std::string text = name_of(terms.kind);
@@ -39,6 +40,7 @@ std::string show(const Description& description, size_t tensor) {
     const TensorType& type = description.tensors[tensor];
     text += concat(tensors > 1 ? concat(", tensor ", tensor, " being ") : " of ", name_of(type.element), ' ',
                    type.shape_text());
+    if (with_device) text += type.on_gpu ? " on a GPU" : " on the CPU";
   }
   if (terms.kind == Kind::kBroadcast) text += concat(" from rank ", terms.root);
   if (terms.prescale != 1) text += concat(", prescale ", terms.prescale);
@@ -52,12 +54,13 @@ std::string explain_mismatch(std::span<const Side> sides) {
   const Description& first = *sides[0].description;
   const Description& second = *sides[1].description;
   const size_t tensor = differing_tensor(first, second);
+  const std::string_view about = difference(first, second, tensor);
   const bool about_sets = first.terms.kind == Kind::kAgreement;
-  std::string text = about_sets ? "ranks disagree about their process sets:"
-                                : concat("ranks disagree about the ", difference(first, second, tensor),
-                                         " of operation ", first.label(), ':');
+  std::string text = about_sets
+                         ? "ranks disagree about their process sets:"
+                         : concat("ranks disagree about the ", about, " of operation ", first.label(), ':');
   for (const Side& side : sides.first(std::min(sides.size(), kMostSides))) {
-    text += concat("\n  ", list_ranks(side.ranks), ": ", show(*side.description, tensor));
+    text += concat("\n  ", list_ranks(side.ranks), ": ", show(*side.description, tensor, about == "device"));
   }
   if (sides.size() > kMostSides) text += concat("\n  and ", sides.size() - kMostSides, " more ways");
   if (first.name.empty() && !about_sets) {

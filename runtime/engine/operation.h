@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "collectives/nccl/work.h"
 #include "common/failure.h"
 #include "runtime/engine/description.h"
 
@@ -17,7 +18,32 @@ using Clock = std::chrono::steady_clock;
 struct Buffers {
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
-  int64_t rows = 0;  ///< Of the input, where the description leaves them open.
+  int64_t rows = 0;        ///< Of the input, where the description leaves them open.
+  void* stream = nullptr;  ///< Of an input on a GPU.
+};
+
+/// What an operation has if some of its tensors are on a GPU.
+struct GpuPart {
+  static constexpr int kNone = -1;
+
+  int index = kNone;
+  std::vector<void*> streams;                         ///< Of those tensors, each once.
+  std::vector<collectives::nccl::SharedEvent> ready;  ///< Where those streams were at submission.
+  collectives::nccl::SharedEvent
+      done;                  ///< If it finished at its launch: the streams must still wait for this.
+  bool handed_over = false;  ///< The lane has it. The engine's own.
+
+  void clear() {
+    if (index != kNone) *this = {};
+  }
+
+  /// For the caller, once the operation has finished.
+  void conclude() {
+    if (done) {
+      for (void* stream : streams) done->hold_back(stream);
+    }
+    clear();
+  }
 };
 
 /// One rank's part in a collective operation. The caller owns it, but leaves it to the engine from submission
@@ -25,9 +51,10 @@ struct Buffers {
 struct Operation {
   Description description;
   std::vector<Buffers> buffers;  ///< One for each of the description's tensors.
+  GpuPart gpu;
 
   /// For allgather and alltoall: provides the output for one tensor, or throws.
-  std::function<std::byte*(size_t index, const TensorType& output)> allocate;
+  std::function<std::byte*(const Operation& self, size_t index, const TensorType& output)> allocate;
   std::vector<int64_t> splits;         ///< For alltoall: rows to each member,
   int64_t* received_splits = nullptr;  ///< and, if wanted, from each.
   int32_t* last_to_join = nullptr;     ///< For join, if wanted.
@@ -39,7 +66,7 @@ struct Operation {
   Clock::time_point first_seen;  ///< By the watch for stalls; zero before that.
   bool partial = false;          ///< Some member has joined in place of submitting it.
   bool stand_in = false;         ///< This rank is such a member, and so has no buffers.
-  bool settled = false;          ///< It has run or failed, and is about to be handed back.
+  bool settled = false;          ///< It has run or failed, or is in the hands of the GPU.
 
   std::optional<Failure> failure;
   std::atomic<bool> finished = false;

@@ -18,7 +18,7 @@ Rounds::Rounds(collectives::Layout layout, const std::string& label, collectives
                collectives::Alarm& alarm, const Settings& settings)
     : group_(std::move(layout), label, provider, alarm, settings.crowded),
       negotiator_(group_),
-      executor_(group_),
+      executor_(group_, settings.gpu, settings.set_number),
       timeline_(settings.timeline),
       recorded_(settings.expects_timeline) {
   std::array<uint64_t, 2> common{settings.fusion_threshold, settings.fuse_groups_with_others};
@@ -64,7 +64,29 @@ void Rounds::run_recorded(const Operations& operations, Clock::time_point opened
   trace.waited = collectives::gather_numbers(group_, trace.waited);
   if (!recording()) return executor_.run(operations);
   executor_.run(operations, &trace);
+  if (executor_.gpu_run()) record_later(*executor_.gpu_run(), trace);
   timeline_->record(trace);
+}
+
+// Takes the run's operations out of the trace, into one of their own.
+void Rounds::record_later(GpuRun& run, Trace& trace) {
+  Trace later = trace;
+  later.opens_round = false;
+  for (size_t i = 0; i < trace.operations.size(); ++i) {
+    const Operation& operation = *trace.operations[i];
+    const bool on_gpu = !operation.stand_in && !operation.failure && operation.description.has_gpu_tensor();
+    (on_gpu ? trace : later).operations[i] = nullptr;
+  }
+  run.on_success = [timeline = timeline_,
+                    later = std::move(later)](const GpuRun::Lane::Outcome& outcome) mutable {
+    const Trace::Span span{Trace::Phase::kNccl, outcome.launched, Clock::now()};
+    for (const Operation* operation : later.operations) {
+      for (size_t index = 0; operation != nullptr && index < operation->buffers.size(); ++index) {
+        if (operation->description.tensors[index].on_gpu) later.spans[{operation, index}].push_back(span);
+      }
+    }
+    timeline->record(later);
+  };
 }
 
 }  // namespace roundel::runtime

@@ -22,6 +22,8 @@ class Rounds {
     bool crowded = false;           ///< Workers outnumber cores.
     bool expects_timeline = false;  ///< Some rank may be recording from the start.
     Timeline* timeline = nullptr;
+    Gpu* gpu = nullptr;
+    uint64_t set_number = 0;  ///< See Executor.
   };
 
   /// Returns once every member has called it with the same label.
@@ -40,9 +42,14 @@ class Rounds {
   /// failed.
   [[nodiscard]] const Operations& negotiate_and_run(const Operations& pending);
 
+  /// As the executor's.
+  void disband() { executor_.disband(); }
+  [[nodiscard]] std::unique_ptr<GpuRun> take_gpu_run() { return std::move(executor_.gpu_run()); }
+
  private:
   [[nodiscard]] bool recording() const { return timeline_ != nullptr && timeline_->recording(); }
   void run_recorded(const Operations& operations, Clock::time_point opened);
+  void record_later(GpuRun& run, Trace& trace);
 
   collectives::Group group_;
   Negotiator negotiator_;

@@ -31,6 +31,7 @@ std::string phase_name(Trace::Phase phase, bool over_tcp, const std::string& kin
     case Trace::Phase::kAllocate: return "ALLOCATE_OUTPUT";
     case Trace::Phase::kCopyIn: return "MEMCPY_IN_FUSION_BUFFER";
     case Trace::Phase::kCopyOut: return "MEMCPY_OUT_FUSION_BUFFER";
+    case Trace::Phase::kNccl: return concat("NCCL_", kind);
     default: return concat(over_tcp ? "TCP_" : "SHM_", kind);
   }
 }
@@ -66,8 +67,9 @@ void Timeline::stop() {
 void Timeline::record(const Trace& trace) {
   const std::lock_guard lock(mutex_);
   if (!file_) return;
-  if (mark_cycles_) add_event(0, 'i', "CYCLE_START", trace.opened, R"(,"s":"g")");
+  if (mark_cycles_ && trace.opens_round) add_event(0, 'i', "CYCLE_START", trace.opened, R"(,"s":"g")");
   for (size_t position = 0; position < trace.operations.size(); ++position) {
+    if (trace.operations[position] == nullptr) continue;
     const Operation& operation = *trace.operations[position];
     if (operation.kind() == Kind::kAgreement || operation.failure) continue;
     for (size_t index = 0; index < std::max<size_t>(1, operation.buffers.size()); ++index)

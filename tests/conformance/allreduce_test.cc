@@ -10,9 +10,9 @@ void check_allreduce(const Context& job, DataType type, const std::vector<int64_
   const Bytes wanted = expected_reduction(input, 0, job.size(), options);
   const Values output = input.zeroed();
   job.allreduce(input.view(), output.view(), options);
-  REQUIRE((output.bytes == wanted));
+  REQUIRE(matches(output, wanted, job.size(), options));
   job.allreduce_async(input.view(), input.view(), options).wait();
-  REQUIRE((input.bytes == wanted));
+  REQUIRE(matches(input, wanted, job.size(), options));
 }
 
 TEST_CASE("allreduce of every type with every operator") {
@@ -77,7 +77,7 @@ TEST_CASE("many small tensors of odd lengths are reduced together, in place or n
   }
 }
 
-TEST_CASE("Adasum matches its definition") {
+TEST_CASE("Adasum matches its definition", "[cpu]") {
   const Context job;
   const auto [type, count, tolerance] =
       GENERATE(table<DataType, int64_t, double>({{DataType::kFloat64, 1, 1e-12},

@@ -18,7 +18,7 @@ struct Call {
   roundel_reduce_options options = ROUNDEL_REDUCE_OPTIONS_INIT;
 };
 
-TEST_CASE("bad arguments are refused on the spot, and the job stays usable") {
+TEST_CASE("bad arguments are refused on the spot, and the job stays usable", "[cpu]") {
   const Context job;
   const auto refusal = [&](const std::function<void(Call&)>& spoil,
                            roundel_status status = ROUNDEL_INVALID_ARGUMENT) {
@@ -45,8 +45,10 @@ TEST_CASE("bad arguments are refused on the spot, and the job stays usable") {
     CHECK_THAT(refusal([](Call& c) { c.output.data = &c.memory[1]; }), Contains("overlap"));
     CHECK_THAT(refusal([](Call& c) { c.input.data = static_cast<char*>(c.input.data) + 1; }),
                Contains("aligned"));
-    CHECK_THAT(refusal([](Call& c) { c.input.device_type = ROUNDEL_CUDA; }, ROUNDEL_UNSUPPORTED),
-               Contains("GPU"));
+    ::setenv("CUDA_VISIBLE_DEVICES", "-1", 1);
+    CHECK_THAT(refusal([](Call& c) { c.input.device_type = c.output.device_type = ROUNDEL_CUDA; },
+                       ROUNDEL_UNSUPPORTED),
+               Contains("cannot use a GPU: "));
     CHECK_THAT(refusal([](Call& c) { c.input.dtype = c.output.dtype = ROUNDEL_BOOL; }), Contains("averaged"));
     CHECK_THAT(refusal([](Call& c) { c.options.op = 6; }), Contains("unknown reduce op 6"));
     CHECK_THAT(refusal([](Call& c) { c.options.prescale = std::nan(""); }), Contains("finite"));

@@ -14,7 +14,7 @@ TEST_CASE("ranks with 5, 7, 9 and more batches of sparse and dense gradients") {
       std::erase_if(active, [&](int rank) { return batch >= batches(rank); });
       const Values dense = Values::sample(DataType::kFloat32, {10}, batch + job.rank());
       job.allreduce(dense.view(), dense.view());
-      REQUIRE((dense.bytes == expected_reduction(dense, batch, active, job.size(), {})));
+      REQUIRE(matches(dense, expected_reduction(dense, batch, active, job.size(), {}), job.size(), {}));
       const std::vector<int> index{job.rank()};
       std::vector<int> indices;
       job.allgather(index, indices);
@@ -45,7 +45,8 @@ TEST_CASE("a joined rank changes no reduction, whatever the operator and scale")
       job.grouped_allreduce(views_of(tensors), views_of(tensors), options);
       for (const Values& tensor : tensors) {
         CAPTURE(op, prescale, tensor.type);
-        REQUIRE((tensor.bytes == expected_reduction(tensor, 0, active, job.size(), options)));
+        REQUIRE(
+            matches(tensor, expected_reduction(tensor, 0, active, job.size(), options), job.size(), options));
       }
     }
   }
@@ -53,7 +54,7 @@ TEST_CASE("a joined rank changes no reduction, whatever the operator and scale")
   REQUIRE(last != joiner);
 }
 
-TEST_CASE("Adasum and a large allgather go on without a joined rank") {
+TEST_CASE("Adasum goes on without a joined rank", "[cpu]") {
   const Context job;
   const int joiner = job.size() == 1 ? -1 : 1;
   if (job.rank() != joiner) {
@@ -63,7 +64,14 @@ TEST_CASE("Adasum and a large allgather go on without a joined rank") {
     std::vector<double> values = inputs[job.rank()];
     job.allreduce(values, values, {.op = ROUNDEL_ADASUM});
     REQUIRE_THAT(values, Catch::Approx(reference_adasum(inputs)));
+  }
+  job.join();
+}
 
+TEST_CASE("a large allgather goes on without a joined rank") {
+  const Context job(with_fusion_threshold(0));
+  const int joiner = job.size() == 1 ? -1 : 1;
+  if (job.rank() != joiner) {
     const auto part = [](int rank) { return random_bytes(rank == 0 ? 9'000'001 : 1000, rank); };
     Bytes wanted;
     for (int rank = 0; rank < job.size(); ++rank) append(wanted, rank == joiner ? Bytes() : part(rank));

@@ -29,7 +29,7 @@ TEST_CASE("ranks and sizes are those of the launcher's variables") {
   CHECK(job.cross_size() == variable_or("HOROVOD_CROSS_SIZE", 1));
 }
 
-TEST_CASE("init and shutdown can be repeated, and leave no descriptor open") {
+TEST_CASE("init and shutdown can be repeated, and leave no descriptor open", "[cpu]") {
   const ptrdiff_t before = open_descriptors();
   for (int generation = 0; generation < 20; ++generation) {
     const Context job;

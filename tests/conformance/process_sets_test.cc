@@ -23,7 +23,7 @@ void check_operations(const Context& job, int set, const std::vector<int>& ranks
   REQUIRE(ranks[job.process_set_rank(set)] == job.rank());
   const Values values = Values::sample(DataType::kFloat32, {40'000}, job.rank());
   job.allreduce(values.view(), values.view(), {.process_set = set});
-  REQUIRE((values.bytes == expected_reduction(values, 0, ranks, size, {})));
+  REQUIRE(matches(values, expected_reduction(values, 0, ranks, size, {}), size, {}));
 
   std::vector<int> mine(size, job.rank());
   std::vector<int> got;

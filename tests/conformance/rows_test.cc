@@ -19,15 +19,7 @@ Bytes rows_of_all(DataType type, int ranks, int64_t unit, int64_t width) {
   return all;
 }
 
-Values my_block(const Context& job, const Values& whole) {
-  int64_t first = 0;
-  int64_t count = 0;
-  for (int rank = 0; rank <= job.rank(); ++rank) {
-    first += count;
-    count = whole.shape[0] / job.size() + (rank < whole.shape[0] % job.size() ? 1 : 0);
-  }
-  return whole.rows(first, count);
-}
+Values my_block(const Context& job, const Values& whole) { return block_of(whole, job.rank(), job.size()); }
 
 TEST_CASE("allgather joins uneven rows of every type") {
   const Context job;
@@ -148,7 +140,7 @@ TEST_CASE("reducescatter gives each rank its block of the rows") {
       const Values output = wanted.zeroed();
       job.reducescatter(input.view(), output.view(), options);
       CAPTURE(type, rows);
-      REQUIRE((output.bytes == wanted.bytes));
+      REQUIRE(matches(output, wanted.bytes, job.size(), options));
     }
   }
 }

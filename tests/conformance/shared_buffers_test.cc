@@ -8,7 +8,7 @@ namespace {
 
 using Catch::Contains;
 
-TEST_CASE("allreduce is right whichever ranks use shared buffers") {
+TEST_CASE("allreduce is right whichever ranks use shared buffers", "[cpu]") {
   const Context job;
   const DataType type = GENERATE(DataType::kFloat32, DataType::kFloat16, DataType::kInt8);
   const ReduceOptions options{.op = ROUNDEL_AVERAGE, .postscale = 3};
@@ -36,7 +36,7 @@ TEST_CASE("allreduce is right whichever ranks use shared buffers") {
   }
 }
 
-TEST_CASE("broadcast is right whichever ranks use shared buffers") {
+TEST_CASE("broadcast is right whichever ranks use shared buffers", "[cpu]") {
   const Context job;
   const SharedBuffer<int> shared = job.allocate<int>(50'000);
   std::vector<int> ordinary(shared.size());
@@ -49,7 +49,7 @@ TEST_CASE("broadcast is right whichever ranks use shared buffers") {
   }
 }
 
-TEST_CASE("a shared buffer starts as zeroes and outlives its context") {
+TEST_CASE("a shared buffer starts as zeroes and outlives its context", "[cpu]") {
   std::optional<Context> job(std::in_place);
   job->allocate<int>(5000)[4999] = 7;
   const SharedBuffer<int> buffer = job->allocate<int>(5000);
@@ -61,7 +61,7 @@ TEST_CASE("a shared buffer starts as zeroes and outlives its context") {
   REQUIRE(buffer[4999] == job->size());
 }
 
-TEST_CASE("impossible allocations and foreign memory are refused") {
+TEST_CASE("impossible allocations and foreign memory are refused", "[cpu]") {
   const Context job;
   CHECK_THAT(error_of(ROUNDEL_SYSTEM_ERROR, [&] { (void)job.allocate<double>(size_t{1} << 62); }),
              Contains("at most on this host"));

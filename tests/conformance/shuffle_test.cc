@@ -51,7 +51,8 @@ class Step {
 
   void check() const {
     CAPTURE(options_.name, kind_);
-    REQUIRE((output_.bytes == wanted_));
+    const bool reduces = kind_ == kAllreduce || kind_ == kReducescatter;
+    REQUIRE((reduces ? matches(output_, wanted_, job_.size(), reduce_options_) : output_.bytes == wanted_));
   }
 
  private:

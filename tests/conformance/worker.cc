@@ -1,5 +1,7 @@
 #include "tests/conformance/worker.h"
 
+#include <cmath>
+#include <map>
 #include <numeric>
 
 namespace roundel::tests {
@@ -74,6 +76,32 @@ Bytes expected_reduction(const Values& like, uint64_t seed, const std::vector<in
   inputs.reserve(ranks.size());
   for (const int rank : ranks) inputs.push_back(Values::sample(like.type, like.shape, seed + rank).bytes);
   return reference_reduce(reduction, inputs);
+}
+
+bool matches(const Values& result, const Bytes& wanted, int ranks, const ReduceOptions& options) {
+  if (result.bytes == wanted) return true;
+  if (!reduces_with_nccl || !is_floating(result.type) || result.bytes.size() != wanted.size()) return false;
+  const std::map<DataType, int> digits{
+      {DataType::kFloat16, 11}, {DataType::kBfloat16, 8}, {DataType::kFloat32, 24}, {DataType::kFloat64, 53}};
+  const double rounding = std::ldexp(ranks + 2, -digits.at(result.type));
+  // The terms of an average may cancel, while their errors do not. Samples are 9 at most.
+  const double terms = options.op == ROUNDEL_AVERAGE ? 9 * std::abs(options.prescale * options.postscale) : 0;
+  for (size_t i = 0; i < wanted.size() / size_of(result.type); ++i) {
+    const double got = read_real(result.type, result.bytes, i);
+    const double right = read_real(result.type, wanted, i);
+    if (got != right && !(std::abs(got - right) <= rounding * (std::abs(right) + terms))) return false;
+  }
+  return true;
+}
+
+Values block_of(const Values& whole, int position, int members) {
+  int64_t first = 0;
+  int64_t count = 0;
+  for (int member = 0; member <= position; ++member) {
+    first += count;
+    count = whole.shape[0] / members + (member < whole.shape[0] % members ? 1 : 0);
+  }
+  return whole.rows(first, count);
 }
 
 std::string error_of(roundel_status status, const std::function<void()>& call) {

@@ -32,6 +32,16 @@ struct Values {
 [[nodiscard]] Bytes expected_reduction(const Values& like, uint64_t seed, const std::vector<int>& ranks,
                                        int members, const ReduceOptions& options);
 
+/// NCCL rounds at each hop, where the CPU's kernels round once.
+inline bool reduces_with_nccl = false;
+
+/// Whether a reduction gave `wanted`: exactly, or with NCCL within the rounding of so many ranks' hops.
+[[nodiscard]] bool matches(const Values& result, const Bytes& wanted, int ranks,
+                           const ReduceOptions& options);
+
+/// The rows that a reducescatter gives to the member at this position.
+[[nodiscard]] Values block_of(const Values& whole, int position, int members);
+
 /// Adasum by its definition: on whole vectors, pair by pair.
 [[nodiscard]] std::vector<double> reference_adasum(std::vector<std::vector<double>> inputs);
 

@@ -41,12 +41,15 @@ void send_frame(int socket, std::string body) {
 void serve(const std::string& bytes, bool as_one_frame) {
   EventLoop loop;
   int ends = 0;
-  Roster roster(loop, 0, "host", nullptr, [&](const wire::FromAgent& message) {
-    require(wire::FromAgent().ParseFromString(message.SerializeAsString()),
-            "the launcher can decode its news");
-    if (message.has_joined()) loop.stop();
-    if (message.has_ended()) ++ends;
-  });
+  Roster roster(
+      loop, 0, "host", nullptr,
+      [&](const wire::FromAgent& message) {
+        require(wire::FromAgent().ParseFromString(message.SerializeAsString()),
+                "the launcher can decode its news");
+        if (message.has_joined()) loop.stop();
+        if (message.has_ended()) ++ends;
+      },
+      [](uint32_t) {});
   const std::vector<std::string> variables = roster.expect(0, 0);
   const Fd socket = connect_to_door(value_of("ROUNDEL_AGENT", variables));
   wire::FromWorker join;

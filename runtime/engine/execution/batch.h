@@ -4,6 +4,7 @@
 
 #include "collectives/group.h"
 #include "collectives/slices.h"
+#include "runtime/engine/execution/gpu_run.h"
 #include "runtime/engine/operation.h"
 #include "runtime/timeline/trace.h"
 
@@ -21,8 +22,17 @@ struct Item {
   [[nodiscard]] Buffers& buffers() const { return operation->buffers[index]; }
 };
 
-/// Tensors that may travel together: their terms and element types are equal.
+/// Tensors that may travel together: their terms, element types and devices are equal.
 using Items = std::span<Item>;
+
+/// Their counts are in units of `size` bytes.
+[[nodiscard]] inline std::vector<collectives::nccl::Plan::Tensor> gpu_tensors(Items items, size_t size) {
+  std::vector<collectives::nccl::Plan::Tensor> tensors;
+  tensors.reserve(items.size());
+  for (const Item& item : items)
+    tensors.push_back({item.buffers().input, item.buffers().output, item.bytes / size});
+  return tensors;
+}
 
 /// What running operations needs.
 struct Workplace {
@@ -32,17 +42,19 @@ struct Workplace {
   collectives::Scratch fused{};
   std::vector<collectives::Part> parts{};
   Trace* trace = nullptr;  ///< While the timeline is being recorded.
+  GpuRun* gpu = nullptr;   ///< While a round has tensors on the GPU. They are planned there, and run later.
 
   [[nodiscard]] const collectives::Layout& layout() const { return group.layout(); }
 
-  /// Calls `run(batch, bytes)` for consecutive items that fit into the fusion buffer, or for one alone.
+  /// Calls `run(batch, bytes)` for consecutive items that fit into the fusion buffer, or for one alone. GPU
+  /// tensors come alone.
   template <class Run>
   void for_each_batch(Items items, Run run) const {
     while (!items.empty()) {
       size_t length = 1;
       size_t bytes = items[0].bytes;
-      while (items[0].bytes <= item_limit && length < items.size() && items[length].bytes <= item_limit &&
-             bytes + items[length].bytes <= batch_limit) {
+      while (!items[0].type().on_gpu && items[0].bytes <= item_limit && length < items.size() &&
+             items[length].bytes <= item_limit && bytes + items[length].bytes <= batch_limit) {
         bytes += items[length++].bytes;
       }
       run(items.first(length), bytes);

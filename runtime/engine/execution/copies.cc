@@ -17,8 +17,10 @@ void allocate_output(Workplace& place, Item& item, size_t rows) {
   output.shape[0] = static_cast<int64_t>(rows);
   item.bytes = output.bytes();
   if (item.operation->stand_in) return;
-  place.during(Phase::kAllocate, {&item, 1},
-               [&] { item.buffers().output = item.operation->allocate(item.index, output); });
+  place.during(Phase::kAllocate, {&item, 1}, [&] {
+    item.buffers().output = item.operation->allocate(*item.operation, item.index, output);
+  });
+  if (output.on_gpu && item.bytes != 0) place.gpu->add_output(item.buffers());
 }
 
 /// Allgathers whose sizes are exchanged together.
@@ -42,6 +44,10 @@ class Gather {
       for (size_t member = 0; member < members_; ++member) {
         offsets[member + 1] = offsets[member];
         for (const Item& item : batch) offsets[member + 1] += length(item, member);
+      }
+      if (const Item& item = batch[0]; item.type().on_gpu) {
+        return place_.gpu->plan().allgather(item.buffers().input, item.buffers().output, offsets,
+                                            item.operation->partial);
       }
       if (batch.size() > 1) return run_fused(batch, bytes, offsets);
       place_.during(Phase::kTransfer, batch, [&] { run_alone(batch[0], offsets); });
@@ -140,6 +146,7 @@ void run_alltoall(Workplace& place, Item& item) {
     if (operation.received_splits != nullptr)
       operation.received_splits[member] = static_cast<int64_t>(in.count);
   }
+  if (item.type().on_gpu) return place.gpu->plan().alltoall(trades);
   place.during(Phase::kTransfer, {&item, 1},
                [&] { collectives::alltoall(place.group, trades, most_rows * row_bytes); });
 }
@@ -148,6 +155,7 @@ void run_alltoall(Workplace& place, Item& item) {
 
 void run_broadcasts(Workplace& place, Items items) {
   const int root = place.layout().member_of(items[0].terms().root);
+  if (items[0].type().on_gpu) return place.gpu->plan().broadcast(gpu_tensors(items, 1), root);
   const auto transfer = [&](const std::byte* input, std::byte* output, size_t bytes) {
     collectives::broadcast(place.group, input, output, bytes, root);
   };

@@ -18,6 +18,7 @@ void Executor::set_fusion(uint64_t threshold, bool fuse_groups_with_others) {
   const size_t hosts = place_.layout().hosts();
   place_.batch_limit = std::min<uint64_t>(threshold, hosts == 1 ? size_t{256} << 10 : hosts << 21);
   place_.item_limit = std::min<uint64_t>(threshold, hosts == 1 ? size_t{32} << 10 : hosts << 18);
+  threshold_ = threshold;
   fuse_groups_with_others_ = fuse_groups_with_others;
 }
 
@@ -28,7 +29,7 @@ Parcel Executor::as_parcel(const Operation& operation) const {
   const TensorType& tensor = operation.description.tensors[0];
   const size_t count = tensor.count();
   const size_t bytes = count * size_of(tensor.element);
-  if (bytes > place_.group.parcel_limit()) return {};
+  if (tensor.on_gpu || bytes > place_.group.parcel_limit()) return {};
   const Buffers& buffers = operation.buffers[0];
   const collectives::Layout& layout = place_.layout();
   if (reduces) {
@@ -42,27 +43,49 @@ Parcel Executor::as_parcel(const Operation& operation) const {
 void Executor::run(const Operations& operations, Trace* trace) {
   place_.trace = trace;
   items_.clear();
-  for (Operation* operation : operations) {
-    const Description& description = operation->description;
-    const bool open_rows = leaves_rows_open(operation->kind());
-    if (operation->kind() == Kind::kJoin) finish_join(*operation);
-    if (open_rows && description.has_scalar()) {
-      operation->failure.emplace(
-          Failure::Kind::kMismatch,
-          concat(description.title(), " has a scalar, which has no rows; give it the shape [1]"));
-      continue;
-    }
-    for (size_t index = 0; index < description.tensors.size(); ++index) {
-      items_.push_back(
-          {operation, index, open_rows ? 0 : description.tensors[index].bytes(), operation->key});
-    }
-  }
+  for (Operation* operation : operations) list_items(*operation);
+  place_.gpu = gpu_run_.get();
+  run_items();
+  // The first agreement is init's, and no other set forms before a second has run.
+  const bool is_only_set = team_.number == 0 && agreements_ < 2;
+  if (gpu_run_) gpu_run_->take_place(is_only_set ? nullptr : &place_.group);
+}
 
+void Executor::list_items(Operation& operation) {
+  const Description& description = operation.description;
+  const bool open_rows = leaves_rows_open(operation.kind());
+  if (operation.kind() == Kind::kJoin) finish_join(operation);
+  if (operation.kind() == Kind::kAgreement) ++agreements_;
+  if (open_rows && description.has_scalar()) {
+    operation.failure.emplace(
+        Failure::Kind::kMismatch,
+        concat(description.title(), " has a scalar, which has no rows; give it the shape [1]"));
+    return;
+  }
+  if (description.has_gpu_tensor()) begin_gpu_run().add(operation);
+  for (size_t index = 0; index < description.tensors.size(); ++index) {
+    items_.push_back({&operation, index, open_rows ? 0 : description.tensors[index].bytes(), operation.key});
+  }
+}
+
+GpuRun& Executor::begin_gpu_run() {
+  if (!gpu_run_) gpu_run_ = std::make_unique<GpuRun>(gpu_->lane(), team_, threshold_);
+  has_used_gpu_ = true;
+  return *gpu_run_;
+}
+
+void Executor::disband() {
+  if (!has_used_gpu_) return;
+  begin_gpu_run().disband();
+  gpu_run_->take_place(&place_.group);
+}
+
+void Executor::run_items() {
   const auto kin = [this](const Item& item) {
     const Operation& operation = *item.operation;
     const bool apart = !fuse_groups_with_others_ && operation.buffers.size() > 1;
-    return std::make_tuple(std::cref(item.terms()), item.type().element, operation.partial,
-                           apart ? operation.key : 0);
+    return std::make_tuple(std::cref(item.terms()), item.type().on_gpu, item.type().element,
+                           operation.partial, apart ? operation.key : 0);
   };
   const auto place = [&](const Item& item) {
     return std::make_tuple(item.bytes > place_.item_limit, item.key, item.index);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/engine/execution/batch.h"
+#include "runtime/gpu.h"
 
 namespace roundel::runtime {
 
@@ -8,7 +9,9 @@ namespace roundel::runtime {
 /// they travel together in one buffer.
 class Executor {
  public:
-  explicit Executor(collectives::Group& group) : place_{group} {}
+  /// `set_number` counts the generation's process sets, from 0 for the set of all ranks.
+  Executor(collectives::Group& group, Gpu* gpu, uint64_t set_number)
+      : place_{group}, gpu_(gpu), team_{set_number, group.layout().size(), group.layout().me()} {}
 
   /// `threshold` is the most bytes that may travel as one. Both must be the same on all members.
   void set_fusion(uint64_t threshold, bool fuse_groups_with_others);
@@ -19,11 +22,27 @@ class Executor {
   /// Every member passes the same operations, in any order.
   void run(const Operations& operations, Trace* trace = nullptr);
 
+  /// Collective, in place of run(): leaves a GPU run that ends the set's communicator, if it has one.
+  void disband();
+
+  /// What the last call has left for the GPU, or null. Other GPU work waits until it is submitted or
+  /// destroyed.
+  [[nodiscard]] std::unique_ptr<GpuRun>& gpu_run() { return gpu_run_; }
+
  private:
+  void list_items(Operation& operation);
+  void run_items();
   void run_alike(Items items);
+  GpuRun& begin_gpu_run();
   void finish_join(const Operation& join);
 
   Workplace place_;
+  Gpu* gpu_;
+  collectives::nccl::Team team_;
+  std::unique_ptr<GpuRun> gpu_run_;
+  bool has_used_gpu_ = false;
+  uint64_t agreements_ = 0;
+  uint64_t threshold_ = 0;
   bool fuse_groups_with_others_ = true;
   std::vector<Item> items_;
 };

@@ -87,6 +87,7 @@ void reducescatter_batch(Workplace& place, Items batch, size_t bytes) {
     for (const Item& item : batch) offsets[member + 1] += scattered_bytes(item, members, member).count / size;
   }
   const auto transfer = [&](const std::byte* input, std::byte* output) {
+    if (batch[0].type().on_gpu) return place.gpu->plan().reducescatter(reduction, input, output, offsets);
     place.during(Phase::kTransfer, batch,
                  [&] { collectives::reducescatter(place.group, reduction, input, output, offsets); });
   };
@@ -132,7 +133,9 @@ Slice scattered_rows(size_t rows, size_t members, size_t member) {
 void run_allreduces(Workplace& place, Items items) {
   const Reduction reduction = reduction_of(place, items);
   const size_t size = size_of(reduction.input);
-  if (items[0].terms().op == ReduceOp::kAdasum) {
+  if (items[0].type().on_gpu) {
+    place.gpu->plan().allreduce(reduction, gpu_tensors(items, size), items[0].operation->partial);
+  } else if (items[0].terms().op == ReduceOp::kAdasum) {
     for (Item& item : items) {
       place.during(Phase::kTransfer, {&item, 1}, [&] {
         collectives::adasum(place.group, reduction, item.buffers().input, item.buffers().output,

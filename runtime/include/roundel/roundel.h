@@ -32,7 +32,7 @@ enum {
   ROUNDEL_MISMATCH = 2,
   /* A peer died or left. Every later operation on this context fails in the same way. */
   ROUNDEL_ABORTED = 3,
-  /* Valid, but this build cannot do it. */
+  /* Valid, but this build or this host cannot do it. */
   ROUNDEL_UNSUPPORTED = 4,
   /* The operating system refused something, such as memory. */
   ROUNDEL_SYSTEM_ERROR = 5,
@@ -81,8 +81,10 @@ typedef struct roundel_tensor {
   int32_t ndim; /* 0 for a scalar. */
   roundel_dtype dtype;
   roundel_device_type device_type;
+  /* Both are ignored on the CPU. A worker keeps to one GPU. The operation begins after all that is on the
+   * stream, a cudaStream_t, at submission; it has finished when the GPU has. */
   int32_t device_index;
-  void* stream; /* The stream that produces the data. Ignored on the CPU. */
+  void* stream;
 } roundel_tensor;
 #define ROUNDEL_TENSOR_INIT \
   { sizeof(roundel_tensor), NULL, NULL, 0, ROUNDEL_FLOAT32, ROUNDEL_CPU, 0, NULL }
@@ -253,8 +255,9 @@ ROUNDEL_API roundel_status roundel_grouped_reducescatter_async(roundel_context* 
 typedef struct roundel_allocator {
   size_t struct_size;
   /* Returns `bytes` of memory, apart from the input, for the output of the operation's tensor `index`.
-   * `wanted` is that output without its data. It is called once for each output, on any thread, and must not
-   * submit or wait for an operation. NULL aborts the job, unless `bytes` is 0. */
+   * `wanted` is that output without its data, on the input's device and stream. It is called once for each
+   * output, on any thread, and must not submit or wait for an operation. NULL aborts the job, unless `bytes`
+   * is 0. */
   void* (*allocate)(void* user, size_t index, const roundel_tensor* wanted, size_t bytes);
   void* user; /* In use until the operation has finished. */
 } roundel_allocator;

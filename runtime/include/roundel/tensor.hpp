@@ -96,7 +96,7 @@ class Tensor {
 /// Where the output of an allgather or alltoall goes.
 class Output {
  public:
-  /// Resizes the vector, whose elements must be of the input's type or be bytes.
+  /// Resizes the vector, whose elements must be of the input's type or be bytes. For CPU tensors.
   template <class T>
   Output(std::vector<T>& values) : Output(&values, 1) {}  // NOLINT(google-explicit-constructor)
 
@@ -119,7 +119,8 @@ class Output {
       : allocator_{sizeof(roundel_allocator), resize<T>, first}, count_(count) {}
 
   template <class T>
-  static void* resize(void* first, size_t index, const roundel_tensor* /*wanted*/, size_t bytes) {
+  static void* resize(void* first, size_t index, const roundel_tensor* wanted, size_t bytes) {
+    if (wanted->device_type != ROUNDEL_CPU) return nullptr;
     std::vector<T>& values = static_cast<std::vector<T>*>(first)[index];
     values.resize((bytes + sizeof(T) - 1) / sizeof(T));
     return values.data();

@@ -1,0 +1,124 @@
+#include <thread>
+
+#include "collectives/nccl/cuda/communicators.h"
+#include "collectives/nccl/cuda/driver.h"
+#include "collectives/nccl/cuda/pass_kernel.h"
+#include "common/concat.h"
+#include "common/failure.h"
+
+namespace roundel::collectives::nccl {
+namespace {
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(int index, size_t staging_bytes) : index_(index), staging_bytes_(staging_bytes) {
+    const OnDevice on(index_);
+    check(load_pass_kernel(), "load Roundel's kernel");
+    int lowest = 0;
+    int highest = 0;
+    check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "make a stream");
+    check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, highest), "make a stream");
+    if (const cudaError_t status = cudaMalloc(&staging_, staging_bytes_); status != cudaSuccess) {
+      cudaStreamDestroy(stream_);
+      check(status, concat("allocate ", staging_bytes_ >> 20,
+                           " MiB for fusion, which HOROVOD_FUSION_THRESHOLD lowers")
+                        .c_str());
+    }
+  }
+
+  [[nodiscard]] std::span<std::byte> staging() const override {
+    return {static_cast<std::byte*>(staging_), staging_bytes_};
+  }
+
+  void check_memory(const void* memory, const char* role) const override {
+    const OnDevice on(index_);
+    cudaPointerAttributes found{};
+    check(cudaPointerGetAttributes(&found, memory), "look up a tensor's memory");
+    if (found.type == cudaMemoryTypeUnregistered) {
+      throw Failure(
+          Failure::Kind::kInvalidArgument,
+          concat("the ", role, " is said to be on a GPU, but is in ordinary memory; use ROUNDEL_CPU"));
+    }
+    if (found.type == cudaMemoryTypeDevice && found.device != index_) {
+      throw Failure(Failure::Kind::kInvalidArgument,
+                    concat("the ", role, " is said to be on GPU ", index_, ", but is on GPU ", found.device,
+                           "; correct its device_index"));
+    }
+  }
+
+  [[nodiscard]] SharedEvent mark(void* stream) const override {
+    return std::make_shared<CudaEvent>(index_, static_cast<cudaStream_t>(stream));
+  }
+
+  void attach() override {
+    // An init that finds no current device would leave the thread inside a group.
+    check(cudaSetDevice(index_), "use the worker's GPU");
+    // Otherwise a query here would spoil a graph that the program is capturing on another thread.
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    check(cudaThreadExchangeStreamCaptureMode(&mode), "use the worker's GPU");
+  }
+
+  [[nodiscard]] bool is_connected(const Team& team) const override { return communicators_.has(team); }
+  [[nodiscard]] std::string make_id() override { return communicators_.make_id(); }
+  void connect(const Team& team, const std::string& id, const Pause& pause) override {
+    communicators_.connect(team, id, pause);
+  }
+
+  [[nodiscard]] SharedEvent launch(const Work& work, const Pause& pause) override {
+    for (const SharedEvent& ready : work.after) ready->hold_back(stream_);
+    for (const Step& step : work.steps) {
+      run(step.pack);
+      communicators_.enqueue(work.team, step.calls, stream_, pause);
+      run(step.unpack);
+    }
+    return mark(stream_);
+  }
+
+  [[nodiscard]] bool has_reached(const Event& event) override {
+    const bool reached = static_cast<const CudaEvent&>(event).is_reached();
+    communicators_.check_all();
+    return reached;
+  }
+
+  void disconnect(const Team& team, const Pause& pause) override {
+    communicators_.disconnect(team.number, pause);
+  }
+  void disconnect_all(const Pause& pause) override { communicators_.disconnect_all(pause); }
+
+  void abort() noexcept override {
+    communicators_.abort_all();
+    // Roundel's own kernels behind the aborted ones still write into the program's tensors.
+    while (cudaStreamQuery(stream_) == cudaErrorNotReady)
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+
+  void close() noexcept override {
+    cudaStreamDestroy(stream_);
+    cudaFree(staging_);
+  }
+
+ private:
+  void run(const Pass& pass) {
+    if (pass.chunks() != 0) check(launch_pass(pass, stream_), "launch Roundel's kernel");
+  }
+
+  const int index_;
+  const size_t staging_bytes_;
+  Communicators communicators_;
+  cudaStream_t stream_ = nullptr;
+  void* staging_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(int index, size_t staging_bytes) {
+  const int count = count_devices();
+  if (index < 0 || index >= count) {
+    throw Failure(Failure::Kind::kInvalidArgument,
+                  concat("there is no GPU ", index, ": this worker sees ", count,
+                         ". Start no more workers on a host than it has GPUs, as -np auto does"));
+  }
+  return std::make_unique<CudaDevice>(index, staging_bytes);
+}
+
+}  // namespace roundel::collectives::nccl

@@ -1,0 +1,256 @@
+#include "collectives/nccl/lane.h"
+
+#include <sched.h>
+
+#include <utility>
+
+#include "collectives/wait/alarm.h"
+#include "collectives/wait/quiet_thread.h"
+#include "common/concat.h"
+#include "common/failure.h"
+
+namespace roundel::collectives::nccl {
+
+using namespace std::chrono_literals;
+using Kind = Lane::Outcome::Kind;
+
+Lane::Lane(std::unique_ptr<Device> device, Settings settings, Hooks hooks)
+    : device_(std::move(device)), settings_(settings), hooks_(std::move(hooks)) {}
+
+std::shared_ptr<Lane> Lane::start(std::unique_ptr<Device> device, Settings settings, Hooks hooks) {
+  std::shared_ptr<Lane> lane(new Lane(std::move(device), settings, std::move(hooks)));
+  lane->thread_ = start_quiet_thread("roundel-gpu", [lane] { lane->run(); });
+  try {
+    lane->watchdog_ = start_quiet_thread("roundel-gpu-dog", [self = lane.get()] { self->watch(); });
+  } catch (const std::exception&) {
+    lane->interrupt();
+    lane->thread_.join();
+    throw;
+  }
+  return lane;
+}
+
+template <class Body>
+void Lane::reach_outside(Body body) {
+  const Lock lock(outside_);
+  if (!given_up_) body();
+}
+
+void Lane::run() {
+  try {
+    device_->attach();
+    serve();
+    device_->disconnect_all(pauses_for(settings_.abort_timeout, "", false));
+  } catch (const std::exception&) {
+    if (!interrupted_) reach_outside(hooks_.on_exception);
+    interrupt();
+    device_->abort();
+  }
+  reach_outside([this] { fail_all(Kind::kAborted); });
+  device_->close();
+  const Lock lock(mutex_);
+  closed_ = true;
+  changed_.notify_all();
+}
+
+// Returns only if the lane was drained, and otherwise throws.
+void Lane::serve() {
+  Clock::time_point since = Clock::now();
+  for (;;) {
+    Lock lock(mutex_);
+    due_.wait(lock, [this] { return interrupted_ || !started_.empty() || (order_.has_due() && !drained_); });
+    if (interrupted_ && drained_) return;
+    if (interrupted_) throw Interrupted();
+    const std::shared_ptr<Task> task = order_.has_due() ? started_.emplace_back(order_.take_due()) : nullptr;
+    lock.unlock();
+    if (task) launch(*task);
+    if (finish_first_if_done() || task) {
+      since = Clock::now();
+    } else {
+      pause(since, true);
+    }
+  }
+}
+
+void Lane::launch(Task& task) {
+  const Team& team = task.work.team;
+  // Making or ending a communicator allocates or frees, which waits for every kernel on the GPU.
+  if (task.work.disbands || !device_->is_connected(team)) {
+    for (const Clock::time_point since = Clock::now(); started_first().get() != &task;) {
+      if (interrupted_) throw Interrupted();
+      if (!finish_first_if_done()) pause(since);
+    }
+    if (!task.work.disbands) connect(team);
+  }
+  const Pause pauses = pauses_for(settings_.timeout, "start an operation", true);
+  if (task.work.disbands) device_->disconnect(team, pauses);
+  task.launched = Clock::now();
+  task.done = device_->launch(task.work, pauses);
+  if (settings_.finishes_at_launch && !interrupted_) reach_outside([&] { finish(task, Kind::kLaunched); });
+}
+
+void Lane::connect(const Team& team) {
+  const std::string key = concat("nccl/", team.number);
+  std::string id = team.me == 0 ? device_->make_id() : "";
+  reach_outside([&] {
+    if (team.me == 0) return hooks_.publish_id(key, id);
+    id = hooks_.fetch_id(key);
+  });
+  if (interrupted_) throw Interrupted();
+  device_->connect(team, id,
+                   pauses_for(settings_.timeout, concat("connect its ", team.size, " ranks"), true));
+}
+
+std::shared_ptr<Lane::Task> Lane::started_first() {
+  const Lock lock(mutex_);
+  return started_.empty() ? nullptr : started_.front();
+}
+
+bool Lane::finish_first_if_done() {
+  const std::shared_ptr<Task> task = started_first();
+  if (!task || !device_->has_reached(*task->done)) return false;
+  // Once any rank aborts, a kernel may end as if nothing had happened.
+  if (interrupted_) throw Interrupted();
+  reach_outside([&] {
+    finish(*task, Kind::kDone);
+    const Lock lock(mutex_);
+    started_.pop_front();
+    if (draining_) changed_.notify_all();
+  });
+  return true;
+}
+
+// CUDA has no wait that an abort could interrupt. Sleeping for a 64th of the time so far bounds the delay.
+void Lane::pause(Clock::time_point since, bool until_work_is_due) {
+  const Clock::duration waited = Clock::now() - since;
+  if (waited < 2ms) {
+    ::sched_yield();
+    return;
+  }
+  Lock lock(mutex_);
+  if (until_work_is_due && order_.has_due()) return;
+  due_.wait_for(lock, std::min<Clock::duration>(waited / 64, 5ms));
+}
+
+Pause Lane::pauses_for(std::chrono::seconds limit, std::string task, bool heeds_interrupt) {
+  return [this, limit, task = std::move(task), heeds_interrupt, since = Clock::now()] {
+    if (heeds_interrupt && interrupted_) throw Interrupted();
+    if (Clock::now() - since > limit) {
+      throw Failure(
+          Failure::Kind::kAborted,
+          concat("NCCL did not ", task, " within ", limit.count(),
+                 " s. Run with NCCL_DEBUG=INFO, check NCCL_SOCKET_IFNAME and the firewall, or raise "
+                 "ROUNDEL_NCCL_TIMEOUT"));
+    }
+    pause(since);
+  };
+}
+
+void Lane::finish(Task& task, Kind kind) {
+  const Finish callback = std::exchange(task.finish, nullptr);
+  if (!callback) return;
+  // The watchdog may be the caller, while the thread is still launching.
+  if (kind == Kind::kAborted || kind == Kind::kStuck) return callback({kind});
+  callback({kind, task.launched, kind == Kind::kLaunched ? task.done : nullptr});
+}
+
+void Lane::fail_all(Kind kind) {
+  Lock lock(mutex_);
+  failed_all_ = true;
+  std::vector<std::shared_ptr<Task>> tasks = order_.take_all();
+  tasks.insert(tasks.begin(), started_.begin(), started_.end());
+  started_.clear();
+  changed_.notify_all();
+  lock.unlock();
+  for (const auto& task : tasks) finish(*task, kind);
+}
+
+void Lane::watch() {
+  Lock lock(mutex_);
+  while (!closed_) {
+    if (deadline_ == Clock::time_point::max()) {
+      changed_.wait(lock);
+    } else if (Clock::now() < deadline_) {
+      changed_.wait_until(lock, deadline_);
+    } else if (interrupted_) {
+      lock.unlock();
+      const Lock outside(outside_);
+      given_up_ = true;
+      hooks_.on_stuck();
+      return fail_all(Kind::kStuck);
+    } else if (idle() || drained_) {
+      deadline_ = Clock::now() + settings_.abort_timeout;
+    } else {
+      const std::string complaint = complaint_;
+      lock.unlock();
+      try {
+        throw Failure(Failure::Kind::kAborted, complaint);
+      } catch (const Failure&) {
+        hooks_.on_exception();
+      }
+      interrupt();
+      lock.lock();
+    }
+  }
+}
+
+void Lane::expect_idle_within(std::chrono::seconds limit, const char* complaint) {
+  if (interrupted_ || deadline_ <= Clock::now() + limit) return;
+  deadline_ = Clock::now() + limit;
+  complaint_ = complaint;
+  changed_.notify_all();
+}
+
+void Lane::drain() {
+  Lock lock(mutex_);
+  draining_ = true;
+  expect_idle_within(settings_.timeout, "it shut down, but its operations on the GPU did not finish");
+  changed_.wait(lock, [this] { return interrupted_ || idle(); });
+  drained_ = !interrupted_;
+}
+
+void Lane::hurry() {
+  const Lock lock(mutex_);
+  expect_idle_within(settings_.abort_timeout, "an operation on the GPU needed a rank that has left");
+}
+
+void Lane::interrupt() {
+  const Lock lock(mutex_);
+  if (interrupted_.exchange(true)) return;
+  deadline_ = Clock::now() + (drained_ ? 2 : 1) * settings_.abort_timeout;
+  due_.notify_one();
+  changed_.notify_all();
+}
+
+void Lane::stop() {
+  if (!watchdog_.joinable()) return;
+  watchdog_.join();
+  if (given_up_) return thread_.detach();
+  thread_.join();
+}
+
+Lane::Reservation::Reservation(Lane& lane, const Team& team) : lane_(lane) {
+  const Lock lock(lane_.mutex_);
+  place_ = lane_.order_.propose(team.number);
+  number = place_->number;
+}
+
+Lane::Reservation::~Reservation() {
+  if (!place_) return;
+  const Lock lock(lane_.mutex_);
+  lane_.order_.withdraw(*place_);
+  lane_.due_.notify_one();
+  lane_.changed_.notify_all();
+}
+
+bool Lane::Reservation::submit(Work work, Finish finish) {
+  auto task = std::make_shared<Task>(Task{std::move(work), std::move(finish)});
+  const Lock lock(lane_.mutex_);
+  if (lane_.failed_all_) return false;
+  lane_.order_.confirm(*place_, number, std::move(task));
+  place_.reset();
+  lane_.due_.notify_one();
+  return true;
+}
+
+}  // namespace roundel::collectives::nccl

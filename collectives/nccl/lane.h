@@ -1,0 +1,144 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "collectives/nccl/device.h"
+#include "collectives/nccl/launch_order.h"
+
+namespace roundel::collectives::nccl {
+
+/// Runs the GPU work of all teams, in one order, on the one thread that calls NCCL. Any thread may call
+/// anything.
+///
+/// That thread can get stuck in the driver for good. So a watchdog keeps the deadlines, and if need be gives
+/// the thread up, which from then on touches nothing outside the lane.
+class Lane {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  struct Settings {
+    std::chrono::seconds timeout{300};       ///< For making a communicator, and for drain().
+    std::chrono::seconds abort_timeout{10};  ///< For ending them, and for work that a peer has left behind.
+    bool finishes_at_launch = false;
+  };
+
+  struct Hooks {
+    std::function<void(const std::string& key, const std::string& id)> publish_id;
+    /// Throws once interrupt() is due.
+    std::function<std::string(const std::string& key)> fetch_id;
+    /// Called in the handler of an exception that ends the lane.
+    std::function<void()> on_exception;
+    /// Called when the thread is given up.
+    std::function<void()> on_stuck;
+  };
+
+  struct Outcome {
+    enum class Kind : uint8_t {
+      kDone,
+      kLaunched,  ///< It will be done at `event`.
+      kAborted,   ///< Its memory is no longer in use, and its outputs are garbage.
+      kStuck,     ///< The abort overran, so its memory may still be in use.
+    };
+    Kind kind;
+    Clock::time_point launched{};
+    SharedEvent event{};
+
+    [[nodiscard]] bool succeeded() const { return kind == Kind::kDone || kind == Kind::kLaunched; }
+  };
+  using Finish = std::function<void(const Outcome&)>;
+
+  class Reservation;
+
+  /// Call stop() before letting go of it.
+  [[nodiscard]] static std::shared_ptr<Lane> start(std::unique_ptr<Device> device, Settings settings,
+                                                   Hooks hooks);
+
+  [[nodiscard]] const Device& device() const { return *device_; }
+
+  /// Waits until all work is done or has failed. Later work is not started, and the end will be an orderly
+  /// one.
+  void drain();
+  /// A peer has left in good order: what it has done its part in finishes soon, and nothing else ever will.
+  void hurry();
+  /// Aborts all work.
+  void interrupt();
+  /// After interrupt(). Returns within twice the abort timeout.
+  void stop();
+
+ private:
+  struct Task {
+    Work work;
+    Finish finish;  ///< Guarded by `outside_`, and emptied by its one call.
+    Clock::time_point launched{};
+    SharedEvent done{};
+  };
+  using Order = LaunchOrder<std::shared_ptr<Task>>;
+  using Lock = std::unique_lock<std::mutex>;
+
+  Lane(std::unique_ptr<Device> device, Settings settings, Hooks hooks);
+
+  void run();
+  void serve();
+  void launch(Task& task);
+  void connect(const Team& team);
+  [[nodiscard]] std::shared_ptr<Task> started_first();
+  bool finish_first_if_done();
+  void pause(Clock::time_point since, bool until_work_is_due = false);
+  [[nodiscard]] Pause pauses_for(std::chrono::seconds limit, std::string task, bool heeds_interrupt);
+  void finish(Task& task, Outcome::Kind kind);
+  void fail_all(Outcome::Kind kind);
+  template <class Body>
+  void reach_outside(Body body);
+
+  void watch();
+  void expect_idle_within(std::chrono::seconds limit, const char* complaint);
+  [[nodiscard]] bool idle() const { return order_.empty() && started_.empty(); }
+
+  const std::unique_ptr<Device> device_;
+  const Settings settings_;
+  const Hooks hooks_;
+  std::thread thread_;
+  std::thread watchdog_;
+
+  std::mutex outside_;  ///< Held while the thread calls a hook or a Finish. Taken before `mutex_`.
+  bool given_up_ = false;
+
+  std::mutex mutex_;                 ///< Guards all below.
+  std::condition_variable due_;      ///< For the thread.
+  std::condition_variable changed_;  ///< For the watchdog and drain().
+  Order order_;
+  std::deque<std::shared_ptr<Task>> started_;  ///< Oldest first.
+  Clock::time_point deadline_ = Clock::time_point::max();
+  const char* complaint_ = "";  ///< If there is work left at the deadline.
+  bool draining_ = false;
+  bool drained_ = false;
+  std::atomic<bool> interrupted_ = false;  ///< Also read without the lock.
+  bool failed_all_ = false;
+  bool closed_ = false;
+};
+
+/// A team's next place in the order. Later work waits until it is used or destroyed.
+class Lane::Reservation {
+ public:
+  Reservation(Lane& lane, const Team& team);
+  Reservation(const Reservation&) = delete;
+  Reservation& operator=(const Reservation&) = delete;
+  ~Reservation();
+
+  /// Raise it to the highest of all members' before submit().
+  uint64_t number;
+
+  /// `finish` is called once, on another thread. Returns false, and never calls it, if the lane has ended.
+  [[nodiscard]] bool submit(Work work, Finish finish);
+
+ private:
+  Lane& lane_;
+  std::optional<Order::Place> place_;
+};
+
+}  // namespace roundel::collectives::nccl

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "collectives/nccl/pass.h"
+
+namespace roundel::collectives::nccl {
+
+/// The ranks that share a communicator.
+struct Team {
+  uint64_t number = 0;  ///< The same on all members, and that of no other team of the generation.
+  int size = 1;
+  int me = 0;
+};
+
+/// One call of NCCL, with its meaning for buffers and counts.
+struct Call {
+  enum class Kind : uint8_t { kAllreduce, kReduce, kReducescatter, kBroadcast, kAllgather, kSend, kReceive };
+
+  Kind kind;
+  const std::byte* from = nullptr;
+  std::byte* to = nullptr;
+  size_t count = 0;
+  int peer = 0;  ///< Or the root.
+  DataType type = DataType::kUint8;
+  Operator op = Operator::kSum;
+  bool averages = false;
+};
+
+/// A kernel, one group of calls, and a kernel. Any of them may be empty.
+struct Step {
+  Pass pack{};
+  std::vector<Call> calls{};
+  Pass unpack{};
+};
+
+/// A point in a stream of the GPU. Any thread.
+class Event {
+ public:
+  virtual ~Event() = default;
+  /// What is put on `stream` from now on runs after this point. Does not block.
+  virtual void hold_back(void* stream) const = 0;
+};
+using SharedEvent = std::shared_ptr<const Event>;
+
+/// What a team does on its GPUs as the result of one round.
+struct Work {
+  Team team;
+  std::vector<SharedEvent> after{};
+  std::vector<Step> steps{};
+  bool disbands = false;  ///< In place of steps: the team has no further work.
+};
+
+}  // namespace roundel::collectives::nccl

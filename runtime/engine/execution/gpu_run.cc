@@ -1,0 +1,39 @@
+#include "runtime/engine/execution/gpu_run.h"
+
+#include <algorithm>
+
+#include "collectives/algorithms.h"
+
+namespace roundel::runtime {
+
+void GpuRun::add(Operation& operation) {
+  if (operation.stand_in) return;
+  operations_.push_back(&operation);
+  work_.after.insert(work_.after.end(), operation.gpu.ready.begin(), operation.gpu.ready.end());
+}
+
+void GpuRun::add_output(const Buffers& buffers) {
+  lane_.device().check_memory(buffers.output, "allocator's output");
+  if (std::count(allocated_on_.begin(), allocated_on_.end(), buffers.stream) == 0)
+    allocated_on_.push_back(buffers.stream);
+}
+
+void GpuRun::take_place(collectives::Group* group) {
+  for (void* stream : allocated_on_) work_.after.push_back(lane_.device().mark(stream));
+  work_.steps = plan_.finish();
+  place_.emplace(lane_, work_.team);
+  if (group == nullptr) return;
+  auto* number = reinterpret_cast<std::byte*>(&place_->number);
+  collectives::allreduce(*group, {DataType::kUint64, DataType::kUint64, collectives::Operator::kMax}, number,
+                         number, 1);
+}
+
+bool GpuRun::submit(Lane::Finish finish) {
+  return place_->submit(std::move(work_), [first = std::move(on_success),
+                                           finish = std::move(finish)](const Lane::Outcome& outcome) {
+    if (first && outcome.succeeded()) first(outcome);
+    finish(outcome);
+  });
+}
+
+}  // namespace roundel::runtime

@@ -1,0 +1,89 @@
+#include "runtime/gpu.h"
+
+#include <algorithm>
+
+#include "collectives/nccl/plan.h"
+#include "common/concat.h"
+#include "runtime/environment.h"
+
+namespace roundel::runtime {
+namespace {
+
+namespace nccl = collectives::nccl;
+
+std::chrono::seconds seconds_variable(const char* name, std::chrono::seconds fallback) {
+  constexpr uint64_t kYear = uint64_t{365} * 24 * 3600;
+  const uint64_t seconds = number_variable(name, fallback.count());
+  if (seconds == 0) {
+    throw Failure(Failure::Kind::kInvalidArgument, concat(name, " is 0; give it at least 1 second"));
+  }
+  return std::chrono::seconds(std::min(seconds, kYear));
+}
+
+}  // namespace
+
+Gpu::Lane::Settings Gpu::settings_from_environment() {
+  const Lane::Settings defaults;
+  return {seconds_variable("ROUNDEL_NCCL_TIMEOUT", defaults.timeout),
+          seconds_variable("ROUNDEL_NCCL_ABORT_TIMEOUT", defaults.abort_timeout),
+          number_variable("HOROVOD_ENABLE_ASYNC_COMPLETION", 0) != 0};
+}
+
+void Gpu::admit(Operation& operation) {
+  GpuPart& part = operation.gpu;
+  if (fate_.ended()) throw fate_.failure_of(operation.description.title());
+  const nccl::Device& device = open(part.index).device();
+  if (part.index != index_) {
+    throw Failure(Failure::Kind::kUnsupported,
+                  concat("the tensor is on GPU ", part.index, ", but this worker uses GPU ", index_,
+                         "; keep a worker's tensors on one GPU, and start a worker for each"));
+  }
+  for (size_t i = 0; i < operation.buffers.size(); ++i) {
+    const TensorType& type = operation.description.tensors[i];
+    const Buffers& buffers = operation.buffers[i];
+    if (!type.on_gpu || type.count() == 0) continue;
+    if (buffers.input != nullptr && (buffers.rows != 0 || !leaves_rows_open(operation.kind()))) {
+      device.check_memory(buffers.input, "input");
+    }
+    if (buffers.output != nullptr && buffers.output != buffers.input)
+      device.check_memory(buffers.output, "output");
+  }
+  for (void* stream : part.streams) part.ready.push_back(device.mark(stream));
+}
+
+Gpu::Lane& Gpu::lane() {
+  if (Lane* lane = lane_.load()) return *lane;
+  return open(agent_.roster().local_rank() % nccl::count_devices());
+}
+
+Gpu::Lane& Gpu::open(int index) {
+  if (Lane* lane = lane_.load()) return *lane;
+  const std::lock_guard lock(opening_);
+  if (owned_) return *owned_;
+  Lane::Hooks hooks{[this](const std::string& key, const std::string& id) { agent_.publish_id(key, id); },
+                    [this](const std::string& key) { return agent_.fetch_id(key); },
+                    [this] { fate_.on_current_exception(); }, [this] { agent_.report_stuck(); }};
+  owned_ = Lane::start(nccl::open_device(index, nccl::staging_bytes(fusion_threshold_)), settings_,
+                       std::move(hooks));
+  index_ = index;
+  lane_.store(owned_.get());
+  if (fate_.ended()) wind_down();
+  return *owned_;
+}
+
+void Gpu::drain() {
+  if (Lane* lane = lane_.load()) lane->drain();
+}
+
+void Gpu::wind_down() {
+  Lane* lane = lane_.load();
+  if (lane == nullptr) return;
+  if (fate_.alarm().raised()) return lane->interrupt();
+  lane->hurry();
+}
+
+void Gpu::stop() {
+  if (Lane* lane = lane_.load()) lane->stop();
+}
+
+}  // namespace roundel::runtime

@@ -1,0 +1,99 @@
+// Sums on the GPU, and checks each sum that is reported as done. Arguments are NAME=NUMBER:
+//   steps        how many in each generation; endless by default
+//   generations  how often it joins the job
+//   pair         1 adds a sum between ranks 0 and 1 to each step
+//   quitter      this rank exits after its first step is launched, with status 0 and no shutdown
+//   victim       this rank dies by SIGKILL in its third step, once the others' kernels are waiting for its
+//   own gpu          the index that the tensors claim
+#include <unistd.h>
+
+#include <csignal>
+#include <deque>
+#include <iostream>
+#include <map>
+#include <thread>
+
+#include "tests/gpu/gpu_memory.h"
+
+namespace {
+
+using namespace roundel::tests;
+using Settings = std::map<std::string, long>;
+
+constexpr int64_t kCount = 1 << 18;
+
+void die_soon(void* /*unused*/) {
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  ::kill(::getpid(), SIGKILL);
+}
+
+/// Leaves at once, freeing nothing, if the GPU may still use the tensors.
+void await(roundel::Request& request) {
+  try {
+    request.wait();
+  } catch (const roundel::Error& error) {
+    if (std::string_view(error.what()).find("may still use") == std::string_view::npos) throw;
+    std::cout << error.what() << std::endl;
+    std::exit(1);
+  }
+}
+
+bool run_step(const roundel::Context& job, const GpuStream& stream, const std::vector<int>& sets,
+              int32_t step, Settings& settings) {
+  std::deque<GpuMemory> tensors;
+  std::vector<roundel::Request> requests;
+  for (const int set : sets) {
+    const GpuMemory& memory = tensors.emplace_back(stream, kCount * sizeof(int32_t));
+    memory.write(std::vector<int32_t>(kCount, step).data());
+    // Its kernel never starts, since its stream is held up until it dies.
+    if (job.rank() == settings["victim"] && step == 3)
+      check_cuda(cudaLaunchHostFunc(stream.get(), die_soon, nullptr));
+    roundel::Tensor view = memory.view(ROUNDEL_INT32, {kCount});
+    if (settings["gpu"] >= 0) view.on_device(ROUNDEL_CUDA, settings["gpu"], stream.get());
+    requests.push_back(job.allreduce_async(view, view, {"sum", ROUNDEL_SUM, 1, 1, set}));
+  }
+  for (size_t i = 0; i < sets.size(); ++i) {
+    await(requests[i]);
+    if (job.rank() == settings["quitter"]) ::_exit(0);
+    std::vector<int32_t> sums(kCount);
+    tensors[i].read(sums.data());
+    if (sums != std::vector<int32_t>(kCount, step * job.process_set_size(sets[i]))) return false;
+  }
+  return true;
+}
+
+bool run_generation(Settings& settings) {
+  const GpuStream stream;
+  const roundel::Context job;
+  std::vector<int> sets{0};
+  if (settings["pair"] != 0) {
+    const int pair = job.add_process_set({0, 1});
+    if (job.rank() < 2) sets.push_back(pair);
+  }
+  for (int32_t step = 1; step != settings["steps"] + 1; ++step) {
+    if (!run_step(job, stream, sets, step, settings)) return false;
+    if (step == 1) std::cout << "ready" << std::endl;
+  }
+  job.barrier();
+  return true;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  Settings settings{{"steps", -1},   {"generations", 1}, {"pair", 0},
+                    {"quitter", -1}, {"victim", -1},     {"gpu", -1}};
+  for (const std::string& argument : std::vector<std::string>(argv + 1, argv + argc)) {
+    settings.at(argument.substr(0, argument.find('='))) = std::stol(argument.substr(argument.find('=') + 1));
+  }
+  for (long generation = 0; generation < settings["generations"]; ++generation) {
+    if (run_generation(settings)) continue;
+    std::cout << "WRONG RESULT" << std::endl;
+    return 3;
+  }
+  std::cout << "done" << std::endl;
+  return 0;
+} catch (const std::exception& error) {
+  std::cout << error.what() << std::endl;
+  return 1;
+}

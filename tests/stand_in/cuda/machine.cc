@@ -1,0 +1,68 @@
+#include "tests/stand_in/cuda/machine.h"
+
+#include "tests/stand_in/breach.h"
+
+namespace roundel::stand_in {
+
+Machine& Machine::get() {
+  static auto* machine = new Machine;
+  return *machine;
+}
+
+int& Machine::current_device() {
+  thread_local int device = -1;
+  return device;
+}
+
+int Machine::use_current_device() {
+  const int device = current_device() = std::max(current_device(), 0);
+  int opened = -1;
+  context.compare_exchange_strong(opened, device);
+  require(opened == -1 || opened == device, "a worker on GPU ", opened, " opens a context on GPU ", device);
+  return device;
+}
+
+std::shared_ptr<Stream> Machine::stream(cudaStream_t handle) {
+  const int device = use_current_device();
+  if (handle == nullptr && !streams.contains(nullptr))
+    streams[nullptr] = std::make_shared<Stream>(++streams_made, device, 0);
+  const auto found = streams.find(handle);
+  require(found != streams.end(), "a stream is used that does not exist");
+  return found->second;
+}
+
+cudaStream_t Machine::add_stream(int priority) {
+  const int id = ++streams_made;
+  auto* const handle = reinterpret_cast<cudaStream_t>(uintptr_t{4096} * id);
+  streams[handle] = std::make_shared<Stream>(id, use_current_device(), priority);
+  return handle;
+}
+
+std::shared_ptr<Allocation> Machine::allocation_at(const void* address) const {
+  const auto after = allocations.upper_bound(address);
+  if (after == allocations.begin()) return nullptr;
+  const std::shared_ptr<Allocation>& allocation = std::prev(after)->second;
+  return address < allocation->address() + allocation->bytes() ? allocation : nullptr;
+}
+
+Launch::Launch(cudaStream_t handle, std::string name, bool keeps_promise)
+    : stream_(machine_.stream(handle)), name_(std::move(name)) {
+  require(keeps_promise || !stream_->promised, name_, " overtakes a call of NCCL that is still in progress");
+  stream_->promised = false;
+  ++stream_->pushed;
+  stream_->past.add(machine_.seen);
+  stream_->past.add(moment());
+}
+
+std::byte* Launch::use(const void* address, size_t bytes, bool writes) {
+  const std::shared_ptr<Allocation> allocation = machine_.allocation_at(address);
+  require(allocation != nullptr, name_, " uses memory that is not on a GPU, or has been freed");
+  used_.push_back(allocation);
+  return allocation->use(address, bytes, writes, name_, moment(), stream_->past, machine_.seen);
+}
+
+void Launch::run(std::function<void()> task) {
+  stream_->push([task = std::move(task), kept = std::move(used_)] { task(); });
+}
+
+}  // namespace roundel::stand_in
