@@ -44,6 +44,7 @@ void** __cudaRegisterFatBinary(void* /*binary*/) {
   return &handle;
 }
 void __cudaRegisterFatBinaryEnd(void** /*handle*/) {}
+char __cudaInitModule(void** /*handle*/) { return 1; }
 void __cudaUnregisterFatBinary(void** /*handle*/) {}
 
 void __cudaRegisterFunction(void** /*handle*/, const char* function, char* /*device_function*/,
