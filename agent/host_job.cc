@@ -190,7 +190,8 @@ void HostJob::ended(uint32_t slot, Exit exit, bool stopped) {
 void HostJob::stop(const wire::Stop& stop) {
   supervisor_.stop(signal_number(stop.signal()), [&](uint32_t slot) {
     if (stop.delay_ms().contains(slot)) return Duration(stop.delay_ms().at(slot));
-    return Duration(roster_.is_inside_runtime(slot) ? stop.report_ms() : 0);
+    if (stop.report_ms() == 0 || !roster_.is_inside_runtime(slot)) return Duration(0);
+    return Duration(stop.report_ms()) + roster_.abort_time(slot);
   });
 }
 

@@ -48,6 +48,12 @@ void Fate::on_shutdown() {
   end("this rank has shut down", false);
 }
 
+void Fate::before_gpu_abort() {
+  if (!orderly_) return;
+  leave(Cause::kConsequence, "");
+  hooks_.leave(Cause::kFault, reason_);
+}
+
 void Fate::on_current_exception() {
   try {
     throw;

@@ -23,7 +23,7 @@ class Fate {
   struct Hooks {
     /// Called at each end, with no lock held.
     std::function<void()> wind_down;
-    /// Called once at most, to say that this worker takes no further part.
+    /// Says that this worker takes no further part. Only before_gpu_abort() calls it a second time.
     std::function<void(Cause, const std::string& reason)> leave;
   };
 
@@ -39,6 +39,10 @@ class Fate {
   /// This worker cannot go on. `reason` is a whole clause that names it, since its peers are told too.
   void on_fault(const std::string& reason);
   void on_shutdown();
+
+  /// Call, once the generation has ended, before aborting GPU work. If it ended in good order, peers still
+  /// trust their results, and must now stop doing so.
+  void before_gpu_abort();
 
   /// Call in a handler for whatever a collective threw. Returns once the generation has ended.
   void on_current_exception();

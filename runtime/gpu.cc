@@ -62,9 +62,11 @@ Gpu::Lane& Gpu::open(int index) {
   if (owned_) return *owned_;
   Lane::Hooks hooks{[this](const std::string& key, const std::string& id) { agent_.publish_id(key, id); },
                     [this](const std::string& key) { return agent_.fetch_id(key); },
-                    [this] { fate_.on_current_exception(); }, [this] { agent_.report_stuck(); }};
+                    [this] { fate_.on_current_exception(); }, [this] { fate_.before_gpu_abort(); },
+                    [this] { agent_.report_stuck(); }};
   owned_ = Lane::start(nccl::open_device(index, nccl::staging_bytes(fusion_threshold_)), settings_,
                        std::move(hooks));
+  agent_.report_gpu(settings_.abort_timeout);
   index_ = index;
   lane_.store(owned_.get());
   if (fate_.ended()) wind_down();

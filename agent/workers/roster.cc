@@ -201,6 +201,11 @@ void Roster::hear(uint32_t id, const std::string& bytes) {
     if (!message.ParseFromString(bytes))
       throw Failure(Failure::Kind::kInvalidArgument, "it cannot be decoded");
     if (message.has_stuck()) return doom(id);
+    if (message.has_uses_gpu()) slot.abort_time = Duration(message.uses_gpu().abort_ms());
+    if (slot.standing == Standing::kOutside && Generation::of(message) == generation_ &&
+        message.leave().cause() == wire::Leave::FAULT) {
+      return escalate(id, as_reason(message.leave().reason()));
+    }
     if (slot.standing != Standing::kMember || Generation::of(message) != generation_) return;
     if (message.has_leave()) return leave(id, message.leave());
     services_->serve(id, slot.rank, message);
@@ -245,6 +250,16 @@ void Roster::leave(uint32_t id, const wire::Leave& leave) {
   message.mutable_left()->set_reason(reason);
   to_launcher_(message);
   if (was_member) depart(slot, reason, orderly);
+}
+
+void Roster::escalate(uint32_t id, const std::string& reason) {
+  wire::FromAgent message;
+  generation_.stamp(message);
+  message.mutable_left()->set_slot(id);
+  message.mutable_left()->set_cause(wire::Leave::FAULT);
+  message.mutable_left()->set_reason(reason);
+  to_launcher_(message);
+  depart(slots_.at(id), reason, false);
 }
 
 void Roster::depart(Slot& slot, const std::string& reason, bool orderly) {

@@ -45,6 +45,9 @@ class Roster {
   /// Whether the worker has been told of a failure, or would be, and so may have something to report.
   [[nodiscard]] bool is_inside_runtime(uint32_t slot) const;
 
+  /// How much longer than others it may need to report a failure.
+  [[nodiscard]] Duration abort_time(uint32_t slot) const { return slots_.at(slot).abort_time; }
+
   // From the launcher.
   void form(Generation generation, const wire::Formation& formation, const Bindings& bindings = {});
   void refuse(uint32_t slot, const std::string& reason);
@@ -69,6 +72,7 @@ class Roster {
     Timer verdict_wait;         ///< Pending while a member has hung up without a word.
     Timer last_moments;         ///< Pending from when it says that it is stuck.
     bool killed_as_stuck = false;
+    Duration abort_time{};  ///< Of its GPU work.
   };
 
   void join(uint32_t id, std::shared_ptr<Connection> connection);
@@ -76,6 +80,7 @@ class Roster {
   void doom(uint32_t id);
   void hang_up(uint32_t id);
   void leave(uint32_t id, const wire::Leave& leave);
+  void escalate(uint32_t id, const std::string& reason);
   void depart(Slot& slot, const std::string& reason, bool orderly);
   void send(uint32_t id, wire::ToWorker& message, Fd descriptor);
   [[nodiscard]] std::string name_of(const Slot& slot) const;

@@ -14,6 +14,9 @@ namespace roundel::collectives::nccl {
 using namespace std::chrono_literals;
 using Kind = Lane::Outcome::Kind;
 
+// For a round that a departed rank has finished, and that is about to hand its work over here.
+constexpr auto kLinger = 1s;
+
 Lane::Lane(std::unique_ptr<Device> device, Settings settings, Hooks hooks)
     : device_(std::move(device)), settings_(settings), hooks_(std::move(hooks)) {}
 
@@ -44,6 +47,7 @@ void Lane::run() {
   } catch (const std::exception&) {
     if (!interrupted_) reach_outside(hooks_.on_exception);
     interrupt();
+    if (started_first()) reach_outside(hooks_.before_abort);
     device_->abort();
   }
   reach_outside([this] { fail_all(Kind::kAborted); });
@@ -170,13 +174,21 @@ void Lane::watch() {
   while (!closed_) {
     if (deadline_ == Clock::time_point::max()) {
       changed_.wait(lock);
+    } else if (Clock::now() >= retire_at_) {
+      retire_at_ = interrupted_ ? Clock::time_point::max() : Clock::now() + kLinger;
+      if (interrupted_ || !idle()) continue;
+      drained_ = true;
+      lock.unlock();
+      interrupt();
+      lock.lock();
     } else if (Clock::now() < deadline_) {
-      changed_.wait_until(lock, deadline_);
+      changed_.wait_until(lock, std::min(deadline_, retire_at_));
     } else if (interrupted_) {
+      const bool had_work = !drained_;
       lock.unlock();
       const Lock outside(outside_);
       given_up_ = true;
-      hooks_.on_stuck();
+      if (had_work) hooks_.on_stuck();
       return fail_all(Kind::kStuck);
     } else if (idle() || drained_) {
       deadline_ = Clock::now() + settings_.abort_timeout;
@@ -212,6 +224,8 @@ void Lane::drain() {
 void Lane::hurry() {
   const Lock lock(mutex_);
   expect_idle_within(settings_.abort_timeout, "an operation on the GPU needed a rank that has left");
+  retire_at_ = std::min(retire_at_, Clock::now() + kLinger);
+  changed_.notify_all();
 }
 
 void Lane::interrupt() {

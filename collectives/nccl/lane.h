@@ -33,7 +33,9 @@ class Lane {
     std::function<std::string(const std::string& key)> fetch_id;
     /// Called in the handler of an exception that ends the lane.
     std::function<void()> on_exception;
-    /// Called when the thread is given up.
+    /// Called after that, or after interrupt(), if work is about to be aborted.
+    std::function<void()> before_abort;
+    /// Called when the thread is given up with work unfinished.
     std::function<void()> on_stuck;
   };
 
@@ -64,6 +66,7 @@ class Lane {
   /// one.
   void drain();
   /// A peer has left in good order: what it has done its part in finishes soon, and nothing else ever will.
+  /// The lane then ends by itself, since that peer may be unable to end its communicators before we do.
   void hurry();
   /// Aborts all work.
   void interrupt();
@@ -114,7 +117,8 @@ class Lane {
   Order order_;
   std::deque<std::shared_ptr<Task>> started_;  ///< Oldest first.
   Clock::time_point deadline_ = Clock::time_point::max();
-  const char* complaint_ = "";  ///< If there is work left at the deadline.
+  Clock::time_point retire_at_ = Clock::time_point::max();  ///< If idle then, after hurry().
+  const char* complaint_ = "";                              ///< If there is work left at the deadline.
   bool draining_ = false;
   bool drained_ = false;
   std::atomic<bool> interrupted_ = false;  ///< Also read without the lock.

@@ -81,7 +81,11 @@ void Membership::handle(const event::Left& left) {
   if (worker->standing == Standing::kWaiting && left.generation == Generation{}) {
     return move(*worker, Standing::kOutside);
   }
-  if (worker->standing != Standing::kMember || left.generation != generation_) return;
+  if (left.generation != generation_) return;
+  if (worker->standing != Standing::kMember) {
+    if (left.cause == event::Left::Cause::kFault) announce_departure(left.worker, left.reason, false);
+    return;
+  }
   move(*worker, Standing::kOutside);
   if (left.cause == event::Left::Cause::kFault) {
     worker->blame = Blame::kWitness;

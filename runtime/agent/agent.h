@@ -21,6 +21,8 @@ class Agent : public collectives::Provider {
   virtual void stop() = 0;
 
   virtual void leave(Fate::Cause cause, const std::string& reason) = 0;
+  /// A failure may now take this long to surface.
+  virtual void report_gpu(std::chrono::milliseconds abort_time) = 0;
   /// Has the agent end this worker soon, which a library must not do itself.
   virtual void report_stuck() = 0;
 

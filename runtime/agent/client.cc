@@ -122,6 +122,12 @@ void AgentClient::leave(Fate::Cause cause, const std::string& reason) {
   connection_.send(notice);
 }
 
+void AgentClient::report_gpu(std::chrono::milliseconds abort_time) {
+  FromWorker notice = message(roundel_wire_FromWorker_uses_gpu_tag);
+  notice.body.uses_gpu.abort_ms = static_cast<uint32_t>(std::min<int64_t>(abort_time.count(), UINT32_MAX));
+  connection_.send(notice);
+}
+
 void AgentClient::report_stuck() { connection_.send(message(roundel_wire_FromWorker_stuck_tag)); }
 
 AgentClient::Grant AgentClient::await_grant(uint64_t request) {

@@ -22,6 +22,7 @@ class AgentClient final : public Agent {
   void start(Fate& fate, std::function<Activity()> observe) override;
   void stop() override;
   void leave(Fate::Cause cause, const std::string& reason) override;
+  void report_gpu(std::chrono::milliseconds abort_time) override;
   void report_stuck() override;
   void interrupt() override;
 

@@ -20,6 +20,7 @@ class SoloAgent : public Agent {
 
   [[nodiscard]] std::vector<Fd> links(const std::string& label, std::span<const int> ranks) override;
 
+  void report_gpu(std::chrono::milliseconds /*abort_time*/) override {}
   void report_stuck() override {}
   void interrupt() override;
   void publish_id(const std::string& key, std::string_view value) override;

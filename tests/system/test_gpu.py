@@ -83,6 +83,10 @@ def test_a_kill_on_one_ssh_host_reaches_the_others(ssh, env):
     assert all("failed: rank 1 on h2 was killed" in result.lines(rank)[-1] for rank in (0, 2)), result
 
 
+def test_survivors_get_the_time_that_a_slow_abort_takes_to_report(roundel, env):
+    check_death(roundel, {**env, "STAND_IN_ABORT_MS": "2000"}, 2, 5)
+
+
 def test_a_second_death_during_the_abort_holds_nobody_up(roundel, env):
     job = roundel.start(*THREE, STEPS, env={**env, "STAND_IN_FAULT": "1:die:abort"})
     job.wait_for("ready", count=3)
@@ -140,6 +144,15 @@ def test_a_rank_that_exits_in_order_with_its_work_half_done_leaves_nobody_waitin
     result = roundel.run("-np", 2, "sh", "-c", early, env=env, status=1)
     assert_no_breach_and_no_garbage(result)
     assert "allreduce 'sum' failed: rank 0 on localhost" in result.lines(1)[-1], result
+
+
+def test_a_rank_that_then_aborts_tells_the_others_to_distrust_their_results(roundel, env):
+    """NCCL tells rank 1 alone. Rank 2 would go on trusting its kernel for an hour."""
+    env |= {"STAND_IN_FAULT": "0:hang:1", "ROUNDEL_NCCL_ABORT_TIMEOUT": "3600", "STAND_IN_SEED": "1"}
+    early = f'[ "$RANK" = 0 ] && export HOROVOD_ENABLE_ASYNC_COMPLETION=1; {STEPS} quitter=0; true'
+    result = roundel.run(*THREE, "sh", "-c", early, env=env)
+    assert_no_breach_and_no_garbage(result)
+    assert "allreduce 'sum' failed: rank 0 on localhost" in result.lines(2)[-1], result
 
 
 def test_variables_that_would_break_nccls_contract_are_cleared(roundel, env):

@@ -1,3 +1,4 @@
+#include <deque>
 #include <thread>
 
 #include "collectives/nccl/cuda/communicators.h"
@@ -47,6 +48,11 @@ class CudaDevice final : public Device {
   }
 
   [[nodiscard]] SharedEvent mark(void* stream) const override {
+    if (stream == cudaStreamPerThread) {
+      throw Failure(Failure::Kind::kUnsupported,
+                    "cudaStreamPerThread means another stream on each thread that serves the operation; make "
+                    "a stream for the tensor");
+    }
     return std::make_shared<CudaEvent>(index_, static_cast<cudaStream_t>(stream));
   }
 
@@ -65,8 +71,12 @@ class CudaDevice final : public Device {
   }
 
   [[nodiscard]] SharedEvent launch(const Work& work, const Pause& pause) override {
-    for (const SharedEvent& ready : work.after) ready->hold_back(stream_);
+    for (const SharedEvent& ready : work.after) {
+      ready->hold_back(stream_);
+      make_room(1, pause);
+    }
     for (const Step& step : work.steps) {
+      make_room(kEntriesOfStep, pause);
       run(step.pack);
       communicators_.enqueue(work.team, step.calls, stream_, pause);
       run(step.unpack);
@@ -93,11 +103,28 @@ class CudaDevice final : public Device {
   }
 
   void close() noexcept override {
+    marks_.clear();
     cudaStreamDestroy(stream_);
     cudaFree(staging_);
   }
 
  private:
+  static constexpr int kEntriesOfStep = 8;
+  static constexpr int kEntriesPerMark = 128;
+  static constexpr size_t kMostMarks = 3;
+
+  // A launch blocks once about a thousand are queued, and then this thread could not abort the one at the
+  // head.
+  void make_room(int entries, const Pause& pause) {
+    unmarked_ += entries;
+    if (unmarked_ < kEntriesPerMark) return;
+    unmarked_ = 0;
+    marks_.push_back(mark(stream_));
+    if (marks_.size() <= kMostMarks) return;
+    while (!has_reached(*marks_.front())) pause();
+    marks_.pop_front();
+  }
+
   void run(const Pass& pass) {
     if (pass.chunks() != 0) check(launch_pass(pass, stream_), "launch Roundel's kernel");
   }
@@ -107,6 +134,8 @@ class CudaDevice final : public Device {
   Communicators communicators_;
   cudaStream_t stream_ = nullptr;
   void* staging_ = nullptr;
+  std::deque<SharedEvent> marks_;
+  int unmarked_ = 0;
 };
 
 }  // namespace

@@ -48,7 +48,12 @@ void Executor::run(const Operations& operations, Trace* trace) {
   run_items();
   // The first agreement is init's, and no other set forms before a second has run.
   const bool is_only_set = team_.number == 0 && agreements_ < 2;
-  if (gpu_run_) gpu_run_->take_place(is_only_set ? nullptr : &place_.group);
+  if (!gpu_run_) return;
+  // An allocator may wait for the whole GPU, and so for another set's kernel. No proposal of ours may hold
+  // that kernel back on another rank meanwhile.
+  const auto allocates = [](const Operation* operation) { return leaves_rows_open(operation->kind()); };
+  if (!is_only_set && std::ranges::any_of(operations, allocates)) place_.group.exchange(0);
+  gpu_run_->take_place(is_only_set ? nullptr : &place_.group);
 }
 
 void Executor::list_items(Operation& operation) {

@@ -111,6 +111,9 @@ TEST_CASE("mistakes with devices are explained, and the job stays usable") {
   CHECK_THAT(refusal(ROUNDEL_UNSUPPORTED, elsewhere, elsewhere), Contains("but this worker uses GPU"));
   CHECK_THAT(refusal(ROUNDEL_INVALID_ARGUMENT, number.view(), elsewhere), Contains("tensors on GPUs"));
 
+  const Tensor per_thread = number.view().on_device(ROUNDEL_CUDA, stream.device(), cudaStreamPerThread);
+  CHECK_THAT(refusal(ROUNDEL_UNSUPPORTED, per_thread, per_thread), Contains("cudaStreamPerThread"));
+
   cudaGraph_t graph = nullptr;
   check_cuda(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeRelaxed));
   CHECK_THAT(refusal(ROUNDEL_UNSUPPORTED, number.view(), number.view()), Contains("CUDA graph"));
@@ -152,6 +155,16 @@ TEST_CASE("views at any alignment are fused, and the bytes between them stay") {
   Bytes result(bytes.size());
   memory.read(result.data());
   REQUIRE((result == bytes));
+}
+
+TEST_CASE("more launches than the GPU can queue wait on the host") {
+  const Context job;
+  const ReduceOptions options{.op = ROUNDEL_SUM, .prescale = 2};
+  const std::vector<Values> inputs(400, Values::sample(DataType::kInt32, {job.size()}, job.rank()));
+  const std::vector<Values> outputs(inputs.size(), Values::sample(DataType::kInt32, {1}, 0));
+  job.grouped_reducescatter(views_of(inputs), views_of(outputs), options);
+  const Values whole{DataType::kInt32, {job.size()}, expected_reduction(inputs[0], 0, job.size(), options)};
+  for (const Values& output : outputs) REQUIRE((output.bytes == whole.rows(job.rank(), 1).bytes));
 }
 
 TEST_CASE("what must be staged may be larger than the staging memory") {

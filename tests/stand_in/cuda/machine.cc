@@ -48,6 +48,8 @@ std::shared_ptr<Allocation> Machine::allocation_at(const void* address) const {
 Launch::Launch(cudaStream_t handle, std::string name, bool keeps_promise)
     : stream_(machine_.stream(handle)), name_(std::move(name)) {
   require(keeps_promise || !stream_->promised, name_, " overtakes a call of NCCL that is still in progress");
+  require(stream_->priority == 0 || stream_->pushed < 1000 || stream_->has_run(stream_->pushed - 1000), name_,
+          " would block on a full queue, where no abort can reach it");
   stream_->promised = false;
   ++stream_->pushed;
   stream_->past.add(machine_.seen);

@@ -113,6 +113,7 @@ void abort_together(const std::set<ncclComm*>& communicators) {
     if (communicator->phase == Phase::kLaunching) promise_stream(*communicator, false);
   }
   const bool hangs = fault_at("abort");
+  std::this_thread::sleep_for(std::chrono::milliseconds(std::stoi(setting("STAND_IN_ABORT_MS", "0"))));
   for (ncclComm* communicator : communicators) {
     while (hangs || communicator->pending_kernels != 0 ||
            (communicator->meeting && communicator->meeting->has_frozen_neighbour())) {
