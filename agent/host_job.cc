@@ -1,5 +1,7 @@
 #include "agent/host_job.h"
 
+#include <numeric>
+
 #include "agent/host/cores.h"
 #include "agent/net/job_network.h"
 #include "common/concat.h"
@@ -28,6 +30,7 @@ HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventor
       to_launcher_(std::move(to_launcher)),
       to_output_(std::move(to_output)),
       self_{setup.host(), setup.name(), setup.token()},
+      is_dispensable_(setup.is_dispensable()),
       command_(setup),
       gpus_to_bind_to_(setup.bind() ? &inventory : nullptr),
       memory_kills_(loop, cgroups_),
@@ -46,6 +49,8 @@ HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventor
       supervisor_(
           loop, Duration(setup.grace_ms()), [this](uint32_t slot) { return roster_.is_member(slot); },
           [this](uint32_t slot, Exit exit, bool stopped) { ended(slot, exit, stopped); }) {
+  roster_.set_timeouts(Duration(setup.frozen_ms()), Duration(setup.link_timeout_ms()));
+  if (is_dispensable_) supervisor_.end_groups_with_their_workers();
   if (setup.pick_master_port()) master_port_ = bind_free_port(network_of(setup), ports_of(setup));
   answer_prepared(setup);
 }
@@ -73,7 +78,16 @@ void HostJob::obey(const wire::ToAgent& order) {
     case wire::ToAgent::kRefuse: return roster_.refuse(order.refuse().slot(), order.refuse().reason());
     case wire::ToAgent::kAbort: return roster_.abort(Generation::of(order), order.abort());
     case wire::ToAgent::kId: return roster_.learn(Generation::of(order), order.id());
-    case wire::ToAgent::kInquiry: return roster_.inquire(Generation::of(order), order.inquiry());
+    case wire::ToAgent::kInquiry:
+    case wire::ToAgent::kChange: {
+      wire::ToWorker message;
+      if (order.has_change()) message.mutable_change();
+      if (order.has_inquiry()) *message.mutable_inquiry() = order.inquiry();
+      return roster_.tell_members(Generation::of(order), std::move(message));
+    }
+    case wire::ToAgent::kDismiss:
+      roster_.refuse(order.dismiss().slot(), order.dismiss().reason(), true);
+      return supervisor_.stop_one(order.dismiss().slot(), Duration(order.dismiss().exit_ms()));
     case wire::ToAgent::kSignal: return supervisor_.signal(signal_number(order.signal().name()));
     case wire::ToAgent::kStop: return stop(order.stop());
     case wire::ToAgent::kFinish: return finish();
@@ -99,18 +113,22 @@ void HostJob::abandon(const std::string& reason, Callback done) {
 void HostJob::probe(const wire::Probe& probe) {
   const auto answer = std::make_shared<wire::FromAgent>();
   for (const wire::Contact& target : probe.targets()) {
-    auto on_done = [this, answer, host = target.host(), count = probe.targets_size()](Dial::Result result) {
-      if (result.proven.empty()) {
+    const auto dial = probes_.emplace(probes_.end());
+    auto on_done = [this, answer, dial, host = target.host(),
+                    count = probe.targets_size()](Dial::Result result) {
+      probes_.erase(dial);
+      if (result.proven.empty() && !is_dispensable_) {
         wire::FromAgent message;
         message.mutable_fault()->set_reason(std::move(result.error));
         return to_launcher_(message);
       }
       wire::Contact& proven = *answer->mutable_probed()->add_targets();
       proven.set_host(host);
+      if (result.proven.empty()) answer->mutable_probed()->set_error(std::move(result.error));
       for (const std::string& address : result.proven) proven.add_addresses(address);
       if (answer->probed().targets_size() == count) to_launcher_(*answer);
     };
-    probes_.emplace_back(loop_, self_, contact_from(target), std::nullopt, std::move(on_done));
+    dial->emplace(loop_, self_, contact_from(target), std::nullopt, std::move(on_done));
   }
 }
 
@@ -119,6 +137,7 @@ void HostJob::start(const wire::Start& start) {
   for (const std::string& variable : start.defaults()) command_.set_default(variable);
   plan_bindings(start);
   for (const wire::Start::Worker& worker : start.workers()) {
+    batches_[worker.slot()] = start.batch();
     std::vector<std::string> environment = roster_.expect(worker.slot(), worker.rank());
     environment.insert(environment.end(), worker.environment().begin(), worker.environment().end());
     try {
@@ -134,6 +153,7 @@ void HostJob::start(const wire::Start& start) {
       supervisor_.start(worker.slot(), spawn);
     } catch (const Failure& failure) {
       wire::Ended refused;
+      refused.set_batch(start.batch());
       refused.set_status(kCannotRunStatus);
       roster_.end(worker.slot(), concat("did not start: ", failure.what()), std::move(refused));
     }
@@ -149,8 +169,8 @@ void HostJob::plan_bindings(const wire::Start& start) {
                   true);
   }
   if (inventory.visible().empty()) return;
-  std::vector<uint32_t> slots;
-  for (const wire::Start::Worker& worker : start.workers()) slots.push_back(worker.slot());
+  std::vector<uint32_t> slots(start.slots());
+  std::iota(slots.begin(), slots.end(), 0);
   bindings_ = Bindings(inventory, slots, Numa(), allowed_cores());
   for (const wire::Start::Worker& worker : start.workers()) {
     const std::optional<Binding> binding = bindings_.of(worker.slot());
@@ -180,6 +200,7 @@ Fd HostJob::open_input() {
 void HostJob::ended(uint32_t slot, Exit exit, bool stopped) {
   const std::optional<std::string> lack_of_memory = stopped ? std::nullopt : memory_kills_.explain(exit);
   wire::Ended ended;
+  ended.set_batch(batches_.at(slot));
   ended.set_status(exit.status());
   ended.set_stopped(stopped);
   if (exit.signal != 0) ended.set_signal(signal_name(exit.signal));

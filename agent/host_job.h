@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -40,6 +41,8 @@ class HostJob {
   void obey(const wire::ToAgent& order);
   void acknowledge_output(uint32_t chunks) { output_.acknowledge(chunks); }
 
+  [[nodiscard]] bool is_dispensable() const { return is_dispensable_; }
+
   /// The launcher is gone: stops the workers, and calls `done` when no process is left.
   void abandon(const std::string& reason, Callback done);
 
@@ -58,13 +61,15 @@ class HostJob {
   ToLauncher to_launcher_;
   ToOutput to_output_;
   Identity self_;
+  bool is_dispensable_;
   Command command_;
   const wire::Inventory* gpus_to_bind_to_;  ///< Null if workers are not to be bound.
   Bindings bindings_;
+  std::map<uint32_t, uint64_t> batches_;  ///< By slot.
   Cgroups cgroups_;
   MemoryKills memory_kills_;
   std::unique_ptr<Links> links_;  ///< Null in a job of one host.
-  std::list<Dial> probes_;
+  std::list<std::optional<Dial>> probes_;
   Fd master_port_;  ///< Keeps MASTER_PORT from others until the workers start.
   Roster roster_;
   std::optional<InputPipe> input_;

@@ -39,6 +39,11 @@ void Session::attach(std::string_view method, std::unique_ptr<Stream> stream) {
 
 void Session::interrupt(int signal) {
   if (!job_) return end("has not set up a job");
+  if (signal == SIGTERM && job_->is_dispensable()) {
+    wire::FromAgent message;
+    message.mutable_draining();
+    return control_->send(message.SerializeAsString());
+  }
   report_fault(concat("the agent on ", name_, " was told to stop by ", signal_name(signal)));
 }
 

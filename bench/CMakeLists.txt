@@ -8,8 +8,19 @@ target_compile_options(timing_loop PRIVATE -O3)
 add_executable(numbered_lines output/numbered_lines.cc)
 set_target_properties(numbered_lines PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
+add_executable(elastic_steps elastic/elastic_steps.cc)
+target_link_libraries(elastic_steps PRIVATE Roundel::roundel)
+set_target_properties(elastic_steps PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 add_custom_target(timing_programs)
-add_dependencies(timing_programs numbered_lines)
+add_dependencies(timing_programs numbered_lines elastic_steps)
+
+if(ROUNDEL_BUILD_LAUNCHER)
+  add_executable(rescale_cost elastic/rescale_cost.cc)
+  target_link_libraries(rescale_cost PRIVATE roundel_launcher)
+  set_target_properties(rescale_cost PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(timing_programs rescale_cost)
+endif()
 
 function(roundel_add_timing_program library backend dependency)
   add_executable(time_${library} timing/${backend})

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <span>
 #include <string>
@@ -21,6 +22,9 @@ class Provider {
 
   /// Null until this rank has allocated from it. Does not block.
   [[nodiscard]] virtual const shm::Heap* heap() const = 0;
+
+  /// A link whose other end acknowledges nothing for so long is broken.
+  [[nodiscard]] virtual std::chrono::milliseconds link_timeout() const { return std::chrono::minutes(1); }
 
   /// A connected TCP socket to each of these ranks, which ask for this one under the same label.
   [[nodiscard]] virtual std::vector<Fd> links(const std::string& label, std::span<const int> ranks) = 0;

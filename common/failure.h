@@ -17,6 +17,8 @@ class Failure : public std::runtime_error {
     kAborted,          ///< A peer or the job went away.
     kUnsupported,      ///< Valid input that this build cannot serve.
     kSystem,           ///< The operating system refused something.
+    kHostsChanged,     ///< Nothing is wrong: workers are joining or leaving.
+    kDismissed,        ///< Nothing is wrong: the job does not need this worker.
   };
 
   Failure(Kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}

@@ -1,5 +1,6 @@
 #include "launcher/fleet.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "launcher/output/plain_lines.h"
@@ -9,38 +10,52 @@ namespace roundel::launcher {
 
 Fleet::Fleet(EventLoop& loop, const std::vector<Route>& routes, std::chrono::seconds start_timeout,
              Callbacks callbacks)
-    : callbacks_(std::move(callbacks)), client_(loop), logins_(loop), size_(routes.size()) {
-  for (uint32_t host = 0; host < routes.size(); ++host) {
-    AgentLink::Callbacks link_callbacks{
-        .on_connected = [this, host] { callbacks_.on_connected(host); },
-        .on_message = [this, host](const wire::FromAgent& message) { callbacks_.on_message(host, message); },
-        .on_output = [this, host](wire::OutputChunk& chunk) { hear_output(host, chunk); },
-        .on_lost =
-            [this, host](const std::string& reason) {
-              if (host >= size_) return;
-              agents_[host].lost = true;
-              callbacks_.on_lost(host, reason);
-            },
-    };
-    agents_.push_back({std::make_unique<AgentLink>(loop, client_, logins_, routes[host], start_timeout,
-                                                   std::move(link_callbacks))});
-  }
+    : loop_(loop),
+      start_timeout_(start_timeout),
+      callbacks_(std::move(callbacks)),
+      client_(loop),
+      logins_(loop) {
+  for (const Route& route : routes) connect(size_, route);
+}
+
+void Fleet::connect(uint32_t host, const Route& route) {
+  AgentLink::Callbacks link_callbacks{
+      .on_connected = [this, host] { callbacks_.on_connected(host); },
+      .on_message = [this, host](const wire::FromAgent& message) { callbacks_.on_message(host, message); },
+      .on_output = [this, host](wire::OutputChunk& chunk) { hear_output(host, chunk); },
+      .on_lost =
+          [this, host](const std::string& reason) {
+            if (host >= size_) return;
+            agents_[host].lost = true;
+            callbacks_.on_lost(host, reason);
+          },
+  };
+  size_ = std::max(size_, host + 1);
+  agents_.resize(std::max<size_t>(agents_.size(), size_));
+  agents_[host] = {
+      std::make_shared<AgentLink>(loop_, client_, logins_, route, start_timeout_, std::move(link_callbacks)),
+      false, false};
+  ++open_;
 }
 
 void Fleet::send(uint32_t host, std::string order) {
-  agents_[host].link->send(std::make_shared<const std::string>(std::move(order)));
+  if (agents_[host].link) agents_[host].link->send(std::make_shared<const std::string>(std::move(order)));
 }
 
 void Fleet::broadcast(std::string order) {
   const auto shared = std::make_shared<const std::string>(std::move(order));
-  for (Agent& agent : agents_) agent.link->send(shared);
+  for (Agent& agent : agents_) {
+    if (agent.link) agent.link->send(shared);
+  }
 }
 
 void Fleet::release(uint32_t host) {
   Agent& agent = agents_[host];
   if (std::exchange(agent.released, true)) return;
-  agent.link->close([this] {
-    if (++gone_ == agents_.size()) callbacks_.on_all_gone();
+  agent.link->close([this, host] {
+    --open_;
+    if (callbacks_.on_gone) callbacks_.on_gone(host);
+    if (open_ == 0) callbacks_.on_all_gone();
   });
 }
 
@@ -64,7 +79,9 @@ void Fleet::hear_output(uint32_t host, wire::OutputChunk& chunk) {
     release(host);
     return callbacks_.on_done(host);
   }
-  callbacks_.on_output(chunk, [this, host] { agents_[host].link->acknowledge_output(); });
+  callbacks_.on_output(chunk, [link = std::weak_ptr(agents_[host].link)] {
+    if (const auto same_agent = link.lock()) same_agent->acknowledge_output();
+  });
 }
 
 }  // namespace roundel::launcher

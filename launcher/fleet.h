@@ -23,6 +23,7 @@ class Fleet {
     std::function<void(uint32_t host, const std::string& reason)> on_lost;  ///< Should lead to release().
     std::function<void(uint32_t host)> on_done;  ///< Its output is complete, and it has been released.
     Callback on_all_gone;                        ///< Every host has been released, and its process has ended.
+    std::function<void(uint32_t host)> on_gone{};  ///< The same, of one.
   };
 
   /// Starts an agent for each route. Failure is thrown, from here or from the loop, if a process cannot be
@@ -30,7 +31,11 @@ class Fleet {
   Fleet(EventLoop& loop, const std::vector<Route>& routes, std::chrono::seconds start_timeout,
         Callbacks callbacks);
 
+  /// Starts an agent for a host that has never had one, or whose last is gone. Not from within a callback.
+  void connect(uint32_t host, const Route& route);
+
   [[nodiscard]] uint32_t size() const { return size_; }
+  [[nodiscard]] bool is_all_gone() const { return open_ == 0; }
 
   // An order is a serialised ToAgent. Hosts that are not connected do not get it.
   void send(uint32_t host, std::string order);
@@ -48,19 +53,21 @@ class Fleet {
 
  private:
   struct Agent {
-    std::unique_ptr<AgentLink> link;
+    std::shared_ptr<AgentLink> link;
     bool lost = false;
-    bool released = false;
+    bool released = true;
   };
 
   void hear_output(uint32_t host, wire::OutputChunk& chunk);
 
+  EventLoop& loop_;
+  std::chrono::seconds start_timeout_;
   Callbacks callbacks_;
   RpcClient client_;
   LoginQueue logins_;
   std::vector<Agent> agents_;
-  uint32_t size_;  ///< Agents beyond these are only waited for.
-  uint32_t gone_ = 0;
+  uint32_t size_ = 0;  ///< Agents beyond these are only waited for.
+  uint32_t open_ = 0;
 };
 
 }  // namespace roundel::launcher

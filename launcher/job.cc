@@ -1,6 +1,9 @@
 #include "launcher/job.h"
 
+#include <algorithm>
 #include <optional>
+#include <ranges>
+#include <set>
 
 #include "common/concat.h"
 #include "common/failure.h"
@@ -9,11 +12,13 @@
 #include "control/signals.h"
 #include "launcher/cli/request.h"
 #include "launcher/core_shares.h"
+#include "launcher/elastic/recruiter.h"
 #include "launcher/fleet.h"
 #include "launcher/gpus/census.h"
 #include "launcher/input_relay.h"
 #include "launcher/membership/id_board.h"
 #include "launcher/membership/membership.h"
+#include "launcher/news.h"
 #include "launcher/orders.h"
 #include "launcher/output/recent_output.h"
 #include "launcher/output/transcript.h"
@@ -27,6 +32,8 @@ namespace {
 // How long an interrupted job waits, beyond the grace period, for a host or a reader that has stalled.
 constexpr Duration kStallAllowance{3'000};
 constexpr Duration kInspectionInterval{250};
+// For a job that is not static, whose replacements and timeouts fall due at a tick.
+constexpr Duration kShortTick{100};
 
 Time now() { return std::chrono::steady_clock::now(); }
 
@@ -43,15 +50,10 @@ std::vector<int> watched_signals() {
   return numbers;
 }
 
-/// 0 while GPUs are still to be counted.
+/// 0 while that is still open.
 uint32_t count_workers(const Options& options) {
-  return depends_on_gpus(options.hosts) ? 0 : count_slots(options.hosts);
-}
-
-event::Left::Cause cause_of(const wire::Left& left) {
-  if (left.cause() == wire::Leave::CHOICE) return event::Left::Cause::kChoice;
-  return left.cause() == wire::Leave::CONSEQUENCE ? event::Left::Cause::kConsequence
-                                                  : event::Left::Cause::kFault;
+  return !options.elastic.policy.is_static() || depends_on_gpus(options.hosts) ? 0
+                                                                               : count_slots(options.hosts);
 }
 
 /// Turns what agents and the user do into events for Membership, and carries out its actions.
@@ -72,14 +74,23 @@ class Job {
   void probed(uint32_t host, const wire::Probed& probed);
   void signalled(int number);
   void output_failed(int fd, int error);
+  void beat();
   void tick();
+  void set_joining(WorkerId worker, bool joining);
   void watch_for_stalls();
   void inspect();
+  void note_ring(const std::vector<action::Form::Member>& ring);
+  void forget(uint32_t host);
   void conclude();
   [[nodiscard]] Outcome outcome() const;
 
   void perform(const action::Start& start);
   void perform(const action::Form& form);
+  void perform(const action::Change& change);
+  void perform(const action::Dismiss& dismiss);
+  void perform(const action::Connect& connect);
+  void perform(const action::Release& release);
+  void perform(const action::Note& note) { log(note.text, LogLevel::kWarning); }
   void perform(const action::Refuse& refuse);
   void perform(const action::Abort& abort);
   void perform(const action::Stop& stop);
@@ -88,10 +99,10 @@ class Job {
 
   [[nodiscard]] const std::string& name(uint32_t host) const { return options_.hosts[host].name; }
 
-  Options options_;  ///< Its hosts change once, if their GPUs must be counted.
+  Options options_;  ///< Its hosts change as they are found, and their GPUs counted.
   Census census_{options_};
   const Time begun_ = now();
-  const Timing timing_ = Timing::from_environment();
+  const Timing timing_ = Timing::from_environment(options_.elastic);
   EventLoop loop_;
   SignalWatch signals_;  ///< Ahead of the members that start threads.
   std::vector<Route> routes_;
@@ -110,13 +121,16 @@ class Job {
   Generation generation_;
   bool stopping_ = false;
   Timer next_inspection_{loop_};
+  Timer next_beat_{loop_};
   Timer next_tick_{loop_};
   Timer give_up_{loop_};
-  uint32_t prepared_hosts_ = 0;
-  uint32_t master_port_ = 0;
+  std::set<uint32_t> prepared_hosts_;
+  uint32_t size_ = count_workers(options_);  ///< The latest.
   bool started_ = false;
+  bool finished_ = false;
   std::optional<Duration> elapsed_;  ///< Set when the last agent is gone.
   Fleet fleet_;
+  std::optional<Recruiter> recruiter_;  ///< Until the end of a job that is not static.
 };
 
 Job::Job(const Options& options)
@@ -130,7 +144,9 @@ Job::Job(const Options& options)
       transcript_(loop_, console_, log_files_, options.output),
       addresses_(options.hosts.size()),
       orders_(options_, routes_, addresses_, timing_),
-      membership_(options.hosts, {.host_timeout = timing_.silence_limit}),
+      membership_(options.hosts, {.host_timeout = timing_.host_timeout,
+                                  .total_silence_timeout = timing_.silence_limit,
+                                  .policy = options.elastic.policy}),
       stalls_(options.hosts, StallSettings::from(options.exports)),
       fleet_(loop_, routes_, options.start_timeout,
              {.on_connected = [this](uint32_t host) { connected(host); },
@@ -141,9 +157,18 @@ Job::Job(const Options& options)
                     feed(event::HostLost{host, why});
                   },
               .on_done = [this](uint32_t host) { feed(event::HostDone{host}); },
-              .on_all_gone = [this] { conclude(); }}) {}
+              .on_all_gone =
+                  [this] {
+                    if (finished_) conclude();
+                  },
+              .on_gone = [this](uint32_t host) { feed(event::HostGone{host}); }}) {
+  if (options.elastic.policy.is_static()) return;
+  recruiter_.emplace(loop_, Recruiter::Records{options_, routes_, addresses_, orders_, fleet_},
+                     [this](const Event& event) { feed(event); });
+}
 
 Outcome Job::run() {
+  beat();
   tick();
   loop_.run();
   return outcome();
@@ -158,12 +183,14 @@ void Job::feed(const Event& event) {
 void Job::connected(uint32_t host) {
   log(concat("reached the agent on ", name(host)));
   feed(event::Heard{host});
+  if (recruiter_) return recruiter_->connected(host);
   if (census_.awaits(host)) fleet_.send(host, orders_.setup(host, Orders::Purpose::kCount));
   if (census_.is_complete()) fleet_.send(host, orders_.setup(host));
 }
 
 void Job::hear(uint32_t host, const wire::FromAgent& message) {
   feed(event::Heard{host});
+  if (recruiter_) recruiter_->heard(host);
   const Generation generation = Generation::of(message);
   switch (message.body_case()) {
     case wire::FromAgent::kInventory: return counted(host, message.inventory());
@@ -173,28 +200,27 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
     case wire::FromAgent::kPrepared: return prepared(host, message.prepared());
     case wire::FromAgent::kProbed: return probed(host, message.probed());
     case wire::FromAgent::kJoined:
-      stalls_.set_joining(host, message.joined().slot(), true, now());
-      feed(event::Joined{{host, message.joined().slot()}});
+      set_joining({host, message.joined().slot()}, true);
+      feed(joined_event(host, message.joined()));
       return watch_for_stalls();
+    case wire::FromAgent::kResumed:
+      return feed(event::Resumed{generation, message.resumed().sequence(), message.resumed().from_disk()});
+    case wire::FromAgent::kDraining: return feed(event::HostDraining{host});
     case wire::FromAgent::kActivity:
       if (generation == generation_)
         stalls_.hear(message.activity().rank(), message.activity().activity(), now());
       return watch_for_stalls();
     case wire::FromAgent::kLeft: {
       const wire::Left& left = message.left();
-      stalls_.set_joining(host, left.slot(), false, now());
-      return feed(event::Left{{host, left.slot()}, generation, cause_of(left), left.reason()});
+      set_joining({host, left.slot()}, false);
+      return feed(left_event(host, generation, left));
     }
     case wire::FromAgent::kEnded: {
       const wire::Ended& ended = message.ended();
       log(ended.reason());
-      return feed(event::Ended{{host, ended.slot()},
-                               static_cast<int>(ended.status()),
-                               ended.reason(),
-                               ended.stopped(),
-                               ended.aborted(),
-                               ended.signal(),
-                               ended.out_of_memory()});
+      // Nobody waits for it, so it must not be reported as missing.
+      if (recruiter_) set_joining({host, ended.slot()}, true);
+      return feed(ended_event(host, ended));
     }
     case wire::FromAgent::kPublishId: {
       const wire::Id& id = message.publish_id();
@@ -234,6 +260,7 @@ void Job::relay_input(uint32_t host) {
 }
 
 void Job::counted(uint32_t host, const wire::Inventory& inventory) {
+  if (recruiter_) return recruiter_->counted(host, inventory);
   if (!census_.awaits(host)) return;
   if (!inventory.fault().empty())
     return feed(event::Fault{.reason = Census::explain(name(host), inventory.fault()), .host = host});
@@ -256,7 +283,6 @@ void Job::place_workers() {
   routes_.resize(hosts.size());
   log_files_ = LogFiles(options_.output.directory, count_workers(options_));
   addresses_ = AddressBook(hosts.size());
-  stalls_ = StallInspector(hosts, StallSettings::from(options_.exports));
   orders_.place_again();
   event::Settled settled;
   for (const Host& host : hosts) settled.slots.push_back(host.slots);
@@ -273,15 +299,19 @@ void Job::prepared(uint32_t host, const wire::Prepared& prepared) {
   for (int i = 0; i < std::min(prepared.addresses_size(), prepared.interfaces_size()); ++i) {
     entry.interfaces[prepared.addresses(i)] = prepared.interfaces(i);
   }
+  entry.master_port = prepared.master_port();
+  const bool is_first_time = addresses_[host].addresses.empty();
   addresses_.enter(host, std::move(entry));
   const std::string& machine = prepared.machine().empty() ? name(host) : prepared.machine();
   for (const wire::Prepared::CorePool& pool : prepared.core_pools()) {
-    cores_.enter(host, options_.hosts[host].slots, machine + pool.id(), pool.cores());
+    if (is_first_time) cores_.enter(host, options_.hosts[host].slots, machine + pool.id(), pool.cores());
   }
-  if (host == 0) master_port_ = prepared.master_port();
+  prepared_hosts_.insert(host);
+  if (recruiter_) return recruiter_->prepared(host);
   if (!orders_.spans_machines()) return feed(event::HostReady{host});
-  if (++prepared_hosts_ < fleet_.size()) return;
-  for (uint32_t each = 0; each < fleet_.size(); ++each) fleet_.send(each, orders_.probe(each));
+  if (prepared_hosts_.size() < fleet_.size()) return;
+  for (uint32_t each = 0; each < fleet_.size(); ++each)
+    fleet_.send(each, orders_.probe(addresses_.probe_targets(each)));
 }
 
 void Job::probed(uint32_t host, const wire::Probed& probed) {
@@ -291,6 +321,7 @@ void Job::probed(uint32_t host, const wire::Probed& probed) {
       log(concat(name(host), " reaches ", name(target.host()), " at ", address));
     }
   }
+  if (recruiter_) return recruiter_->probed(host, probed);
   feed(event::HostReady{host});
 }
 
@@ -316,10 +347,18 @@ void Job::output_failed(int fd, int error) {
   log(concat(what, ": ", errno_text(error), "; the job goes on without it"), LogLevel::kError);
 }
 
-void Job::tick() {
+void Job::beat() {
   fleet_.broadcast(Orders::heartbeat());
+  next_beat_.start(timing_.heartbeat, [this] { beat(); });
+}
+
+void Job::tick() {
+  next_tick_.start(recruiter_ ? kShortTick : timing_.heartbeat, [this] { tick(); });
   feed(event::Tick{});
-  next_tick_.start(timing_.heartbeat, [this] { tick(); });
+}
+
+void Job::set_joining(WorkerId worker, bool joining) {
+  if (const auto rank = membership_.rank_of(worker)) stalls_.set_joining(*rank, joining, now());
 }
 
 void Job::watch_for_stalls() {
@@ -337,6 +376,9 @@ void Job::inspect() {
 }
 
 void Job::conclude() {
+  if (elapsed_) return;
+  recruiter_.reset();
+  next_beat_.cancel();
   next_tick_.cancel();
   next_inspection_.cancel();
   input_.reset();
@@ -349,7 +391,7 @@ void Job::conclude() {
 }
 
 Outcome Job::outcome() const {
-  Outcome outcome{membership_.verdict(), elapsed_.value_or(since(begun_)), count_workers(options_)};
+  Outcome outcome{membership_.verdict(), elapsed_.value_or(since(begun_)), size_};
   if (const std::optional<uint32_t> rank = outcome.verdict.cause().rank) {
     outcome.rank_output = recent_.last_lines(*rank);
     if (const std::optional<uint32_t> earlier = recent_.raised_before(*rank)) {
@@ -357,30 +399,73 @@ Outcome Job::outcome() const {
     }
   }
   for (uint32_t host = 0; host < fleet_.size(); ++host) {
+    // Hosts that the job did without do not explain its end.
+    if (!options_.elastic.policy.is_static() && name(host) != outcome.verdict.cause().host) continue;
     std::vector<std::string> lines = fleet_.last_words(host);
     if (!lines.empty()) outcome.lost_hosts.push_back({name(host), std::move(lines)});
   }
   return outcome;
 }
 
-void Job::perform(const action::Start& /*start*/) {
-  log("every host is ready; starting the workers");
+void Job::note_ring(const std::vector<action::Form::Member>& ring) {
+  const std::vector<Host> hosts = orders_.hosts_of(ring);
+  size_ = count_slots(hosts);
+  stalls_ = StallInspector(hosts, StallSettings::from(options_.exports));
+}
+
+void Job::perform(const action::Start& start) {
+  log(started_ ? "starting more workers" : "every host is ready; starting the workers");
+  stopping_ = false;
+  if (!start.as_newcomers) note_ring(start.plan);
+  std::optional<WorkerId> reader;
+  for (const auto& [worker, tag] : start.tags) {
+    if (!started_ && tag == options_.stdin_rank) reader = worker;
+  }
+  try {
+    log_files_.extend(std::ranges::max(start.tags | std::views::values) + 1);
+  } catch (const Failure& failure) {
+    if (!started_) throw;
+    log(concat(failure.what(), "; the job goes on without it"), LogLevel::kError);
+  }
   started_ = true;
-  for (uint32_t host = 0; host < fleet_.size(); ++host)
-    fleet_.send(host, orders_.start(host, master_port_, cores_.share(host)));
-  if (const auto host = orders_.input_host()) relay_input(*host);
+  for (auto& [host, order] : orders_.start(start, cores_, reader)) fleet_.send(host, std::move(order));
+  if (reader) relay_input(reader->host);
 }
 
 void Job::perform(const action::Form& form) {
   log(concat("formed generation ", form.generation.epoch, '.', form.generation.counter));
   generation_ = form.generation;
+  if (recruiter_) note_ring(form.ring);
   stalls_.reset();
   ids_.begin(form.generation);
   fleet_.broadcast(orders_.formation(form));
 }
 
+void Job::perform(const action::Change& change) { fleet_.broadcast(Orders::change(change)); }
+
+void Job::perform(const action::Dismiss& dismiss) {
+  fleet_.send(dismiss.worker.host, Orders::dismiss(dismiss));
+}
+
+// Later, since the host's last link may be what has led to this.
+void Job::perform(const action::Connect& connect) {
+  loop_.post([this, host = connect.host] {
+    if (!finished_) fleet_.connect(host, routes_[host]);
+  });
+}
+
+void Job::perform(const action::Release& release) {
+  forget(release.host);
+  fleet_.send(release.host, Orders::finish());
+}
+
+void Job::forget(uint32_t host) {
+  prepared_hosts_.erase(host);
+  if (recruiter_) recruiter_->forget(host);
+}
+
 void Job::perform(const action::Refuse& refuse) {
-  stalls_.set_joining(refuse.worker.host, refuse.worker.slot, false, now());
+  set_joining(refuse.worker, false);
   fleet_.send(refuse.worker.host, Orders::refuse(refuse));
 }
 
@@ -391,18 +476,27 @@ void Job::perform(const action::Abort& abort) {
 
 void Job::perform(const action::Stop& stop) {
   stopping_ = true;
+  stalls_.reset();
   log(concat("stopping the workers with ", signal_name(stop.signal)));
   for (uint32_t host = 0; host < fleet_.size(); ++host) fleet_.send(host, Orders::stop(host, stop));
 }
 
 void Job::perform(const action::Drop& drop) {
   log(concat("lost ", name(drop.host)));
+  forget(drop.host);
   fleet_.release(drop.host);
 }
 
 void Job::perform(const action::Finish& /*finish*/) {
-  if (started_) return fleet_.broadcast(Orders::finish());
-  fleet_.release_all();
+  finished_ = true;
+  for (uint32_t host = 0; host < fleet_.size(); ++host) {
+    if (started_ && prepared_hosts_.contains(host)) {
+      fleet_.send(host, Orders::finish());
+    } else {
+      fleet_.release(host);
+    }
+  }
+  if (fleet_.is_all_gone()) loop_.post([this] { conclude(); });
 }
 
 }  // namespace

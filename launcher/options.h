@@ -8,6 +8,7 @@
 
 #include "control/log.h"
 #include "launcher/hosts/host_list.h"
+#include "launcher/membership/policy.h"
 
 namespace roundel::launcher {
 
@@ -52,6 +53,13 @@ struct WorkerCount {
   bool one_per_gpu = false;  ///< -np auto.
 };
 
+struct ElasticOptions {
+  Policy policy;
+  std::string discovery_script;  ///< If there is one, the job begins with no hosts.
+  uint32_t slots_per_host = 0;   ///< 0 if none was given.
+  std::optional<std::chrono::seconds> host_timeout;
+};
+
 /// What `roundel run` was asked to do, checked.
 struct Options {
   /// In rank order, each with the slots that get a worker: at least one. If some depend on GPUs, that holds
@@ -67,6 +75,7 @@ struct Options {
   std::vector<std::string> exports;
   /// From -x NAME: variables of the launcher that go to every host, even if they describe this machine.
   std::vector<std::string> forwarded;
+  ElasticOptions elastic;
   SshOptions ssh;
   NetworkOptions network;
   OutputOptions output;

@@ -21,6 +21,8 @@ constexpr size_t kTokenBytes = 32;
 constexpr Duration kReportTime{1'000};
 // For a rank that left first and is still exiting, between its peers' failure and SIGTERM.
 constexpr Duration kAwaitedTime{5'000};
+// For a worker that has been told that it is not needed, until SIGTERM.
+constexpr Duration kExitTime{30'000};
 // Output on its way to the console, from all hosts together: what a slow reader costs the launcher in memory.
 constexpr size_t kOutputBytes = size_t{16} << 20;
 constexpr size_t kMaxOutputWindow = 8;
@@ -54,6 +56,10 @@ std::string expected_program(const Options& options, const std::string& director
   return found;
 }
 
+bool is_loopback(const std::string& name) {
+  return name == "localhost" || name == "::1" || name.starts_with("127.");
+}
+
 void describe(wire::Contact& contact, uint32_t host, const std::string& name,
               const AddressBook::Entry& entry) {
   contact.set_host(host);
@@ -77,16 +83,11 @@ Orders::Orders(const Options& options, const std::vector<Route>& routes, const A
 }
 
 void Orders::place_again() {
-  places_ = place_workers(options_.hosts);
-  spans_machines_ = routes_.size() > 1 && std::ranges::any_of(routes_, &Route::remote);
-}
-
-std::optional<uint32_t> Orders::input_host() const {
-  if (!options_.stdin_rank) return std::nullopt;
-  for (uint32_t host = 0; host < places_.size(); ++host) {
-    if (places_[host].back().rank >= *options_.stdin_rank) return host;
-  }
-  return std::nullopt;
+  // With discovery, a host that has a name of its own may be joined by other machines later.
+  const auto is_named = [](const Route& route) { return route.remote() || !is_loopback(route.host); };
+  spans_machines_ = options_.elastic.policy.discovers
+                        ? std::ranges::any_of(routes_, is_named)
+                        : routes_.size() > 1 && std::ranges::any_of(routes_, &Route::remote);
 }
 
 std::string Orders::setup(uint32_t host, Purpose purpose) const {
@@ -117,8 +118,14 @@ std::string Orders::setup(uint32_t host, Purpose purpose) const {
   setup.set_first_port(options_.network.ports.first);
   setup.set_last_port(options_.network.ports.last);
   setup.set_network(spans_machines_ ? wire::Setup::ANY : wire::Setup::LOOPBACK);
-  setup.set_accept_links(options_.hosts.size() > 1);
-  setup.set_pick_master_port(host == 0);
+  const Policy& policy = options_.elastic.policy;
+  setup.set_accept_links(options_.hosts.size() > 1 || policy.discovers);
+  setup.set_pick_master_port(host == 0 || !policy.is_static());
+  setup.set_is_dispensable(!policy.is_static());
+  if (policy.rescales()) setup.set_frozen_ms(timing_.host_timeout.count());
+  // A silent host is then named as such, and not as a broken link.
+  setup.set_link_timeout_ms(timing_.host_timeout.count() +
+                            std::min<int64_t>(timing_.host_timeout.count(), 5'000));
   setup.set_heartbeat_ms(timing_.heartbeat.count());
   setup.set_silence_ms(timing_.silence_limit.count());
   setup.set_grace_ms(options_.grace_period.count());
@@ -129,31 +136,58 @@ std::string Orders::setup(uint32_t host, Purpose purpose) const {
   return order.SerializeAsString();
 }
 
-std::string Orders::probe(uint32_t host) const {
+std::string Orders::probe(const std::vector<uint32_t>& targets) const {
   wire::ToAgent order;
-  for (const uint32_t target : addresses_.probe_targets(host)) {
+  for (const uint32_t target : targets) {
     describe(*order.mutable_probe()->add_targets(), target, options_.hosts[target].name, addresses_[target]);
   }
   return order.SerializeAsString();
 }
 
-std::string Orders::start(uint32_t host, uint32_t master_port, uint32_t cores_per_worker) const {
-  const Master master{addresses_[0].addresses.at(0), master_port};
-  const HostEnvironment shared = host_environment(options_, addresses_[host], master);
-  wire::ToAgent order;
-  order.mutable_start()->set_cores_per_worker(cores_per_worker);
-  for (const std::string& variable : shared.defaults) order.mutable_start()->add_defaults(variable);
-  for (const Place& place : places_[host]) {
-    wire::Start::Worker& worker = *order.mutable_start()->add_workers();
-    worker.set_slot(place.local_rank);
-    worker.set_rank(place.rank);
-    worker.set_reads_input(place.rank == options_.stdin_rank);
-    for (const std::string& variable : shared.assigned) worker.add_environment(variable);
-    for (std::string& variable : worker_environment(place, options_.hosts[host].name)) {
-      worker.add_environment(std::move(variable));
+std::vector<Host> Orders::hosts_of(const std::vector<action::Form::Member>& ring) const {
+  std::vector<Host> hosts;
+  hosts.reserve(ring.size());
+  for (const auto& [host, slots] : ring)
+    hosts.push_back({options_.hosts[host].name, static_cast<uint32_t>(slots.size())});
+  return hosts;
+}
+
+std::map<uint32_t, std::string> Orders::start(const action::Start& start, const CoreShares& cores,
+                                              std::optional<WorkerId> reader) const {
+  const Policy& policy = options_.elastic.policy;
+  const AddressBook::Entry& first = addresses_[start.plan.front().host];
+  const Master master{first.addresses.at(0), first.master_port};
+  const std::vector<std::vector<Place>> places = place_workers(hosts_of(start.plan));
+  std::map<uint32_t, std::string> orders;
+  for (size_t position = 0; position < start.plan.size(); ++position) {
+    const auto& [host, slots] = start.plan[position];
+    HostEnvironment shared = host_environment(options_, addresses_[host], master);
+    if (policy.rescales())
+      shared.assigned.push_back(concat("ROUNDEL_ROLE=", start.as_newcomers ? "newcomer" : "member"));
+    if (policy.on_failure == Policy::OnFailure::kRestart)
+      shared.assigned.push_back(concat("TORCHELASTIC_RESTART_COUNT=", start.restarts));
+    wire::ToAgent order;
+    wire::Start& message = *order.mutable_start();
+    message.set_cores_per_worker(cores.share(host));
+    message.set_batch(start.batch);
+    message.set_slots(options_.hosts[host].slots);
+    for (const std::string& variable : shared.defaults) message.add_defaults(variable);
+    for (size_t i = 0; i < slots.size(); ++i) {
+      const auto tag = start.tags.find({host, slots[i]});
+      if (tag == start.tags.end()) continue;
+      wire::Start::Worker& worker = *message.add_workers();
+      worker.set_slot(slots[i]);
+      worker.set_rank(tag->second);
+      worker.set_reads_input(tag->first == reader);
+      Place place = places[position][i];
+      place.local_rank = slots[i];
+      for (const std::string& variable : shared.assigned) worker.add_environment(variable);
+      for (std::string& variable : worker_environment(place, options_.hosts[host].name))
+        worker.add_environment(std::move(variable));
     }
+    if (message.workers_size() != 0) orders[host] = order.SerializeAsString();
   }
-  return order.SerializeAsString();
+  return orders;
 }
 
 std::string Orders::formation(const action::Form& form) const {
@@ -175,6 +209,21 @@ std::string Orders::refuse(const action::Refuse& refuse) {
   wire::ToAgent order;
   order.mutable_refuse()->set_slot(refuse.worker.slot);
   order.mutable_refuse()->set_reason(refuse.reason);
+  return order.SerializeAsString();
+}
+
+std::string Orders::dismiss(const action::Dismiss& dismiss) {
+  wire::ToAgent order;
+  order.mutable_dismiss()->set_slot(dismiss.worker.slot);
+  order.mutable_dismiss()->set_reason(dismiss.reason);
+  order.mutable_dismiss()->set_exit_ms(dismiss.is_waiting ? kExitTime.count() : 0);
+  return order.SerializeAsString();
+}
+
+std::string Orders::change(const action::Change& change) {
+  wire::ToAgent order;
+  change.generation.stamp(order);
+  order.mutable_change();
   return order.SerializeAsString();
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "launcher/connect/route.h"
+#include "launcher/core_shares.h"
 #include "launcher/hosts/address_book.h"
 #include "launcher/hosts/placement.h"
 #include "launcher/membership/actions.h"
@@ -28,18 +29,21 @@ class Orders {
   /// Whether the hosts may be different machines. If not, the job uses loopback alone and needs no probes.
   [[nodiscard]] bool spans_machines() const { return spans_machines_; }
 
-  /// The host of the worker that reads standard input.
-  [[nodiscard]] std::optional<uint32_t> input_host() const;
-
   /// kCount asks only how many GPUs are visible, and kListing for the full inventory.
   enum class Purpose { kJob, kCheckup, kCount, kListing };
 
   [[nodiscard]] std::string setup(uint32_t host, Purpose purpose = Purpose::kJob) const;
-  [[nodiscard]] std::string probe(uint32_t host) const;
-  [[nodiscard]] std::string start(uint32_t host, uint32_t master_port, uint32_t cores_per_worker) const;
+  [[nodiscard]] std::string probe(const std::vector<uint32_t>& targets) const;
+  /// By host. `reader` is the worker that reads standard input, if one of these does.
+  [[nodiscard]] std::map<uint32_t, std::string> start(const action::Start& start, const CoreShares& cores,
+                                                      std::optional<WorkerId> reader) const;
+  /// The ring as a list of hosts.
+  [[nodiscard]] std::vector<Host> hosts_of(const std::vector<action::Form::Member>& ring) const;
   [[nodiscard]] std::string formation(const action::Form& form) const;
 
   [[nodiscard]] static std::string refuse(const action::Refuse& refuse);
+  [[nodiscard]] static std::string dismiss(const action::Dismiss& dismiss);
+  [[nodiscard]] static std::string change(const action::Change& change);
   [[nodiscard]] static std::string abort(const action::Abort& abort);
   [[nodiscard]] static std::string stop(uint32_t host, const action::Stop& stop);
   [[nodiscard]] static std::string id(Generation generation, const std::string& key,
@@ -55,7 +59,6 @@ class Orders {
   const std::vector<Route>& routes_;
   const AddressBook& addresses_;
   Timing timing_;
-  std::vector<std::vector<Place>> places_;
   std::string token_;
   std::string directory_;
   std::string expected_program_;  ///< As in Setup.

@@ -55,6 +55,7 @@ std::vector<std::string> interfaces_of(const AddressBook::Entry& host) {
 JobEnvironment job_environment(const Options& options, std::vector<std::string> own, bool remote) {
   JobEnvironment job;
   for (std::string& variable : own) {
+    if (name_of(variable) == "ROUNDEL_ROLE") continue;  // Of a job that this launcher runs in.
     const bool goes_anyway = !remote || is_named_by_user(options, variable);
     if (!goes_anyway && is_host_bound(variable)) continue;
     (!goes_anyway && is_account_bound(variable) ? job.account : job.variables).push_back(std::move(variable));

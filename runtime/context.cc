@@ -22,24 +22,30 @@ std::string program_key(const std::string& key) { return concat("program/", key)
 
 }  // namespace
 
-Context::Context(const Settings& settings)
+Context::Context(const Settings& settings, std::unique_ptr<Agent> agent, Timeline& timeline)
     : round_settings_(settings_for_rounds(settings)),
       gpu_settings_(Gpu::settings_from_environment()),
-      agent_(join_job()),
+      agent_(std::move(agent)),
       fate_(roster(),
             {[this] { wind_down(); },
              [this](Fate::Cause cause, const std::string& reason) { agent_->leave(cause, reason); }}),
-      gpu_(*agent_, fate_, gpu_settings_, round_settings_.fusion_threshold),
+      gpu_(*agent_, fate_, gpu_settings_, round_settings_.fusion_threshold, settings.is_elastic),
+      timeline_(timeline),
       sets_(*agent_, fate_) {
   round_settings_.crowded = roster().workers_on_machine() > usable_cores();
   round_settings_.timeline = &timeline_;
   round_settings_.gpu = &gpu_;
   try {
     agent_->start(fate_, [this] { return sets_.observe(); });
-    start_timeline_from_environment();
-    sets_.open(round_settings_, settings.process_sets);
+    if (roster().rank() != 0) timeline_.stop();
+    if (roster().rank() == 0 && !timeline_.recording()) start_timeline_from_environment();
+    if (settings.is_elastic) {
+      sets_.reopen(round_settings_, settings.process_sets, settings.inheritance);
+    } else {
+      sets_.open(round_settings_, settings.process_sets);
+    }
   } catch (const std::exception&) {
-    shut_down();
+    shut_down(settings.is_elastic && fate_.ended());
     throw;
   }
 }
@@ -49,15 +55,11 @@ void Context::start_timeline_from_environment() {
   // Horovod needs DYNAMIC before a program may start the timeline itself.
   if (path.empty() || path == "DYNAMIC") return;
   try {
-    start_timeline(path, number_variable("HOROVOD_TIMELINE_MARK_CYCLES", 0) != 0);
+    timeline_.start(path, number_variable("HOROVOD_TIMELINE_MARK_CYCLES", 0) != 0);
   } catch (const Failure&) {
     fate_.on_current_exception();
     throw;
   }
-}
-
-void Context::start_timeline(const std::string& path, bool mark_cycles) {
-  if (roster().rank() == 0) timeline_.start(path, mark_cycles);
 }
 
 void Context::wind_down() {
@@ -66,22 +68,25 @@ void Context::wind_down() {
   sets_.wind_down();
 }
 
-void Context::shut_down() {
+bool Context::leave_to_rejoin() {
+  shut_down(true);
+  return !gpu_.is_stuck();
+}
+
+void Context::shut_down(bool rejoins) {
   gpu_.drain();
   fate_.on_shutdown();
   sets_.stop();
   gpu_.stop();
-  agent_->stop();
+  agent_->stop(rejoins);
 }
 
-// Once the generation has ended there is nobody to share with, and a slow peer may still write into the old
-// heap.
 std::shared_ptr<collectives::shm::Heap> Context::heap() {
   try {
     if (!fate_.ended()) return agent_->open_heap();
   } catch (const collectives::Interrupted&) {
   }
-  return afterwards_.open_heap();
+  return nullptr;
 }
 
 void Context::abort(std::string_view reason) {

@@ -18,10 +18,12 @@ class Context {
   struct Settings {
     std::optional<uint64_t> fusion_threshold;  ///< The environment decides if there is none.
     std::vector<ProcessSets::Ranks> process_sets;
+    bool is_elastic = false;
+    std::optional<ProcessSets::Inheritance> inheritance;  ///< It takes the place of `process_sets`.
   };
 
-  /// Returns once every worker has joined.
-  explicit Context(const Settings& settings);
+  /// Returns once every member has called it. Keeps the reference.
+  Context(const Settings& settings, std::unique_ptr<Agent> agent, Timeline& timeline);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context() { shut_down(); }
@@ -33,10 +35,15 @@ class Context {
 
   void abort(std::string_view reason);
 
+  /// Only the destructor may follow. Returns false if the GPU is stuck.
+  [[nodiscard]] bool leave_to_rejoin();
+
+  /// Null once the generation has ended.
   [[nodiscard]] std::shared_ptr<collectives::shm::Heap> heap();
 
-  void start_timeline(const std::string& path, bool mark_cycles);
-  void stop_timeline() { timeline_.stop(); }
+  [[nodiscard]] bool is_change_pending() const { return agent_->is_change_pending(); }
+  [[nodiscard]] CommitId name_commit(uint64_t sequence) const { return agent_->name_commit(sequence); }
+  void report_resumed(uint64_t sequence, bool from_disk) { agent_->report_resumed(sequence, from_disk); }
 
   void publish_id(const std::string& key, std::string_view value);
   [[nodiscard]] std::string fetch_id(const std::string& key);
@@ -44,15 +51,14 @@ class Context {
  private:
   void start_timeline_from_environment();
   void wind_down();
-  void shut_down();
+  void shut_down(bool rejoins = false);
 
   Rounds::Settings round_settings_;
   Gpu::Lane::Settings gpu_settings_;
   std::unique_ptr<Agent> agent_;
-  SoloAgent afterwards_;  ///< Provides memory once the generation has ended.
   Fate fate_;
   Gpu gpu_;
-  Timeline timeline_;
+  Timeline& timeline_;
   ProcessSets sets_;
 };
 

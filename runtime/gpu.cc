@@ -63,9 +63,12 @@ Gpu::Lane& Gpu::open(int index) {
   Lane::Hooks hooks{[this](const std::string& key, const std::string& id) { agent_.publish_id(key, id); },
                     [this](const std::string& key) { return agent_.fetch_id(key); },
                     [this] { fate_.on_current_exception(); }, [this] { fate_.before_gpu_abort(); },
-                    [this] { agent_.report_stuck(); }};
-  owned_ = Lane::start(nccl::open_device(index, nccl::staging_bytes(fusion_threshold_)), settings_,
-                       std::move(hooks));
+                    [this] {
+                      is_stuck_ = true;
+                      agent_.report_stuck();
+                    }};
+  owned_ = Lane::start(nccl::open_device(index, nccl::staging_bytes(fusion_threshold_), is_elastic_),
+                       settings_, std::move(hooks));
   agent_.report_gpu(settings_.abort_timeout);
   index_ = index;
   lane_.store(owned_.get());

@@ -18,8 +18,12 @@ class Gpu {
   /// Throws Failure for a bad variable.
   [[nodiscard]] static Lane::Settings settings_from_environment();
 
-  Gpu(Agent& agent, Fate& fate, Lane::Settings settings, uint64_t fusion_threshold)
-      : agent_(agent), fate_(fate), settings_(settings), fusion_threshold_(fusion_threshold) {}
+  Gpu(Agent& agent, Fate& fate, Lane::Settings settings, uint64_t fusion_threshold, bool is_elastic)
+      : agent_(agent),
+        fate_(fate),
+        settings_(settings),
+        fusion_threshold_(fusion_threshold),
+        is_elastic_(is_elastic) {}
 
   /// On the thread that submits it: checks an operation's GPU tensors, and notes what they wait for. Throws
   /// Failure.
@@ -33,6 +37,8 @@ class Gpu {
   /// Call when the generation has ended.
   void wind_down();
   void stop();
+  /// An abort has overrun.
+  [[nodiscard]] bool is_stuck() const { return is_stuck_; }
 
  private:
   Lane& open(int index);
@@ -41,6 +47,8 @@ class Gpu {
   Fate& fate_;
   Lane::Settings settings_;
   uint64_t fusion_threshold_;
+  bool is_elastic_;
+  std::atomic<bool> is_stuck_ = false;
 
   std::mutex opening_;
   std::shared_ptr<Lane> owned_;

@@ -3,9 +3,13 @@
 #include <algorithm>
 
 #include "common/concat.h"
+#include "runtime/engine/own_operations.h"
 
 namespace roundel::runtime {
 namespace {
+
+// Of a set that the runtime makes for a moment.
+constexpr int kPassingId = -2;
 
 template <class... Pieces>
 Failure invalid(const Pieces&... pieces) {
@@ -24,10 +28,72 @@ Failure no_such_set(int id) { return invalid("there is no process set ", id, "; 
 }  // namespace
 
 void ProcessSets::open(const Rounds::Settings& settings, std::vector<Ranks> sets) {
+  open_world(settings);
+  open_given(std::move(sets));
+}
+
+void ProcessSets::open_world(const Rounds::Settings& settings) {
   settings_ = settings;
   const std::span<const int> all = agent_.roster().world().ranks();
   world_ = find(form({all.begin(), all.end()})).engine;
+}
 
+void ProcessSets::reopen(const Rounds::Settings& settings, std::vector<Ranks> sets,
+                         const std::optional<Inheritance>& inheritance) {
+  open_world(settings);
+  const uint64_t rank = agent_.roster().rank();
+  uint64_t ids = inheritance && rank == 0 ? inheritance->sizes.size() : 0;
+  reduce_numbers(*world_, "sets", ReduceOp::kMax, {&ids, 1});
+  if (ids == 0) return open_given(std::move(sets));
+  agree("rejoin");
+  if (ids == 1) return;
+
+  std::vector<uint64_t> sizes = rank == 0 ? inheritance->sizes : std::vector<uint64_t>(ids);
+  broadcast_bytes(*world_, "sets", std::as_writable_bytes(std::span(sizes)), 0);
+  std::vector<uint64_t> mine;
+  for (const uint64_t id : inheritance ? inheritance->memberships : std::vector<uint64_t>())
+    mine.insert(mine.end(), {id, rank});
+  std::map<uint64_t, Ranks> members;
+  const std::vector<uint64_t> all = gather_all(*world_, "sets", mine);
+  for (size_t i = 0; i < all.size(); i += 2) members[all[i]].push_back(static_cast<int>(all[i + 1]));
+  for (; static_cast<uint64_t>(next_id_) < ids; ++next_id_) {
+    if (sizes[next_id_] != 0 && members[next_id_].size() == sizes[next_id_]) {
+      form_as(next_id_, std::move(members[next_id_]));
+    } else {
+      freed_ids_.push_back(next_id_);
+    }
+  }
+  agree("formed");
+}
+
+ProcessSets::Inheritance ProcessSets::bequeath() const {
+  const std::lock_guard lock(mutex_);
+  Inheritance inheritance{std::vector<uint64_t>(sets_.rbegin()->first + 1), {}};
+  for (const auto& [id, set] : sets_) {
+    if (id <= 0) continue;
+    inheritance.sizes[id] = set.ranks.size();
+    if (set.engine) inheritance.memberships.push_back(id);
+  }
+  return inheritance;
+}
+
+void ProcessSets::among(Ranks ranks, const std::function<void(Engine&)>& body) {
+  if (std::ssize(ranks) == agent_.roster().size()) return body(*world_);
+  const std::lock_guard change_lock(change_mutex_);
+  form_as(kPassingId, std::move(ranks));
+  const std::shared_ptr<Engine> engine = find(kPassingId).engine;
+  if (engine) body(*engine);
+  // Closing a link that still has bytes on their way could lose them.
+  uint64_t nothing = 0;
+  reduce_numbers(*world_, "among", ReduceOp::kMax, {&nothing, 1});
+  {
+    const std::lock_guard lock(mutex_);
+    sets_.erase(kPassingId);
+  }
+  if (engine) engine->stop();
+}
+
+void ProcessSets::open_given(std::vector<Ranks> sets) {
   std::string change = sets.empty() ? "init with no sets" : "init with the sets";
   for (Ranks& ranks : sets) change += concat(' ', sort_and_show(ranks));
   agree(change);
@@ -98,6 +164,17 @@ void ProcessSets::check_new(const Ranks& ranks) const {
 }
 
 int ProcessSets::form(Ranks ranks) {
+  const int id = freed_ids_.empty() ? next_id_ : freed_ids_.front();
+  form_as(id, std::move(ranks));
+  if (freed_ids_.empty()) {
+    ++next_id_;
+  } else {
+    freed_ids_.pop_front();
+  }
+  return id;
+}
+
+void ProcessSets::form_as(int id, Ranks ranks) {
   const Roster& roster = agent_.roster();
   settings_.set_number = formed_++;
   const std::string label = concat("set ", settings_.set_number);
@@ -111,14 +188,11 @@ int ProcessSets::form(Ranks ranks) {
       throw fate_.failure_of(world_ ? "adding a process set" : "init");
     }
   }
-  const int id = freed_ids_.empty() ? next_id_++ : freed_ids_.front();
-  if (!freed_ids_.empty()) freed_ids_.pop_front();
   {
     const std::lock_guard lock(mutex_);
     sets_[id] = {std::move(ranks), engine};
   }
   if (engine && fate_.ended()) engine->wind_down();
-  return id;
 }
 
 ProcessSets::Set ProcessSets::find(int id) const {

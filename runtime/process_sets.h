@@ -18,10 +18,25 @@ class ProcessSets {
  public:
   using Ranks = std::vector<int>;
 
+  /// What a worker knows of the sets of its last generation.
+  struct Inheritance {
+    std::vector<uint64_t> sizes;  ///< By id; 0 for a free one.
+    std::vector<uint64_t> memberships;
+  };
+
   ProcessSets(Agent& agent, Fate& fate) : agent_(agent), fate_(fate) {}
 
   /// Forms set 0, and then the given ones.
   void open(const Rounds::Settings& settings, std::vector<Ranks> sets);
+  /// In place of that, in an elastic job: forms those of rank 0's last sets whose members are all there. If
+  /// it has none to pass on, the given ones are formed.
+  void reopen(const Rounds::Settings& settings, std::vector<Ranks> sets,
+              const std::optional<Inheritance>& inheritance);
+  [[nodiscard]] Inheritance bequeath() const;
+
+  /// Collective. Runs `body` on these sorted ranks, with an engine that only they share.
+  void among(Ranks ranks, const std::function<void(Engine&)>& body);
+
   [[nodiscard]] int add(Ranks ranks);
   void remove(int id);
 
@@ -45,7 +60,10 @@ class ProcessSets {
 
   void agree(const std::string& change);
   void check_new(const Ranks& ranks) const;
+  void open_world(const Rounds::Settings& settings);
+  void open_given(std::vector<Ranks> sets);
   int form(Ranks ranks);
+  void form_as(int id, Ranks ranks);
   [[nodiscard]] Set find(int id) const;
   [[nodiscard]] std::map<int, std::shared_ptr<Engine>> engines() const;
 

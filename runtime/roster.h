@@ -9,6 +9,18 @@
 
 namespace roundel::runtime {
 
+/// What a worker is told of its position.
+struct Place {
+  int rank = 0;
+  int size = 1;
+  int local_rank = 0;
+  int local_size = 1;
+  int cross_rank = 0;
+  int cross_size = 1;
+
+  bool operator==(const Place&) const = default;
+};
+
 /// Who is in this generation of the job, and where. Never changes.
 class Roster {
  public:
@@ -28,6 +40,7 @@ class Roster {
   [[nodiscard]] int local_size() const { return world_.local_size(); }
   [[nodiscard]] int cross_rank() const { return hosts_with_my_place(world_.host()); }
   [[nodiscard]] int cross_size() const { return hosts_with_my_place(world_.hosts()); }
+  [[nodiscard]] const Place& place() const { return place_; }
   [[nodiscard]] int workers_on_machine() const { return workers_on_machine_; }
 
   [[nodiscard]] const collectives::Layout& world() const { return world_; }
@@ -45,6 +58,7 @@ class Roster {
   collectives::Layout world_;
   int local_rank_;
   int workers_on_machine_;
+  Place place_{rank(), size(), local_rank(), local_size(), cross_rank(), cross_size()};
 };
 
 }  // namespace roundel::runtime

@@ -60,6 +60,12 @@ void Supervisor::stop(int number, const std::function<Duration(uint32_t)>& delay
   if (sweep_timer_.pending()) end_sweep();
 }
 
+void Supervisor::stop_one(uint32_t slot, Duration delay) {
+  const auto worker = workers_.find(slot);
+  if (worker == workers_.end() || worker->second.stopped) return;
+  worker->second.timer.start(delay, [this, slot] { ask_to_stop(slot, SIGTERM); });
+}
+
 void Supervisor::ask_to_stop(uint32_t slot, int number) {
   Worker& worker = workers_.at(slot);
   worker.stopped = true;
@@ -82,6 +88,11 @@ void Supervisor::kill(uint32_t slot) {
 
 void Supervisor::retire(uint32_t slot, Exit exit) {
   const bool stopped = workers_.at(slot).stopped;
+  if (ends_groups_) {
+    const pid_t group = workers_.at(slot).child->pid();
+    if (has_members(group)) ::kill(-group, SIGKILL);
+    terminated_groups_.erase(group);
+  }
   workers_.erase(slot);
   on_exit_(slot, exit, stopped);
 }

@@ -37,6 +37,13 @@ class Supervisor {
   /// asked twice. With SIGKILL, sweep() has no patience either.
   void stop(int number, const std::function<Duration(uint32_t slot)>& delay_of);
 
+  /// The same with SIGTERM for one worker, if it still runs.
+  void stop_one(uint32_t slot, Duration delay);
+
+  /// From now on, what is left of a worker's process group is killed when the worker ends: its successor
+  /// needs the GPU.
+  void end_groups_with_their_workers() { ends_groups_ = true; }
+
   /// Sends SIGKILL to the group of a worker that has not been reported as ended.
   void kill(uint32_t slot);
 
@@ -66,6 +73,7 @@ class Supervisor {
   std::map<uint32_t, Worker> workers_;  ///< By slot; those that still run.
   std::set<pid_t> terminated_groups_;   ///< Have had their SIGTERM.
   std::optional<Time> grace_end_;       ///< Set once the job is being stopped.
+  bool ends_groups_ = false;
   Callback on_swept_;
   Timer sweep_timer_;
   SignalWatch orphans_;

@@ -23,9 +23,10 @@ std::vector<std::string> FrontDoor::invite(uint32_t slot) {
   return {concat("ROUNDEL_AGENT=", name_), concat("ROUNDEL_WORKER_KEY=", keys_[slot])};
 }
 
-void FrontDoor::refuse(Connection& connection, const std::string& reason) {
+void FrontDoor::refuse(Connection& connection, const std::string& reason, bool dismissed) {
   wire::ToWorker message;
   message.mutable_refusal()->set_reason(reason);
+  message.mutable_refusal()->set_dismissed(dismissed);
   connection.send(message.SerializeAsString());
   connection.close();
 }
@@ -54,7 +55,7 @@ void FrontDoor::check(uint64_t id, const std::string& first_message) {
                                       int{wire::WORKER_PROTOCOL_CURRENT}, "; use one release for both"));
   }
   for (const auto& [slot, key] : keys_) {
-    if (same_secret(key, message.join().key())) return on_join_(slot, connection);
+    if (same_secret(key, message.join().key())) return on_join_(slot, message.join(), connection);
   }
   refuse(*connection, "ROUNDEL_WORKER_KEY is not a key of this job; leave it as the launcher set it");
 }

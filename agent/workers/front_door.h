@@ -10,13 +10,18 @@
 #include "agent/acceptor.h"
 #include "agent/workers/connection.h"
 
+namespace roundel::wire {
+class Join;
+}  // namespace roundel::wire
+
 namespace roundel::agent {
 
 /// The socket at which workers call. It passes on connections of our own user that open with a valid Join,
 /// and refuses the rest. Use it on the loop's thread.
 class FrontDoor {
  public:
-  using OnJoin = std::function<void(uint32_t slot, std::shared_ptr<Connection> connection)>;
+  using OnJoin =
+      std::function<void(uint32_t slot, const wire::Join& join, std::shared_ptr<Connection> connection)>;
 
   FrontDoor(EventLoop& loop, OnJoin on_join);
 
@@ -24,7 +29,7 @@ class FrontDoor {
   [[nodiscard]] std::vector<std::string> invite(uint32_t slot);
 
   /// Sends a Refusal and closes the connection.
-  static void refuse(Connection& connection, const std::string& reason);
+  static void refuse(Connection& connection, const std::string& reason, bool dismissed = false);
 
  private:
   void admit(Fd socket);

@@ -51,6 +51,12 @@ void GenerationServices::serve(uint32_t slot, uint32_t rank, const wire::FromWor
     *message.mutable_activity()->mutable_activity() = request.activity();
     return to_launcher_(message);
   }
+  if (request.has_resumed()) {
+    wire::FromAgent message;
+    generation_.stamp(message);
+    *message.mutable_resumed() = request.resumed();
+    return to_launcher_(message);
+  }
   if (request.has_publish_id()) return publish(request.publish_id());
   if (request.has_fetch_id()) return fetch(slot, request.fetch_id().key());
   try {

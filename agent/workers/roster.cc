@@ -14,6 +14,9 @@ constexpr Duration kVerdictWait{250};
 // For a worker that is stuck on its GPU to report its error and exit.
 constexpr Duration kLastMoments{5000};
 
+constexpr Duration kLookInterval{100};
+constexpr int kPulsesPerTimeout = 8;
+
 // From worker.options.
 constexpr size_t kMaxReasonBytes = 2047;
 
@@ -43,7 +46,31 @@ Roster::Roster(EventLoop& loop, uint32_t own_host, std::string own_name, Links* 
       links_(links),
       to_launcher_(std::move(to_launcher)),
       kill_(std::move(kill)),
-      door_(loop, [this](uint32_t id, std::shared_ptr<Connection> caller) { join(id, std::move(caller)); }) {}
+      door_(loop, [this](uint32_t id, const wire::Join& request, std::shared_ptr<Connection> caller) {
+        join(id, request, std::move(caller));
+      }) {}
+
+void Roster::set_timeouts(Duration frozen, Duration link) {
+  frozen_after_ = frozen;
+  link_timeout_ = link;
+  if (frozen != Duration(0)) look_for_frozen();
+}
+
+// It counts looks and not time, so a pause of the agent itself makes nobody seem frozen.
+void Roster::look_for_frozen() {
+  next_look_.start(kLookInterval, [this] { look_for_frozen(); });
+  for (auto& [id, slot] : slots_) {
+    if (!slot.silence || (*slot.silence += kLookInterval) <= frozen_after_) continue;
+    kill(id, concat("it had been frozen for ", frozen_after_.count() / 1000, " s"));
+  }
+}
+
+void Roster::kill(uint32_t id, std::string because) {
+  Slot& slot = slots_.at(id);
+  slot.silence.reset();
+  slot.killed_because = std::move(because);
+  kill_(id);
+}
 
 std::vector<std::string> Roster::expect(uint32_t slot, uint32_t rank) {
   slots_.erase(slot);
@@ -55,7 +82,9 @@ void Roster::end(uint32_t slot, const std::string& how, wire::Ended ended) {
   Slot& worker = slots_.at(slot);
   if (worker.connection) worker.connection->catch_up();
   worker.last_moments.cancel();
-  const char* why = worker.killed_as_stuck ? ", from its agent, since NCCL's abort did not end" : "";
+  worker.silence.reset();
+  const std::string why =
+      worker.killed_because.empty() ? "" : ", from its agent, since " + worker.killed_because;
   const std::string reason = as_reason(concat(name_of(worker), ' ', how, why));
   const uint32_t status = ended.status();
   ended.set_slot(slot);
@@ -95,6 +124,8 @@ void Roster::form(Generation generation, const wire::Formation& formation, const
 
   wire::ToWorker message;
   wire::Ring& ring = *message.mutable_ring();
+  ring.set_pulse_ms(frozen_after_.count() / kPulsesPerTimeout);
+  ring.set_link_timeout_ms(link_timeout_.count());
   std::map<uint32_t, uint32_t> ranks;  // Ours, by slot.
   uint32_t next_rank = 0;
   uint32_t workers_on_machine = 0;
@@ -120,6 +151,7 @@ void Roster::form(Generation generation, const wire::Formation& formation, const
     if (slot.standing == Standing::kOutside) missing.push_back(id);
     if (slot.standing == Standing::kEnded) continue;
     slot.standing = Standing::kMember;
+    if (slot.connection && frozen_after_ != Duration(0)) slot.silence = Duration(0);
     ring.set_workers_on_machine(bindings.rivals(id, workers_on_machine));
     ring.set_rank(rank);
     ring.set_local_rank(id);
@@ -128,12 +160,12 @@ void Roster::form(Generation generation, const wire::Formation& formation, const
   for (const uint32_t id : missing) leave(id, {});
 }
 
-void Roster::refuse(uint32_t slot, const std::string& reason) {
+void Roster::refuse(uint32_t slot, const std::string& reason, bool dismissed) {
   Slot& worker = slots_.at(slot);
   if (worker.standing != Standing::kWaiting) return;
   worker.standing = Standing::kOutside;
   worker.has_bad_news = true;
-  FrontDoor::refuse(*std::exchange(worker.connection, nullptr), as_reason(reason));
+  FrontDoor::refuse(*std::exchange(worker.connection, nullptr), as_reason(reason), dismissed);
 }
 
 void Roster::abort(Generation generation, const wire::Abort& abort) {
@@ -151,10 +183,8 @@ void Roster::learn(Generation generation, const wire::Id& id) {
   if (services_ && generation == generation_) services_->learn(id);
 }
 
-void Roster::inquire(Generation generation, const wire::Inquiry& inquiry) {
+void Roster::tell_members(Generation generation, wire::ToWorker message) {
   if (generation != generation_) return;
-  wire::ToWorker message;
-  *message.mutable_inquiry() = inquiry;
   for (const auto& [id, slot] : slots_) send(id, message, {});
 }
 
@@ -169,7 +199,7 @@ void Roster::close(const std::string& reason) {
   }
 }
 
-void Roster::join(uint32_t id, std::shared_ptr<Connection> connection) {
+void Roster::join(uint32_t id, const wire::Join& request, std::shared_ptr<Connection> connection) {
   Slot& slot = slots_.at(id);
   // The worker may have closed its last connection so recently that the loop has not seen it.
   if (slot.connection) slot.connection->catch_up();
@@ -185,12 +215,14 @@ void Roster::join(uint32_t id, std::shared_ptr<Connection> connection) {
         concat(name_of(slot), " has joined already; only one process of a worker may do so at a time"));
   }
   slot.standing = Standing::kWaiting;
-  slot.has_bad_news = slot.aborted = false;
+  slot.has_bad_news = slot.aborted = slot.rejoins = false;
+  slot.silence.reset();
   slot.connection = std::move(connection);
   slot.connection->receive([this, id](const std::string& bytes) { hear(id, bytes); },
                            [this, id] { hang_up(id); });
   wire::FromAgent message;
   message.mutable_joined()->set_slot(id);
+  *message.mutable_joined()->mutable_progress() = request.progress();
   to_launcher_(message);
 }
 
@@ -200,6 +232,8 @@ void Roster::hear(uint32_t id, const std::string& bytes) {
     wire::FromWorker message;
     if (!message.ParseFromString(bytes))
       throw Failure(Failure::Kind::kInvalidArgument, "it cannot be decoded");
+    if (slot.silence) slot.silence = Duration(0);
+    slot.rejoins = slot.rejoins || message.pulse().rejoins();
     if (message.has_stuck()) return doom(id);
     if (message.has_uses_gpu()) slot.abort_time = Duration(message.uses_gpu().abort_ms());
     if (slot.standing == Standing::kOutside && Generation::of(message) == generation_ &&
@@ -218,15 +252,13 @@ void Roster::hear(uint32_t id, const std::string& bytes) {
 void Roster::doom(uint32_t id) {
   Slot& slot = slots_.at(id);
   if (slot.last_moments.pending()) return;
-  slot.last_moments.start(kLastMoments, [this, id] {
-    slots_.at(id).killed_as_stuck = true;
-    kill_(id);
-  });
+  slot.last_moments.start(kLastMoments, [this, id] { kill(id, "NCCL's abort did not end"); });
 }
 
 void Roster::hang_up(uint32_t id) {
   Slot& slot = slots_.at(id);
   slot.connection.reset();
+  if (!slot.rejoins) slot.silence.reset();
   if (slot.standing != Standing::kMember) return leave(id, {});
   slot.verdict_wait.start(kVerdictWait, [this, id] { leave(id, {}); });
 }

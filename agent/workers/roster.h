@@ -33,6 +33,9 @@ class Roster {
   Roster(EventLoop& loop, uint32_t own_host, std::string own_name, Links* links, ToLauncher to_launcher,
          Kill kill);
 
+  /// From now on a member is killed if it gives no pulse for `frozen`, unless that is 0.
+  void set_timeouts(Duration frozen, Duration link);
+
   /// Expects a worker in the slot. Returns the variables that lead it here.
   [[nodiscard]] std::vector<std::string> expect(uint32_t slot, uint32_t rank);
 
@@ -50,10 +53,11 @@ class Roster {
 
   // From the launcher.
   void form(Generation generation, const wire::Formation& formation, const Bindings& bindings = {});
-  void refuse(uint32_t slot, const std::string& reason);
+  void refuse(uint32_t slot, const std::string& reason, bool dismissed = false);
   void abort(Generation generation, const wire::Abort& abort);
   void learn(Generation generation, const wire::Id& id);
-  void inquire(Generation generation, const wire::Inquiry& inquiry);
+  /// Passes a message on to every member.
+  void tell_members(Generation generation, wire::ToWorker message);
 
   /// The launcher is gone: aborts the members and refuses everybody else.
   void close(const std::string& reason);
@@ -71,12 +75,16 @@ class Roster {
     bool aborted = false;       ///< As a member, it was sent an Abort that was not orderly.
     Timer verdict_wait;         ///< Pending while a member has hung up without a word.
     Timer last_moments;         ///< Pending from when it says that it is stuck.
-    bool killed_as_stuck = false;
+    std::string killed_because;
+    std::optional<Duration> silence;  ///< While it owes pulses.
+    bool rejoins = false;
     Duration abort_time{};  ///< Of its GPU work.
   };
 
-  void join(uint32_t id, std::shared_ptr<Connection> connection);
+  void join(uint32_t id, const wire::Join& request, std::shared_ptr<Connection> connection);
   void hear(uint32_t id, const std::string& bytes);
+  void look_for_frozen();
+  void kill(uint32_t id, std::string because);
   void doom(uint32_t id);
   void hang_up(uint32_t id);
   void leave(uint32_t id, const wire::Leave& leave);
@@ -97,6 +105,9 @@ class Roster {
   std::set<std::pair<uint32_t, bool>>
       announced_;  ///< Rank and orderliness of this generation's Aborts so far.
   std::string closed_because_;
+  Duration frozen_after_{};
+  Duration link_timeout_{};
+  Timer next_look_{loop_};
   FrontDoor door_;
 };
 

@@ -7,6 +7,7 @@ from comparison.footprint_cases import MemoryCase, RestCase
 from comparison.launch_cases import LaunchCase, OutputCase, ScalingCase
 from comparison.layout import Layout
 from comparison.libraries import OPEN_MPI, ROUNDEL
+from comparison.recovery_cases import RecoveryCase
 from comparison.sizes import GIB, KIB, MIB
 
 _PAIR = Layout(slots=2)
@@ -205,4 +206,17 @@ _LAUNCH_CASES = (
     ),
 )
 
-CASES: tuple[Case, ...] = (*_COLLECTIVE_CASES, *_FOOTPRINT_CASES, *_LAUNCH_CASES)
+_RECOVERY = RecoveryCase(
+    name="recovery",
+    title="an elastic job of 4 hosts: its worst standstill beyond the allowance, against Open MPI's start",
+    layout=Layout(slots=4),
+    rounds=1,
+    tries=20,
+    slow_tries=5,
+    state_megabytes=1000,
+    libraries=(ROUNDEL, OPEN_MPI),
+    rivals=(OPEN_MPI,),
+    target=lambda _: 5.0,
+)
+
+CASES: tuple[Case, ...] = (*_COLLECTIVE_CASES, *_FOOTPRINT_CASES, *_LAUNCH_CASES, _RECOVERY)

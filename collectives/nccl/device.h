@@ -49,8 +49,12 @@ class Device {
   virtual void close() noexcept = 0;
 };
 
-/// Both throw Failure, with the cause and the fix, if this build or this host cannot use GPUs.
+/// These throw Failure, with the cause and the fix, if this build or this host cannot use GPUs.
 [[nodiscard]] int count_devices();
-[[nodiscard]] std::unique_ptr<Device> open_device(int index, size_t staging_bytes);
+/// `must_recover`: the worker is to go on after an abort, which older releases of NCCL do not allow.
+[[nodiscard]] std::unique_ptr<Device> open_device(int index, size_t staging_bytes, bool must_recover);
+
+/// Copies between the host and a GPU after all that is on the stream, and waits. `bytes` may be 0.
+void copy_and_wait(int index, void* stream, void* to, const void* from, size_t bytes, bool to_gpu);
 
 }  // namespace roundel::collectives::nccl

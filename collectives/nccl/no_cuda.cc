@@ -14,6 +14,12 @@ namespace {
 }  // namespace
 
 int count_devices() { refuse(); }
-std::unique_ptr<Device> open_device(int /*index*/, size_t /*staging_bytes*/) { refuse(); }
+std::unique_ptr<Device> open_device(int /*index*/, size_t /*staging_bytes*/, bool /*must_recover*/) {
+  refuse();
+}
+void copy_and_wait(int /*index*/, void* /*stream*/, void* /*to*/, const void* /*from*/, size_t /*bytes*/,
+                   bool /*to_gpu*/) {
+  refuse();
+}
 
 }  // namespace roundel::collectives::nccl

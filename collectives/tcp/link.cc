@@ -9,6 +9,7 @@
 #include <cstring>
 #include <vector>
 
+#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::collectives::tcp {
@@ -23,14 +24,30 @@ void set_option(int socket, int level, int option, int value) {
 
 }  // namespace
 
-Link::Link(Fd socket, int peer) : socket_(std::move(socket)), peer_(peer) {
+Link::Link(Fd socket, int peer, std::chrono::milliseconds timeout)
+    : socket_(std::move(socket)), peer_(peer), timeout_(timeout) {
   set_option(fd(), IPPROTO_TCP, TCP_NODELAY, 1);
-  // The peer's kernel answers probes however slow its process is, so these find only a cut path, in a minute.
-  // They also keep an idle connection in a firewall's tables.
+  // The peer's kernel answers probes however slow its process is, so these find only a cut path. They also
+  // keep an idle connection in a firewall's tables.
+  constexpr int64_t kMostProbes = 10;
+  const int64_t seconds = std::clamp<int64_t>(timeout.count() / 1000, 2, 3600);
+  const int64_t interval = (seconds + kMostProbes) / (kMostProbes + 1);
   set_option(fd(), SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(fd(), IPPROTO_TCP, TCP_KEEPIDLE, 20);
-  set_option(fd(), IPPROTO_TCP, TCP_KEEPINTVL, 5);
-  set_option(fd(), IPPROTO_TCP, TCP_KEEPCNT, 9);
+  set_option(fd(), IPPROTO_TCP, TCP_KEEPIDLE, interval);
+  set_option(fd(), IPPROTO_TCP, TCP_KEEPINTVL, interval);
+  set_option(fd(), IPPROTO_TCP, TCP_KEEPCNT, (seconds - 1) / interval);
+}
+
+// No probes go out while data awaits its acknowledgement. TCP_USER_TIMEOUT would cover that, but also fails a
+// peer that is only slow to read.
+void Link::check_path() const {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (::getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return;
+  const bool is_unanswered = info.tcpi_retransmits > 0 || info.tcpi_probes > 1;
+  if (is_unanswered && info.tcpi_last_ack_recv > timeout_.count()) {
+    throw Interrupted(peer_, concat("nothing has been acknowledged for ", timeout_.count() / 1000, " s"));
+  }
 }
 
 size_t Link::send(const std::byte* data, size_t bytes) {
@@ -83,8 +100,12 @@ void LinkWaiter::sleep(std::span<const Interest> interests) {
         {link->fd(), static_cast<short>((sending ? POLLOUT : 0) | (receiving ? POLLIN : 0)), 0});
     if (alarm_.departed(link->peer())) departed = link->peer();
   }
-  if (::poll(watched.data(), watched.size(), 1000) != 0 || departed == Interrupted::kNoPeer) return;
-  if (++silent_seconds_ >= kSecondsForLastBytes) throw Interrupted(departed, "it has left");
+  if (::poll(watched.data(), watched.size(), 1000) != 0) return;
+  for (const Interest& interest : interests) {
+    if (interest.link != nullptr) interest.link->check_path();
+  }
+  if (departed != Interrupted::kNoPeer && ++silent_seconds_ >= kSecondsForLastBytes)
+    throw Interrupted(departed, "it has left");
 }
 
 }  // namespace roundel::collectives::tcp

@@ -14,7 +14,7 @@ namespace roundel::collectives::tcp {
 /// A connection to one rank. Never blocks; throws Interrupted once it is broken. One thread at a time.
 class Link {
  public:
-  Link(Fd socket, int peer);
+  Link(Fd socket, int peer, std::chrono::milliseconds timeout);
 
   /// Each returns how many bytes it moved, which may be none.
   [[nodiscard]] size_t send(const std::byte* data, size_t bytes);
@@ -22,6 +22,9 @@ class Link {
 
   /// Whether bytes are at hand that the socket no longer reports.
   [[nodiscard]] bool has_read_ahead() const { return ahead_begin_ != ahead_end_; }
+
+  /// Throws Interrupted if what was sent has gone unacknowledged for the timeout.
+  void check_path() const;
 
   /// The peer reads what was sent, and then the end of the stream.
   void close();
@@ -34,6 +37,7 @@ class Link {
 
   ParentOnlyFd socket_;
   int peer_;
+  std::chrono::milliseconds timeout_;
   /// A short message's head and payload arrive in one system call.
   std::array<std::byte, 4096> ahead_{};
   size_t ahead_begin_ = 0;

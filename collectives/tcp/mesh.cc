@@ -30,7 +30,8 @@ Mesh::Mesh(const Layout& layout, std::string label, Provider& provider, const Al
   connect(members);
   if (hosts == 2) {
     const int other = layout.rank(members[0]);
-    second_link_.emplace(std::move(provider_.links(label_ + " bulk", {&other, 1})[0]), other);
+    second_link_.emplace(std::move(provider_.links(label_ + " bulk", {&other, 1})[0]), other,
+                         provider_.link_timeout());
   }
   for (const DoublingStep& step : steps_) {
     if (step.kind == DoublingStep::Kind::kSwap)
@@ -48,7 +49,8 @@ void Mesh::connect(std::span<const int> members) {
   std::transform(missing.begin(), missing.end(), ranks.begin(),
                  [this](int member) { return layout_.rank(member); });
   std::vector<Fd> sockets = provider_.links(label_, ranks);
-  for (size_t i = 0; i < missing.size(); ++i) links_.try_emplace(missing[i], std::move(sockets[i]), ranks[i]);
+  for (size_t i = 0; i < missing.size(); ++i)
+    links_.try_emplace(missing[i], std::move(sockets[i]), ranks[i], provider_.link_timeout());
 }
 
 Mesh::Neighbours Mesh::neighbours(bool bulk) {

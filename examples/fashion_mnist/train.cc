@@ -4,14 +4,13 @@
 //
 // Every worker holds the whole network and takes a share of each batch. The shares' gradients are summed, so
 // all workers take the same step: the one that a single worker would take on the whole batch.
-#include <roundel/roundel.hpp>
+#include <roundel/elastic.hpp>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <fstream>
 #include <iostream>
-#include <random>
 #include <system_error>
 
 #include "dataset.h"
@@ -24,6 +23,7 @@ namespace {
 constexpr size_t kBatchSize = 128;  // Of all workers together.
 constexpr float kLearningRate = 0.1F;
 constexpr size_t kStepsPerReport = 100;
+constexpr size_t kStepsPerCommit = 10;
 constexpr uint32_t kSeed = 1;
 
 /// This rank's part of the samples. Parts differ in length by one at most.
@@ -33,59 +33,68 @@ std::span<const Sample> my_share(const roundel::Context& job, std::span<const Sa
   return samples.subspan(begin, end - begin);
 }
 
-/// Deals batches, shuffling before each epoch. The seed is fixed, so all ranks see the same ones.
-class Batches {
- public:
-  explicit Batches(std::span<const Sample> samples) : samples_(samples.begin(), samples.end()) {}
-
-  std::span<const Sample> next() {
-    const size_t size = std::min(kBatchSize, samples_.size());
-    if (remaining_ < size) {
-      std::ranges::shuffle(samples_, random_);
-      remaining_ = samples_.size();
-    }
-    remaining_ -= size;
-    return std::span(samples_).subspan(remaining_, size);
-  }
-
- private:
-  std::vector<Sample> samples_;
-  size_t remaining_ = 0;
-  std::mt19937 random_{kSeed};
-};
-
-/// Returns this rank's part of the batch's mean loss.
-float train_step(const roundel::Context& job, Network& network, std::span<const Sample> batch,
-                 float learning_rate) {
+/// `share` is this rank's part of a batch of `batch_size`. Returns its part of the batch's mean loss.
+float train_step(const roundel::Context& job, Network& network, std::span<const Sample> share,
+                 size_t batch_size, float learning_rate) {
   std::vector<roundel::Request> requests;
   // Shares may differ in length, so the mean over the batch is not the average over ranks.
   const auto start_averaging = [&](Parameter* parameter) {
     requests.push_back(
         job.allreduce_async(parameter->gradient, parameter->gradient,
-                            {.name = parameter->name, .op = ROUNDEL_SUM, .postscale = 1.0 / batch.size()}));
+                            {.name = parameter->name, .op = ROUNDEL_SUM, .postscale = 1.0 / batch_size}));
   };
 
-  const float loss = network.forward(my_share(job, batch));
+  const float loss = network.forward(share);
   // The output layer's gradients travel while the hidden layer's are computed.
   std::ranges::for_each(network.backward_output(), start_averaging);
   std::ranges::for_each(network.backward_hidden(), start_averaging);
   for (roundel::Request& request : requests) request.wait();
 
   for (Parameter* parameter : network.parameters()) parameter->descend(learning_rate);
-  return loss / batch.size();
+  return loss / batch_size;
 }
 
-void train(const roundel::Context& job, Network& network, const Dataset& data, size_t steps) {
-  Batches batches(data.samples());
-  for (size_t step = 0; step < steps;) {
-    const size_t stretch = std::min(kStepsPerReport, steps - step);
-    double loss = 0;
-    for (size_t i = 0; i < stretch; ++i, ++step) {
-      loss += train_step(job, network, batches.next(), kLearningRate * (steps - step) / steps) / stretch;
+/// Whatever is here is rolled back after a failure, and sent to workers that join.
+struct Training {
+  Training(const roundel::Context& job, const Dataset& data)
+      // Ranks start from different weights, and the first sync gives them all those of rank 0.
+      : network(kSeed + job.rank()),
+        state(job),
+        sampler(job, state, "sampler", data.samples().size(), kSeed) {
+    state.track("step", roundel::Tensor::scalar(step));
+    for (Parameter* parameter : network.parameters()) {
+      state.track(parameter->name, parameter->values);
+      state.track(parameter->name + ".velocity", parameter->velocity);
     }
-    job.allreduce(roundel::Tensor::scalar(loss), roundel::Tensor::scalar(loss),
-                  {.name = "loss", .op = ROUNDEL_SUM});
-    if (job.rank() == 0) std::printf("step %4zu/%zu  loss %.4f\n", step, steps, loss);
+  }
+
+  Network network;
+  uint64_t step = 0;
+  roundel::State state;
+  roundel::Sampler sampler;
+};
+
+void train(const roundel::Context& job, Training& training, const Dataset& data, size_t steps) {
+  double loss = 0;
+  size_t unreported = 0;
+  for (uint64_t& step = training.step; step < steps;) {
+    const size_t batch_size = training.sampler.next_size(kBatchSize);
+    std::vector<Sample> share;
+    for (const uint64_t index : training.sampler.deal(kBatchSize)) share.push_back(data.samples()[index]);
+    loss += train_step(job, training.network, share, batch_size, kLearningRate * (steps - step) / steps);
+    ++unreported;
+    if (++step % kStepsPerReport == 0 || step == steps) {
+      job.allreduce(roundel::Tensor::scalar(loss), roundel::Tensor::scalar(loss),
+                    {.name = "loss", .op = ROUNDEL_SUM});
+      if (job.rank() == 0)
+        std::printf("step %4zu/%zu  loss %.4f\n", static_cast<size_t>(step), steps, loss / unreported);
+      loss = unreported = 0;
+    }
+    if (step % kStepsPerCommit == 0 || step == steps) {
+      training.state.commit();
+    } else {
+      training.state.check_hosts();
+    }
   }
 }
 
@@ -123,15 +132,15 @@ void run(const Settings& settings) {
                 job.size() == 1 ? "" : "s");
   }
 
-  // Ranks start from different weights, as they would if only rank 0 had read a checkpoint.
-  Network network(kSeed + job.rank());
-  for (Parameter* parameter : network.parameters()) {
-    job.broadcast(parameter->values, /*root_rank=*/0, {.name = parameter->name});
-  }
-
-  train(job, network, training_data, settings.steps);
-  const double test_accuracy = accuracy(job, network, test_data);
-  if (!settings.weights_folder.empty()) save_weights(network, settings.weights_folder, job.rank());
+  Training training(job, training_data);
+  double test_accuracy = 0;
+  // In an elastic job this begins again, from the last commit, whenever workers come or go.
+  const bool is_needed = training.state.run([&] {
+    train(job, training, training_data, settings.steps);
+    test_accuracy = accuracy(job, training.network, test_data);
+  });
+  if (!is_needed) return;
+  if (!settings.weights_folder.empty()) save_weights(training.network, settings.weights_folder, job.rank());
   if (job.rank() == 0) std::printf("test accuracy: %.3f\n", test_accuracy);
 }
 

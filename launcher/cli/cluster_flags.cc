@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "launcher/cli/elastic_flags.h"
 #include "launcher/cli/text/values.h"
 #include "launcher/hosts/hostfile.h"
 #include "launcher/hosts/placement.h"
@@ -50,9 +51,14 @@ std::vector<Host> read_hosts(const Arguments& arguments, const WorkerCount& coun
   const std::optional<uint32_t> workers = count.exactly;
   if (source == nullptr) {
     if (count.one_per_gpu) return {{.name = "localhost", .slots = 1, .gpu_slots = kMaxSlots}};
+    if (const auto most = arguments.whole("--max-num-proc", 1, kMaxSlots);
+        most && asks_for_changing_size(arguments)) {
+      return {{"localhost", *most}};
+    }
     if (!workers && !local_workers) refuse("say how many workers to start with -np, or where with -H");
     return {{"localhost", workers ? *workers : *local_workers}};
   }
+  if (source->origin == "--host-discovery-script") return {};
   const bool is_file = source->origin.ends_with("hostfile");
   if (!is_file) check_list_is_whole(arguments);
   const std::string text = arguments.text("hosts");
@@ -66,7 +72,7 @@ std::vector<Host> read_hosts(const Arguments& arguments, const WorkerCount& coun
     refuse("-np asks for ", *workers, " workers, but the hosts of ", is_file ? one_line(text) : "-H",
            " have slots for ", count_slots(hosts), "; lower -np, or add hosts or slots");
   }
-  return fill_slots(std::move(hosts), *workers);
+  return asks_for_changing_size(arguments) ? hosts : fill_slots(std::move(hosts), *workers);
 }
 
 SshOptions read_ssh(const Arguments& arguments) {
@@ -155,8 +161,8 @@ FlagGroup connection_flags() {
 }
 
 uint32_t most_workers(const Options& options) {
-  return options.workers.exactly.value_or(depends_on_gpus(options.hosts) ? kMaxWorkers
-                                                                         : count_slots(options.hosts));
+  return options.workers.exactly.value_or(
+      options.hosts.empty() || depends_on_gpus(options.hosts) ? kMaxWorkers : count_slots(options.hosts));
 }
 
 Options read_cluster(const Arguments& arguments, Notes& notes, std::optional<uint32_t> local_workers) {

@@ -3,6 +3,7 @@
 #include "launcher/cli/text/table.h"
 #include "launcher/gpus/census.h"
 #include "launcher/gpus/inventories.h"
+#include "launcher/hosts/placement.h"
 
 namespace roundel::launcher {
 namespace {
@@ -52,6 +53,11 @@ void count_gpus(Options job, Census& census) {
 
 Reply dry_run(const DryRun& request, Notes& notes) {
   Options job = request.job;
+  const Policy& policy = job.elastic.policy;
+  if (!policy.is_static()) {
+    job.workers.exactly.reset();
+    job.hosts = fill_slots(std::move(job.hosts), policy.max_size);
+  }
   Census census(job);
   if (!census.is_complete()) count_gpus(job, census);
   try {

@@ -8,12 +8,12 @@ namespace roundel::launcher {
 /// One option of a subcommand. All of its texts are literals.
 struct Flag {
   std::string_view names;  ///< Every spelling, with spaces between: "-np --num-proc".
-  std::string_view value;  ///< What the help calls its value. Empty for a switch.
+  std::string_view value;  ///< What the help calls its value. Empty for a switch. With a space in it, the
+                           ///< value is two words.
   std::string_view help;   ///< Empty keeps it out of the help.
   /// What it sets, if not the last of its names. Flags with one key exclude each other.
   std::string_view key = {};
   std::string_view constant = "1";  ///< The value of a switch.
-  std::string_view refusal = {};    ///< If not empty, the flag is known but refused, for this reason.
 
   [[nodiscard]] std::string_view last_name() const { return names.substr(names.rfind(' ') + 1); }
   [[nodiscard]] std::string_view setting() const { return key.empty() ? last_name() : key; }

@@ -80,13 +80,6 @@ constexpr auto kSettings = std::to_array<HorovodSetting>({
 });
 // clang-format on
 
-constexpr auto kElasticFlags = std::to_array<std::string_view>(
-    {"--min-np --min-num-proc", "--max-np --max-num-proc", "--slots-per-host", "--elastic-timeout",
-     "--reset-limit", "--blacklist-cooldown-range", "--host-discovery-script"});
-constexpr std::string_view kNoElastic =
-    "this release has no elastic training; drop the flag, and give a fixed set of hosts with -H or "
-    "--hostfile";
-
 }  // namespace
 
 std::span<const HorovodSetting> horovod_settings() { return kSettings; }
@@ -99,8 +92,6 @@ FlagGroup horovod_flags() {
     group.flags.push_back(
         {setting.opposite, "", setting.moot.empty() ? "Do not" : "", setting.flag.setting(), "0"});
   }
-  for (const std::string_view names : kElasticFlags)
-    group.flags.push_back({.names = names, .refusal = kNoElastic});
   return group;
 }
 

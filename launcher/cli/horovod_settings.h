@@ -34,7 +34,7 @@ struct HorovodSetting {
 /// Each comes after the one that it needs.
 [[nodiscard]] std::span<const HorovodSetting> horovod_settings();
 
-/// The flags of those settings, and those of elastic training, which are refused.
+/// The flags of those settings.
 [[nodiscard]] FlagGroup horovod_flags();
 
 }  // namespace roundel::launcher

@@ -5,6 +5,7 @@
 
 #include "launcher/cli/cluster_flags.h"
 #include "launcher/cli/config_file.h"
+#include "launcher/cli/elastic_flags.h"
 #include "launcher/cli/help.h"
 #include "launcher/cli/horovod_settings.h"
 #include "launcher/cli/horovod_variables.h"
@@ -30,6 +31,7 @@ FlagGroups run_flags() {
             {"-prefix-timestamp --prefix-output-with-timestamp", "", "Put the time before each line"},
             {"--result-file", "FILE", "Write how the job ended as JSON"},
             {"--verbose", "", "Log the launcher's steps"}}},
+          elastic_flags(),
           connection_flags(),
           horovod_flags(),
           {"About Roundel",
@@ -42,13 +44,14 @@ std::string help(std::string_view name, const FlagGroups& flags) {
   std::string text = "Starts one copy of a command for each rank, and stops them all when one fails.\n\n";
   for (const char* example :
        {"-np 4 python train.py", "-np 8 -H gpu1:4,gpu2:4 python train.py --epochs 3",
-        "-np 32 -H 'gpu[01-04]:8' -x NCCL_DEBUG=INFO ./train", "-np 16 --hostfile hosts.txt --dry-run"}) {
+        "-np 32 -H 'gpu[01-04]:8' -x NCCL_DEBUG=INFO ./train", "-np 16 --hostfile hosts.txt --dry-run",
+        "-np 8 --min-np 4 --host-discovery-script ./hosts.sh ./train"}) {
     text += concat("  ", name, ' ', example, '\n');
   }
   return concat(
       text, "\nUsage: ", name, " [options] COMMAND [ARGUMENT...]\n", describe_flags(flags),
       "\nHorovod's flags for MPI, Gloo, caches, cycle time, hierarchy and autotuning are accepted and "
-      "have no\neffect. Its elastic flags are refused.\n");
+      "have no\neffect.\n");
 }
 
 Reply version(Dialect dialect, Notes& notes) {
@@ -82,7 +85,7 @@ std::optional<uint32_t> parse_stdin_rank(const Given& given, uint32_t workers) {
   return parse_whole("--stdin, unless it is 'none',", given.value, 0, workers - 1);
 }
 
-Request read_job(const Arguments& arguments, Notes& notes) {
+Request read_job(const Arguments& arguments, Dialect dialect, Notes& notes) {
   Options options = read_cluster(arguments, notes);
   options.command = arguments.command();
   options.output = {.directory = arguments.text("--output-filename"),
@@ -99,8 +102,12 @@ Request read_job(const Arguments& arguments, Notes& notes) {
   }
   const std::vector<std::string> settings = horovod_variables(arguments, notes);
   options.exports = settings;
+  read_elastic(arguments, dialect, options, notes);
   read_variables(arguments, options, notes);
 
+  if (arguments.has("--dry-run") && options.hosts.empty()) {
+    refuse("--dry-run runs no discovery script; save what that prints, and give the file to --hostfile");
+  }
   if (arguments.has("--dry-run")) return DryRun{std::move(options), settings};
   if (options.command.empty()) refuse("there is no command to run; put it after the options");
   return options;
@@ -122,7 +129,7 @@ Request parse_run(std::span<const std::string> words, Dialect dialect, Notes& no
   if (const std::string path = arguments.text("--config-file"); !path.empty()) {
     apply_config(one_line(path), read_bounded("config file", path, kMaxConfigBytes), arguments, notes);
   }
-  return read_job(arguments, notes);
+  return read_job(arguments, dialect, notes);
 }
 
 }  // namespace roundel::launcher

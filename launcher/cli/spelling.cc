@@ -79,7 +79,6 @@ Respelled respell(const FlagGroups& groups, std::span<const std::string> words) 
     const std::string& typed = *word++;
     if (typed == "--") break;
     const auto [name, flag, joined_value] = recognise(typed, spellings);
-    if (!flag->refusal.empty()) refuse(name, ": ", flag->refusal);
     result.uses.push_back({flag, name});
     result.options.emplace_back(flag->last_name());
     if (joined_value) {
@@ -91,6 +90,8 @@ Respelled respell(const FlagGroups& groups, std::span<const std::string> words) 
         refuse(name, " needs a value; for one that begins with '-', write ", name, '=', flag->value);
       }
       result.options.push_back(*word++);
+      const bool takes_two = flag->value.find(' ') != std::string_view::npos;
+      if (takes_two && word != words.end() && is_digits(*word)) result.options.back() += ' ' + *word++;
     }
   }
   result.command.assign(word, words.end());

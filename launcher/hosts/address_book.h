@@ -17,11 +17,21 @@ class AddressBook {
     std::string machine;                            ///< Equal for hosts that share a kernel.
     std::map<std::string, std::string> interfaces;  ///< By address.
     std::vector<std::string> chosen_interfaces;     ///< Those that match --network-interfaces.
+    uint32_t master_port = 0;                       ///< Free there, if one was asked for.
   };
 
   explicit AddressBook(uint32_t hosts) : entries_(hosts), confirmations_(hosts) {}
 
-  void enter(uint32_t host, Entry entry) { entries_.at(host) = std::move(entry); }
+  /// Makes room for one more host.
+  void add() {
+    entries_.emplace_back();
+    confirmations_.emplace_back();
+  }
+
+  void enter(uint32_t host, Entry entry) {
+    entries_.at(host) = std::move(entry);
+    confirmations_[host].clear();
+  }
 
   /// Some peer has reached the host at these addresses.
   void confirm(uint32_t host, const std::vector<std::string>& addresses);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -13,9 +14,6 @@
 namespace roundel::launcher {
 namespace action {
 
-/// Start a worker in every slot.
-struct Start {};
-
 /// Announce a new generation to every host.
 struct Form {
   struct Member {
@@ -25,6 +23,41 @@ struct Form {
 
   Generation generation;
   std::vector<Member> ring;  ///< In rank order.
+};
+
+/// Start workers.
+struct Start {
+  std::vector<Form::Member> plan;     ///< The ring, if all who are running and starting were to form one.
+  std::map<WorkerId, uint32_t> tags;  ///< Those to start, each with the number that its output bears.
+  uint64_t batch = 0;                 ///< Counts these actions, from 1.
+  uint32_t restarts = 0;
+  bool as_newcomers = false;  ///< Their init returns at once.
+};
+
+/// Tell the members to leave this generation at their next commit.
+struct Change {
+  Generation generation;
+};
+
+/// A worker is not needed. If it is waiting it is told so, and gets time to exit. It is stopped otherwise.
+struct Dismiss {
+  WorkerId worker;
+  std::string reason;
+  bool is_waiting = false;
+};
+
+struct Connect {
+  uint32_t host = 0;
+};
+
+/// Have a host with no worker send its last output and exit.
+struct Release {
+  uint32_t host = 0;
+};
+
+/// A line for the user.
+struct Note {
+  std::string text;
 };
 
 /// Tell a waiting worker that no generation will come.
@@ -58,7 +91,8 @@ struct Finish {};
 
 }  // namespace action
 
-using Action = std::variant<action::Start, action::Form, action::Refuse, action::Abort, action::Stop,
+using Action = std::variant<action::Start, action::Change, action::Dismiss, action::Connect, action::Release,
+                            action::Note, action::Form, action::Refuse, action::Abort, action::Stop,
                             action::Drop, action::Finish>;
 
 }  // namespace roundel::launcher

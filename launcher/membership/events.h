@@ -17,7 +17,15 @@ struct WorkerId {
   uint32_t host = 0;
   uint32_t slot = 0;
 
-  bool operator==(const WorkerId&) const = default;
+  auto operator<=>(const WorkerId&) const = default;
+};
+
+/// A state that all members of a generation have voted for. The default value means none.
+struct Commit {
+  Generation generation;
+  uint64_t sequence = 0;
+
+  auto operator<=>(const Commit&) const = default;
 };
 
 namespace event {
@@ -32,8 +40,30 @@ struct Settled {
   std::vector<uint32_t> slots;  ///< By host.
 };
 
+/// These are all the hosts now. One that is new has the next free index.
+struct Listed {
+  struct Entry {
+    uint32_t host = 0;
+    std::string name;
+    std::string rack;
+    uint32_t slots = 0;
+  };
+  std::vector<Entry> hosts;
+};
+
 /// The host has checked the job and reached its peers.
 struct HostReady {
+  uint32_t host = 0;
+  uint32_t slots = 0;  ///< If its GPUs have decided them just now.
+};
+
+/// The host's agent has been told to stop.
+struct HostDraining {
+  uint32_t host = 0;
+};
+
+/// The login or agent of a host that was dropped or released has ended, so it may be reached anew.
+struct HostGone {
   uint32_t host = 0;
 };
 
@@ -48,9 +78,23 @@ struct HostLost {
   std::string reason;
 };
 
+struct Progress {
+  bool keeps_state = false;  ///< If so, a Resumed follows the formation.
+  Commit commit;             ///< Its newest.
+  uint32_t steps_lost = 0;
+};
+
 /// A worker asks for a place in the next generation.
 struct Joined {
   WorkerId worker;
+  Progress progress{};
+};
+
+/// Every member has the state.
+struct Resumed {
+  Generation generation;
+  uint64_t sequence = 0;
+  bool from_disk = false;
 };
 
 struct Left {
@@ -71,13 +115,15 @@ struct Ended {
   bool aborted = false;  ///< It had been told of another's failure.
   std::string signal;    ///< The name of the one that killed it, if any.
   bool out_of_memory = false;
+  uint64_t batch = 1;  ///< Of the Start that it came from, which tells it from its slot's later workers.
 };
 
-/// The job cannot go on, through no worker's fault.
+/// The job cannot go on, through no worker's fault. A job that can do without the host loses only that.
 struct Fault {
   std::string reason;
   int status = kOwnFailureStatus;
   std::optional<uint32_t> host;  ///< None if the fault is the launcher's.
+  bool is_final = false;         ///< It ends any job.
 };
 
 /// Workers have waited for each other for longer than the user allows.
@@ -91,13 +137,14 @@ struct Interrupted {
   int signal = 0;
 };
 
-/// Comes about once a heartbeat.
+/// Comes about once a heartbeat, and ten times a second unless the job is static.
 struct Tick {};
 
 }  // namespace event
 
-using Event = std::variant<event::Heard, event::Settled, event::HostReady, event::HostDone, event::HostLost,
-                           event::Joined, event::Left, event::Ended, event::Fault, event::Stalled,
-                           event::Interrupted, event::Tick>;
+using Event =
+    std::variant<event::Heard, event::Settled, event::Listed, event::HostDraining, event::HostGone,
+                 event::Resumed, event::HostReady, event::HostDone, event::HostLost, event::Joined,
+                 event::Left, event::Ended, event::Fault, event::Stalled, event::Interrupted, event::Tick>;
 
 }  // namespace roundel::launcher

@@ -14,65 +14,33 @@ constexpr int kSignalledStatus = 128;
 
 }  // namespace
 
-Membership::Membership(const std::vector<Host>& hosts, Settings settings) : settings_(settings) {
+Membership::Membership(const std::vector<Host>& hosts, Settings settings)
+    : settings_(settings), policy_(settings.policy) {
   for (const Host& host : hosts) {
-    HostState& state = hosts_.emplace_back(HostState{.name = host.name});
-    for (uint32_t slot = 0; slot < host.slots; ++slot) state.workers.push_back({.rank = size_++});
+    HostState& state = hosts_.emplace_back(
+        HostState{.name = host.name, .rack = host.rack, .counts_gpus = host.gpu_slots != 0});
+    set_slots(state, host.slots);
+    set_presence(state, Presence::kConnecting);
   }
 }
 
 std::vector<Action> Membership::on(const Event& event, Time now) {
   now_ = now;
   std::visit([this](const auto& which) { handle(which); }, event);
-  if ((phase_ == Phase::kRunning || phase_ == Phase::kStopping) && running_ == 0) {
+  if (std::exchange(needs_staffing_, false)) staff();
+  advance();
+  const bool is_over = phase_ == Phase::kStopping || (phase_ == Phase::kRunning && !closed_because_.empty());
+  if (is_over && counts_.running == 0) {
     phase_ = Phase::kFinished;
     actions_.emplace_back(action::Finish{});
   }
   return std::exchange(actions_, {});
 }
 
-void Membership::handle(const event::Heard& heard) { hosts_.at(heard.host).last_heard = now_; }
-
-void Membership::handle(const event::Settled& settled) {
-  if (phase_ != Phase::kPreparing) return;
-  hosts_.resize(settled.slots.size());
-  size_ = 0;
-  for (size_t host = 0; host < hosts_.size(); ++host) {
-    hosts_[host].workers.resize(settled.slots[host]);
-    for (Worker& worker : hosts_[host].workers) worker.rank = size_++;
-  }
-}
-
-void Membership::handle(const event::HostReady& ready) {
-  if (phase_ != Phase::kPreparing || std::exchange(hosts_.at(ready.host).ready, true)) return;
-  if (++ready_hosts_ < hosts_.size()) return;
-  phase_ = Phase::kRunning;
-  running_ = size_;
-  actions_.emplace_back(action::Start{});
-}
-
-void Membership::handle(const event::HostDone& done) { hosts_.at(done.host).last_heard.reset(); }
-
-void Membership::handle(const event::HostLost& lost) {
-  HostState& host = hosts_.at(lost.host);
-  if (std::exchange(host.lost, true)) return;
-  actions_.emplace_back(action::Drop{lost.host});
-  for (uint32_t slot = 0; slot < host.workers.size(); ++slot) {
-    if (Worker* worker = find_running({lost.host, slot})) {
-      move(*worker, Standing::kEnded);
-      announce_departure({lost.host, slot}, lost.reason, false);
-    }
-  }
-  handle(event::Fault{.reason = lost.reason, .host = lost.host});
-}
-
-void Membership::handle(const event::Joined& joined) {
-  Worker* worker = find_running(joined.worker);
-  // A member's Joined crossed the formation on its way, and its agent has given it that generation.
-  if (worker == nullptr || worker->standing != Standing::kOutside) return;
-  move(*worker, Standing::kWaiting);
-  if (!closed_because_.empty()) return refuse(joined.worker);
-  if (waiting_ == size_) form();
+std::optional<uint32_t> Membership::rank_of(WorkerId id) const {
+  const std::vector<Worker>& workers = hosts_.at(id.host).workers;
+  if (id.slot >= workers.size() || workers[id.slot].role != Role::kVeteran) return std::nullopt;
+  return workers[id.slot].rank;
 }
 
 void Membership::handle(const event::Left& left) {
@@ -83,47 +51,58 @@ void Membership::handle(const event::Left& left) {
   }
   if (left.generation != generation_) return;
   if (worker->standing != Standing::kMember) {
-    if (left.cause == event::Left::Cause::kFault) announce_departure(left.worker, left.reason, false);
+    if (left.cause == event::Left::Cause::kFault && worker->role == Role::kVeteran)
+      announce_departure(left.worker, left.reason, false);
     return;
   }
   move(*worker, Standing::kOutside);
   if (left.cause == event::Left::Cause::kFault) {
     worker->blame = Blame::kWitness;
     worker->context = left.reason;
+    if (policy_.rescales() && !failure_announced_) {
+      fault_ = {left.worker, left.reason};
+      note_change(left.reason);
+    }
   } else if (left.cause == event::Left::Cause::kConsequence) {
     worker->blame = Blame::kConsequence;
     if (first_departure_) worker->context = first_departure_->reason;
   }
-  announce_departure(left.worker, left.reason, left.cause != event::Left::Cause::kFault);
+  if (worker->role == Role::kVeteran)
+    announce_departure(left.worker, left.reason, left.cause != event::Left::Cause::kFault);
 }
 
 void Membership::handle(const event::Ended& ended) {
   Worker* worker = find_running(ended.worker);
-  if (worker == nullptr) return;
-  if (worker->standing == Standing::kMember || ended.status != 0) {
+  if (worker == nullptr || worker->batch != ended.batch) return;
+  const Role role = worker->role;
+  if (role == Role::kVeteran && (worker->standing == Standing::kMember || ended.status != 0)) {
     announce_departure(ended.worker, ended.reason, ended.status == 0);
   }
-  move(*worker, Standing::kEnded);
+  move(*worker, Standing::kEmpty);
+  needs_staffing_ = restarting_ && counts_.running == 0;
+  if (role == Role::kDismissed) return;
+  if (role == Role::kNewcomer) {
+    penalise(ended.worker);
+    actions_.emplace_back(action::Note{concat(ended.reason, " before it had joined")});
+    return;
+  }
+
+  // Whatever told a draining host's agent to stop may have told its workers too.
+  const bool finished = ended.status == 0 && !(hosts_[ended.worker.host].draining && tolerates_loss());
+  if (finished && !ended.stopped) return succeed(ended.reason);
+  if (tolerates_loss()) {
+    if (ended.status != 0) blame(trouble_, *worker, ended);
+    survive(ended.reason);
+    // A worker that merely does not handle the loss of another says nothing about its host.
+    const bool own_fault = (worker->blame == Blame::kOwn && !ended.aborted) || !ended.signal.empty();
+    if (policy_.rescales() && (own_fault || policy_.on_failure == Policy::OnFailure::kReplace))
+      penalise(ended.worker);
+    return;
+  }
+
+  if (!ended.stopped) blame(verdict_, *worker, ended);
   close_doors(ended.reason);
   if (ended.stopped) return note_stopped(ended.worker, *worker);
-  if (ended.status == 0) return;
-
-  Cause cause{.kind = Cause::Kind::kWorker,
-              .status = ended.status,
-              .reason = ended.reason,
-              .rank = worker->rank,
-              .host = hosts_[ended.worker.host].name,
-              .signal = ended.signal,
-              .out_of_memory = ended.out_of_memory};
-  // No program answers bad news with SIGKILL, and a peer can see its sockets close before its agent sees it
-  // die.
-  if (ended.status == kSignalledStatus + SIGKILL) {
-    verdict_.consider(Blame::kOwn, std::move(cause));
-  } else {
-    const bool only_aborted = ended.aborted && worker->blame == Blame::kOwn;
-    cause.context = worker->context;
-    verdict_.consider(only_aborted ? Blame::kConsequence : worker->blame, std::move(cause));
-  }
   action::Stop order{.signal = SIGTERM, .after_report = true};
   if ((ended.aborted || worker->blame != Blame::kOwn) && first_departure_ &&
       find_running(first_departure_->worker) != nullptr) {
@@ -133,11 +112,70 @@ void Membership::handle(const event::Ended& ended) {
   stop(order);
 }
 
+void Membership::blame(Verdict& verdict, const Worker& worker, const event::Ended& ended) const {
+  Cause cause{.kind = Cause::Kind::kWorker,
+              .status = ended.status,
+              .reason = ended.reason,
+              .rank = worker.tag,
+              .host = hosts_[ended.worker.host].name,
+              .signal = ended.signal,
+              .out_of_memory = ended.out_of_memory};
+  // No program answers bad news with SIGKILL, and a peer can see its sockets close before its agent sees it
+  // die.
+  if (ended.status == kSignalledStatus + SIGKILL) return verdict.consider(Blame::kOwn, std::move(cause));
+  const bool only_aborted = ended.aborted && worker.blame == Blame::kOwn;
+  cause.context = worker.context;
+  verdict.consider(only_aborted ? Blame::kConsequence : worker.blame, std::move(cause));
+}
+
+bool Membership::tolerates_loss() const {
+  if (phase_ != Phase::kRunning || succeeding_) return false;
+  return policy_.rescales() ||
+         (policy_.on_failure == Policy::OnFailure::kRestart && restarts_ < policy_.max_restarts);
+}
+
+void Membership::survive(const std::string& reason) {
+  if (policy_.on_failure == Policy::OnFailure::kRestart) {
+    ++restarts_;
+    restart(concat(reason, " (restart ", restarts_, " of ", policy_.max_restarts, ')'));
+    needs_staffing_ = true;
+    return;
+  }
+  if (generation_ == Generation{}) {
+    actions_.emplace_back(action::Note{reason});
+  } else {
+    note_change(reason);
+  }
+  if (counts_.veterans == 0) give_up("no worker that holds the state is left");
+}
+
+// The program has reached its end, so this generation is the last, and its failures are the job's.
+void Membership::succeed(const std::string& reason) {
+  if (!std::exchange(succeeding_, true) && trouble_.failed() && generation_ != Generation{} &&
+      !verdict_.failed()) {
+    verdict_ = trouble_;
+    stop({.signal = SIGTERM, .after_report = true});
+  }
+  close_doors(reason);
+}
+
+void Membership::give_up(const std::string& reason) {
+  if (phase_ > Phase::kRunning) return;
+  if (trouble_.failed()) {
+    actions_.emplace_back(action::Note{reason});
+    verdict_ = trouble_;
+  }
+  handle(event::Fault{.reason = reason});
+}
+
 void Membership::handle(const event::Fault& fault) {
-  verdict_.consider(Blame::kOwn, {.kind = fault.host ? Cause::Kind::kHost : Cause::Kind::kLauncher,
-                                  .status = fault.status,
-                                  .reason = fault.reason,
-                                  .host = fault.host ? hosts_.at(*fault.host).name : ""});
+  if (fault.host && !fault.is_final && !policy_.is_static())
+    return handle(event::HostLost{*fault.host, fault.reason});
+  verdict_.consider(verdict_.failed() && !policy_.is_static() ? Blame::kNone : Blame::kOwn,
+                    {.kind = fault.host ? Cause::Kind::kHost : Cause::Kind::kLauncher,
+                     .status = fault.status,
+                     .reason = fault.reason,
+                     .host = fault.host ? hosts_.at(*fault.host).name : ""});
   close_doors(fault.reason);
   stop({.signal = SIGTERM, .after_report = failure_announced_});
 }
@@ -162,35 +200,29 @@ void Membership::handle(const event::Interrupted& interrupted) {
   stop({.signal = interrupted.signal});
 }
 
-void Membership::handle(const event::Tick& /*tick*/) {
-  // If we were paused ourselves, the hosts' messages may be waiting to be read.
-  const bool paused = last_tick_ && now_ - *last_tick_ > settings_.host_timeout / 2;
-  last_tick_ = now_;
-  for (uint32_t index = 0; index < hosts_.size(); ++index) {
-    HostState& host = hosts_[index];
-    if (host.lost || !host.last_heard) continue;
-    if (paused) host.last_heard = now_;
-    if (now_ - *host.last_heard <= settings_.host_timeout) continue;
-    const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(settings_.host_timeout).count();
-    handle(event::HostLost{index, concat(host.name, " has been silent for ", seconds, " s")});
-  }
-}
-
 Membership::Worker* Membership::find_running(WorkerId id) {
   std::vector<Worker>& workers = hosts_.at(id.host).workers;
-  if (running_ == 0 || id.slot >= workers.size()) return nullptr;
-  return workers[id.slot].standing == Standing::kEnded ? nullptr : &workers[id.slot];
+  return id.slot >= workers.size() || workers[id.slot].standing == Standing::kEmpty ? nullptr
+                                                                                    : &workers[id.slot];
 }
 
-void Membership::move(Worker& worker, Standing standing) {
-  if (worker.standing == Standing::kWaiting) --waiting_;
-  if (standing == Standing::kWaiting) ++waiting_;
-  if (standing == Standing::kEnded) --running_;
+void Membership::move(Worker& worker, Standing standing, std::optional<Role> role) {
+  const auto count = [&](int one) {
+    if (worker.standing == Standing::kEmpty) return;
+    const bool is_waiting = worker.standing == Standing::kWaiting;
+    counts_.running += one;
+    if (worker.role == Role::kVeteran) counts_.veterans += one;
+    if (worker.role == Role::kVeteran && !is_waiting) counts_.awaited += one;
+    if (worker.role == Role::kNewcomer) (is_waiting ? counts_.standby : counts_.starting) += one;
+  };
+  count(-1);
   worker.standing = standing;
+  worker.role = role.value_or(worker.role);
+  count(1);
 }
 
 void Membership::note_stopped(WorkerId id, const Worker& worker) {
-  verdict_.note_stopped(worker.rank);
+  verdict_.note_stopped(worker.tag);
   if (id != awaited_ || worker.blame != Blame::kOwn) return;
   // Its own status never came, but it still explains the others' failure better than they do.
   const std::string& host = hosts_[id.host].name;
@@ -199,57 +231,14 @@ void Membership::note_stopped(WorkerId id, const Worker& worker) {
                      .status = verdict_.status(),
                      .reason = concat("rank ", worker.rank, " on ", host,
                                       " left the job first, and was stopped before it had exited"),
-                     .rank = worker.rank,
+                     .rank = worker.tag,
                      .host = host});
-}
-
-void Membership::form() {
-  generation_ = {settings_.epoch, generation_.counter + 1};
-  first_departure_.reset();
-  failure_announced_ = false;
-  action::Form formation{.generation = generation_};
-  for (uint32_t host = 0; host < hosts_.size(); ++host) {
-    action::Form::Member& member = formation.ring.emplace_back(action::Form::Member{.host = host});
-    for (Worker& worker : hosts_[host].workers) {
-      move(worker, Standing::kMember);
-      worker.blame = Blame::kOwn;
-      worker.context.clear();
-      member.slots.push_back(member.slots.size());
-    }
-  }
-  actions_.emplace_back(std::move(formation));
-}
-
-void Membership::refuse(WorkerId id) {
-  Worker& worker = hosts_[id.host].workers[id.slot];
-  move(worker, Standing::kOutside);
-  worker.blame = Blame::kConsequence;
-  worker.context = closed_because_;
-  actions_.emplace_back(action::Refuse{id, concat("the workers cannot all join: ", closed_because_)});
-}
-
-void Membership::close_doors(const std::string& reason) {
-  if (!closed_because_.empty()) return;
-  closed_because_ = reason;
-  for (uint32_t host = 0; host < hosts_.size(); ++host) {
-    for (uint32_t slot = 0; slot < hosts_[host].workers.size(); ++slot) {
-      if (hosts_[host].workers[slot].standing == Standing::kWaiting) refuse({host, slot});
-    }
-  }
-}
-
-// Two announcements a generation at most, so that a job's end costs messages in proportion to its hosts.
-void Membership::announce_departure(WorkerId id, const std::string& reason, bool orderly) {
-  if (generation_ == Generation{} || failure_announced_ || (orderly && first_departure_)) return;
-  if (!first_departure_) first_departure_ = {id, reason};
-  failure_announced_ = !orderly;
-  actions_.emplace_back(action::Abort{generation_, hosts_[id.host].workers[id.slot].rank, reason, orderly});
 }
 
 void Membership::stop(action::Stop order) {
   if (phase_ != Phase::kPreparing && phase_ != Phase::kRunning) return;
   phase_ = Phase::kStopping;
-  if (running_ > 0) actions_.emplace_back(order);
+  if (counts_.running > 0) actions_.emplace_back(order);
 }
 
 }  // namespace roundel::launcher

@@ -36,8 +36,13 @@ void set_aside(const std::string& path) {
 
 LogFiles::LogFiles(std::string directory, uint32_t workers)
     : directory_(std::move(directory)), workers_(workers) {
+  extend(workers);
+}
+
+void LogFiles::extend(uint32_t workers) {
   if (directory_.empty()) return;
-  for (size_t index = 0; index < size_t{2} * workers; ++index) {
+  if (workers_ == 0) workers_ = workers;
+  for (size_t index = files_.size(); index < size_t{2} * workers; ++index) {
     const std::string path = path_at(index);
     make_parents(path);
     set_aside(path);
@@ -60,7 +65,7 @@ std::string LogFiles::path_of(int fd) const {
 
 std::string LogFiles::path_at(size_t index) const {
   std::string rank = concat(index / 2);
-  rank.insert(0, concat(workers_ - 1).size() - rank.size(), '0');
+  rank.insert(0, std::max(concat(workers_ - 1).size(), rank.size()) - rank.size(), '0');
   return concat(directory_, "/rank.", rank, index % 2 == 0 ? "/stdout" : "/stderr");
 }
 

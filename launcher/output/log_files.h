@@ -15,6 +15,9 @@ class LogFiles {
   /// An empty `directory` means no files. Throws Failure.
   LogFiles(std::string directory, uint32_t workers);
 
+  /// Opens the files of more ranks. Throws Failure.
+  void extend(uint32_t workers);
+
   /// -1 if there are no files.
   [[nodiscard]] int descriptor(uint32_t rank, bool is_stderr) const;
 
@@ -25,7 +28,7 @@ class LogFiles {
   [[nodiscard]] std::string path_at(size_t index) const;
 
   std::string directory_;
-  uint32_t workers_;
+  uint32_t workers_;       ///< At first, which decides how ranks are padded.
   std::vector<Fd> files_;  ///< By rank, standard output first.
 };
 

@@ -24,14 +24,10 @@ Duration longest(const std::map<uint32_t, Time>& since, Time now) {
 
 StallInspector::StallInspector(const std::vector<Host>& hosts, StallSettings settings) : settings_(settings) {
   settings_.warn_after = std::max(settings_.warn_after, std::chrono::seconds(1));
-  for (const Host& host : hosts) {
-    first_ranks_.push_back(hosts_.size());
-    hosts_.insert(hosts_.end(), host.slots, host.name);
-  }
+  for (const Host& host : hosts) hosts_.insert(hosts_.end(), host.slots, host.name);
 }
 
-void StallInspector::set_joining(uint32_t host, uint32_t slot, bool joining, Time now) {
-  const uint32_t rank = first_ranks_.at(host) + slot;
+void StallInspector::set_joining(uint32_t rank, bool joining, Time now) {
   if (joining) {
     joining_.try_emplace(rank, now);
   } else {

@@ -28,7 +28,7 @@ class StallInspector {
   StallInspector(const std::vector<Host>& hosts, StallSettings settings);
 
   /// A worker begins or stops waiting in init.
-  void set_joining(uint32_t host, uint32_t slot, bool joining, Time now);
+  void set_joining(uint32_t rank, bool joining, Time now);
   /// A generation has formed or ended: nobody waits for what they waited for.
   void reset();
   void hear(uint32_t rank, const wire::Activity& activity, Time now);
@@ -48,8 +48,7 @@ class StallInspector {
   [[nodiscard]] Step judge_init(Time now);
 
   StallSettings settings_;
-  std::vector<std::string> hosts_;     ///< By rank.
-  std::vector<uint32_t> first_ranks_;  ///< By host.
+  std::vector<std::string> hosts_;  ///< By rank.
   Since joining_;
   Since waiting_;
   bool deadlock_examined_ = false;  ///< Since the last change in `waiting_`.

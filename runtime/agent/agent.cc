@@ -32,10 +32,11 @@ std::shared_ptr<Heap> Agent::open_heap() {
   return heap_;
 }
 
-std::unique_ptr<Agent> join_job() {
+std::unique_ptr<Agent> join_job(const Progress& progress) {
   if (number_variable("ROUNDEL_ALONE", 0) == 0) {
     const std::string address = variable("ROUNDEL_AGENT");
-    if (!address.empty()) return std::make_unique<AgentClient>(address, variable("ROUNDEL_WORKER_KEY"));
+    if (!address.empty())
+      return std::make_unique<AgentClient>(address, variable("ROUNDEL_WORKER_KEY"), progress);
     refuse_other_launchers();
   }
   return std::make_unique<SoloAgent>();

@@ -6,6 +6,7 @@
 #include "collectives/provider.h"
 #include "runtime/activity.h"
 #include "runtime/fate.h"
+#include "runtime/progress.h"
 #include "runtime/roster.h"
 
 namespace roundel::runtime {
@@ -18,13 +19,20 @@ class Agent : public collectives::Provider {
 
   /// From start() until stop() returns, a thread tells `fate` of departures and calls `observe` now and then.
   virtual void start(Fate& fate, std::function<Activity()> observe) = 0;
-  virtual void stop() = 0;
+  /// `rejoins`: the worker is about to ask for the next generation, and is frozen if it does not.
+  virtual void stop(bool rejoins) = 0;
 
   virtual void leave(Fate::Cause cause, const std::string& reason) = 0;
   /// A failure may now take this long to surface.
   virtual void report_gpu(std::chrono::milliseconds abort_time) = 0;
   /// Has the agent end this worker soon, which a library must not do itself.
   virtual void report_stuck() = 0;
+
+  /// The launcher wants all members to rejoin at their next commit.
+  [[nodiscard]] virtual bool is_change_pending() const = 0;
+  /// For a commit that this generation has voted for.
+  [[nodiscard]] virtual CommitId name_commit(uint64_t sequence) const = 0;
+  virtual void report_resumed(uint64_t sequence, bool from_disk) = 0;
 
   /// Makes every call that waits for the agent throw Interrupted, now and later.
   virtual void interrupt() = 0;
@@ -50,6 +58,6 @@ class Agent : public collectives::Provider {
 
 /// Joins the job that this process was started in, waiting until its next generation has formed. With no
 /// launcher, that is a world of one.
-[[nodiscard]] std::unique_ptr<Agent> join_job();
+[[nodiscard]] std::unique_ptr<Agent> join_job(const Progress& progress);
 
 }  // namespace roundel::runtime

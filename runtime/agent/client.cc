@@ -12,24 +12,34 @@ namespace roundel::runtime {
 
 using collectives::Interrupted;
 
-AgentClient::AgentClient(const std::string& address, const std::string& key)
-    : connection_(address), roster_(join(key)) {}
+AgentClient::AgentClient(const std::string& address, const std::string& key, const Progress& progress)
+    : connection_(address), roster_(join(key, progress)) {}
 
-Roster AgentClient::join(const std::string& key) {
+Roster AgentClient::join(const std::string& key, const Progress& progress) {
   FromWorker request = message(roundel_wire_FromWorker_join_tag);
   request.has_generation = false;
   request.body.join.protocol = roundel_wire_WorkerProtocol_WORKER_PROTOCOL_CURRENT;
   set_text(request.body.join.key, printable(key, sizeof request.body.join.key - 1));
+  request.body.join.has_progress = true;
+  request.body.join.progress = {progress.keeps_state,
+                                true,
+                                {progress.commit.epoch, progress.commit.counter},
+                                progress.commit.sequence,
+                                progress.steps_lost};
   connection_.send(request);
 
   while (std::optional<Incoming> answer = connection_.receive()) {
     const roundel_wire_ToWorker& reply = answer->message;
     if (reply.which_body == roundel_wire_ToWorker_refusal_tag) {
+      if (reply.body.refusal.dismissed) throw Failure(Failure::Kind::kDismissed, reply.body.refusal.reason);
       throw Failure(Failure::Kind::kAborted, concat("cannot join the job: ", reply.body.refusal.reason));
     }
     if (reply.which_body != roundel_wire_ToWorker_ring_tag) continue;
     generation_ = reply.generation;
     const roundel_wire_Ring& ring = reply.body.ring;
+    pulse_interval_ = std::chrono::milliseconds(ring.pulse_ms);
+    link_timeout_ = ring.link_timeout_ms == 0 ? Provider::link_timeout()
+                                              : std::chrono::milliseconds(ring.link_timeout_ms);
     return {std::move(answer->hosts), static_cast<int>(ring.rank), static_cast<int>(ring.local_rank),
             static_cast<int>(ring.workers_on_machine)};
   }
@@ -41,8 +51,17 @@ void AgentClient::start(Fate& fate, std::function<Activity()> observe) {
       "roundel-agent", [this, &fate, observe = std::move(observe)] { listen(fate, observe); });
 }
 
-void AgentClient::stop() {
+void AgentClient::report_resumed(uint64_t sequence, bool from_disk) {
+  FromWorker notice = message(roundel_wire_FromWorker_resumed_tag);
+  notice.body.resumed = {sequence, from_disk};
+  connection_.send(notice);
+}
+
+void AgentClient::stop(bool rejoins) {
   if (!listener_.joinable()) return;
+  FromWorker last = message(roundel_wire_FromWorker_pulse_tag);
+  last.body.pulse.rejoins = true;
+  if (rejoins) connection_.send(last);
   connection_.close();
   listener_.join();
 }
@@ -54,8 +73,15 @@ void AgentClient::listen(Fate& fate, std::function<Activity()> observe) {
     connection_.send(report);
   });
   Clock::time_point next_look = Clock::now() + ActivityReporter::kInterval;
+  Clock::time_point next_pulse = pulse_interval_.count() == 0 ? Clock::time_point::max() : Clock::now();
+  const auto pulse_if_due = [&] {
+    if (Clock::now() < next_pulse) return;
+    connection_.send(message(roundel_wire_FromWorker_pulse_tag));
+    next_pulse = Clock::now() + pulse_interval_;
+  };
   const auto look_until_readable = [&] {
-    while (!connection_.await_message(next_look)) {
+    for (pulse_if_due(); !connection_.await_message(std::min(next_look, next_pulse)); pulse_if_due()) {
+      if (Clock::now() < next_look) continue;
       reporter.look();
       next_look = Clock::now() + ActivityReporter::kInterval;
     }
@@ -75,6 +101,8 @@ void AgentClient::listen(Fate& fate, std::function<Activity()> observe) {
         fate.on_departure(static_cast<int>(abort.rank), abort.reason, abort.orderly);
       } else if (received.which_body == roundel_wire_ToWorker_inquiry_tag) {
         reporter.answer(received.body.inquiry.number);
+      } else if (received.which_body == roundel_wire_ToWorker_change_tag) {
+        change_pending_ = true;
       } else {
         file_answer(*incoming);
       }

@@ -13,14 +13,20 @@ namespace roundel::runtime {
 class AgentClient final : public Agent {
  public:
   /// Waits until the generation has formed. `key` tells the agent which slot is calling.
-  AgentClient(const std::string& address, const std::string& key);
+  AgentClient(const std::string& address, const std::string& key, const Progress& progress);
   AgentClient(const AgentClient&) = delete;
   AgentClient& operator=(const AgentClient&) = delete;
-  ~AgentClient() override { stop(); }
+  ~AgentClient() override { stop(false); }
 
   [[nodiscard]] const Roster& roster() const override { return roster_; }
   void start(Fate& fate, std::function<Activity()> observe) override;
-  void stop() override;
+  void stop(bool rejoins) override;
+  [[nodiscard]] bool is_change_pending() const override { return change_pending_; }
+  [[nodiscard]] CommitId name_commit(uint64_t sequence) const override {
+    return {generation_.epoch, generation_.counter, sequence};
+  }
+  void report_resumed(uint64_t sequence, bool from_disk) override;
+  [[nodiscard]] std::chrono::milliseconds link_timeout() const override { return link_timeout_; }
   void leave(Fate::Cause cause, const std::string& reason) override;
   void report_gpu(std::chrono::milliseconds abort_time) override;
   void report_stuck() override;
@@ -39,7 +45,7 @@ class AgentClient final : public Agent {
     std::string error;
   };
 
-  [[nodiscard]] Roster join(const std::string& key);
+  [[nodiscard]] Roster join(const std::string& key, const Progress& progress);
   [[nodiscard]] FromWorker message(pb_size_t body) const;
   [[nodiscard]] Grant await_grant(uint64_t request);
   void listen(Fate& fate, std::function<Activity()> observe);
@@ -47,7 +53,10 @@ class AgentClient final : public Agent {
 
   AgentConnection connection_;
   roundel_wire_Generation generation_{};
+  std::chrono::milliseconds pulse_interval_{};
+  std::chrono::milliseconds link_timeout_{};
   Roster roster_;
+  std::atomic<bool> change_pending_ = false;
   std::atomic<uint64_t> requests_ = 0;
   std::thread listener_;
 

@@ -15,7 +15,10 @@ class SoloAgent : public Agent {
 
   // There are no peers to hear of, or to tell.
   void start(Fate& /*fate*/, std::function<Activity()> /*observe*/) override {}
-  void stop() override {}
+  void stop(bool /*rejoins*/) override {}
+  [[nodiscard]] bool is_change_pending() const override { return false; }
+  [[nodiscard]] CommitId name_commit(uint64_t sequence) const override { return {1, 1, sequence}; }
+  void report_resumed(uint64_t /*sequence*/, bool /*from_disk*/) override {}
   void leave(Fate::Cause /*cause*/, const std::string& /*reason*/) override {}
 
   [[nodiscard]] std::vector<Fd> links(const std::string& label, std::span<const int> ranks) override;

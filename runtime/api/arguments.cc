@@ -113,12 +113,8 @@ void check_output_type(const roundel_tensor& output, const TensorType& type, int
 
 std::byte* call_allocator(decltype(roundel_allocator::allocate) allocate, void* user,
                           const Operation& operation, size_t index, const TensorType& type) {
-  roundel_tensor wanted = ROUNDEL_TENSOR_INIT;
-  wanted.shape = type.shape.data();
-  wanted.ndim = static_cast<int32_t>(type.shape.size());
-  wanted.dtype = static_cast<roundel_dtype>(type.element);
+  roundel_tensor wanted = tensor_of(type);
   if (type.on_gpu) {
-    wanted.device_type = ROUNDEL_CUDA;
     wanted.device_index = operation.gpu.index;
     wanted.stream = operation.buffers[index].stream;
   }
@@ -243,6 +239,22 @@ void read_splits(const roundel_splits* splits, int members, Operation& operation
     if (split > left) refuse("the splits add up to more than the input's ", rows, " rows");
     left -= split;
   }
+}
+
+TensorType read_checked_type(const roundel_tensor* tensor, const char* role) {
+  check_tensor(tensor, role);
+  TensorType type;
+  read_type(*tensor, type);
+  return type;
+}
+
+roundel_tensor tensor_of(const TensorType& type) {
+  roundel_tensor tensor = ROUNDEL_TENSOR_INIT;
+  tensor.shape = type.shape.data();
+  tensor.ndim = static_cast<int32_t>(type.shape.size());
+  tensor.dtype = static_cast<roundel_dtype>(type.element);
+  tensor.device_type = type.on_gpu ? ROUNDEL_CUDA : ROUNDEL_CPU;
+  return tensor;
 }
 
 std::vector<int> read_ranks(const int32_t* ranks, size_t count) {

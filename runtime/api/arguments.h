@@ -31,6 +31,11 @@ void read_outputs(const roundel_tensor* outputs, const collectives::Layout& layo
 void read_allocator(const roundel_allocator* allocator, Operation& operation);
 void read_splits(const roundel_splits* splits, int members, Operation& operation);
 
+/// Checks all of a tensor. `role` is "input" or the like.
+[[nodiscard]] TensorType read_checked_type(const roundel_tensor* tensor, const char* role);
+/// With no data. It points into `type`.
+[[nodiscard]] roundel_tensor tensor_of(const TensorType& type);
+
 [[nodiscard]] std::vector<int> read_ranks(const int32_t* ranks, size_t count);
 
 }  // namespace roundel::runtime::api

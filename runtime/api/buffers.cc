@@ -31,7 +31,7 @@ Owners& owners() {
 roundel_status roundel_alloc(roundel_context* context, size_t bytes, void** memory) {
   return api::guarded([&] {
     api::required(memory, "memory") = nullptr;
-    std::shared_ptr<Heap> heap = api::usable(context).heap();
+    std::shared_ptr<Heap> heap = api::worker_of(context).heap();
     std::byte* buffer = heap->allocate(bytes);
     Owners& all = owners();
     const std::lock_guard lock(all.mutex);

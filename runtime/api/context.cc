@@ -2,13 +2,13 @@
 #include "runtime/api/arguments.h"
 #include "runtime/api/handles.h"
 
-using roundel::runtime::Roster;
+using roundel::runtime::Place;
 namespace api = roundel::runtime::api;
 
 namespace {
 
-int32_t ask_roster(const roundel_context* context, int (Roster::*question)() const) {
-  return context == nullptr ? -1 : (context->context.roster().*question)();
+int32_t ask_place(const roundel_context* context, int Place::*field) {
+  return context == nullptr ? -1 : context->worker.place().*field;
 }
 
 }  // namespace
@@ -36,29 +36,24 @@ void roundel_shutdown(roundel_context* context) {
 
 void roundel_abort(roundel_context* context, const char* reason) {
   if (context == nullptr) return;
-  api::guarded([&] { api::usable(context).abort(reason == nullptr ? "no reason was given" : reason); });
+  api::guarded([&] {
+    auto* member = api::worker_of(context).context_if_any();
+    if (member != nullptr) member->abort(reason == nullptr ? "no reason was given" : reason);
+  });
 }
 
-int32_t roundel_rank(const roundel_context* context) { return ask_roster(context, &Roster::rank); }
-int32_t roundel_size(const roundel_context* context) { return ask_roster(context, &Roster::size); }
-int32_t roundel_local_rank(const roundel_context* context) {
-  return ask_roster(context, &Roster::local_rank);
-}
-int32_t roundel_local_size(const roundel_context* context) {
-  return ask_roster(context, &Roster::local_size);
-}
-int32_t roundel_cross_rank(const roundel_context* context) {
-  return ask_roster(context, &Roster::cross_rank);
-}
-int32_t roundel_cross_size(const roundel_context* context) {
-  return ask_roster(context, &Roster::cross_size);
-}
+int32_t roundel_rank(const roundel_context* context) { return ask_place(context, &Place::rank); }
+int32_t roundel_size(const roundel_context* context) { return ask_place(context, &Place::size); }
+int32_t roundel_local_rank(const roundel_context* context) { return ask_place(context, &Place::local_rank); }
+int32_t roundel_local_size(const roundel_context* context) { return ask_place(context, &Place::local_size); }
+int32_t roundel_cross_rank(const roundel_context* context) { return ask_place(context, &Place::cross_rank); }
+int32_t roundel_cross_size(const roundel_context* context) { return ask_place(context, &Place::cross_size); }
 
 roundel_status roundel_timeline_start(roundel_context* context, const char* path, int32_t mark_cycles) {
   return api::guarded(
-      [&] { api::usable(context).start_timeline(&api::required(path, "path"), mark_cycles != 0); });
+      [&] { api::worker_of(context).start_timeline(&api::required(path, "path"), mark_cycles != 0); });
 }
 
 roundel_status roundel_timeline_stop(roundel_context* context) {
-  return api::guarded([&] { api::usable(context).stop_timeline(); });
+  return api::guarded([&] { api::worker_of(context).stop_timeline(); });
 }

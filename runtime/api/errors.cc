@@ -22,6 +22,8 @@ roundel_status status_of(Failure::Kind kind) {
     case Failure::Kind::kAborted: return ROUNDEL_ABORTED;
     case Failure::Kind::kUnsupported: return ROUNDEL_UNSUPPORTED;
     case Failure::Kind::kSystem: return ROUNDEL_SYSTEM_ERROR;
+    case Failure::Kind::kHostsChanged: return ROUNDEL_HOSTS_CHANGED;
+    case Failure::Kind::kDismissed: return ROUNDEL_DISMISSED;
   }
   return ROUNDEL_INTERNAL_ERROR;
 }

@@ -7,7 +7,7 @@
 
 #include "common/parent_only_fd.h"
 #include "runtime/api/errors.h"
-#include "runtime/context.h"
+#include "runtime/worker.h"
 
 namespace roundel::runtime::api {
 
@@ -67,10 +67,10 @@ struct roundel_request {
 };
 
 struct roundel_context {
-  explicit roundel_context(const roundel::runtime::Context::Settings& settings) : context(settings) {}
+  explicit roundel_context(const roundel::runtime::Context::Settings& settings) : worker(settings) {}
 
   roundel::runtime::api::Birthplace birthplace;
-  roundel::runtime::Context context;
+  roundel::runtime::Worker worker;
   roundel::runtime::api::SpareOperation spare;
   std::shared_ptr<roundel::runtime::api::SpareRequests> requests =
       std::make_shared<roundel::runtime::api::SpareRequests>();
@@ -78,9 +78,12 @@ struct roundel_context {
 
 namespace roundel::runtime::api {
 
-inline Context& usable(roundel_context* handle) {
+inline Worker& worker_of(roundel_context* handle) {
   required(handle, "context").birthplace.require_here();
-  return handle->context;
+  return handle->worker;
 }
+
+/// This admits a newcomer.
+inline Context& usable(roundel_context* handle) { return worker_of(handle).context(); }
 
 }  // namespace roundel::runtime::api

@@ -3,14 +3,14 @@
 #include "runtime/api/handles.h"
 
 namespace api = roundel::runtime::api;
-using roundel::runtime::ProcessSets;
+using roundel::runtime::Worker;
 
 namespace {
 
-int32_t ask(const roundel_context* context, int (ProcessSets::*question)(int) const, int32_t process_set) {
+int32_t ask(const roundel_context* context, int (Worker::*question)(int) const, int32_t process_set) {
   int32_t answer = -1;
   if (context == nullptr || !context->birthplace.is_here()) return answer;
-  api::guarded([&] { answer = (context->context.sets().*question)(process_set); });
+  api::guarded([&] { answer = (context->worker.*question)(process_set); });
   return answer;
 }
 
@@ -20,7 +20,7 @@ roundel_status roundel_process_set_add(roundel_context* context, const int32_t* 
                                        int32_t* process_set) {
   return api::guarded([&] {
     int32_t& result = api::required(process_set, "process_set");
-    result = api::usable(context).sets().add(api::read_ranks(ranks, count));
+    result = api::worker_of(context).add_set(api::read_ranks(ranks, count));
   });
 }
 
@@ -29,9 +29,9 @@ roundel_status roundel_process_set_remove(roundel_context* context, int32_t proc
 }
 
 int32_t roundel_process_set_size(const roundel_context* context, int32_t process_set) {
-  return ask(context, &ProcessSets::size, process_set);
+  return ask(context, &Worker::set_size, process_set);
 }
 
 int32_t roundel_process_set_rank(const roundel_context* context, int32_t process_set) {
-  return ask(context, &ProcessSets::position, process_set);
+  return ask(context, &Worker::set_position, process_set);
 }

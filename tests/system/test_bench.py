@@ -180,3 +180,9 @@ def test_a_missing_build_says_how_to_make_one(compare, tmp_path):
     result = compare(env={"ROUNDEL_BUILD_DIR": str(tmp_path)}).wait()
     assert result.status == 1
     assert "Run scripts/setup bench." in result.stderr
+
+
+def test_the_recovery_case_disturbs_a_job_in_every_way(compare, tmp_path):
+    text, _ = measure(compare, tmp_path, "recovery", "4MiB")
+    forms = re.findall(r"(?m)^ *([a-z ]+?)  +[\d.]+ ms", text)
+    assert forms == ["kill", "frozen worker", "frozen host", "drain", "join", "join with much state"]

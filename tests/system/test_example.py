@@ -70,6 +70,16 @@ def test_it_reaches_its_accuracy_on_one_host(roundel, tmp_path, workers):
     assert accuracy(lines) >= 0.85
 
 
+def test_it_reaches_its_accuracy_although_a_worker_is_killed(roundel):
+    job = roundel.start("-H", "localhost:2,127.0.0.2:2", "--min-np", 2, program("train_fashion_mnist"))
+    job.wait_for("step  100/")
+    job.worker(3).kill()
+    result = job.wait()
+    assert result.status == 0, result
+    assert "rank 3 on 127.0.0.2 was killed by SIGKILL" in result.verdict
+    assert accuracy(result.lines(0)) >= 0.85
+
+
 def test_it_needs_no_launcher_and_shows_a_falling_loss():
     done = train_alone()
     assert done.returncode == 0, done.stderr

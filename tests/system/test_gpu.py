@@ -155,6 +155,36 @@ def test_a_rank_that_then_aborts_tells_the_others_to_distrust_their_results(roun
     assert "allreduce 'sum' failed: rank 0 on localhost" in result.lines(2)[-1], result
 
 
+ELASTIC = (*THREE, "--min-np", 1, "--on-failure", "ban-host", STEPS, "elastic=1", "steps=20")
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("where", ["init", 1, 7])
+def test_an_elastic_job_rolls_its_gpu_state_back_after_a_death_inside_nccl(roundel, env, where, seed):
+    result = roundel.run(
+        *ELASTIC, env={**env, "STAND_IN_FAULT": f"2:die:{where}", "STAND_IN_SEED": str(seed)}
+    )
+    assert_no_breach_and_no_garbage(result)
+    assert result.lines(0) == result.lines(1) == ["training with 3", "training with 2", "done"]
+
+
+def test_an_elastic_job_goes_on_without_a_worker_whose_abort_hangs(roundel, env):
+    env |= {
+        "STAND_IN_FAULT": "2:die:5,1:hang:abort",
+        "ROUNDEL_NCCL_ABORT_TIMEOUT": "1",
+        "STAND_IN_MAY_LEAK": "1",
+    }
+    flags = ("-H", "localhost:1,127.0.0.2:1,127.0.0.3:1", *ELASTIC[2:])
+    result = roundel.run(*flags, env=env)
+    assert result.lines(0)[:2] == ["training with 3", "training with 1"]
+    assert result.lines(0)[-1] == "done"
+
+
+def test_an_elastic_job_refuses_an_nccl_whose_abort_may_hang(roundel, env):
+    result = roundel.run(*ELASTIC, env={**env, "STAND_IN_NCCL_VERSION": "22501"}, status=1)
+    assert "an elastic job needs NCCL 2.26.2 or later" in result.stdout
+
+
 def test_variables_that_would_break_nccls_contract_are_cleared(roundel, env):
     check_death(roundel, {**env, "NCCL_COMM_ID": "127.0.0.1:1", "NCCL_COMM_BLOCKING": "1"}, 2, 5)
 
@@ -239,4 +269,4 @@ def test_the_check_for_real_gpus_passes_on_the_stand_in(tmp_path):
     env = {**os.environ, "TMPDIR": str(tmp_path)}
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=280)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert re.findall(r"(?m)^(\w+) +\d+ s  ", done.stdout) == ["passed"] * 5
+    assert re.findall(r"(?m)^(\w+) +\d+ s  ", done.stdout) == ["passed"] * 6

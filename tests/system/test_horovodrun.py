@@ -128,9 +128,10 @@ def test_the_start_timeout_falls_back_on_its_variable(horovodrun):
     horovodrun("-np", 1, "--start-timeout", 20, "true", env=env)
 
 
-def test_an_elastic_flag_starts_nothing(horovodrun, tmp_path):
-    result = horovodrun("-np", 1, "--host-discovery-script", "touch found", "touch", "started", status=2)
-    assert "--host-discovery-script: this release has no elastic training" in result.stderr
+def test_a_discovery_script_that_fails_at_once_starts_nothing(horovodrun, tmp_path):
+    script = "echo no credentials >&2; exit 3"
+    result = horovodrun("-np", 1, "--host-discovery-script", script, "touch", "started", status=125)
+    assert "the host discovery script exited with status 3: no credentials" in result.stderr
     assert list(tmp_path.iterdir()) == []
 
 

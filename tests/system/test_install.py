@@ -84,7 +84,7 @@ def test_the_install_does_not_point_into_the_checkout(prefix, library):
 
 
 def test_the_library_exports_the_c_api_and_nothing_else(prefix, library):
-    header = (prefix / "include" / "roundel" / "roundel.h").read_text()
+    header = "".join(path.read_text() for path in (prefix / "include" / "roundel").glob("*.h"))
     declared = set(re.findall(r"(?m)^ROUNDEL_API [^(]*\b(roundel_\w+)\(", header))
     assert "roundel_allreduce" in declared
 

@@ -140,12 +140,18 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(int index, size_t staging_bytes) {
+std::unique_ptr<Device> open_device(int index, size_t staging_bytes, bool must_recover) {
   const int count = count_devices();
   if (index < 0 || index >= count) {
     throw Failure(Failure::Kind::kInvalidArgument,
                   concat("there is no GPU ", index, ": this worker sees ", count,
                          ". Start no more workers on a host than it has GPUs, as -np auto does"));
+  }
+  if (const int version = Library::get().version; must_recover && version < NCCL_VERSION(2, 26, 2)) {
+    throw Failure(
+        Failure::Kind::kUnsupported,
+        concat("an elastic job needs NCCL 2.26.2 or later, whose abort can be relied on, but this is ",
+               version_text(version)));
   }
   return std::make_unique<CudaDevice>(index, staging_bytes);
 }

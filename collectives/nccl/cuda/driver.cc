@@ -64,6 +64,16 @@ int count_devices() {
   throw Failure(Failure::Kind::kUnsupported, concat("cannot use a GPU: ", explain_missing_devices(status)));
 }
 
+void copy_and_wait(int index, void* stream, void* to, const void* from, size_t bytes, bool to_gpu) {
+  (void)count_devices();
+  const OnDevice on(index);
+  auto* const handle = static_cast<cudaStream_t>(stream);
+  if (bytes != 0)
+    check(cudaMemcpyAsync(to, from, bytes, to_gpu ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost, handle),
+          "copy the state");
+  check(cudaStreamSynchronize(handle), "finish the step");
+}
+
 OnDevice::OnDevice(int index) {
   contexts().get_current(&previous_);
   check(cudaSetDevice(index), "use the tensor's GPU");

@@ -30,7 +30,7 @@ enum {
   ROUNDEL_INVALID_ARGUMENT = 1,
   /* Ranks disagree about an operation. Each of them gets this, and the job stays usable. */
   ROUNDEL_MISMATCH = 2,
-  /* A peer died or left. Every later operation on this context fails in the same way. */
+  /* A peer died or left. Every later operation on this context fails in the same way, until it rejoins. */
   ROUNDEL_ABORTED = 3,
   /* Valid, but this build or this host cannot do it. */
   ROUNDEL_UNSUPPORTED = 4,
@@ -39,7 +39,11 @@ enum {
   /* A bug in Roundel. */
   ROUNDEL_INTERNAL_ERROR = 6,
   /* From roundel_wait only: the time ran out, and the operation goes on. */
-  ROUNDEL_PENDING = 7
+  ROUNDEL_PENDING = 7,
+  /* From a commit of an elastic job: workers are joining or leaving. See elastic.h. */
+  ROUNDEL_HOSTS_CHANGED = 8,
+  /* An elastic job has ended or shrunk, and does not need this worker. It should exit with 0. */
+  ROUNDEL_DISMISSED = 9
 };
 
 /* Why the calling thread's last failed call failed. Valid until its next failed call. */

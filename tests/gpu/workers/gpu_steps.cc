@@ -11,6 +11,7 @@
 #include <deque>
 #include <iostream>
 #include <map>
+#include <roundel/elastic.hpp>
 #include <thread>
 
 #include "tests/gpu/gpu_memory.h"
@@ -78,16 +79,46 @@ bool run_generation(Settings& settings) {
   return true;
 }
 
+// The reduction is in place, so an aborted kernel spoils the live state.
+bool run_elastic(Settings& settings) {
+  const GpuStream stream;
+  const roundel::Context job;
+  const GpuMemory total(stream, kCount * sizeof(int32_t));
+  const roundel::Tensor view = total.view(ROUNDEL_INT32, {kCount});
+  std::vector<int32_t> values(kCount);
+  total.write(values.data());
+  int32_t step = 0;
+  roundel::State state(job);
+  state.track("total", view);
+  state.track("step", roundel::Tensor::scalar(step));
+  const char* role = std::getenv("ROUNDEL_ROLE");
+  const bool is_newcomer = role != nullptr && role == std::string("newcomer");
+  bool is_right = true;
+  (void)state.run([&] {
+    std::cout << "training with " << job.size() << std::endl;
+    for (; step < settings["steps"]; state.commit()) {
+      total.read(values.data());
+      is_right = is_right && values == std::vector<int32_t>(kCount, step);
+      if (job.rank() == job.size() - 1) total.write(std::vector<int32_t>(kCount, step + 1).data());
+      if (!is_newcomer && job.rank() == settings["victim"] && step == 3)
+        check_cuda(cudaLaunchHostFunc(stream.get(), die_soon, nullptr));
+      job.allreduce(view, view, {.op = ROUNDEL_MAX});
+      ++step;
+    }
+  });
+  return is_right;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
-  Settings settings{{"steps", -1},   {"generations", 1}, {"pair", 0},
-                    {"quitter", -1}, {"victim", -1},     {"gpu", -1}};
+  Settings settings{{"steps", -1},  {"generations", 1}, {"pair", 0}, {"quitter", -1},
+                    {"victim", -1}, {"elastic", 0},     {"gpu", -1}};
   for (const std::string& argument : std::vector<std::string>(argv + 1, argv + argc)) {
     settings.at(argument.substr(0, argument.find('='))) = std::stol(argument.substr(argument.find('=') + 1));
   }
   for (long generation = 0; generation < settings["generations"]; ++generation) {
-    if (run_generation(settings)) continue;
+    if (settings["elastic"] != 0 ? run_elastic(settings) : run_generation(settings)) continue;
     std::cout << "WRONG RESULT" << std::endl;
     return 3;
   }

@@ -1,0 +1,165 @@
+"""How long an elastic job stands still, beside the time that Open MPI needs to start one."""
+
+import dataclasses
+import os
+import re
+import signal
+import tempfile
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from comparison.case import Best, Case, Gauge, Point, Sample
+from comparison.failure import Failure
+from comparison.job import Job
+from comparison.libraries import ROUNDEL, Library, Variant, bench_program
+
+KILL, FROZEN_WORKER, FROZEN_HOST = "kill", "frozen worker", "frozen host"
+DRAIN, JOIN, LARGE_JOIN = "drain", "join", "join with much state"
+_FORMS = (KILL, FROZEN_WORKER, FROZEN_HOST, DRAIN, JOIN, LARGE_JOIN)
+_HOST_TIMEOUT = 2
+_HOSTS = 4
+
+
+@dataclass(frozen=True)
+class _Resumption:
+    size: int
+    last: float
+    now: float
+
+
+class _Drill:
+    """Disturbs one job. Its methods are generators that yield whenever they need more of the job's output."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.output = ""
+        self.seconds: dict[str, list[float]] = {form: [] for form in _FORMS}
+        self._read = 0
+        self._hosts = [f"127.0.0.{number}" for number in range(1, _HOSTS + 1)]
+        self._next_host = _HOSTS + 1
+        self._list(self._hosts)
+
+    def small(self, tries: int, slow_tries: int) -> Iterator[None]:
+        yield from self._await(_HOSTS)
+        for form, count in ((KILL, tries), (FROZEN_WORKER, slow_tries), (FROZEN_HOST, slow_tries)):
+            for turn in range(count):
+                worker, agent = self._processes(self._hosts[turn % _HOSTS])
+                start = time.monotonic()
+                os.kill(worker, signal.SIGKILL if form == KILL else signal.SIGSTOP)
+                if form == FROZEN_HOST:
+                    os.kill(agent, signal.SIGSTOP)
+                survivors = yield from self._await(_HOSTS - 1)
+                self.seconds[form].append(max(each.now for each in survivors) - start)
+                yield from self._await(_HOSTS)
+        for _ in range(slow_tries):
+            os.kill(self._processes(self._hosts.pop(0))[1], signal.SIGTERM)
+            self.seconds[DRAIN].append(_pause((yield from self._await(_HOSTS - 1))))
+            yield from self._add_host(JOIN)
+        (self.folder / "stop").touch()
+
+    def large(self) -> Iterator[None]:
+        self._hosts.pop()
+        self._list(self._hosts)
+        yield from self._await(_HOSTS - 1)
+        yield from self._add_host(LARGE_JOIN)
+        (self.folder / "stop").touch()
+
+    def _add_host(self, form: str) -> Iterator[None]:
+        self._hosts.append(f"127.0.0.{self._next_host}")
+        self._next_host += 1
+        self._list(self._hosts)
+        self.seconds[form].append(_pause((yield from self._await(_HOSTS))))
+
+    def _list(self, hosts: Sequence[str]) -> None:
+        (self.folder / "new").write_text("".join(f"{host}:1\n" for host in hosts))
+        (self.folder / "new").rename(self.folder / "hosts")
+
+    def _processes(self, host: str) -> tuple[int, int]:
+        worker, agent = re.findall(rf"worker {re.escape(host)} (\d+) (\d+)\n", self.output)[-1]
+        return int(worker), int(agent)
+
+    def _await(self, size: int) -> Generator[None, None, list[_Resumption]]:
+        """Until every rank of a generation of that size has finished a step."""
+        while True:
+            found = list(
+                re.compile(rf"resumed \S+ {size} \d+ (\d+) (\d+)\n").finditer(self.output, self._read)
+            )
+            if len(found) >= size:
+                self._read = found[size - 1].end()
+                return [_Resumption(size, int(each[1]) / 1e9, int(each[2]) / 1e9) for each in found[:size]]
+            yield
+
+
+def _pause(resumptions: Sequence[_Resumption]) -> float:
+    """The longest of the ranks that were there before."""
+    return max(each.now - each.last for each in resumptions if each.last > 0)
+
+
+def _run(job: Job, megabytes: int, script: Callable[[_Drill], Iterator[None]]) -> _Drill:
+    with tempfile.TemporaryDirectory() as folder:
+        drill = _Drill(Path(folder))
+        steps = script(drill)
+        next(steps)
+
+        def watch(_launcher: int, output: bytes) -> None:
+            drill.output = output.decode(errors="replace")
+            next(steps, None)
+
+        *launcher, program = job.arguments
+        words = ["--host-discovery-script", f"cat {folder}/hosts", program, f"{folder}/stop", str(megabytes)]
+        dataclasses.replace(job, arguments=[*launcher, *words]).run(watch=watch)
+        return drill
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecoveryCase(Case):
+    """Roundel's time is the worst of the tries. Open MPI's is that of a start, at every point."""
+
+    tries: int
+    slow_tries: int
+    state_megabytes: int
+
+    def with_sizes(self, sizes: Sequence[int]) -> Case:
+        return dataclasses.replace(self, state_megabytes=max(1, sizes[-1] // 10**6), tries=2, slow_tries=1)
+
+    def jobs(self, library: Library, variant: Variant) -> list[Job]:
+        if library is not ROUNDEL:
+            return [library.job(variant, self.layout, [library.timing_program(), "once"])]
+        flags = ["-np", str(_HOSTS - 1), "--host-timeout", str(_HOST_TIMEOUT), bench_program("elastic_steps")]
+        return [Job([*library.launcher(), *flags], {})] * 2
+
+    def measure(self, jobs: Sequence[Job]) -> dict[Point, Sample]:
+        if len(jobs) == 1:
+            jobs[0].run()
+            start = Sample(jobs[0].run().seconds)
+            return {Point(form): start for form in _FORMS}
+
+        small = _run(jobs[0], 0, lambda drill: drill.small(self.tries, self.slow_tries))
+        large = _run(jobs[1], self.state_megabytes, _Drill.large)
+        lost = re.findall(r"drains.*, (\d+) steps? lost", small.output)
+        transfer = re.search(r"transfer (\d+)", large.output)
+        if len(lost) != self.slow_tries or transfer is None:
+            raise Failure(f"an elastic job did not report each change:\n{small.output}\n{large.output}")
+        allowances = {
+            FROZEN_WORKER: _HOST_TIMEOUT,
+            FROZEN_HOST: _HOST_TIMEOUT,
+            LARGE_JOIN: int(transfer[1]) / 1e9,
+        }
+        samples = {}
+        for form in _FORMS:
+            worst = max(small.seconds[form] + large.seconds[form])
+            allowed = allowances.get(form, 0)
+            readings = {"worst": worst, "allowed": allowed, "drained_steps": max(map(int, lost))}
+            # A timeout counts from the last sign of life, so a recovery can end before the allowance does.
+            samples[Point(form)] = Sample(max(worst - allowed, 1e-3), readings=readings)
+        return samples
+
+    def gauges(self, point: Point, best: Best, first: Best) -> list[Gauge]:
+        ours = best[ROUNDEL]
+        return [
+            Gauge("worst", max(ours.readings("worst")) * 1e3, " ms"),
+            Gauge("allowance", max(ours.readings("allowed")) * 1e3, " ms"),
+            Gauge("steps lost in drains", max(ours.readings("drained_steps")), "", at_most=0),
+        ]

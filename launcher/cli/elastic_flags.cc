@@ -1,0 +1,139 @@
+#include "launcher/cli/elastic_flags.h"
+
+#include <cstdlib>
+
+#include "launcher/cli/text/values.h"
+#include "launcher/hosts/placement.h"
+
+namespace roundel::launcher {
+namespace {
+
+using OnFailure = Policy::OnFailure;
+using std::chrono::seconds;
+
+constexpr uint32_t kMaxSeconds = 7 * 86'400;
+constexpr uint32_t kMaxCount = 1'000'000'000;
+
+Policy::Cooldown read_cooldown(const Given& given) {
+  constexpr uint32_t kLongest = 3600;
+  const std::vector<std::string_view> bounds = fields_of(given.value, ' ');
+  if (bounds.size() != 2)
+    refuse(given.origin, " needs two numbers of seconds, as in ", given.origin, " 10 600");
+  const uint32_t least = parse_whole(given.origin + ": the first number", bounds[0], 1, kLongest);
+  return {seconds(least),
+          seconds(parse_whole(given.origin + ": the second number", bounds[1], least, kLongest))};
+}
+
+OnFailure read_on_failure(const Arguments& arguments, Dialect dialect) {
+  const Given* given = arguments.find("--on-failure");
+  if (arguments.has("--max-restarts")) {
+    if (given != nullptr) refuse("--on-failure and --max-restarts exclude each other; drop one");
+    return OnFailure::kRestart;
+  }
+  if (given == nullptr && !asks_for_changing_size(arguments)) return OnFailure::kStop;
+  if (given == nullptr) return dialect == Dialect::kHorovod ? OnFailure::kBanHost : OnFailure::kReplace;
+  if (lowered(given->value) == "replace") return OnFailure::kReplace;
+  if (lowered(given->value) != "ban-host")
+    refuse("--on-failure must be replace or ban-host, not ", in_quotes(given->value));
+  return OnFailure::kBanHost;
+}
+
+void read_sizes(const Arguments& arguments, Options& options) {
+  Policy& policy = options.elastic.policy;
+  const std::optional<uint32_t> least = arguments.whole("--min-num-proc", 1, kMaxWorkers);
+  const std::optional<uint32_t> most = arguments.whole("--max-num-proc", 1, kMaxWorkers);
+  const bool knows_slots = !policy.discovers && !depends_on_gpus(options.hosts);
+  policy.first_size =
+      options.workers.exactly.value_or(least.value_or(knows_slots ? count_slots(options.hosts) : 1));
+  if (most && !options.workers.exactly) policy.first_size = std::min(policy.first_size, *most);
+  policy.min_size = least.value_or(policy.first_size);
+  const bool is_fixed = !asks_for_changing_size(arguments) && options.workers.exactly;
+  policy.max_size = most.value_or(is_fixed ? policy.first_size : kMaxWorkers);
+  if (policy.min_size > policy.first_size || policy.first_size > policy.max_size) {
+    refuse("the sizes must rise from --min-np over -np to --max-np, but are ", policy.min_size, ", ",
+           policy.first_size, " and ", policy.max_size);
+  }
+  if (knows_slots && count_slots(options.hosts) < policy.first_size) {
+    refuse("the job needs ", policy.first_size, " workers to start, but its hosts have slots for ",
+           count_slots(options.hosts), "; add hosts or slots");
+  }
+}
+
+void read_checkpoints(const Arguments& arguments, Options& options) {
+  const std::string folder = arguments.text("--checkpoint-dir");
+  if (!folder.empty()) options.exports.push_back("ROUNDEL_CHECKPOINT_DIR=" + folder);
+  if (const auto interval = arguments.whole("--checkpoint-interval", 0, kMaxSeconds)) {
+    if (folder.empty()) refuse("--checkpoint-interval needs --checkpoint-dir");
+    options.exports.push_back(concat("ROUNDEL_CHECKPOINT_INTERVAL=", *interval));
+  }
+}
+
+}  // namespace
+
+FlagGroup elastic_flags() {
+  return {"Elastic training",
+          {{"--min-np --min-num-proc", "N",
+            "Go on with as few workers as this; -np is then the size to start with"},
+           {"--max-np --max-num-proc", "N", "Take in workers up to this many (default: every slot)"},
+           {"--host-discovery-script", "COMMAND",
+            "Prints the hosts, one NAME:SLOTS a line; it runs every second", "hosts"},
+           {"--slots-per-host", "N", "For a discovered host that has no slot count"},
+           {"--on-failure", "replace|ban-host",
+            "What becomes of a failed worker's slot (default: replace; horovodrun: ban-host)"},
+           {"--blacklist-cooldown-range", "LO HI",
+            "Seconds until what was set aside is tried again (default: never)"},
+           {"--host-timeout", "SECONDS",
+            "Silence after which a host or worker is lost (default: 5; in a static job, 60)"},
+           {"--elastic-timeout", "SECONDS",
+            "How long to wait with too few slots (default: HOROVOD_ELASTIC_TIMEOUT, or 600)"},
+           {"--reset-limit", "N", "Fail when the job would change more often than this"},
+           {"--checkpoint-dir", "DIR", "Also write commits there, and resume from the newest"},
+           {"--checkpoint-interval", "SECONDS", "The least time between two checkpoints (default: 60)"},
+           {"--max-restarts", "N",
+            "For programs without Roundel's state: after a failure, start all workers again"}}};
+}
+
+bool asks_for_changing_size(const Arguments& arguments) {
+  const Given* hosts = arguments.find("hosts");
+  return arguments.has("--min-num-proc") || (hosts != nullptr && hosts->origin == "--host-discovery-script");
+}
+
+void read_elastic(const Arguments& arguments, Dialect dialect, Options& options, Notes& notes) {
+  ElasticOptions& elastic = options.elastic;
+  Policy& policy = elastic.policy;
+  if (const auto timeout = arguments.whole("--host-timeout", 1, 86'400))
+    elastic.host_timeout = seconds(*timeout);
+  read_checkpoints(arguments, options);
+  policy.on_failure = read_on_failure(arguments, dialect);
+  if (policy.is_static()) {
+    for (const char* flag : {"--max-num-proc", "--slots-per-host", "--blacklist-cooldown-range",
+                             "--elastic-timeout", "--reset-limit"}) {
+      if (const Given* given = arguments.find(flag))
+        notes.push_back(given->origin + " has no effect without --min-np or --host-discovery-script");
+    }
+    return;
+  }
+
+  policy.discovers = options.hosts.empty();
+  if (policy.discovers) elastic.discovery_script = arguments.text("hosts");
+  elastic.slots_per_host = arguments.whole("--slots-per-host", 1, kMaxSlots).value_or(0);
+  read_sizes(arguments, options);
+  if (policy.on_failure == OnFailure::kBanHost && options.hosts.size() == 1) {
+    refuse("a failure would ban the only host; give two or more hosts, or use --on-failure replace");
+  }
+  if (const Given* given = arguments.find("--blacklist-cooldown-range"))
+    policy.cooldown = read_cooldown(*given);
+  const char* variable = std::getenv("HOROVOD_ELASTIC_TIMEOUT");
+  if (const auto timeout = arguments.whole("--elastic-timeout", 1, kMaxSeconds)) {
+    policy.patience = seconds(*timeout);
+  } else if (variable != nullptr && *variable != '\0') {
+    policy.patience = seconds(parse_whole("HOROVOD_ELASTIC_TIMEOUT", variable, 1, kMaxSeconds));
+  }
+  policy.reset_limit = arguments.whole("--reset-limit", 0, kMaxCount);
+  policy.max_restarts = arguments.whole("--max-restarts", 0, kMaxCount).value_or(0);
+  if (policy.rescales()) options.exports.emplace_back("HOROVOD_ELASTIC=1");
+  if (policy.on_failure == OnFailure::kRestart)
+    options.exports.push_back(concat("TORCHELASTIC_MAX_RESTARTS=", policy.max_restarts));
+}
+
+}  // namespace roundel::launcher

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "launcher/cli/arguments.h"
+#include "launcher/cli/run_command.h"
+#include "launcher/options.h"
+
+namespace roundel::launcher {
+
+[[nodiscard]] FlagGroup elastic_flags();
+
+/// Whether hosts and workers may come and go, so that -np is only the size to start with.
+[[nodiscard]] bool asks_for_changing_size(const Arguments& arguments);
+
+/// Completes options whose hosts and exports have been read. Throws Failure.
+void read_elastic(const Arguments& arguments, Dialect dialect, Options& options, Notes& notes);
+
+}  // namespace roundel::launcher

@@ -1,0 +1,159 @@
+// The C functions for elastic training.
+#include <roundel/elastic.h>
+
+#include <cstring>
+
+#include "runtime/api/arguments.h"
+#include "runtime/api/handles.h"
+#include "runtime/elastic/shuffle.h"
+#include "runtime/elastic/state.h"
+#include "runtime/engine/execution/reductions.h"
+#include "runtime/printable.h"
+
+using namespace roundel::runtime;
+using roundel::Failure;
+
+struct roundel_state {
+  explicit roundel_state(Worker& worker) : state(worker) {}
+
+  api::Birthplace birthplace;
+  State state;
+};
+
+namespace {
+
+State& usable(roundel_state* handle) {
+  api::required(handle, "state").birthplace.require_here();
+  return handle->state;
+}
+
+std::string read_name(const char* given) {
+  std::string name(given, ::strnlen(&api::required(given, "name"), ROUNDEL_MAX_NAME_BYTES + 1));
+  if (name.empty() || name.size() > ROUNDEL_MAX_NAME_BYTES)
+    api::refuse("a name in the state must have 1 to ", int{ROUNDEL_MAX_NAME_BYTES}, " bytes");
+  return name;
+}
+
+Registry::Tensor read_tensor(const roundel_tensor* tensor) {
+  TensorType type = api::read_checked_type(tensor, "tensor");
+  return {std::move(type), static_cast<std::byte*>(tensor->data), tensor->device_index, tensor->stream};
+}
+
+void require_success(int32_t result, const char* callback, const std::string& name) {
+  if (result != 0)
+    api::refuse("the program's '", callback, "' for ", roundel::runtime::quoted(name), " failed with ",
+                result);
+}
+
+roundel_status step(roundel_state* state, bool saves) {
+  bool changes = false;
+  const roundel_status status = api::guarded([&] { changes = usable(state).step(saves); });
+  return changes ? api::report(Failure(Failure::Kind::kHostsChanged,
+                                       "workers are joining or leaving; call roundel_state_recover"))
+                 : status;
+}
+
+}  // namespace
+
+int32_t roundel_is_elastic(const roundel_context* context) {
+  return context != nullptr && context->worker.is_elastic() ? 1 : 0;
+}
+
+int32_t roundel_was_misplaced(const roundel_context* context) {
+  return context != nullptr && context->worker.was_misplaced() ? 1 : 0;
+}
+
+roundel_status roundel_rejoin(roundel_context* context) {
+  return api::guarded([&] { api::worker_of(context).rejoin(); });
+}
+
+roundel_status roundel_state_create(roundel_context* context, roundel_state** state) {
+  return api::guarded([&] {
+    api::required(state, "state") = nullptr;
+    *state = new roundel_state(api::worker_of(context));
+  });
+}
+
+void roundel_state_free(roundel_state* state) {
+  if (state != nullptr && state->birthplace.is_here()) delete state;
+}
+
+roundel_status roundel_state_track(roundel_state* state, const char* name, const roundel_tensor* tensor) {
+  return api::guarded([&] { usable(state).registry().track(read_name(name), read_tensor(tensor)); });
+}
+
+roundel_status roundel_state_track_object(roundel_state* state, const char* name,
+                                          const roundel_object* object) {
+  return api::guarded([&] {
+    const roundel_object given = api::read_struct(object, api::required(object, "object"), "roundel_object");
+    if (given.save == nullptr || given.load == nullptr)
+      api::refuse("the object's 'save' and 'load' must not be NULL");
+    const std::string key = read_name(name);
+    const auto save = [given, key] {
+      const void* data = nullptr;
+      size_t bytes = 0;
+      require_success(given.save(given.user, &data, &bytes), "save", key);
+      if (bytes != 0) api::required(static_cast<const char*>(data), "data");
+      return std::span(static_cast<const std::byte*>(data), bytes);
+    };
+    const auto load = [given, key](std::span<const std::byte> bytes) {
+      require_success(given.load(given.user, bytes.data(), bytes.size()), "load", key);
+    };
+    usable(state).registry().track(key, Registry::Object{save, load});
+  });
+}
+
+roundel_status roundel_state_on_missing(roundel_state* state, roundel_provide provide, void* user) {
+  return api::guarded([&] {
+    if (provide == nullptr) return usable(state).registry().set_provider(nullptr);
+    usable(state).registry().set_provider([=](const std::string& name, const TensorType& type) {
+      roundel_tensor tensor = api::tensor_of(type);
+      require_success(provide(user, name.c_str(), &tensor), "provide", name);
+      return read_tensor(&tensor);
+    });
+  });
+}
+
+roundel_status roundel_state_sync(roundel_state* state) {
+  return api::guarded([&] { usable(state).sync(); });
+}
+
+roundel_status roundel_state_commit(roundel_state* state) { return step(state, true); }
+roundel_status roundel_state_check(roundel_state* state) { return step(state, false); }
+
+roundel_status roundel_state_restore(roundel_state* state) {
+  return api::guarded([&] { usable(state).restore(); });
+}
+
+roundel_status roundel_state_recover(roundel_state* state) {
+  return api::guarded([&] { usable(state).recover(); });
+}
+
+uint64_t roundel_state_sequence(const roundel_state* state) {
+  return state == nullptr ? 0 : state->state.sequence();
+}
+
+roundel_status roundel_sampler_deal(const roundel_context* context, roundel_sampler* sampler, size_t batch,
+                                    uint64_t* samples, size_t* count) {
+  return api::guarded([&] {
+    const Place place = api::required(context, "context").worker.place();
+    const auto [size, total, seed, epoch, dealt, shuffles] =
+        api::read_struct(sampler, api::required(sampler, "sampler"), "roundel_sampler");
+    if (total == 0 || total > INT64_MAX || dealt >= total || batch == 0) {
+      api::refuse("cannot deal a batch of ", batch, " from position ", dealt, " of ", total,
+                  " samples; both counts must be positive, and the position below the second");
+    }
+    const size_t length = std::min<uint64_t>(batch, total - dealt);
+    const auto share = scattered_rows(length, place.size, place.rank);
+    if (share.count > api::required(count, "count"))
+      api::refuse("this rank's share has ", share.count, " samples, but there is room for ", *count);
+    for (size_t i = 0; i < share.count; ++i) {
+      const uint64_t position = dealt + share.first + i;
+      (&api::required(samples, "samples"))[i] =
+          shuffles != 0 ? shuffled(position, total, seed, epoch) : position;
+    }
+    *count = share.count;
+    sampler->dealt = (dealt + length) % total;
+    sampler->epoch += sampler->dealt == 0 ? 1 : 0;
+  });
+}

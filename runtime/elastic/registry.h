@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <variant>
+
+#include "runtime/elastic/snapshot.h"
+
+namespace roundel::runtime {
+
+/// Where the program's live state is. It copies that to and from snapshots. Everything throws Failure.
+class Registry {
+ public:
+  struct Tensor {
+    TensorType type;
+    std::byte* data = nullptr;
+    int gpu = 0;
+    void* stream = nullptr;
+  };
+  struct Object {
+    /// What it returns is valid until the next call.
+    std::function<std::span<const std::byte>()> save;
+    std::function<void(std::span<const std::byte>)> load;
+  };
+  using Item = std::variant<Tensor, Object>;
+  using Provide = std::function<Tensor(const std::string& name, const TensorType& type)>;
+
+  /// Replaces what has that name.
+  void track(const std::string& name, Item item) { items_.insert_or_assign(name, std::move(item)); }
+  /// For a tensor that a snapshot has and the program has not made yet.
+  void set_provider(Provide provide) { provide_ = std::move(provide); }
+
+  /// The part of a save that may fail or wait: it asks the objects for their bytes, and waits for the GPU.
+  void prepare();
+  /// After prepare().
+  void save(Snapshot& snapshot);
+
+  /// What the snapshot lacks is left alone. No tensor is written unless all fit.
+  void load(const Snapshot& snapshot);
+
+ private:
+  [[nodiscard]] const Item& item_for(const Snapshot::Entry& entry);
+
+  std::map<std::string, Item> items_;
+  Provide provide_;
+  std::vector<std::span<const std::byte>> saved_objects_;
+};
+
+}  // namespace roundel::runtime

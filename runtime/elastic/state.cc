@@ -1,0 +1,174 @@
+#include "runtime/elastic/state.h"
+
+#include <array>
+#include <exception>
+#include <utility>
+
+#include "common/concat.h"
+#include "runtime/engine/own_operations.h"
+
+namespace roundel::runtime {
+namespace {
+
+/// A failure of one rank's own must not keep it from the vote that the others are waiting in.
+class Setback {
+ public:
+  template <class Body>
+  void attempt(Body body) {
+    try {
+      if (!error_) body();
+    } catch (const std::exception&) {
+      error_ = std::current_exception();
+    }
+  }
+
+  /// For a vote that takes the highest: 0, or one more than the rank that failed.
+  [[nodiscard]] uint64_t ballot(const Context& context) const {
+    return error_ ? context.roster().rank() + 1 : 0;
+  }
+
+  void raise_if_any(uint64_t result, const Context& context, const char* task) const {
+    if (error_) std::rethrow_exception(error_);
+    if (result == 0) return;
+    throw Failure(Failure::Kind::kMismatch,
+                  concat(context.roster().describe(static_cast<int>(result) - 1), " could not ", task,
+                         " the state; its own error says why"));
+  }
+
+ private:
+  std::exception_ptr error_;
+};
+
+}  // namespace
+
+State::State(Worker& worker) : worker_(worker) {
+  if (std::exchange(worker_.progress.keeps_state, true)) {
+    throw Failure(Failure::Kind::kInvalidArgument,
+                  "this context has a state already; track everything in that one");
+  }
+}
+
+State::~State() {
+  const bool is_first = worker_.context_if_any() != nullptr && worker_.place().rank == 0;
+  if (current_ != nullptr && is_first) checkpointer_.finish(*current_, sequence());
+  worker_.progress = {};
+}
+
+Snapshot& State::spare() {
+  for (Snapshot& snapshot : snapshots_) {
+    if (&snapshot != current_ && !checkpointer_.is_writing(snapshot)) return snapshot;
+  }
+  return snapshots_.emplace_back();
+}
+
+void State::adopt(Snapshot& snapshot, const Context& context, uint64_t number) {
+  current_ = &snapshot;
+  worker_.progress.commit = context.name_commit(number);
+  worker_.progress.steps_lost = unsaved_steps_ = 0;
+  if (context.roster().rank() == 0) checkpointer_.offer(snapshot, number);
+}
+
+bool State::step(bool saves) {
+  Context& context = worker_.context();
+  Engine& world = *context.sets().engine(0);
+  at_change_ = false;
+  Setback setback;
+  if (saves) setback.attempt([this] { registry_.prepare(); });
+  std::array<uint64_t, 3> vote{setback.ballot(context), context.is_change_pending(), sequence()};
+  reduce_numbers(world, saves ? "commit" : "check", ReduceOp::kMax, vote);
+  const auto& [failed, changes, newest] = vote;
+  setback.raise_if_any(failed, context, "save");
+  if (!saves) {
+    ++unsaved_steps_;
+    if (changes == 0) return false;
+    return step(true);
+  }
+
+  // The live state is whole and voted for, so the older copy is no longer the only one.
+  Snapshot& snapshot = current_ != nullptr && !checkpointer_.is_writing(*current_) ? *current_ : spare();
+  if (&snapshot == current_) {
+    current_ = nullptr;
+    worker_.progress.commit = {};
+  }
+  registry_.save(snapshot);
+  adopt(snapshot, context, newest + 1);
+  return at_change_ = changes != 0;
+}
+
+void State::restore() {
+  if (current_ != nullptr) registry_.load(*current_);
+}
+
+void State::sync() { synchronise(false); }
+
+void State::recover() {
+  bool rolls_back = !std::exchange(at_change_, false);
+  if (rolls_back && current_ != nullptr) worker_.progress.steps_lost = unsaved_steps_ + 1;
+  for (;; rolls_back = true) {
+    // First, so that no peer of the old generation can still write into memory that it shares with us.
+    worker_.rejoin();
+    try {
+      if (rolls_back) restore();
+      return synchronise(current_ != nullptr);
+    } catch (const Failure& failure) {
+      if (failure.kind() != Failure::Kind::kAborted || !worker_.is_elastic()) throw;
+    }
+  }
+}
+
+State::Offer State::make_offer(bool at_commit, Snapshot*& offered) {
+  if (at_commit) {
+    offered = current_;
+    return {worker_.progress.commit, sequence()};
+  }
+  offered = &spare();
+  if (const std::optional<uint64_t> stored =
+          current_ == nullptr ? checkpointer_.resume(*offered) : std::nullopt) {
+    registry_.load(*offered);
+    return {.sequence = *stored, .from_disk = 1};
+  }
+  registry_.prepare();
+  registry_.save(*offered);
+  return {.sequence = current_ == nullptr ? 0 : sequence() + 1};
+}
+
+// `at_commit`: the live state is this worker's newest commit.
+void State::synchronise(bool at_commit) {
+  Context& context = worker_.context();
+  Engine& world = *context.sets().engine(0);
+  const uint64_t rank = context.roster().rank();
+  at_change_ = false;
+  Setback setback;
+  Offer offer;
+  Snapshot* snapshot = current_;
+  if (rank == 0) setback.attempt([&] { offer = make_offer(at_commit, snapshot); });
+  offer.failed = setback.ballot(context);
+  broadcast_bytes(world, "offer", std::as_writable_bytes(std::span(&offer, 1)), 0);
+  setback.raise_if_any(offer.failed, context, "provide");
+
+  const bool receives = rank != 0 && !(at_commit && offer.id == worker_.progress.commit);
+  const std::vector<uint64_t> receivers = gather_all(world, "receivers", {&rank, receives ? 1U : 0U});
+  if (receives) snapshot = &spare();
+  if (!receivers.empty()) transfer(context, receivers, *snapshot);
+  if (receives) setback.attempt([&] { registry_.load(*snapshot); });
+
+  uint64_t failed = setback.ballot(context);
+  reduce_numbers(world, "sync", ReduceOp::kMax, {&failed, 1});
+  setback.raise_if_any(failed, context, "take");
+  adopt(*snapshot, context, offer.sequence);
+  if (rank == 0) context.report_resumed(offer.sequence, offer.from_disk != 0);
+}
+
+// Among rank 0 and the receivers alone.
+void State::transfer(Context& context, const std::vector<uint64_t>& receivers, Snapshot& snapshot) {
+  ProcessSets::Ranks ranks{0};
+  ranks.insert(ranks.end(), receivers.begin(), receivers.end());
+  context.sets().among(std::move(ranks), [&](Engine& engine) {
+    std::string index = snapshot.index();
+    broadcast_text(engine, "index", index);
+    if (context.roster().rank() != 0) snapshot.lay_out(index, SIZE_MAX);
+    broadcast_bytes(engine, "state", snapshot.contents(), 0);
+  });
+}
+
+}  // namespace roundel::runtime

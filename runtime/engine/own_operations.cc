@@ -1,0 +1,50 @@
+#include "runtime/engine/own_operations.h"
+
+#include "common/concat.h"
+
+namespace roundel::runtime {
+namespace {
+
+void run(Engine& engine, Operation& operation, const char* name, Terms terms, TensorType type,
+         Buffers buffers) {
+  operation.description = {concat("roundel.", name), 0, terms, {std::move(type)}};
+  operation.buffers = {buffers};
+  engine.run(operation);
+  if (operation.failure) throw Failure(*operation.failure);
+}
+
+}  // namespace
+
+void reduce_numbers(Engine& engine, const char* name, ReduceOp op, std::span<uint64_t> numbers) {
+  Operation operation;
+  std::byte* bytes = std::as_writable_bytes(numbers).data();
+  run(engine, operation, name, {.kind = Kind::kAllreduce, .op = op},
+      {DataType::kUint64, {std::ssize(numbers)}}, {bytes, bytes});
+}
+
+void broadcast_bytes(Engine& engine, const char* name, std::span<std::byte> bytes, int root) {
+  Operation operation;
+  run(engine, operation, name, {.root = root, .kind = Kind::kBroadcast},
+      {DataType::kUint8, {std::ssize(bytes)}}, {bytes.data(), bytes.data()});
+}
+
+void broadcast_text(Engine& engine, const char* name, std::string& text) {
+  uint64_t length = text.size();
+  broadcast_bytes(engine, name, std::as_writable_bytes(std::span(&length, 1)), 0);
+  text.resize(length);
+  broadcast_bytes(engine, name, std::as_writable_bytes(std::span(text)), 0);
+}
+
+std::vector<uint64_t> gather_all(Engine& engine, const char* name, std::span<const uint64_t> numbers) {
+  std::vector<uint64_t> all;
+  Operation operation;
+  operation.allocate = [&](const Operation& /*self*/, size_t /*index*/, const TensorType& output) {
+    all.resize(output.count());
+    return reinterpret_cast<std::byte*>(all.data());
+  };
+  run(engine, operation, name, {.kind = Kind::kAllgather}, {DataType::kUint64, {TensorType::kOpen}},
+      {std::as_bytes(numbers).data(), nullptr, std::ssize(numbers)});
+  return all;
+}
+
+}  // namespace roundel::runtime

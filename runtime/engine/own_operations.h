@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "runtime/engine/engine.h"
+
+// Blocking collectives for the runtime's own use. Their names begin with "roundel.". They throw Failure.
+namespace roundel::runtime {
+
+void reduce_numbers(Engine& engine, const char* name, ReduceOp op, std::span<uint64_t> numbers);
+
+/// `root` is a rank of the job. All bring equally many bytes.
+void broadcast_bytes(Engine& engine, const char* name, std::span<std::byte> bytes, int root);
+
+/// From rank 0, whatever the others' lengths.
+void broadcast_text(Engine& engine, const char* name, std::string& text);
+
+/// Every member's, in rank order. Their lengths may differ.
+[[nodiscard]] std::vector<uint64_t> gather_all(Engine& engine, const char* name,
+                                               std::span<const uint64_t> numbers);
+
+}  // namespace roundel::runtime

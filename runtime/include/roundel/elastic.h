@@ -1,0 +1,120 @@
+/* Elastic training: state that survives the loss of workers. The rules at the top of roundel.h hold here too,
+ * except that a state belongs to one thread at a time.
+ *
+ *   status = roundel_state_sync(state);
+ *   for (;;) {
+ *     if (status == ROUNDEL_OK) status = train(state);  // Calls roundel_state_commit, and returns any error.
+ *     if (status != ROUNDEL_HOSTS_CHANGED && !(status == ROUNDEL_ABORTED && roundel_is_elastic(context)))
+ * break; if ((status = roundel_state_recover(state)) != ROUNDEL_OK) break;
+ *   }
+ */
+#ifndef ROUNDEL_ELASTIC_H_
+#define ROUNDEL_ELASTIC_H_
+
+#include <roundel/roundel.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Generations ---- */
+
+/* Whether the job goes on when a worker is lost. */
+ROUNDEL_API int32_t roundel_is_elastic(const roundel_context* context);
+
+/* A worker that starts while the job is running gets a planned rank and size from roundel_init at once, and
+ * is admitted in its first collective call. This tells whether they then turned out otherwise. */
+ROUNDEL_API int32_t roundel_was_misplaced(const roundel_context* context);
+
+/* Leaves this generation, as roundel_shutdown would, and returns in the next with the same context. Ranks and
+ * sizes may have changed, but the local rank has not. A process set keeps its id if all its members are still
+ * there, and is removed otherwise. It must not overlap other calls on the context. ROUNDEL_DISMISSED means
+ * that the worker should exit with 0. roundel_state_recover calls this; it is for programs that keep their
+ * own state. */
+ROUNDEL_API roundel_status roundel_rejoin(roundel_context* context);
+
+/* ---- State ---- */
+
+/* All that is equal on every rank and must not be lost. A context has one at a time, and must outlive it. */
+typedef struct roundel_state roundel_state;
+
+ROUNDEL_API roundel_status roundel_state_create(roundel_context* context, roundel_state** state);
+/* With a checkpoint folder, rank 0 first writes the newest commit there. NULL is allowed. */
+ROUNDEL_API void roundel_state_free(roundel_state* state);
+
+/* The tensor's memory is in use until the state is freed or the name is tracked anew. On a GPU it is read and
+ * written on the tensor's stream. */
+ROUNDEL_API roundel_status roundel_state_track(roundel_state* state, const char* name,
+                                               const roundel_tensor* tensor);
+
+/* Anything that can be turned into bytes, of any length. Both return 0 for success, and must not call the
+ * library. */
+typedef struct roundel_object {
+  size_t struct_size;
+  /* What it points to must stay as it is until the call that asked has returned. */
+  int32_t (*save)(void* user, const void** data, size_t* bytes);
+  int32_t (*load)(void* user, const void* data, size_t bytes);
+  void* user;
+} roundel_object;
+#define ROUNDEL_OBJECT_INIT \
+  { sizeof(roundel_object), NULL, NULL, NULL }
+
+ROUNDEL_API roundel_status roundel_state_track_object(roundel_state* state, const char* name,
+                                                      const roundel_object* object);
+
+/* For a tensor that arrives before this worker has made it, such as an optimizer's. `tensor` has its shape,
+ * type and kind of device. Set its data, and for a GPU its index and stream, and return 0. It is then
+ * tracked. */
+typedef int32_t (*roundel_provide)(void* user, const char* name, roundel_tensor* tensor);
+ROUNDEL_API roundel_status roundel_state_on_missing(roundel_state* state, roundel_provide provide,
+                                                    void* user);
+
+/* Collective. Gives every rank the state of rank 0, and commits it. If rank 0 has no commit yet, it first
+ * loads the newest checkpoint, if there is one. */
+ROUNDEL_API roundel_status roundel_state_sync(roundel_state* state);
+
+/* Collective. Waits for the tracked tensors' streams, agrees with all ranks that the step is done, and saves.
+ * Wait for the step's operations first. ROUNDEL_HOSTS_CHANGED comes on all ranks at the same call, after the
+ * save: call roundel_state_recover before changing the state again. */
+ROUNDEL_API roundel_status roundel_state_commit(roundel_state* state);
+
+/* For the steps between commits. It saves only if it returns ROUNDEL_HOSTS_CHANGED. */
+ROUNDEL_API roundel_status roundel_state_check(roundel_state* state);
+
+/* Puts this rank's newest commit back. */
+ROUNDEL_API roundel_status roundel_state_restore(roundel_state* state);
+
+/* After ROUNDEL_ABORTED or ROUNDEL_HOSTS_CHANGED: rejoins, and gives every rank the newest commit that any of
+ * them holds. It starts over if more workers are lost meanwhile, so whatever error it returns is final. */
+ROUNDEL_API roundel_status roundel_state_recover(roundel_state* state);
+
+/* The number of the newest commit. The first sync of a fresh job makes commit 0. */
+ROUNDEL_API uint64_t roundel_state_sequence(const roundel_state* state);
+
+/* ---- Samples ---- */
+
+/* A position in the data. Track `epoch` and `dealt` in the state, and the committed steps hold each sample
+ * once per epoch, however the job's size changes. */
+typedef struct roundel_sampler {
+  size_t struct_size;
+  uint64_t samples;
+  uint64_t seed;
+  uint64_t epoch;
+  uint64_t dealt;    /* In this epoch, to all ranks together. */
+  uint64_t shuffles; /* 0 deals in order. Otherwise each epoch has an order of its own, the same in every
+                        release. */
+} roundel_sampler;
+#define ROUNDEL_SAMPLER_INIT \
+  { sizeof(roundel_sampler), 0, 0, 0, 0, 1 }
+
+/* Deals the next `batch` samples among all ranks, and writes this rank's. `*count` is the room at `samples`
+ * before, and their number after: batch / size, or one more. There is no padding, so an epoch's last batch
+ * may be short, and a share empty. */
+ROUNDEL_API roundel_status roundel_sampler_deal(const roundel_context* context, roundel_sampler* sampler,
+                                                size_t batch, uint64_t* samples, size_t* count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* ROUNDEL_ELASTIC_H_ */

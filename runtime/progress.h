@@ -1,0 +1,24 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+
+namespace roundel::runtime {
+
+/// Names a state that all members of a generation have voted for. The default value means none.
+struct CommitId {
+  uint64_t epoch = 0;
+  uint64_t counter = 0;   ///< With the epoch, that generation.
+  uint64_t sequence = 0;  ///< Counts commits through all generations, and through the jobs that resume.
+
+  auto operator<=>(const CommitId&) const = default;
+};
+
+/// As in proto/worker.proto.
+struct Progress {
+  bool keeps_state = false;
+  CommitId commit;
+  uint32_t steps_lost = 0;
+};
+
+}  // namespace roundel::runtime

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "runtime/context.h"
+
+namespace roundel::runtime {
+
+/// This process's part in the job, through any number of generations. Any thread may call anything, except
+/// that rejoin() must overlap no other call.
+///
+/// A newcomer to an elastic job has only a planned place at first, so that the others train on while it gets
+/// ready. It is admitted when it first needs them.
+class Worker {
+ public:
+  explicit Worker(Context::Settings settings);
+
+  /// Throws Failure if a newcomer is not admitted, or the last rejoin() has failed.
+  [[nodiscard]] Context& context() {
+    Context* context = current_.load(std::memory_order_acquire);
+    return context != nullptr ? *context : admit();
+  }
+  /// Null before admission.
+  [[nodiscard]] Context* context_if_any() const { return current_.load(); }
+
+  [[nodiscard]] Place place() const;
+  [[nodiscard]] bool is_elastic() const { return is_elastic_; }
+  /// Whether a newcomer's place has turned out otherwise than planned.
+  [[nodiscard]] bool was_misplaced() const { return was_misplaced_; }
+
+  /// Leaves this generation, and returns in the next. Throws Failure if there is none for this worker.
+  void rejoin();
+
+  // These need no admission. A newcomer's sets count only if it finds that nobody has any yet.
+  [[nodiscard]] int add_set(ProcessSets::Ranks ranks);
+  [[nodiscard]] int set_size(int id) const;
+  [[nodiscard]] int set_position(int id) const;
+  [[nodiscard]] std::shared_ptr<collectives::shm::Heap> heap();
+
+  /// On other ranks than 0 these do nothing.
+  void start_timeline(const std::string& path, bool mark_cycles) {
+    if (place().rank == 0) timeline_.start(path, mark_cycles);
+  }
+  void stop_timeline() { timeline_.stop(); }
+
+  /// What it says when it asks for a place. For the one State, on the thread that uses that.
+  Progress progress;
+
+ private:
+  Context& admit();
+  void join();
+  [[nodiscard]] ProcessSets::Ranks planned_set(int id) const;
+
+  const bool is_elastic_;
+  mutable std::mutex mutex_;  ///< Held while joining.
+  Context::Settings settings_;
+  Place planned_;  ///< Or the last.
+  bool was_misplaced_ = false;
+  std::optional<Failure> refusal_;
+  SoloAgent outside_;  ///< Provides memory outside any generation.
+  Timeline timeline_;
+  std::unique_ptr<Context> context_;
+  std::atomic<Context*> current_ = nullptr;
+};
+
+}  // namespace roundel::runtime

@@ -1,0 +1,123 @@
+#include "launcher/membership/ring_order.h"
+#include "tests/launcher/membership/script.h"
+
+namespace roundel::launcher {
+namespace {
+
+using OnFailure = Policy::OnFailure;
+
+/// Ranks 0 and 1 are on a, and rank 2 is on b. All hold commit 5.
+struct Elastic : Script {
+  explicit Elastic(Policy policy = {.on_failure = OnFailure::kReplace}) : Script(policy, seconds(5)) {
+    start_and_form();
+  }
+
+  std::string rejoin(uint32_t rank, uint64_t counter, uint64_t sequence = 5,
+                     Cause cause = Cause::kConsequence) {
+    const std::string left = leave(rank, counter, cause);
+    return left + on(event::Joined{id(rank), {true, {{7, 1}, sequence}, 1}});
+  }
+
+  std::string tick(Duration time) {
+    now += time;
+    for (const uint32_t host : {0, 1}) on(event::Heard{host});
+    return on(event::Tick{});
+  }
+};
+
+struct Banning : Elastic {
+  Banning() : Elastic({.on_failure = OnFailure::kBanHost}) {}
+};
+
+TEST_CASE_METHOD(Elastic, "the survivor with the newest commit becomes rank 0, and the change is one line") {
+  CHECK(exit(0, 137) == "abort 1: rank 0");
+  CHECK(rejoin(1, 1, 5).empty());
+  CHECK(rejoin(2, 1, 6) == "form 7.2: 1/0 0/1");
+  now += Duration(12);
+  CHECK(on(event::Resumed{{7, 2}, 6}) ==
+        "\"rank 0 gave 137; going on with 2 workers from commit 6, 1 step lost, after 12 ms\"");
+}
+
+TEST_CASE_METHOD(Elastic, "a replacement is not waited for, and is taken in at a commit") {
+  exit(1, 1);
+  CHECK(tick(Duration(100)) == "start");
+  rejoin(0, 1);
+  CHECK(rejoin(2, 1) == "form 7.2: 0/0 1/0");
+  CHECK(join(1) == "change");
+  CHECK(rejoin(0, 2, 9, Cause::kChoice) == "farewell 2: rank 0");
+  CHECK(rejoin(2, 2, 9, Cause::kChoice) == "form 7.3: 0/0 0/1 1/0");
+}
+
+TEST_CASE_METHOD(Elastic, "a late message of an earlier generation changes nothing") {
+  exit(2, 137);
+  rejoin(0, 1);
+  REQUIRE(rejoin(1, 1) == "form 7.2: 0/0 0/1");
+  CHECK(leave(0, 1, Cause::kFault).empty());
+  CHECK(exit(2, 137).empty());
+  CHECK(on(event::Resumed{{7, 1}, 5}).empty());
+  CHECK(join(0).empty());
+}
+
+TEST_CASE_METHOD(Elastic, "a job whose only holders are gone fails, though a newcomer has been admitted") {
+  exit(2, 137);
+  tick(Duration(100));
+  join(2);
+  rejoin(0, 1);
+  REQUIRE(rejoin(1, 1) == "form 7.2: 0/0 0/1 1/0");
+  exit(0, 137);
+  exit(1, 137);
+  leave(2, 2, Cause::kConsequence);
+  CHECK_THAT(join(2),
+             Catch::Contains("no worker that holds the state is left") && Catch::Contains("stop SIGTERM"));
+  CHECK(status() == 137);
+}
+
+TEST_CASE_METHOD(Elastic, "a failure in the last generation fails the job, whichever is heard of first") {
+  exit(0, 3);
+  CHECK(exit(1, 0) == "stop SIGTERM after report");
+  CHECK(status() == 3);
+}
+
+TEST_CASE_METHOD(Elastic, "a draining host's exit with 0 does not end the job") {
+  CHECK(on(event::HostDraining{1}) == "change");
+  CHECK(exit(2, 0) == "farewell 1: rank 2");
+  rejoin(0, 1);
+  CHECK(rejoin(1, 1) == "form 7.2: 0/0 0/1");
+  CHECK(tick(Duration(100)) == "release 1");
+}
+
+TEST_CASE_METHOD(Banning, "a ban takes the host's other workers out too, for good") {
+  exit(0, 1);
+  rejoin(1, 1);
+  CHECK(rejoin(2, 1) == "dismiss 0/1; form 7.2: 1/0");
+  CHECK(exit(1, 1).empty());
+  CHECK(tick(Duration(100)) == "release 0");
+  on(event::HostGone{0});
+  CHECK(tick(seconds(100'000)).empty());
+  CHECK(exit(2, 0) == "farewell 2: rank 0; finish");
+  CHECK(status() == 0);
+}
+
+TEST_CASE_METHOD(Elastic, "when all hosts fall silent at once, nobody is dropped in haste") {
+  std::string text;
+  for (int second = 0; second < 30; ++second) {
+    now += seconds(1);
+    text += on(event::Tick{});
+  }
+  CHECK(text.empty());
+  CHECK(pass(seconds(2)).empty());
+  CHECK(pass(seconds(1)) == "drop 1; abort 1: rank 2");
+}
+
+TEST_CASE("the ring keeps hosts together, old ones first, and racks side by side") {
+  const std::vector<RingCandidate> workers{{{3, 0}, 9, "left"},  {{0, 0}, 1, "left"},  {{1, 0}, 2, ""},
+                                           {{2, 0}, 3, "right"}, {{2, 1}, 3, "right"}, {{4, 0}, 9, ""},
+                                           {{0, 1}, 1, "left"}};
+  CHECK(show(action::Form{{1, 1}, order_ring(workers, std::nullopt)}) ==
+        "form 1.1: 0/0 0/1 3/0 1/0 2/0 2/1 4/0");
+  CHECK(show(action::Form{{1, 1}, order_ring(workers, WorkerId{2, 1})}) ==
+        "form 1.1: 2/1 2/0 0/0 0/1 3/0 1/0 4/0");
+}
+
+}  // namespace
+}  // namespace roundel::launcher
