@@ -23,7 +23,7 @@
 #include "launcher/output/recent_output.h"
 #include "launcher/output/transcript.h"
 #include "launcher/result_file.h"
-#include "launcher/stalls/inspector.h"
+#include "launcher/stalls/watch.h"
 #include "proto/agent.pb.h"
 
 namespace roundel::launcher {
@@ -31,9 +31,8 @@ namespace {
 
 // How long an interrupted job waits, beyond the grace period, for a host or a reader that has stalled.
 constexpr Duration kStallAllowance{3'000};
-constexpr Duration kInspectionInterval{250};
 // For a job that is not static, whose replacements and timeouts fall due at a tick.
-constexpr Duration kShortTick{100};
+constexpr Duration kShortTick{40};
 
 Time now() { return std::chrono::steady_clock::now(); }
 
@@ -77,8 +76,6 @@ class Job {
   void beat();
   void tick();
   void set_joining(WorkerId worker, bool joining);
-  void watch_for_stalls();
-  void inspect();
   void note_ring(const std::vector<action::Form::Member>& ring);
   void forget(uint32_t host);
   void conclude();
@@ -117,10 +114,8 @@ class Job {
   Orders orders_;
   Membership membership_;
   IdBoard ids_;
-  StallInspector stalls_;
+  StallWatch stalls_;
   Generation generation_;
-  bool stopping_ = false;
-  Timer next_inspection_{loop_};
   Timer next_beat_{loop_};
   Timer next_tick_{loop_};
   Timer give_up_{loop_};
@@ -147,7 +142,10 @@ Job::Job(const Options& options)
       membership_(options.hosts, {.host_timeout = timing_.host_timeout,
                                   .total_silence_timeout = timing_.silence_limit,
                                   .policy = options.elastic.policy}),
-      stalls_(options.hosts, StallSettings::from(options.exports)),
+      stalls_(
+          loop_, options.hosts, StallSettings::from(options.exports),
+          {.ask_all = [this](uint64_t inquiry) { fleet_.broadcast(Orders::inquiry(generation_, inquiry)); },
+           .on_fatal = [this](const std::string& reason) { feed(event::Stalled{reason}); }}),
       fleet_(loop_, routes_, options.start_timeout,
              {.on_connected = [this](uint32_t host) { connected(host); },
               .on_message = [this](uint32_t host, const wire::FromAgent& message) { hear(host, message); },
@@ -201,15 +199,13 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
     case wire::FromAgent::kProbed: return probed(host, message.probed());
     case wire::FromAgent::kJoined:
       set_joining({host, message.joined().slot()}, true);
-      feed(joined_event(host, message.joined()));
-      return watch_for_stalls();
+      return feed(joined_event(host, message.joined()));
     case wire::FromAgent::kResumed:
       return feed(event::Resumed{generation, message.resumed().sequence(), message.resumed().from_disk()});
     case wire::FromAgent::kDraining: return feed(event::HostDraining{host});
     case wire::FromAgent::kActivity:
-      if (generation == generation_)
-        stalls_.hear(message.activity().rank(), message.activity().activity(), now());
-      return watch_for_stalls();
+      if (generation == generation_) stalls_.hear(message.activity().rank(), message.activity().activity());
+      return;
     case wire::FromAgent::kLeft: {
       const wire::Left& left = message.left();
       set_joining({host, left.slot()}, false);
@@ -291,17 +287,8 @@ void Job::place_workers() {
 }
 
 void Job::prepared(uint32_t host, const wire::Prepared& prepared) {
-  AddressBook::Entry entry{
-      .addresses = {prepared.addresses().begin(), prepared.addresses().end()},
-      .port = prepared.port(),
-      .machine = prepared.machine(),
-      .chosen_interfaces = {prepared.chosen_interfaces().begin(), prepared.chosen_interfaces().end()}};
-  for (int i = 0; i < std::min(prepared.addresses_size(), prepared.interfaces_size()); ++i) {
-    entry.interfaces[prepared.addresses(i)] = prepared.interfaces(i);
-  }
-  entry.master_port = prepared.master_port();
   const bool is_first_time = addresses_[host].addresses.empty();
-  addresses_.enter(host, std::move(entry));
+  addresses_.enter(host, address_entry(prepared));
   const std::string& machine = prepared.machine().empty() ? name(host) : prepared.machine();
   for (const wire::Prepared::CorePool& pool : prepared.core_pools()) {
     if (is_first_time) cores_.enter(host, options_.hosts[host].slots, machine + pool.id(), pool.cores());
@@ -358,21 +345,7 @@ void Job::tick() {
 }
 
 void Job::set_joining(WorkerId worker, bool joining) {
-  if (const auto rank = membership_.rank_of(worker)) stalls_.set_joining(*rank, joining, now());
-}
-
-void Job::watch_for_stalls() {
-  if (stalls_.is_busy() && !stopping_ && !next_inspection_.pending())
-    next_inspection_.start(kInspectionInterval, [this] { inspect(); });
-}
-
-void Job::inspect() {
-  if (stopping_) return;
-  const StallInspector::Step step = stalls_.step(now());
-  if (step.inquiry != 0) fleet_.broadcast(Orders::inquiry(generation_, step.inquiry));
-  if (!step.report.empty()) log(step.report, step.fatal.empty() ? LogLevel::kWarning : LogLevel::kError);
-  if (!step.fatal.empty()) feed(event::Stalled{step.fatal + ", which is the stall shutdown time"});
-  watch_for_stalls();
+  if (const auto rank = membership_.rank_of(worker)) stalls_.set_joining(*rank, joining);
 }
 
 void Job::conclude() {
@@ -380,7 +353,7 @@ void Job::conclude() {
   recruiter_.reset();
   next_beat_.cancel();
   next_tick_.cancel();
-  next_inspection_.cancel();
+  stalls_.pause();
   input_.reset();
   elapsed_ = since(begun_);
   transcript_.flush();
@@ -410,12 +383,12 @@ Outcome Job::outcome() const {
 void Job::note_ring(const std::vector<action::Form::Member>& ring) {
   const std::vector<Host> hosts = orders_.hosts_of(ring);
   size_ = count_slots(hosts);
-  stalls_ = StallInspector(hosts, StallSettings::from(options_.exports));
+  stalls_.place(hosts);
 }
 
 void Job::perform(const action::Start& start) {
   log(started_ ? "starting more workers" : "every host is ready; starting the workers");
-  stopping_ = false;
+  stalls_.resume();
   if (!start.as_newcomers) note_ring(start.plan);
   std::optional<WorkerId> reader;
   for (const auto& [worker, tag] : start.tags) {
@@ -475,8 +448,7 @@ void Job::perform(const action::Abort& abort) {
 }
 
 void Job::perform(const action::Stop& stop) {
-  stopping_ = true;
-  stalls_.reset();
+  stalls_.pause();
   log(concat("stopping the workers with ", signal_name(stop.signal)));
   for (uint32_t host = 0; host < fleet_.size(); ++host) fleet_.send(host, Orders::stop(host, stop));
 }

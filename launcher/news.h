@@ -1,11 +1,26 @@
 #pragma once
 
+#include <algorithm>
+
+#include "launcher/hosts/address_book.h"
 #include "launcher/membership/events.h"
 #include "proto/agent.pb.h"
 
-// What an agent says of its workers, as events for Membership.
+// What an agent says of its host and workers, in the launcher's own types.
 
 namespace roundel::launcher {
+
+[[nodiscard]] inline AddressBook::Entry address_entry(const wire::Prepared& prepared) {
+  AddressBook::Entry entry{
+      .addresses = {prepared.addresses().begin(), prepared.addresses().end()},
+      .port = prepared.port(),
+      .machine = prepared.machine(),
+      .chosen_interfaces = {prepared.chosen_interfaces().begin(), prepared.chosen_interfaces().end()}};
+  for (int i = 0; i < std::min(prepared.addresses_size(), prepared.interfaces_size()); ++i)
+    entry.interfaces[prepared.addresses(i)] = prepared.interfaces(i);
+  entry.master_port = prepared.master_port();
+  return entry;
+}
 
 [[nodiscard]] inline event::Joined joined_event(uint32_t host, const wire::Joined& joined) {
   const wire::Progress& progress = joined.progress();

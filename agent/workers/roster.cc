@@ -14,7 +14,7 @@ constexpr Duration kVerdictWait{250};
 // For a worker that is stuck on its GPU to report its error and exit.
 constexpr Duration kLastMoments{5000};
 
-constexpr Duration kLookInterval{100};
+constexpr Duration kLookInterval{40};
 constexpr int kPulsesPerTimeout = 8;
 
 // From worker.options.

@@ -55,7 +55,7 @@ void reduce_by_type(const Reduction& reduction, Sources sources, size_t count, s
 void replace_bytes(std::byte* taken, std::byte* tray, const std::byte* put, size_t bytes) {
   const hn::ScalableTag<uint64_t> d;
   const size_t step = hn::Lanes(d) * sizeof(uint64_t);
-  const auto move = [&](std::byte* to, const std::byte* from) HWY_ATTR {
+  [[maybe_unused]] const auto move = [&](std::byte* to, const std::byte* from) HWY_ATTR {
     const auto first = hn::LoadU(d, reinterpret_cast<const uint64_t*>(from));
     const auto second = hn::LoadU(d, reinterpret_cast<const uint64_t*>(from + step));
     hn::StoreU(first, d, reinterpret_cast<uint64_t*>(to));

@@ -1,5 +1,7 @@
 #include "runtime/elastic/snapshot.h"
 
+#include <sys/mman.h>
+
 #include "common/failure.h"
 
 namespace roundel::runtime {
@@ -23,6 +25,15 @@ void take(std::string_view& index, void* to, size_t bytes) {
   index.remove_prefix(index.copy(static_cast<char*>(to), bytes));
 }
 
+/// All ranks wait while a newcomer first fills its snapshot, and with small pages most of that time is
+/// faults.
+void ask_for_huge_pages(std::byte* memory, size_t bytes) {
+  constexpr size_t kHugePage = 2 << 20;
+  void* first = memory;
+  if (std::align(kHugePage, kHugePage, first, bytes) != nullptr)
+    ::madvise(first, bytes - bytes % kHugePage, MADV_HUGEPAGE);
+}
+
 }  // namespace
 
 void Snapshot::lay_out(std::vector<Entry> entries) {
@@ -36,7 +47,7 @@ void Snapshot::lay_out(std::vector<Entry> entries) {
   // An object that grows a little with each commit must not cost a new buffer each time.
   if (bytes > capacity_) {
     capacity_ = 0;
-    (void)memory_.reserve(bytes + bytes / 8);
+    ask_for_huge_pages(memory_.reserve(bytes + bytes / 8), bytes);
     capacity_ = bytes + bytes / 8;
   }
   entries_ = std::move(entries);

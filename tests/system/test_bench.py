@@ -1,6 +1,7 @@
 """bench/compare runs all three libraries for real, and trusts none of them. No speed is asserted."""
 
 import json
+import re
 import signal
 import statistics
 import sys

@@ -1,4 +1,4 @@
-"""Random faults change nothing in an elastic job's result, and leave nothing behind. bench/chaos runs more."""
+"""Random faults do not change an elastic job's result, and leave nothing behind. bench/chaos runs more."""
 
 import os
 

@@ -18,8 +18,8 @@ def test_a_killed_worker_is_replaced_and_the_survivors_keep_their_processes(anyw
     job.await_size(3)
     assert {first.pid, third.pid} < {worker.pid for worker in job.workers()}
     result = job.finish()
-    lost = rf"rank 1 on {b} was killed by SIGKILL.*; going on with \d workers from commit \d+, 1 step lost, after \d+ ms"
-    assert re.search(lost, result.verdict), result
+    recovery = r"going on with \d workers from commit \d+, 1 step lost, after \d+ ms"
+    assert re.search(f"rank 1 on {b} was killed by SIGKILL.*; {recovery}", result.verdict), result
     # The worker in slot 1 keeps it, although it was its host's only one for a while.
     assert result.lines(2)[0] == "planned as rank 2 of 3 in slot 1"
     assert "planned as rank 1 of 3 in slot 0" in result.lines(1)[1:]
@@ -228,7 +228,8 @@ def test_an_interrupt_stops_an_elastic_job_and_replaces_nobody(roundel):
 @pytest.mark.parametrize(("allowed", "status"), [(2, 0), (1, 5)])
 def test_max_restarts_starts_all_workers_again(anywhere, allowed, status):
     launcher, (a, b, _) = anywhere
-    script = """echo "try $TORCHELASTIC_RESTART_COUNT of $WORLD_SIZE"; touch "$TORCHELASTIC_RESTART_COUNT.$RANK"
+    script = """echo "try $TORCHELASTIC_RESTART_COUNT of $WORLD_SIZE"
+        touch "$TORCHELASTIC_RESTART_COUNT.$RANK"
         [ "$TORCHELASTIC_RESTART_COUNT" = 2 ] && exit 0
         [ "$RANK" = 0 ] && exec sleep 600
         until [ -e "$TORCHELASTIC_RESTART_COUNT.0" ]; do sleep 0.01; done; exit 5"""

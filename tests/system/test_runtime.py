@@ -75,14 +75,17 @@ def test_a_broken_link_between_living_ranks_names_both_ends(ssh, cluster):
         result = job.wait()
     for rank in (0, 1):
         error = result.lines(rank)[-1]
-        assert "lost its connection to" in error and "rank 0 on h1" in error and "rank 1 on h2" in error
+        assert "lost its connection to" in error
+        assert "rank 0 on h1" in error
+        assert "rank 1 on h2" in error
 
 
 def test_init_fails_when_a_rank_ends_without_joining(roundel):
     command = f'[ "$RANK" = 1 ] || exec {program("endless_collectives")} barrier 0'
     result = roundel.run("-np", 2, "sh", "-c", command, status=None)
     assert result.status != 0
-    assert "cannot join the job" in result.lines(0)[-1] and "rank 1" in result.lines(0)[-1]
+    assert "cannot join the job" in result.lines(0)[-1]
+    assert "rank 1" in result.lines(0)[-1]
 
 
 @pytest.mark.parametrize(

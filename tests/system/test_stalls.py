@@ -47,7 +47,8 @@ def test_a_stopped_rank_is_reported_as_frozen_and_the_job_survives_it(anywhere):
     frozen = job.worker(2)
     frozen.kill(signal.SIGSTOP)
     job.wait_for(
-        f"rank 2 on {b} is frozen or cut off: it does not answer. The last operation to finish was barrier 'warm-up'"
+        f"rank 2 on {b} is frozen or cut off: it does not answer. "
+        "The last operation to finish was barrier 'warm-up'"
     )
     frozen.kill(signal.SIGCONT)
     release(job)

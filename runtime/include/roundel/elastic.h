@@ -4,8 +4,9 @@
  *   status = roundel_state_sync(state);
  *   for (;;) {
  *     if (status == ROUNDEL_OK) status = train(state);  // Calls roundel_state_commit, and returns any error.
- *     if (status != ROUNDEL_HOSTS_CHANGED && !(status == ROUNDEL_ABORTED && roundel_is_elastic(context)))
- * break; if ((status = roundel_state_recover(state)) != ROUNDEL_OK) break;
+ *     const int lost = status == ROUNDEL_ABORTED && roundel_is_elastic(context);
+ *     if (!lost && status != ROUNDEL_HOSTS_CHANGED) break;
+ *     if ((status = roundel_state_recover(state)) != ROUNDEL_OK) break;
  *   }
  */
 #ifndef ROUNDEL_ELASTIC_H_

@@ -3,8 +3,9 @@
 //   generations  how often it joins the job
 //   pair         1 adds a sum between ranks 0 and 1 to each step
 //   quitter      this rank exits after its first step is launched, with status 0 and no shutdown
-//   victim       this rank dies by SIGKILL in its third step, once the others' kernels are waiting for its
-//   own gpu          the index that the tensors claim
+//   victim       this rank dies by SIGKILL in its third step, while the others' kernels wait for it
+//   elastic      1 keeps the sums in an elastic state, and goes on when a rank is lost
+//   gpu          the index that the tensors claim
 #include <unistd.h>
 
 #include <csignal>
