@@ -41,8 +41,13 @@ struct Timer::State {
 };
 
 Timer::Timer(EventLoop& loop) : state_(std::make_shared<State>(loop.state_->context)) {}
-// NOLINTNEXTLINE(bugprone-exception-escape): Asio's cancel() has no failure to throw on Linux.
-Timer::~Timer() { cancel(); }
+
+Timer::~Timer() {
+  try {
+    cancel();
+  } catch (...) {  // The wait is outdated by then, so it calls nothing.
+  }
+}
 
 void Timer::start(Duration delay, Callback callback) {
   state_->callback = std::move(callback);

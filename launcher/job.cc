@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <ranges>
 #include <set>
 
 #include "common/concat.h"
@@ -391,11 +390,13 @@ void Job::perform(const action::Start& start) {
   stalls_.resume();
   if (!start.as_newcomers) note_ring(start.plan);
   std::optional<WorkerId> reader;
+  uint32_t highest_tag = 0;
   for (const auto& [worker, tag] : start.tags) {
+    highest_tag = std::max(highest_tag, tag);
     if (!started_ && tag == options_.stdin_rank) reader = worker;
   }
   try {
-    log_files_.extend(std::ranges::max(start.tags | std::views::values) + 1);
+    log_files_.extend(highest_tag + 1);
   } catch (const Failure& failure) {
     if (!started_) throw;
     log(concat(failure.what(), "; the job goes on without it"), LogLevel::kError);

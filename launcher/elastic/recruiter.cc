@@ -73,13 +73,13 @@ void Recruiter::connected(uint32_t host) {
   job_.fleet.send(host, job_.orders.setup(host, counts ? Orders::Purpose::kCount : Orders::Purpose::kJob));
 }
 
-void Recruiter::counted(uint32_t index, const wire::Inventory& inventory) {
-  Host& host = job_.options.hosts[index];
+void Recruiter::counted(uint32_t host, const wire::Inventory& inventory) {
+  Host& listed = job_.options.hosts[host];
   if (!inventory.fault().empty())
-    return feed_(event::HostLost{index, Census::explain(host.name, inventory.fault())});
-  if (inventory.visible_size() != 0 && host.gpu_slots != 0)
-    host.slots = std::min<uint32_t>(inventory.visible_size(), host.gpu_slots);
-  job_.fleet.send(index, job_.orders.setup(index));
+    return feed_(event::HostLost{host, Census::explain(listed.name, inventory.fault())});
+  if (inventory.visible_size() != 0 && listed.gpu_slots != 0)
+    listed.slots = std::min<uint32_t>(inventory.visible_size(), listed.gpu_slots);
+  job_.fleet.send(host, job_.orders.setup(host));
 }
 
 void Recruiter::prepared(uint32_t host) { job_.orders.spans_machines() ? introduce(host) : admit(host); }

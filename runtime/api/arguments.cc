@@ -173,7 +173,7 @@ void read_inputs(const roundel_tensor* inputs, size_t count, Operation& operatio
   operation.buffers.resize(count);
   operation.gpu.clear();
   for (size_t i = 0; i < count; ++i) {
-    check_tensor(inputs == nullptr ? nullptr : inputs + i, "input");
+    check_tensor(inputs + i, "input");
     TensorType& type = description.tensors[i];
     read_type(inputs[i], type);
     check_reducible(description.terms, type);
@@ -189,7 +189,7 @@ void read_inputs(const roundel_tensor* inputs, size_t count, Operation& operatio
 void read_outputs(const roundel_tensor* outputs, const collectives::Layout& layout, Operation& operation) {
   const bool scatters = operation.kind() == Kind::kReducescatter;
   for (size_t i = 0; i < operation.buffers.size(); ++i) {
-    const size_t bytes = check_tensor(outputs == nullptr ? nullptr : outputs + i, "output");
+    const size_t bytes = check_tensor(outputs + i, "output");
     const TensorType& type = operation.description.tensors[i];
     const int64_t rows = type.shape.empty() ? 0 : type.shape[0];
     check_output_type(outputs[i], type,

@@ -165,6 +165,7 @@ void write_checkpoint(const fs::path& folder, uint64_t sequence, const Snapshot&
 std::optional<uint64_t> read_newest_checkpoint(const fs::path& folder, Snapshot& snapshot) {
   const auto files = list_files(folder);
   bool any_damaged = false;
+  // NOLINTNEXTLINE(modernize-loop-convert): clang-tidy 14 cannot read this library's reverse view.
   for (auto file = files.rbegin(); file != files.rend(); ++file) {
     try {
       if (is_finished(file->second)) return read_file(file->second, snapshot);

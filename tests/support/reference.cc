@@ -74,8 +74,8 @@ T combine(Operator op, T a, T b) {
     return op == Operator::kMin ? std::min(a, b) : std::max(a, b);
   }
   if constexpr (std::is_integral_v<T>) {
-    const auto x = static_cast<uint64_t>(a);
-    const auto y = static_cast<uint64_t>(b);
+    const auto x = static_cast<uint64_t>(a);  // NOLINT(bugprone-signed-char-misuse): int8 is a number.
+    const auto y = static_cast<uint64_t>(b);  // NOLINT(bugprone-signed-char-misuse)
     return static_cast<T>(op == Operator::kSum ? x + y : (op == Operator::kProduct ? x * y : x & y));
   } else {
     return op == Operator::kSum ? a + b : a * b;

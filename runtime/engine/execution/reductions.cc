@@ -126,7 +126,7 @@ Reduction reduction_of(const Terms& terms, DataType element, int members) {
 }
 
 Slice scattered_rows(size_t rows, size_t members, size_t member) {
-  const size_t extra = rows % members;
+  const size_t extra = rows % members;  // NOLINT(clang-analyzer-core.DivideZero): no set is empty.
   return {rows / members * member + std::min(member, extra), rows / members + (member < extra ? 1 : 0)};
 }
 

@@ -143,7 +143,7 @@ class Simulation {
       tell(id.host, [this, host = id.host, batch = start.batch](Machine& machine) {
         machine.batch = batch;
         REQUIRE_FALSE(machine.worker);
-        machine.worker.emplace();
+        machine.worker = Worker{};
         join(host);
       });
     }

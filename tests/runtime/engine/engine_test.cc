@@ -90,6 +90,7 @@ TEST_CASE("named operations match in any order, from several threads") {
     std::deque<Sum> sums;
     for (int i = 0; i < 60; ++i) sums.emplace_back(concat("sum", i), i % 10 == 0 ? 40'000 : i * 7, i, rank);
     std::vector<Sum*> order;
+    order.reserve(sums.size());
     for (Sum& sum : sums) order.push_back(&sum);
     std::mt19937 random(seed * 100 + rank);
     std::shuffle(order.begin(), order.end(), random);
