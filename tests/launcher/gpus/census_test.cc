@@ -30,7 +30,7 @@ TEST_CASE("a host with no slot count has a slot for each GPU, or else one") {
   CHECK(census.warning().empty());
 }
 
-TEST_CASE("-np auto gives each GPU a worker, within the slots that are listed") {
+TEST_CASE("with -np auto each GPU gets a worker, within the slots that are listed") {
   const Census census = count({"-np", "auto", "-H", "a,b:2,c:16,d:3,e"}, {4, 8, 8, 0, 0});
   CHECK(census.settle() == Hosts{{"a", 4}, {"b", 2}, {"c", 8}, {"d", 3}, {"e", 1}});
   CHECK_THAT(census.warning(), Catch::Contains("no GPU on d and 1 other host,"));
