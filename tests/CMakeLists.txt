@@ -62,6 +62,11 @@ if(ROUNDEL_HAS_CUDA)
   add_subdirectory(gpu)
 endif()
 add_subdirectory(fuzz)
+
+# The rest serves the system tests.
+if(NOT ROUNDEL_BUILD_LAUNCHER)
+  return()
+endif()
 add_subdirectory(nvml)
 
 # Programs that the system tests launch: one per file.
