@@ -193,7 +193,12 @@ std::vector<Fd> AgentClient::links(const std::string& label, std::span<const int
   std::vector<Fd> sockets;
   for (size_t i = 0; i < ranks.size(); ++i) {
     Grant grant = await_grant(first + i);
-    if (!grant.descriptor) throw Interrupted(ranks[i], grant.error);
+    if (!grant.descriptor) {
+      // The other links stay open until the generation ends, or their peers might report a fault before us.
+      const std::lock_guard lock(mutex_);
+      for (size_t good = 0; good < i; ++good) grants_[first + good].descriptor = std::move(sockets[good]);
+      throw Interrupted(ranks[i], grant.error);
+    }
     sockets.push_back(std::move(grant.descriptor));
   }
   return sockets;

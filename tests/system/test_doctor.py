@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROUNDEL, wait_until
+from harness import ROOT, ROUNDEL, wait_until
 
 VERSION = subprocess.check_output([ROUNDEL, "--version"], text=True, timeout=30).split()[1]
 OTHER_VERSION = re.sub(r"\d", "9", VERSION)
@@ -177,13 +177,15 @@ def test_another_version_is_a_fault(ssh, protocol):
     ours, other = VERSION.encode(), OTHER_VERSION.encode()
     # A Setup begins with the protocol's number, and the version follows.
     after_number = b"\x12" + bytes([len(ours)]) + ours
-    number = b"\x04" if protocol == "the same" else b"\x63"
+    current = re.search(r"PROTOCOL_CURRENT = (\d+)", (ROOT / "proto" / "agent.proto").read_text())
+    real = bytes([int(current[1])])
+    number = real if protocol == "the same" else b"\x63"
     agent = ssh.directory / "roundel"
     agent.write_text(
         ALTERED_AGENT.format(
             python=sys.executable,
             roundel=str(ROUNDEL),
-            to_agent=(b"\x04" + after_number, number + after_number),
+            to_agent=(real + after_number, number + after_number),
             from_agent=(b"\x0a" + bytes([len(ours)]) + ours, b"\x0a" + bytes([len(other)]) + other),
         )
     )
