@@ -10,10 +10,8 @@
 namespace roundel::agent {
 namespace {
 
-// Both leave time for lost SYNs, which are sent again after 1, 3, 7 and 15 s. A link's failure ends a job
-// that is under way, so it gets longer.
+// It leaves time for lost SYNs, which are sent again after 1 and 3 s.
 constexpr Duration kProbeTimeout{5'000};
-constexpr Duration kLinkTimeout{20'000};
 constexpr Duration kHeadStart{250};
 // How long a probe that has one good address waits for the others, which a firewall may never answer.
 constexpr Duration kStragglerWait{100};
@@ -28,7 +26,7 @@ Dial::Dial(EventLoop& loop, Identity self, Contact target, std::optional<LinkNam
       on_done_(std::move(on_done)),
       next_step_(loop),
       deadline_(loop) {
-  deadline_.start(link_ ? kLinkTimeout : kProbeTimeout, [this] { finish(); });
+  deadline_.start(link_ ? self_.link_timeout : kProbeTimeout, [this] { finish(); });
   next_step_.start(Duration(0), [this] {
     if (link_) next_step_.start(kHeadStart, [this] { attempt_up_to(target_.addresses.size()); });
     attempt_up_to(link_ ? 1 : target_.addresses.size());

@@ -12,11 +12,15 @@
 
 namespace roundel::agent {
 
+/// It leaves time for lost SYNs, the last of which is sent again after 15 s.
+inline constexpr Duration kLongestLinkTimeout{20'000};
+
 /// This host, as it presents itself to other agents.
 struct Identity {
   uint32_t host = 0;
   std::string name;
   std::string job_token;
+  Duration link_timeout = kLongestLinkTimeout;  ///< For making a link.
 };
 
 /// One effort to reach another host's agent, at whichever of its addresses it proves itself. Use it on the

@@ -49,9 +49,14 @@ void read_sizes(const Arguments& arguments, Options& options) {
   policy.min_size = least.value_or(policy.first_size);
   const bool is_fixed = !asks_for_changing_size(arguments) && options.workers.exactly;
   policy.max_size = most.value_or(is_fixed ? policy.first_size : kMaxWorkers);
-  if (policy.min_size > policy.first_size || policy.first_size > policy.max_size) {
-    refuse("the sizes must rise from --min-np over -np to --max-np, but are ", policy.min_size, ", ",
-           policy.first_size, " and ", policy.max_size);
+  if (policy.min_size > policy.max_size || policy.first_size > policy.max_size) {
+    const bool is_least = policy.min_size > policy.max_size && least;
+    refuse(is_least ? "--min-np " : "-np ", is_least ? policy.min_size : policy.first_size,
+           " is above --max-np ", policy.max_size, "; lower the first, or raise the second");
+  }
+  if (policy.min_size > policy.first_size) {
+    refuse("--min-np ", policy.min_size, " is above -np ", policy.first_size,
+           ", which is the size to start with; lower the first, or raise the second");
   }
   if (knows_slots && count_slots(options.hosts) < policy.first_size) {
     refuse("the job needs ", policy.first_size, " workers to start, but its hosts have slots for ",

@@ -20,6 +20,14 @@ std::string describe(const TensorType& type) { return concat(name_of(type.elemen
 
 }  // namespace
 
+size_t Registry::tensor_bytes() const {
+  size_t bytes = 0;
+  for (const auto& [name, item] : items_) {
+    if (const auto* tensor = std::get_if<Tensor>(&item)) bytes += tensor->type.bytes();
+  }
+  return bytes;
+}
+
 void Registry::prepare() {
   saved_objects_.clear();
   std::set<std::pair<int, void*>> streams;

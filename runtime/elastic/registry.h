@@ -30,6 +30,8 @@ class Registry {
   /// For a tensor that a snapshot has and the program has not made yet.
   void set_provider(Provide provide) { provide_ = std::move(provide); }
 
+  [[nodiscard]] size_t tensor_bytes() const;
+
   /// The part of a save that may fail or wait: it asks the objects for their bytes, and waits for the GPU.
   void prepare();
   /// After prepare().

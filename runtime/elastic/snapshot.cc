@@ -25,8 +25,7 @@ void take(std::string_view& index, void* to, size_t bytes) {
   index.remove_prefix(index.copy(static_cast<char*>(to), bytes));
 }
 
-/// All ranks wait while a newcomer first fills its snapshot, and with small pages most of that time is
-/// faults.
+/// With small pages, most of the time that it takes to fill a new snapshot is faults.
 void ask_for_huge_pages(std::byte* memory, size_t bytes) {
   constexpr size_t kHugePage = 2 << 20;
   void* first = memory;
@@ -52,6 +51,12 @@ void Snapshot::lay_out(std::vector<Entry> entries) {
   }
   entries_ = std::move(entries);
   bytes_ = bytes;
+}
+
+void Snapshot::warm_up(size_t bytes) {
+  constexpr size_t kPage = 4096;
+  lay_out({{.type = {DataType::kUint8, {static_cast<int64_t>(bytes)}}}});
+  for (size_t offset = 0; offset < bytes; offset += kPage) memory_.data()[offset] = {};
 }
 
 std::string Snapshot::index() const {

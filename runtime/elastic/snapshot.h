@@ -23,6 +23,9 @@ class Snapshot {
   /// Sets the entries' offsets, and makes room. The contents are lost.
   void lay_out(std::vector<Entry> entries);
 
+  /// Makes room for so many bytes, and has the kernel back it with memory now. The contents are lost.
+  void warm_up(size_t bytes);
+
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
   [[nodiscard]] std::span<std::byte> contents() const { return {memory_.data(), bytes_}; }
   [[nodiscard]] std::span<std::byte> contents(const Entry& entry) const {

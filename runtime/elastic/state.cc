@@ -99,7 +99,11 @@ void State::restore() {
   if (current_ != nullptr) registry_.load(*current_);
 }
 
-void State::sync() { synchronise(false); }
+void State::sync() {
+  // Once a newcomer is admitted, the others wait for it.
+  if (worker_.context_if_any() == nullptr) spare().warm_up(registry_.tensor_bytes());
+  synchronise(false);
+}
 
 void State::recover() {
   bool rolls_back = !std::exchange(at_change_, false);

@@ -52,7 +52,7 @@ def test_a_link_that_drops_between_two_living_hosts_is_named_and_one_of_them_lea
     job = ElasticJob(launcher, *THREE, "--host-timeout", 2)
     job.await_size(3)
     with cluster.firewall("h3", f"ip saddr {cluster.address('h1')} drop"):
-        job.await_size(2, timeout=60)  # The next generation's dial has to time out too.
+        job.await_size(2)
         verdict = job.finish().verdict
     assert re.search(
         r"rank \d on (h1 lost its connection to rank \d on h3|h3 lost its connection to rank \d on h1)",
