@@ -43,9 +43,7 @@ void serve(const Fd& keeper_lifeline) {
   std::optional<RpcServer> server;
   Session session(loop, [&] { loop.stop(); });
 
-  std::vector<int> stop_signals{SIGINT, SIGTERM, SIGQUIT};
-  if (!is_ignored(SIGHUP)) stop_signals.push_back(SIGHUP);
-  const SignalWatch signals(loop, stop_signals, [&](int number) { session.interrupt(number); });
+  const SignalWatch signals(loop, job_signals(), [&](int number) { session.interrupt(number); });
   Watch keeper(loop, keeper_lifeline.get());
   keeper.while_readable(
       [] { throw Failure(Failure::Kind::kAborted, "the agent's keeper process was killed"); });

@@ -29,15 +29,14 @@ HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventor
     : loop_(loop),
       to_launcher_(std::move(to_launcher)),
       to_output_(std::move(to_output)),
-      self_{setup.host(), setup.name(), setup.token(),
-            std::min(kLongestLinkTimeout, Duration(setup.link_timeout_ms()))},
+      self_{setup.name(), setup.token(), std::min(kLongestLinkTimeout, Duration(setup.link_timeout_ms()))},
       is_dispensable_(setup.is_dispensable()),
       command_(setup),
       gpus_to_bind_to_(setup.bind() ? &inventory : nullptr),
       memory_kills_(loop, cgroups_),
       links_(setup.accept_links() ? std::make_unique<Links>(loop, self_, network_of(setup), ports_of(setup))
                                   : nullptr),
-      roster_(loop, setup.host(), setup.name(), links_.get(), to_launcher_,
+      roster_(loop, setup.name(), links_.get(), to_launcher_,
               [this](uint32_t slot) { supervisor_.kill(slot); }),
       output_(loop, setup.output_window(), setup.chunk_bytes(),
               [this](uint32_t rank, bool is_stderr, std::string data) {
@@ -97,6 +96,9 @@ void HostJob::obey(const wire::ToAgent& order) {
       return;
     case wire::ToAgent::kSetup:
     case wire::ToAgent::kLinkTest:
+    case wire::ToAgent::kClaim:
+    case wire::ToAgent::kAdopt:
+    case wire::ToAgent::kFarewell:
     case wire::ToAgent::BODY_NOT_SET: return;
   }
 }
@@ -115,7 +117,7 @@ void HostJob::probe(const wire::Probe& probe) {
   const auto answer = std::make_shared<wire::FromAgent>();
   for (const wire::Contact& target : probe.targets()) {
     const auto dial = probes_.emplace(probes_.end());
-    auto on_done = [this, answer, dial, host = target.host(),
+    auto on_done = [this, answer, dial, host = target.host(), name = target.name(),
                     count = probe.targets_size()](Dial::Result result) {
       probes_.erase(dial);
       if (result.proven.empty() && !is_dispensable_) {
@@ -125,6 +127,7 @@ void HostJob::probe(const wire::Probe& probe) {
       }
       wire::Contact& proven = *answer->mutable_probed()->add_targets();
       proven.set_host(host);
+      proven.set_name(name);
       if (result.proven.empty()) answer->mutable_probed()->set_error(std::move(result.error));
       for (const std::string& address : result.proven) proven.add_addresses(address);
       if (answer->probed().targets_size() == count) to_launcher_(*answer);
@@ -218,13 +221,13 @@ void HostJob::stop(const wire::Stop& stop) {
 }
 
 void HostJob::finish() {
-  supervisor_.sweep([this] {
-    output_.drain([this] {
-      wire::OutputChunk chunk;
-      chunk.set_last(true);
-      to_output_(chunk);
-    });
-  });
+  supervisor_.sweep([this] { output_.drain([this] { to_output_(last_chunk()); }); });
+}
+
+wire::OutputChunk last_chunk() {
+  wire::OutputChunk chunk;
+  chunk.set_last(true);
+  return chunk;
 }
 
 }  // namespace roundel::agent

@@ -41,6 +41,8 @@ class HostJob {
   void obey(const wire::ToAgent& order);
   void acknowledge_output(uint32_t chunks) { output_.acknowledge(chunks); }
 
+  void pass_on(int signal) { supervisor_.signal(signal); }
+
   [[nodiscard]] bool is_dispensable() const { return is_dispensable_; }
 
   /// The launcher is gone: stops the workers, and calls `done` when no process is left.
@@ -76,5 +78,8 @@ class HostJob {
   OutputPump output_;
   Supervisor supervisor_;
 };
+
+/// It says that nothing of the job is left on this host.
+[[nodiscard]] wire::OutputChunk last_chunk();
 
 }  // namespace roundel::agent

@@ -18,6 +18,12 @@ Session::Session(EventLoop& loop, Callback on_over)
 
 Session::~Session() = default;
 
+std::string describe_mismatch(const std::string& host, uint32_t protocol, const std::string& version) {
+  return concat(host, " has roundel " ROUNDEL_VERSION ", which cannot work with this launcher's ", version,
+                " (protocol ", int{wire::AGENT_PROTOCOL_CURRENT}, " against ", protocol,
+                "); install one release on every host");
+}
+
 void Session::attach(std::string_view method, std::unique_ptr<Stream> stream) {
   if (method == kControlMethod && !control_) {
     control_ = std::move(stream);
@@ -38,6 +44,7 @@ void Session::attach(std::string_view method, std::unique_ptr<Stream> stream) {
 }
 
 void Session::interrupt(int signal) {
+  if (is_for_workers(signal)) return job_ ? job_->pass_on(signal) : void();
   if (!job_) return end("has not set up a job");
   if (signal == SIGTERM && job_->is_dispensable()) {
     wire::FromAgent message;
@@ -59,6 +66,9 @@ void Session::hear(const std::string& bytes) {
       if (order.has_link_test()) checkup_->test(order.link_test());
     } else if (order.has_setup()) {
       set_up(order.setup());
+    } else if (order.has_finish()) {
+      survey_.reset();
+      output_->send(last_chunk().SerializeAsString());
     }
   });
 }
@@ -75,9 +85,7 @@ void Session::reporting_faults(const Callback& work) {
 void Session::set_up(const wire::Setup& setup) {
   name_ = setup.name();
   if (setup.protocol() != wire::AGENT_PROTOCOL_CURRENT) {
-    return report_fault(concat(name_,
-                               " has roundel " ROUNDEL_VERSION ", which cannot work with this launcher's ",
-                               setup.version(), "; install one release on every host"));
+    return report_fault(describe_mismatch(name_, setup.protocol(), setup.version()));
   }
   heartbeat_ = Duration(setup.heartbeat_ms());
   silence_limit_ = Duration(setup.silence_ms());

@@ -23,8 +23,8 @@ class Session {
 
   void attach(std::string_view method, std::unique_ptr<Stream> stream);
 
-  /// The agent got a signal to stop. The launcher is asked to stop the job, so that it ends the same
-  /// everywhere.
+  /// The agent got a signal. SIGUSR1 and SIGUSR2 are for its workers. For any other, the launcher is asked to
+  /// stop the job, so that it ends the same everywhere.
   void interrupt(int signal);
 
   /// Gives up the launcher. `how` completes "the launcher ...".
@@ -54,5 +54,9 @@ class Session {
   std::unique_ptr<HostJob> job_;
   std::unique_ptr<Checkup> checkup_;  ///< In place of a job.
 };
+
+/// For a launcher that speaks another protocol.
+[[nodiscard]] std::string describe_mismatch(const std::string& host, uint32_t protocol,
+                                            const std::string& version);
 
 }  // namespace roundel::agent

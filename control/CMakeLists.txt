@@ -1,11 +1,12 @@
-# What launcher and agent share: the event loop, child processes, gRPC streams and the log.
+# What launcher and agent share: the event loop, child processes, gRPC streams, keys and the log.
 find_package(Boost 1.74 REQUIRED)
+find_package(OpenSSL REQUIRED)
 find_package(spdlog REQUIRED)
 
 roundel_add_folder()
 # Header-only spdlog spares every launch two shared libraries, and every host their packages.
 target_link_libraries(roundel_control PUBLIC roundel_common
-                      PRIVATE roundel_grpc Boost::headers spdlog::spdlog_header_only)
+                      PRIVATE roundel_grpc Boost::headers OpenSSL::Crypto spdlog::spdlog_header_only)
 target_compile_definitions(roundel_control PRIVATE FMT_HEADER_ONLY)
 if(ROUNDEL_HAS_CUDA)
   set_source_files_properties(build.cc PROPERTIES

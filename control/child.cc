@@ -159,6 +159,12 @@ std::vector<std::string> own_environment() {
   return variables;
 }
 
+void set_variable(std::vector<std::string>& environment, const std::string& name, const std::string& value) {
+  std::erase_if(environment,
+                [prefix = name + '='](const std::string& each) { return each.starts_with(prefix); });
+  environment.push_back(name + '=' + value);
+}
+
 std::optional<std::string> find_program(const std::string& name, std::string_view search_path,
                                         const std::string& directory) {
   const auto runs = [&](const std::string& path) {

@@ -85,6 +85,9 @@ class Child {
 /// This process's variables, as NAME=value.
 [[nodiscard]] std::vector<std::string> own_environment();
 
+/// In such a list, in place of any other of that name.
+void set_variable(std::vector<std::string>& environment, const std::string& name, const std::string& value);
+
 /// The file that a shell in `directory` would run for `name`, given `search_path` as its PATH.
 [[nodiscard]] std::optional<std::string> find_program(const std::string& name, std::string_view search_path,
                                                       const std::string& directory);

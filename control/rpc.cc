@@ -7,20 +7,31 @@
 #include <thread>
 
 #include <grpc/grpc.h>
+#include <grpc/support/log.h>
+#include <grpcpp/create_channel.h>
 #include <grpcpp/create_channel_posix.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/security/credentials.h>
+#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_posix.h>
 
+#include "common/concat.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
+#include "control/secret.h"
 
 namespace roundel {
 namespace {
 
 // A ring of thousands of hosts, or a large environment, can exceed gRPC's default of 4 MiB.
 constexpr int kMaxMessageBytes = 64 << 20;
+// What a stranger, or a launcher that has vanished, can hold on to.
+constexpr int kHandshakeMs = 10'000;
+constexpr int kIdleConnectionMs = 60'000;
+constexpr const char* kCallerHeader = "roundel-caller";
 
 using Message = std::shared_ptr<const std::string>;
 using Completion = std::function<void(bool ok)>;
@@ -31,6 +42,11 @@ void* tag(Completion completion) { return new Completion(std::move(completion));
 /// gRPC shuts down when its last user goes, and waits for its threads to do so. A user that stays spares a
 /// short-lived process that wait.
 void keep_grpc_running() { [[maybe_unused]] static const bool started = (grpc_init(), true); }
+
+/// gRPC would print each failed handshake in its own terms. We say what failed, and a stranger fills no log.
+void silence_grpc() {
+  if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args* /*line*/) {});
+}
 
 /// By default glibc gives a large message's memory back to the kernel, and faults it in again for the next.
 void keep_message_memory() {
@@ -81,12 +97,24 @@ std::string flatten(const grpc::ByteBuffer& buffer) {
 }
 
 struct ClientSide {
+  [[nodiscard]] std::string ending() const { return status.error_message(); }
+  [[nodiscard]] static std::string caller() { return {}; }
+
   std::shared_ptr<grpc::Channel> channel;
+  bool wants_status = false;
+  grpc::Status status;
   grpc::ClientContext context;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> wire;
 };
 
 struct ServerSide {
+  [[nodiscard]] static std::string ending() { return {}; }
+  [[nodiscard]] std::string caller() const {
+    const auto header = context.client_metadata().find(kCallerHeader);
+    if (header == context.client_metadata().end()) return context.peer();
+    return {header->second.data(), header->second.size()};
+  }
+
   grpc::GenericServerContext context;
   std::unique_ptr<grpc::GenericServerAsyncReaderWriter> wire =
       std::make_unique<grpc::GenericServerAsyncReaderWriter>(&context);
@@ -98,10 +126,21 @@ struct Call : Side, std::enable_shared_from_this<Call<Side>> {
   void read() {
     this->wire->Read(&incoming, tag([self = this->shared_from_this()](bool ok) {
       if (self->cancelled) return;
-      if (!ok) return self->on_closed();
+      if (!ok) return self->close();
       self->on_message(flatten(self->incoming));
       if (!self->cancelled) self->read();
     }));
+  }
+
+  void close() {
+    if constexpr (std::is_same_v<Side, ClientSide>) {
+      if (std::exchange(this->wants_status, false)) {
+        return this->wire->Finish(&this->status, tag([self = this->shared_from_this()](bool /*ok*/) {
+          if (!self->cancelled) self->on_closed();
+        }));
+      }
+    }
+    on_closed();
   }
 
   /// gRPC takes one write at a time, and counts the start of a call as one.
@@ -151,11 +190,44 @@ class CallStream final : public Stream {
     call_->write();
   }
 
+  [[nodiscard]] std::string ending() const override { return call_->ending(); }
+  [[nodiscard]] std::string caller() const override { return call_->caller(); }
+
  private:
   std::shared_ptr<Call<Side>> call_;
 };
 
+/// `caller` is empty unless the channel was dialled.
+std::vector<std::unique_ptr<Stream>> start_calls(const std::shared_ptr<grpc::Channel>& channel,
+                                                 grpc::CompletionQueue& queue,
+                                                 const std::vector<std::string>& methods,
+                                                 const std::string& caller) {
+  std::vector<std::unique_ptr<Stream>> streams;
+  for (const std::string& method : methods) {
+    auto call = std::make_shared<Call<ClientSide>>();
+    call->channel = channel;
+    call->wants_status = !caller.empty();
+    if (!caller.empty()) call->context.AddMetadata(kCallerHeader, caller);
+    call->wire = grpc::GenericStub(channel).PrepareCall(&call->context, method, &queue);
+    call->wire->StartCall(call->begin_write());
+    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): CompletionThread frees the tag.
+    streams.push_back(std::make_unique<CallStream<ClientSide>>(std::move(call)));
+  }
+  return streams;
+}
+
 }  // namespace
+
+DialTrouble explain_dial(const std::string& ending) {
+  const auto mentions = [&](const char* words) { return ending.find(words) != std::string::npos; };
+  if (mentions("CERTIFICATE_VERIFY_FAILED") || mentions("certificate verify failed") || mentions("Peer name"))
+    return {"it has another key; copy one key file to every host", false};
+  if (mentions("Ssl handshake failed")) return {"something other than an agent answers there", false};
+  if (mentions("DNS resolution failed")) return {"its name does not resolve"};
+  if (mentions("Connection refused")) return {"nothing listens there"};
+  if (mentions("No route to host") || mentions("Network is unreachable")) return {"there is no route to it"};
+  return {ending.empty() ? "the connection was closed" : ending};
+}
 
 struct RpcClient::State {
   explicit State(EventLoop& loop) : thread(loop, queue) {}
@@ -177,16 +249,25 @@ std::vector<std::unique_ptr<Stream>> RpcClient::call(Fd socket, const std::vecto
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   const auto channel = grpc::CreateCustomInsecureChannelFromFd("agent", socket.release(), arguments);
-  std::vector<std::unique_ptr<Stream>> streams;
-  for (const std::string& method : methods) {
-    auto call = std::make_shared<Call<ClientSide>>();
-    call->channel = channel;
-    call->wire = grpc::GenericStub(channel).PrepareCall(&call->context, method, &state_->queue);
-    call->wire->StartCall(call->begin_write());
-    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): CompletionThread frees the tag.
-    streams.push_back(std::make_unique<CallStream<ClientSide>>(std::move(call)));
-  }
-  return streams;
+  return start_calls(channel, state_->queue, methods, "");
+}
+
+std::vector<std::unique_ptr<Stream>> RpcClient::dial(const std::string& address, const Key& key,
+                                                     const std::vector<std::string>& methods) {
+  constexpr size_t kCallerBytes = 16;
+  silence_grpc();
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  arguments.SetSslTargetNameOverride(kKeyName);
+  // A proxy for the web does not lead to the cluster's hosts.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // Or else a new dial would share an earlier one's connection, or sit out its back-off.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  const auto credentials = grpc::SslCredentials({key.certificate, key.private_key, key.certificate});
+  return start_calls(grpc::CreateCustomChannel("dns:///" + address, credentials, arguments), state_->queue,
+                     methods, random_hex(kCallerBytes));
 }
 
 struct RpcServer::State : std::enable_shared_from_this<State> {
@@ -202,7 +283,19 @@ struct RpcServer::State : std::enable_shared_from_this<State> {
                         }));
   }
 
+  /// Returns whether it could.
+  bool start(EventLoop& loop, grpc::ServerBuilder& builder) {
+    builder.RegisterAsyncGenericService(&service);
+    builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    queue = builder.AddCompletionQueue();
+    server = builder.BuildAndStart();
+    thread.emplace(loop, *queue);
+    if (server) accept();
+    return server != nullptr;
+  }
+
   OnCall on_call;
+  int port = 0;
   grpc::AsyncGenericService service;
   std::unique_ptr<grpc::ServerCompletionQueue> queue;
   std::unique_ptr<grpc::Server> server;
@@ -215,16 +308,34 @@ RpcServer::RpcServer(EventLoop& loop, Fd socket, OnCall on_call) {
   state_ = std::make_shared<State>();
   state_->on_call = std::move(on_call);
   grpc::ServerBuilder builder;
-  builder.RegisterAsyncGenericService(&state_->service);
-  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  state_->queue = builder.AddCompletionQueue();
-  state_->server = builder.BuildAndStart();
-  if (!state_->server) throw Failure(Failure::Kind::kSystem, "cannot start a gRPC server");
-  state_->accept();
+  if (!state_->start(loop, builder)) throw Failure(Failure::Kind::kSystem, "cannot start a gRPC server");
   make_nonblocking(socket.get());
   grpc::AddInsecureChannelFromFd(state_->server.get(), socket.release());
-  state_->thread.emplace(loop, *state_->queue);
 }
+
+RpcServer::RpcServer(EventLoop& loop, const std::string& address, const Key& key, OnCall on_call) {
+  keep_grpc_running();
+  keep_message_memory();
+  silence_grpc();
+  state_ = std::make_shared<State>();
+  state_->on_call = std::move(on_call);
+  grpc::SslServerCredentialsOptions tls(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  tls.pem_root_certs = key.certificate;
+  tls.pem_key_cert_pairs.push_back({key.private_key, key.certificate});
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::ServerBuilder builder;
+  builder.AddListeningPort(address, grpc::SslServerCredentials(tls), &state_->port);
+  // Or else a second agent on the port would quietly get half of the calls.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMs);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleConnectionMs);
+  if (state_->start(loop, builder)) return;
+  throw Failure(Failure::Kind::kSystem,
+                concat("cannot listen on ", address,
+                       "; check that the address is this host's, and that the port is free and permitted"));
+}
+
+uint16_t RpcServer::port() const { return state_->port; }
 
 RpcServer::~RpcServer() { state_->server->Shutdown(gpr_inf_past(GPR_CLOCK_MONOTONIC)); }
 

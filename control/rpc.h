@@ -8,6 +8,7 @@
 
 #include "common/fd.h"
 #include "control/event_loop.h"
+#include "control/key.h"
 
 // The project's only door to gRPC, whose headers are slow to compile. Messages cross it serialised.
 // Use everything here on the loop's thread, where the callbacks run too. A client or server has one thread of
@@ -26,7 +27,21 @@ class Stream {
   /// Queues a message. It is dropped if the call has ended.
   virtual void send(std::shared_ptr<const std::string> message) = 0;
   void send(std::string message) { send(std::make_shared<const std::string>(std::move(message))); }
+
+  /// Once a call that was dialled has closed: gRPC's words for why.
+  [[nodiscard]] virtual std::string ending() const = 0;
+
+  /// Of a call to a listening server: equal for the calls of one dial, and for no others.
+  [[nodiscard]] virtual std::string caller() const = 0;
 };
+
+struct DialTrouble {
+  std::string text;
+  bool may_pass = true;
+};
+
+/// The ending() of a call that never got an answer, in plain words.
+[[nodiscard]] DialTrouble explain_dial(const std::string& ending);
 
 class RpcClient {
  public:
@@ -35,6 +50,10 @@ class RpcClient {
 
   /// Makes a channel of a connected socket, and starts one call on it for each method.
   [[nodiscard]] std::vector<std::unique_ptr<Stream>> call(Fd socket, const std::vector<std::string>& methods);
+
+  /// The same on a new connection to "HOST:PORT", with mutual TLS. If that cannot be made, the calls close.
+  [[nodiscard]] std::vector<std::unique_ptr<Stream>> dial(const std::string& address, const Key& key,
+                                                          const std::vector<std::string>& methods);
 
  private:
   struct State;
@@ -47,7 +66,12 @@ class RpcServer {
 
   /// Serves the one client at the other end of a connected socket.
   RpcServer(EventLoop& loop, Fd socket, OnCall on_call);
+
+  /// Serves all who prove the key at "HOST:PORT", and answers their health checks. Throws Failure.
+  RpcServer(EventLoop& loop, const std::string& address, const Key& key, OnCall on_call);
   ~RpcServer();
+
+  [[nodiscard]] uint16_t port() const;
 
  private:
   struct State;

@@ -54,6 +54,12 @@ bool is_ignored(int number) {
   return ::sigaction(number, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
+std::vector<int> job_signals() {
+  std::vector<int> numbers{SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2};
+  if (!is_ignored(SIGHUP)) numbers.push_back(SIGHUP);
+  return numbers;
+}
+
 Fd divert_signals(const std::vector<int>& numbers) {
   sigset_t set;
   ::sigemptyset(&set);

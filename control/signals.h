@@ -23,6 +23,12 @@ namespace roundel {
 /// `timeout` signals both its child and its group, and a closing terminal and its shell each send SIGHUP.
 [[nodiscard]] inline bool is_from_keyboard(int number) { return number == SIGINT || number == SIGQUIT; }
 
+/// Whether the signal is merely passed on to workers, and stops nothing.
+[[nodiscard]] inline bool is_for_workers(int number) { return number == SIGUSR1 || number == SIGUSR2; }
+
+/// Those that stop a job or are passed on. A SIGHUP that is ignored stays ignored, as under nohup.
+[[nodiscard]] std::vector<int> job_signals();
+
 /// Blocks the signals, and returns a non-blocking descriptor that yields them instead. Threads inherit the
 /// block, so call this before any is started.
 [[nodiscard]] Fd divert_signals(const std::vector<int>& numbers);

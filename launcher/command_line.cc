@@ -3,10 +3,12 @@
 #include <array>
 #include <span>
 
-#include "control/protocol.h"
+#include "launcher/cli/agent_command.h"
 #include "launcher/cli/bench_command.h"
 #include "launcher/cli/doctor_command.h"
+#include "launcher/cli/pod_command.h"
 #include "launcher/cli/run_command.h"
+#include "launcher/cli/view_command.h"
 
 namespace roundel::launcher {
 namespace {
@@ -20,19 +22,16 @@ struct Subcommand {
   Request (*parse)(Words, Notes&);
 };
 
-Request parse_agent(Words words, Notes& /*notes*/) {
-  if (words.size() == 1 && (words[0] == kListGpus || words[0] == kListGpusAndNccl))
-    return ListGpus{.with_nccl = words[0] == kListGpusAndNccl};
-  if (!words.empty()) refuse("`roundel agent` takes no arguments; `roundel run` starts it on each host");
-  return ServeAgent{};
-}
-
 constexpr auto kSubcommands = std::to_array<Subcommand>({
     {"run", " [options] COMMAND [ARGUMENT...]", "Start a job",
      [](Words words, Notes& notes) { return parse_run(words, Dialect::kRoundel, notes); }},
+    {"status", " [--watch] [--json]", "Show a running job", parse_status},
+    {"drain", " HOST", "Take a host out of a running elastic job", parse_drain},
     {"doctor", " [options] [COMMAND]", "Check hosts and the links between them", parse_doctor},
     {"bench", " [options]", "Time collective operations on your hosts", parse_bench},
-    {"agent", "", "Serve one host; `roundel run` starts it", parse_agent},
+    {"pod", " [options] -- COMMAND [ARGUMENT...]", "Be the entrypoint of a Kubernetes job's pods", parse_pod},
+    {"agent", " --listen ADDRESS --key FILE", "Serve jobs on this host, with no SSH", parse_agent},
+    {"keygen", " FILE", "Make the key for agents and pods", parse_keygen},
 });
 
 std::string overview() {

@@ -3,10 +3,18 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/concat.h"
+#include "launcher/connect/daemon_link.h"
+#include "launcher/connect/login_link.h"
 #include "launcher/output/plain_lines.h"
 #include "proto/agent.pb.h"
 
 namespace roundel::launcher {
+namespace {
+
+constexpr Duration kReminderInterval{2'000};
+
+}  // namespace
 
 Fleet::Fleet(EventLoop& loop, const std::vector<Route>& routes, std::chrono::seconds start_timeout,
              Callbacks callbacks)
@@ -14,7 +22,8 @@ Fleet::Fleet(EventLoop& loop, const std::vector<Route>& routes, std::chrono::sec
       start_timeout_(start_timeout),
       callbacks_(std::move(callbacks)),
       client_(loop),
-      logins_(loop) {
+      logins_(loop),
+      next_reminder_(loop) {
   for (const Route& route : routes) connect(size_, route);
 }
 
@@ -32,14 +41,44 @@ void Fleet::connect(uint32_t host, const Route& route) {
   };
   size_ = std::max(size_, host + 1);
   agents_.resize(std::max<size_t>(agents_.size(), size_));
-  agents_[host] = {
-      std::make_shared<AgentLink>(loop_, client_, logins_, route, start_timeout_, std::move(link_callbacks)),
-      false, false};
+  std::shared_ptr<AgentLink> link;
+  if (route.kind == Route::Kind::kDaemon) {
+    link = std::make_shared<DaemonLink>(
+        loop_, client_, route, start_timeout_, [this, host] { return callbacks_.claim(host); },
+        std::move(link_callbacks));
+    if (!next_reminder_.pending()) next_reminder_.start(kReminderInterval, [this] { say_who_is_awaited(); });
+  } else {
+    link = std::make_shared<LoginLink>(loop_, client_, logins_, route, start_timeout_,
+                                       std::move(link_callbacks));
+  }
+  agents_[host] = {std::move(link), false, false};
   ++open_;
 }
 
+void Fleet::say_who_is_awaited() {
+  constexpr size_t kMostNamed = 4;
+  std::string reminder;
+  size_t count = 0;
+  for (const Agent& agent : agents_) {
+    const std::string hindrance = agent.link ? agent.link->hindrance() : "";
+    if (!hindrance.empty() && ++count <= kMostNamed)
+      reminder += concat(count == 1 ? "waiting for " : ", ", agent.link->host(), " (", hindrance, ')');
+  }
+  if (count > kMostNamed) reminder += concat(" and ", count - kMostNamed, " more");
+  if (std::exchange(last_reminder_, reminder) != reminder && count != 0) log(reminder, LogLevel::kWarning);
+  if (count != 0) next_reminder_.start(kReminderInterval, [this] { say_who_is_awaited(); });
+}
+
+bool Fleet::is_connected(uint32_t host) const {
+  return host < size_ && agents_[host].link && agents_[host].link->is_open();
+}
+
 void Fleet::send(uint32_t host, std::string order) {
-  if (agents_[host].link) agents_[host].link->send(std::make_shared<const std::string>(std::move(order)));
+  send(host, std::make_shared<const std::string>(std::move(order)));
+}
+
+void Fleet::send(uint32_t host, std::shared_ptr<const std::string> order) {
+  if (agents_[host].link) agents_[host].link->send(std::move(order));
 }
 
 void Fleet::broadcast(std::string order) {

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "launcher/connect/agent_link.h"
+#include "launcher/connect/login_queue.h"
+#include "launcher/connect/route.h"
 
 namespace roundel::launcher {
 
@@ -16,6 +18,7 @@ namespace roundel::launcher {
 class Fleet {
  public:
   struct Callbacks {
+    std::function<std::string(uint32_t host)> claim;  ///< The first order for a standing agent.
     std::function<void(uint32_t host)> on_connected;
     std::function<void(uint32_t host, const wire::FromAgent&)> on_message;
     /// May take the chunk's data. `done` lets the agent send one more.
@@ -37,8 +40,11 @@ class Fleet {
   [[nodiscard]] uint32_t size() const { return size_; }
   [[nodiscard]] bool is_all_gone() const { return open_ == 0; }
 
+  [[nodiscard]] bool is_connected(uint32_t host) const;
+
   // An order is a serialised ToAgent. Hosts that are not connected do not get it.
   void send(uint32_t host, std::string order);
+  void send(uint32_t host, std::shared_ptr<const std::string> order);
   void broadcast(std::string order);
 
   /// Closes the connection, if it is still open. An agent then ends whatever it still runs, and exits.
@@ -59,6 +65,7 @@ class Fleet {
   };
 
   void hear_output(uint32_t host, wire::OutputChunk& chunk);
+  void say_who_is_awaited();
 
   EventLoop& loop_;
   std::chrono::seconds start_timeout_;
@@ -68,6 +75,8 @@ class Fleet {
   std::vector<Agent> agents_;
   uint32_t size_ = 0;  ///< Agents beyond these are only waited for.
   uint32_t open_ = 0;
+  Timer next_reminder_;
+  std::string last_reminder_;
 };
 
 }  // namespace roundel::launcher

@@ -2,7 +2,9 @@
 #include <exception>
 
 #include "agent/agent.h"
+#include "agent/daemon/serve.h"
 #include "agent/gpus/listing.h"
+#include "agent/process/keeper.h"
 #include "common/concat.h"
 #include "control/descriptors.h"
 #include "control/protocol.h"
@@ -10,7 +12,9 @@
 #include "launcher/cli/dry_run.h"
 #include "launcher/command_line.h"
 #include "launcher/doctor/doctor.h"
-#include "launcher/job.h"
+#include "launcher/job/run.h"
+#include "launcher/pods/pod_log.h"
+#include "launcher/view/visit.h"
 
 namespace roundel {
 namespace {
@@ -36,6 +40,7 @@ int carry_out(const launcher::Reply& reply) {
 
 int carry_out(const launcher::Options& options) {
   prepare_signals();
+  if (options.runs_in_pods()) agent::fork_under_init();
   return launcher::run_job(options);
 }
 
@@ -60,6 +65,45 @@ int carry_out(const launcher::Examine& request) {
 int carry_out(const launcher::ServeAgent& /*request*/) {
   prepare_signals();
   return agent::serve_stdio();
+}
+
+int carry_out(const launcher::ServeDaemon& request) {
+  prepare_signals();
+  agent::fork_under_init();
+  return agent::serve_daemon(request.address, request.key, request.slots);
+}
+
+int carry_out(const launcher::CheckDaemon& request) {
+  prepare_signals();
+  return agent::check_daemon(request.address, request.key);
+}
+
+int carry_out(const launcher::MakeKey& request) {
+  write_new_key(request.path);
+  return 0;
+}
+
+int carry_out(const launcher::ServePod& request) {
+  prepare_signals();
+  agent::fork_under_init();
+  const launcher::DaemonOptions& daemons = request.job.daemons.value();
+  const auto open_log = [&](EventLoop& loop) -> agent::Pod::Show {
+    return std::bind_front(&launcher::PodLog::show,
+                           std::make_shared<launcher::PodLog>(loop, request.job.output.timestamps));
+  };
+  return agent::serve_pod({.name = request.name,
+                           .address = request.address,
+                           .key = daemons.key,
+                           .is_elastic = !request.job.elastic.policy.is_static(),
+                           .patience = daemons.launcher_timeout,
+                           .launcher = request.launcher,
+                           .role_variable = launcher::kPodRoleVariable,
+                           .open_log = open_log});
+}
+
+int carry_out(const launcher::Visit& request) {
+  ::signal(SIGPIPE, SIG_DFL);
+  return launcher::visit_job(request);
 }
 
 int carry_out(const launcher::ListGpus& request) { return agent::list_gpus(request.with_nccl); }

@@ -6,7 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "control/key.h"
 #include "control/log.h"
+#include "control/protocol.h"
 #include "launcher/hosts/host_list.h"
 #include "launcher/membership/policy.h"
 
@@ -19,6 +21,19 @@ struct SshOptions {
   /// "~/" is the login's home. An item may also be the roundel executable itself. Empty: the same paths as
   /// here.
   std::string remote_path;
+};
+
+/// For hosts that have a standing agent.
+struct DaemonOptions {
+  Key key;
+  int port = kAgentPort;  ///< For hosts that have none of their own.
+  std::string domain{};   ///< Follows each host's name, with its dot.
+  std::string job_name{};
+  bool is_named = false;  ///< By the user, who thereby asks to replace a launcher that has this job.
+  std::chrono::seconds launcher_timeout{900};
+  /// The hosts are pods. Each has its own variables, and shows its own ranks' output.
+  bool are_pods = false;
+  std::string service{};  ///< If set, the hosts are whichever pods this headless Service has.
 };
 
 /// From `first` to `last`, both included. The default means any free port.
@@ -39,6 +54,7 @@ struct OutputOptions {
   bool timestamps = false;  ///< The time goes before each of the workers' lines.
   std::string result_file;  ///< Gets the verdict as JSON. Empty for none.
   bool tag_stdout = true;   ///< Off for a program of which only one rank prints there.
+  bool shows_workers = true;  ///< Off if each host shows its own. The files are still written.
 };
 
 /// The launcher's own log. Workers learn of these settings through `Options::exports`.
@@ -77,6 +93,9 @@ struct Options {
   std::vector<std::string> forwarded;
   ElasticOptions elastic;
   SshOptions ssh;
+  std::optional<DaemonOptions> daemons;  ///< In place of SSH.
+  std::vector<std::string> slurm_nodes;  ///< Sorted. The hosts among them are reached with srun.
+  std::string metrics_address;           ///< "ADDRESS:PORT", or empty for none.
   NetworkOptions network;
   OutputOptions output;
   LogOptions log;
@@ -86,6 +105,10 @@ struct Options {
   std::optional<uint32_t> stdin_rank =
       0;  ///< Who reads the launcher's standard input, if anybody. Valid once the slots are settled.
   bool verbose = false;  ///< Logs the launcher's steps, whatever the log's level.
+
+  [[nodiscard]] bool runs_in_pods() const { return daemons && daemons->are_pods; }
+  /// Whether the workers go on without their launcher, and another can take them over.
+  [[nodiscard]] bool outlives_launcher() const { return daemons && elastic.policy.rescales(); }
 };
 
 }  // namespace roundel::launcher

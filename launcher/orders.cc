@@ -40,7 +40,7 @@ std::string working_directory() {
 /// The command's file, if the search of PATH leads to one outside the system's folders, such as a virtual
 /// environment's. A host that lacks it must not quietly run the system's program of that name.
 std::string expected_program(const Options& options, const std::string& directory) {
-  if (options.command.empty() || options.bundled) return {};
+  if (options.command.empty() || options.bundled || options.runs_in_pods()) return {};
   const std::string& name = options.command.front();
   const char* search_path = std::getenv("PATH");
   const auto sets_path = [](const std::string& variable) { return variable.starts_with("PATH="); };
@@ -54,10 +54,6 @@ std::string expected_program(const Options& options, const std::string& director
     if (found == folder + name) return {};
   }
   return found;
-}
-
-bool is_loopback(const std::string& name) {
-  return name == "localhost" || name == "::1" || name.starts_with("127.");
 }
 
 void describe(wire::Contact& contact, uint32_t host, const std::string& name,
@@ -79,15 +75,56 @@ Orders::Orders(const Options& options, const std::vector<Route>& routes, const A
       token_(random_bytes(kTokenBytes)),
       directory_(working_directory()),
       expected_program_(expected_program(options, directory_)) {
+  const auto since_1970 = std::chrono::system_clock::now().time_since_epoch();
+  if (options.outlives_launcher()) epoch_ = std::chrono::duration_cast<Duration>(since_1970).count();
   place_again();
 }
 
 void Orders::place_again() {
   // With discovery, a host that has a name of its own may be joined by other machines later.
-  const auto is_named = [](const Route& route) { return route.remote() || !is_loopback(route.host); };
+  const auto is_named = [](const Route& route) {
+    return route.may_be_elsewhere() || !names_loopback(route.host);
+  };
   spans_machines_ = options_.elastic.policy.discovers
                         ? std::ranges::any_of(routes_, is_named)
-                        : routes_.size() > 1 && std::ranges::any_of(routes_, &Route::remote);
+                        : routes_.size() > 1 && std::ranges::any_of(routes_, &Route::may_be_elsewhere);
+}
+
+void Orders::take_charge(uint64_t epoch, const std::string& token) {
+  is_in_charge_ = true;
+  epoch_ = epoch;
+  if (!token.empty()) token_ = token;
+}
+
+std::string Orders::claim(uint32_t host) const {
+  const DaemonOptions& daemons = options_.daemons.value();
+  wire::ToAgent order;
+  wire::Claim& claim = *order.mutable_claim();
+  claim.set_protocol(wire::AGENT_PROTOCOL_CURRENT);
+  claim.set_version(ROUNDEL_VERSION);
+  claim.set_name(options_.hosts[host].name);
+  claim.set_job(daemons.job_name);
+  claim.set_slots(options_.hosts[host].slots);
+  claim.set_gpu_slots(options_.hosts[host].gpu_slots);
+  claim.set_heartbeat_ms(timing_.heartbeat.count());
+  claim.set_absence_ms(timing_.host_timeout.count());
+  if (options_.outlives_launcher()) claim.set_launcher_timeout_ms(Duration(daemons.launcher_timeout).count());
+  claim.set_epoch(epoch_);
+  claim.set_is_fresh(!is_in_charge_);
+  claim.set_insists(daemons.is_named);
+  return order.SerializeAsString();
+}
+
+std::string Orders::adopt(const wire::Tenure* newest) const {
+  wire::ToAgent order;
+  wire::Adopt& adopt = *order.mutable_adopt();
+  adopt.set_epoch(epoch_);
+  if (newest != nullptr) {
+    adopt.set_keeps(true);
+    *adopt.mutable_generation() = newest->generation();
+    *adopt.mutable_formation() = newest->formation();
+  }
+  return order.SerializeAsString();
 }
 
 std::string Orders::setup(uint32_t host, Purpose purpose) const {
@@ -107,7 +144,7 @@ std::string Orders::setup(uint32_t host, Purpose purpose) const {
   setup.set_bundled(options_.bundled);
   setup.set_directory(directory_);
   for (const std::string& word : options_.command) setup.add_command(word);
-  JobEnvironment environment = job_environment(options_, own_environment(), routes_[host].remote());
+  JobEnvironment environment = job_environment(options_, own_environment(), routes_[host]);
   for (std::string& variable : environment.variables) setup.add_environment(std::move(variable));
   for (std::string& variable : environment.account) setup.add_account_environment(std::move(variable));
   if (routes_[host].remote()) {
@@ -184,6 +221,8 @@ std::map<uint32_t, std::string> Orders::start(const action::Start& start, const 
       for (const std::string& variable : shared.assigned) worker.add_environment(variable);
       for (std::string& variable : worker_environment(place, options_.hosts[host].name))
         worker.add_environment(std::move(variable));
+      if (routes_[host].kind != Route::Kind::kSrun) continue;
+      for (std::string& variable : slurm_environment(place)) worker.add_environment(std::move(variable));
     }
     if (message.workers_size() != 0) orders[host] = order.SerializeAsString();
   }
@@ -273,9 +312,13 @@ std::string Orders::input(const std::string& chunk) {
   return order.SerializeAsString();
 }
 
-std::string Orders::finish() {
+std::string Orders::finish(const Verdict* verdict) {
   wire::ToAgent order;
-  order.mutable_finish();
+  wire::Finish& finish = *order.mutable_finish();
+  if (verdict != nullptr) {
+    finish.mutable_verdict()->set_status(verdict->status());
+    finish.mutable_verdict()->set_reason(verdict->cause().reason);
+  }
   return order.SerializeAsString();
 }
 

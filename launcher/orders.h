@@ -10,8 +10,13 @@
 #include "launcher/hosts/address_book.h"
 #include "launcher/hosts/placement.h"
 #include "launcher/membership/actions.h"
+#include "launcher/membership/verdict.h"
 #include "launcher/options.h"
 #include "launcher/timing.h"
+
+namespace roundel::wire {
+class Tenure;
+}
 
 namespace roundel::launcher {
 
@@ -28,6 +33,17 @@ class Orders {
 
   /// Whether the hosts may be different machines. If not, the job uses loopback alone and needs no probes.
   [[nodiscard]] bool spans_machines() const { return spans_machines_; }
+
+  /// With standing agents it is the time of the start, so that a job's later launcher has a higher one.
+  [[nodiscard]] uint64_t epoch() const { return epoch_; }
+
+  /// From now on this launcher leads the job, with that epoch, and with the token of its workers if it has
+  /// any.
+  void take_charge(uint64_t epoch, const std::string& token);
+
+  [[nodiscard]] std::string claim(uint32_t host) const;
+  /// Keeps a host's workers if there is a `newest` that it may lag behind, and has them ended otherwise.
+  [[nodiscard]] std::string adopt(const wire::Tenure* newest) const;
 
   /// kCount asks only how many GPUs are visible, and kListing for the full inventory.
   enum class Purpose { kJob, kCheckup, kCount, kListing };
@@ -51,7 +67,8 @@ class Orders {
   [[nodiscard]] static std::string inquiry(Generation generation, uint64_t number);
   [[nodiscard]] static std::string signal(int number);
   [[nodiscard]] static std::string input(const std::string& chunk);
-  [[nodiscard]] static std::string finish();
+  /// With a verdict if the whole job is over.
+  [[nodiscard]] static std::string finish(const Verdict* verdict = nullptr);
   [[nodiscard]] static std::string heartbeat() { return {}; }
 
  private:
@@ -60,6 +77,8 @@ class Orders {
   const AddressBook& addresses_;
   Timing timing_;
   std::string token_;
+  uint64_t epoch_ = 1;
+  bool is_in_charge_ = false;
   std::string directory_;
   std::string expected_program_;  ///< As in Setup.
   bool spans_machines_ = false;

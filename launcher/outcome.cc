@@ -18,6 +18,7 @@ std::vector<std::string> Outcome::last_output() const {
 
 std::string Outcome::closing_lines() const {
   if (!verdict.failed()) return {};
+  if (has_stepped_aside) return concat("roundel: ", verdict.cause().reason, '\n');
   std::string evidence = behind_margin("  | ", rank_output);
   // Ranks that all hit one bug have nothing to add.
   if (!earlier_traceback.lines.empty() && !evidence.ends_with(earlier_traceback.lines.back() + '\n')) {

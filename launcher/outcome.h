@@ -22,6 +22,7 @@ struct Outcome {
   std::vector<std::string> rank_output;  ///< Of the rank that was the first cause.
   Witness earlier_traceback;             ///< From another rank, if one printed any.
   std::vector<Witness> lost_hosts;
+  bool has_stepped_aside = false;  ///< The job goes on, under another launcher.
 
   /// Of the rank or the login that was the first cause.
   [[nodiscard]] std::vector<std::string> last_output() const;

@@ -26,6 +26,14 @@ bool is_host_bound(std::string_view variable) {
                           "XDG_RUNTIME_DIR=", "XDG_SESSION_", "_HOROVOD_SECRET_KEY"});
 }
 
+/// srun sets these for each node.
+bool is_step_bound(std::string_view variable) {
+  return starts_with_any(
+      variable, {"SLURMD_", "SLURM_CPUS_ON_NODE=", "SLURM_CPU_BIND",
+                 "SLURM_GPUS_ON_NODE=", "SLURM_GTIDS=", "SLURM_JOB_GPUS=", "SLURM_PTY_", "SLURM_SRUN_",
+                 "SLURM_STEP", "SLURM_TASK_PID=", "SLURM_TOPOLOGY_", "GPU_DEVICE_ORDINAL="});
+}
+
 bool is_account_bound(std::string_view variable) {
   return starts_with_any(variable, {"HOME=", "LOGNAME=", "MAIL=", "USER="});
 }
@@ -52,12 +60,13 @@ std::vector<std::string> interfaces_of(const AddressBook::Entry& host) {
 
 }  // namespace
 
-JobEnvironment job_environment(const Options& options, std::vector<std::string> own, bool remote) {
+JobEnvironment job_environment(const Options& options, std::vector<std::string> own, const Route& route) {
   JobEnvironment job;
   for (std::string& variable : own) {
     if (name_of(variable) == "ROUNDEL_ROLE") continue;  // Of a job that this launcher runs in.
-    const bool goes_anyway = !remote || is_named_by_user(options, variable);
-    if (!goes_anyway && is_host_bound(variable)) continue;
+    const bool goes_anyway = !route.remote() || is_named_by_user(options, variable);
+    if (!goes_anyway && (options.runs_in_pods() || is_host_bound(variable))) continue;
+    if (!goes_anyway && route.kind == Route::Kind::kSrun && is_step_bound(variable)) continue;
     (!goes_anyway && is_account_bound(variable) ? job.account : job.variables).push_back(std::move(variable));
   }
   job.variables.insert(job.variables.end(), options.exports.begin(), options.exports.end());
@@ -100,6 +109,12 @@ std::vector<std::string> worker_environment(const Place& place, const std::strin
       concat("LOCAL_WORLD_SIZE=", place.local_size),
       concat("GROUP_RANK=", place.host),
   };
+}
+
+std::vector<std::string> slurm_environment(const Place& place) {
+  return {concat("SLURM_PROCID=", place.rank), concat("SLURM_LOCALID=", place.local_rank),
+          concat("SLURM_NODEID=", place.host), concat("SLURM_NTASKS=", place.size),
+          concat("SLURM_NPROCS=", place.size)};
 }
 
 }  // namespace roundel::launcher

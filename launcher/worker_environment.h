@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "launcher/connect/route.h"
 #include "launcher/hosts/address_book.h"
 #include "launcher/hosts/placement.h"
 #include "launcher/options.h"
@@ -25,8 +26,9 @@ struct JobEnvironment {
 };
 
 /// Variables that describe the launcher's machine or session go to a remote host only if -x names them.
+/// A pod gets no others either, since it has its own.
 [[nodiscard]] JobEnvironment job_environment(const Options& options, std::vector<std::string> own,
-                                             bool remote);
+                                             const Route& route);
 
 /// What the launcher works out for one host.
 struct HostEnvironment {
@@ -39,5 +41,8 @@ struct HostEnvironment {
 
 /// Horovod's and torchrun's variables for one worker. They override all others.
 [[nodiscard]] std::vector<std::string> worker_environment(const Place& place, const std::string& host_name);
+
+/// What srun would tell a worker that it had started itself, in place of what it has told the agent.
+[[nodiscard]] std::vector<std::string> slurm_environment(const Place& place);
 
 }  // namespace roundel::launcher

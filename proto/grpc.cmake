@@ -35,13 +35,16 @@ roundel_import_package(roundel_grpc ROUNDEL_GRPC OpenSSL::SSL OpenSSL::Crypto ${
 roundel_import_package(roundel_protobuf ROUNDEL_PROTOBUF)
 
 set(protobuf_root ${CMAKE_CURRENT_BINARY_DIR}/protobuf)
-set(protobuf_sources ${protobuf_root}/proto/agent.pb.cc ${protobuf_root}/proto/worker.pb.cc)
+set(protobuf_inputs agent.proto view.proto worker.proto)
+list(TRANSFORM protobuf_inputs PREPEND proto/ OUTPUT_VARIABLE protobuf_paths)
+list(TRANSFORM protobuf_paths REPLACE "^(.*)\\.proto$" "${protobuf_root}/\\1.pb.cc" OUTPUT_VARIABLE protobuf_sources)
+list(TRANSFORM protobuf_sources REPLACE "\\.cc$" ".h" OUTPUT_VARIABLE protobuf_headers)
 file(MAKE_DIRECTORY ${protobuf_root})
 add_custom_command(
-  OUTPUT ${protobuf_sources} ${protobuf_root}/proto/agent.pb.h ${protobuf_root}/proto/worker.pb.h
-  COMMAND ${ROUNDEL_PROTOC} --cpp_out=${protobuf_root} -I. proto/agent.proto proto/worker.proto
+  OUTPUT ${protobuf_sources} ${protobuf_headers}
+  COMMAND ${ROUNDEL_PROTOC} --cpp_out=${protobuf_root} -I. ${protobuf_paths}
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-  DEPENDS agent.proto worker.proto
+  DEPENDS ${protobuf_inputs}
   VERBATIM)
 
 add_library(roundel_proto STATIC ${protobuf_sources})

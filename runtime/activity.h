@@ -26,6 +26,10 @@ struct Activity {
   std::vector<Set> sets;
   std::string last_finished;
   Clock::time_point last_finished_at;
+  // Totals of the sets that exist now.
+  std::chrono::nanoseconds blocked{};
+  uint64_t bytes = 0;
+  uint64_t commit = 0;
 };
 
 }  // namespace roundel::runtime

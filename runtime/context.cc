@@ -36,7 +36,11 @@ Context::Context(const Settings& settings, std::unique_ptr<Agent> agent, Timelin
   round_settings_.timeline = &timeline_;
   round_settings_.gpu = &gpu_;
   try {
-    agent_->start(fate_, [this] { return sets_.observe(); });
+    agent_->start(fate_, [this] {
+      Activity activity = sets_.observe();
+      activity.commit = newest_commit_.load(std::memory_order_relaxed);
+      return activity;
+    });
     if (roster().rank() != 0) timeline_.stop();
     if (roster().rank() == 0 && !timeline_.recording()) start_timeline_from_environment();
     if (settings.is_elastic) {

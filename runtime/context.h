@@ -42,7 +42,11 @@ class Context {
   [[nodiscard]] std::shared_ptr<collectives::shm::Heap> heap();
 
   [[nodiscard]] bool is_change_pending() const { return agent_->is_change_pending(); }
-  [[nodiscard]] CommitId name_commit(uint64_t sequence) const { return agent_->name_commit(sequence); }
+  /// For this worker's newest commit, which this generation has voted for.
+  [[nodiscard]] CommitId name_commit(uint64_t sequence) {
+    newest_commit_.store(sequence, std::memory_order_relaxed);
+    return agent_->name_commit(sequence);
+  }
   void report_resumed(uint64_t sequence, bool from_disk) { agent_->report_resumed(sequence, from_disk); }
 
   void publish_id(const std::string& key, std::string_view value);
@@ -55,6 +59,7 @@ class Context {
 
   Rounds::Settings round_settings_;
   Gpu::Lane::Settings gpu_settings_;
+  std::atomic<uint64_t> newest_commit_ = 0;
   std::unique_ptr<Agent> agent_;
   Fate fate_;
   Gpu gpu_;

@@ -32,7 +32,7 @@ bool is_relative_path(const std::string& command) {
 
 Checkup::Checkup(EventLoop& loop, const wire::Setup& setup, const wire::Inventory& inventory,
                  std::function<void(const wire::FromAgent&)> to_launcher)
-    : loop_(loop), to_launcher_(std::move(to_launcher)), self_{setup.host(), setup.name(), setup.token()} {
+    : loop_(loop), to_launcher_(std::move(to_launcher)), self_{setup.name(), setup.token()} {
   wire::FromAgent message;
   wire::Findings& findings = *message.mutable_findings();
   findings.set_version(ROUNDEL_VERSION);
@@ -56,10 +56,11 @@ void Checkup::listen(const wire::Setup& setup, wire::Findings& findings) {
   wire::Prepared network;
   describe_network(setup, network);
   if (setup.accept_links()) {
-    listener_.emplace(loop_, bind_free_port(network_of(setup), ports_of(setup)), self_.job_token, self_.host,
+    listener_.emplace(loop_, bind_free_port(network_of(setup), ports_of(setup)), self_.job_token,
+                      fingerprint(self_.name),
                       [this](const LinkName& /*link*/, Fd socket) { reflect(std::move(socket)); });
     wire::Contact& contact = *findings.mutable_contact();
-    contact.set_host(self_.host);
+    contact.set_host(setup.host());
     contact.set_name(self_.name);
     *contact.mutable_addresses() = network.addresses();
     contact.set_port(listener_->port());

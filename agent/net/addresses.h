@@ -10,7 +10,7 @@ namespace roundel::agent {
 
 /// Where another host's agent accepts links.
 struct Contact {
-  uint32_t host = 0;
+  uint32_t host = 0;  ///< The launcher's number for it.
   std::string name;
   std::vector<std::string> addresses;  ///< Numeric, in the order in which to try them.
   uint16_t port = 0;

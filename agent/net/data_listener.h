@@ -6,9 +6,9 @@
 #include <optional>
 #include <string>
 
-#include "agent/acceptor.h"
 #include "agent/net/addresses.h"
 #include "agent/net/handshake.h"
+#include "control/acceptor.h"
 
 namespace roundel::agent {
 

@@ -35,9 +35,9 @@ Dial::Dial(EventLoop& loop, Identity self, Contact target, std::optional<LinkNam
 
 void Dial::attempt_up_to(size_t count) {
   while (attempts_.size() < std::min(count, target_.addresses.size())) {
-    Attempt& attempt =
-        attempts_.emplace_back(target_.addresses[attempts_.size()],
-                               DiallerHandshake(self_.job_token, target_.host, link_.value_or(LinkName{})));
+    Attempt& attempt = attempts_.emplace_back(
+        target_.addresses[attempts_.size()],
+        DiallerHandshake(self_.job_token, fingerprint(target_.name), link_.value_or(LinkName{})));
     attempt.socket = begin_connect(attempt.address, target_.port);
     if (!attempt.socket) {
       attempt.error = errno_text(errno);

@@ -17,7 +17,6 @@ inline constexpr Duration kLongestLinkTimeout{20'000};
 
 /// This host, as it presents itself to other agents.
 struct Identity {
-  uint32_t host = 0;
   std::string name;
   std::string job_token;
   Duration link_timeout = kLongestLinkTimeout;  ///< For making a link.

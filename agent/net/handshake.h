@@ -15,6 +15,7 @@
 //   acceptor:  challenge  a nonce, and an HMAC of hello and nonce; sent only by the host that was asked for
 //   dialler:   proof      another HMAC of the same
 //
+// A host goes by the fingerprint of its name, which stays when the job gets a new launcher.
 // The HMACs' key is the generation's token, which each agent derives from the job's: so a host can answer for
 // a generation that it has not heard of yet. Every message has a fixed size, so neither side reads past the
 // last. A dialler that tries several addresses sends its proof on one only. A probe sends none.

@@ -7,7 +7,7 @@ namespace roundel::agent {
 Links::Links(EventLoop& loop, Identity self, Network network, PortRange ports)
     : loop_(loop),
       self_(std::move(self)),
-      listener_(loop, bind_free_port(network, ports), self_.job_token, self_.host,
+      listener_(loop, bind_free_port(network, ports), self_.job_token, fingerprint(self_.name),
                 [this](const LinkName& link, Fd socket) { arrive(link, std::move(socket)); }) {}
 
 void Links::begin(Generation generation) {
@@ -42,12 +42,12 @@ void Links::abandon(uint32_t rank) {
 
 void Links::dial(const LinkName& link, Contact host, OnLink on_link) {
   // The launcher's order comes from other hosts' probes. What has worked from here counts for more.
-  const auto good = std::find(host.addresses.begin(), host.addresses.end(), last_good_address_[host.host]);
+  const auto good = std::find(host.addresses.begin(), host.addresses.end(), last_good_address_[host.name]);
   if (good != host.addresses.end()) std::rotate(host.addresses.begin(), good, good + 1);
 
   const auto outgoing = outgoing_.emplace(outgoing_.end());
   outgoing->rank = link.dialling_rank;
-  auto on_done = [this, outgoing, id = host.host, on_link = std::move(on_link)](Dial::Result result) {
+  auto on_done = [this, outgoing, id = host.name, on_link = std::move(on_link)](Dial::Result result) {
     outgoing_.erase(outgoing);
     if (result.socket) last_good_address_[id] = result.proven.front();
     on_link(std::move(result.socket), result.error);

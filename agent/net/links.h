@@ -51,7 +51,7 @@ class Links {
   std::multimap<LinkName, OnLink> awaited_;  ///< Asked for here, and not dialled yet.
   std::multimap<LinkName, Fd> arrived_;  ///< The reverse. May be of a generation that is still to begin here.
   std::set<uint32_t> abandoned_;
-  std::map<uint32_t, std::string> last_good_address_;  ///< By host.
+  std::map<std::string, std::string> last_good_address_;  ///< By host.
   DataListener listener_;
 };
 

@@ -16,6 +16,12 @@
 namespace roundel::agent {
 namespace {
 
+std::vector<int> signals_to_keep() {
+  std::vector<int> numbers = job_signals();
+  numbers.push_back(SIGCHLD);
+  return numbers;
+}
+
 Exit await_agent(pid_t agent, int signals) {
   std::array<pollfd, 2> waits{{{.fd = signals, .events = POLLIN}, {.fd = STDIN_FILENO, .events = POLLRDHUP}}};
   while (true) {
@@ -47,11 +53,18 @@ Exit await_agent(pid_t agent, int signals) {
 
 }  // namespace
 
+void fork_under_init() {
+  if (::getpid() != 1) return;
+  const Fd signals = divert_signals(signals_to_keep());
+  const pid_t child = ::fork();
+  if (child < 0) throw_errno("start a process");
+  // The kernel ends all others with us.
+  if (child > 0) ::_exit(await_agent(child, signals.get()).status());
+}
+
 Fd fork_under_keeper() {
   become_subreaper();
-  std::vector<int> numbers{SIGCHLD, SIGINT, SIGTERM, SIGQUIT};
-  if (!is_ignored(SIGHUP)) numbers.push_back(SIGHUP);
-  const Fd signals = divert_signals(numbers);
+  const Fd signals = divert_signals(signals_to_keep());
   Pipe lifeline = make_pipe();
   const pid_t agent = ::fork();
   if (agent < 0) throw_errno("start the agent");

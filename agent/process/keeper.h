@@ -12,4 +12,8 @@ namespace roundel::agent {
 /// of file when the keeper dies.
 [[nodiscard]] Fd fork_under_keeper();
 
+/// If this process is a container's first, which inherits every orphan, it splits likewise. The parent only
+/// reaps, passes on signals, and exits as the child did.
+void fork_under_init();
+
 }  // namespace roundel::agent

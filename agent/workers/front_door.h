@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "agent/acceptor.h"
 #include "agent/workers/connection.h"
+#include "control/acceptor.h"
 
 namespace roundel::wire {
 class Join;

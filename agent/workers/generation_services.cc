@@ -28,10 +28,10 @@ Contact contact_from(const wire::Contact& message) {
 }
 
 GenerationServices::GenerationServices(Generation generation, const wire::Formation& formation,
-                                       uint32_t own_host, Links* links, ToWorker to_worker,
+                                       std::string own_name, Links* links, ToWorker to_worker,
                                        ToLauncher to_launcher)
     : generation_(generation),
-      own_host_(own_host),
+      own_name_(std::move(own_name)),
       links_(links),
       to_worker_(std::move(to_worker)),
       to_launcher_(std::move(to_launcher)) {
@@ -93,7 +93,7 @@ void GenerationServices::grant(uint32_t slot, uint64_t request, Fd descriptor, c
 void GenerationServices::link(uint32_t slot, uint32_t rank, const wire::LinkRequest& request) {
   check_length("a label", request.label(), kMaxLabelBytes);
   const auto host = hosts_.upper_bound(request.peer());
-  if (host == hosts_.end() || host->second.host == own_host_ || links_ == nullptr) {
+  if (host == hosts_.end() || host->second.name == own_name_ || links_ == nullptr) {
     throw Failure(Failure::Kind::kInvalidArgument, concat("rank ", rank, " asked for a link to rank ",
                                                           request.peer(), ", which is on no other host"));
   }

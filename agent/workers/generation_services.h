@@ -33,8 +33,8 @@ class GenerationServices {
   using ToWorker = std::function<void(uint32_t slot, wire::ToWorker& message, Fd descriptor)>;
 
   /// `links` is null in a job of one host.
-  GenerationServices(Generation generation, const wire::Formation& formation, uint32_t own_host, Links* links,
-                     ToWorker to_worker, ToLauncher to_launcher);
+  GenerationServices(Generation generation, const wire::Formation& formation, std::string own_name,
+                     Links* links, ToWorker to_worker, ToLauncher to_launcher);
 
   /// Throws Failure for a bad request that has no answer in which to say so.
   void serve(uint32_t slot, uint32_t rank, const wire::FromWorker& request);
@@ -53,7 +53,7 @@ class GenerationServices {
   void send_id(uint32_t slot, const std::string& key);
 
   Generation generation_;
-  uint32_t own_host_;
+  std::string own_name_;
   Links* links_;
   ToWorker to_worker_;
   ToLauncher to_launcher_;

@@ -38,10 +38,8 @@ wire::Leave fault(const std::string& reason) {
 
 }  // namespace
 
-Roster::Roster(EventLoop& loop, uint32_t own_host, std::string own_name, Links* links, ToLauncher to_launcher,
-               Kill kill)
+Roster::Roster(EventLoop& loop, std::string own_name, Links* links, ToLauncher to_launcher, Kill kill)
     : loop_(loop),
-      own_host_(own_host),
       own_name_(std::move(own_name)),
       links_(links),
       to_launcher_(std::move(to_launcher)),
@@ -116,7 +114,7 @@ void Roster::form(Generation generation, const wire::Formation& formation, const
   generation_ = generation;
   announced_.clear();
   services_.emplace(
-      generation, formation, own_host_, links_,
+      generation, formation, own_name_, links_,
       [this](uint32_t id, wire::ToWorker& message, Fd descriptor) {
         send(id, message, std::move(descriptor));
       },
@@ -134,7 +132,7 @@ void Roster::form(Generation generation, const wire::Formation& formation, const
     host.set_name(member.contact().name());
     if (!member.contact().addresses().empty()) host.set_address(member.contact().addresses(0));
     host.set_workers(member.slots_size());
-    if (member.contact().host() == own_host_) {
+    if (member.contact().name() == own_name_) {
       workers_on_machine = member.workers_on_machine();
       for (int i = 0; i < member.slots_size(); ++i) ranks[member.slots(i)] = next_rank + i;
     }

@@ -30,8 +30,7 @@ class Roster {
   using Kill = std::function<void(uint32_t slot)>;
 
   /// `links` is null in a job of one host.
-  Roster(EventLoop& loop, uint32_t own_host, std::string own_name, Links* links, ToLauncher to_launcher,
-         Kill kill);
+  Roster(EventLoop& loop, std::string own_name, Links* links, ToLauncher to_launcher, Kill kill);
 
   /// From now on a member is killed if it gives no pulse for `frozen`, unless that is 0.
   void set_timeouts(Duration frozen, Duration link);
@@ -94,7 +93,6 @@ class Roster {
   [[nodiscard]] std::string name_of(const Slot& slot) const;
 
   EventLoop& loop_;
-  uint32_t own_host_;
   std::string own_name_;
   Links* links_;
   ToLauncher to_launcher_;

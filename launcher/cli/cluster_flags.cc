@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "launcher/cli/daemon_flags.h"
 #include "launcher/cli/elastic_flags.h"
 #include "launcher/cli/text/values.h"
 #include "launcher/hosts/hostfile.h"
 #include "launcher/hosts/placement.h"
+#include "launcher/hosts/slurm.h"
 
 namespace roundel::launcher {
 namespace {
@@ -33,8 +35,9 @@ WorkerCount read_worker_count(const Arguments& arguments) {
   const Given* given = arguments.find("--num-proc");
   if (given == nullptr) return {};
   if (lowered(given->value) == "auto") return {.one_per_gpu = true};
-  return {parse_whole(given->origin + ", unless it is 'auto',", given->value, 1,
-                      arguments.has("hosts") ? kMaxWorkers : kMaxSlots)};
+  return {parse_whole(
+      given->origin + ", unless it is 'auto',", given->value, 1,
+      arguments.has("hosts") || !variable("SLURM_JOB_NODELIST").empty() ? kMaxWorkers : kMaxSlots)};
 }
 
 bool read_binding(const Arguments& arguments) {
@@ -43,6 +46,21 @@ bool read_binding(const Arguments& arguments) {
   if (lowered(given->value) != "none")
     refuse("--bind-to must be numa or none, not ", in_quotes(given->value));
   return false;
+}
+
+std::vector<Host> hosts_in_allocation(const Arguments& arguments, const WorkerCount& count,
+                                      std::vector<Host> nodes) {
+  if (const std::string tasks = variable("SLURM_STEP_NUM_TASKS");
+      !tasks.empty() && tasks != "1" && nodes.size() > 1) {
+    refuse("srun has started this launcher ", one_line(tasks),
+           " times, and each would start the whole job; call `roundel run` without srun");
+  }
+  if (is_only_this_node(nodes)) nodes[0].name = "localhost";
+  const bool grows = asks_for_changing_size(arguments);
+  const std::optional<uint32_t> most =
+      grows ? arguments.whole("--max-num-proc", 1, kMaxWorkers) : std::nullopt;
+  nodes = staff_allocation(std::move(nodes), most ? most : count.exactly, count.one_per_gpu);
+  return count.exactly && !grows ? fill_slots(std::move(nodes), *count.exactly) : nodes;
 }
 
 std::vector<Host> read_hosts(const Arguments& arguments, const WorkerCount& count, Notes& notes,
@@ -143,15 +161,19 @@ FlagGroup host_flags() {
   return {
       "Hosts",
       {{"-np --num-proc", "N", "How many workers to start, or auto for one per GPU (default: one per slot)"},
-       {"-H --hosts", "LIST", "Hosts like gpu1:4,me@gpu2:4,node[01-08]:2 (default: localhost)", "hosts"},
+       {"-H --hosts", "LIST", "Hosts like gpu1:4,me@gpu2:4,node[01-08]:2 (default: Slurm's, or localhost)",
+        "hosts"},
        {"-hostfile --hostfile", "FILE", "One host a line: NAME slots=N [user=U] [port=P] [rack=R]", "hosts"},
        {"--bind-to", "numa|none", "Whether each worker runs on the NUMA node of its GPU (default: numa)"}}};
 }
 
 FlagGroup connection_flags() {
   return {
-      "SSH and network",
-      {{"-p --ssh-port", "PORT", "SSH port of the hosts that have no port="},
+      "Reaching the hosts",
+      {{"--agents", "", "Dial a standing agent on each host, in place of SSH"},
+       {"--key", "FILE", "The key that those agents have"},
+       {"--agent-port", "PORT", "Agent's port of the hosts that have no port= (default: 7117)"},
+       {"-p --ssh-port", "PORT", "SSH port of the hosts that have no port="},
        {"-i --ssh-identity-file", "FILE", "Private key for SSH"},
        {"--remote-path", "DIR[:DIR...]", "Where remote hosts look first for roundel and for the command"},
        {"--start-timeout", "SECONDS", "How long starting may take (default: HOROVOD_START_TIMEOUT, or 30)"},
@@ -165,15 +187,37 @@ uint32_t most_workers(const Options& options) {
       options.hosts.empty() || depends_on_gpus(options.hosts) ? kMaxWorkers : count_slots(options.hosts));
 }
 
-Options read_cluster(const Arguments& arguments, Notes& notes, std::optional<uint32_t> local_workers) {
+Options read_connection(const Arguments& arguments) {
   Options options;
   options.workers = read_worker_count(arguments);
-  options.hosts = read_hosts(arguments, options.workers, notes, local_workers);
   options.bind = read_binding(arguments);
   options.ssh = read_ssh(arguments);
   options.network = read_network(arguments);
   if (const auto seconds = read_start_timeout(arguments))
     options.start_timeout = std::chrono::seconds(*seconds);
+  return options;
+}
+
+Options read_cluster(const Arguments& arguments, Notes& notes, std::optional<uint32_t> local_workers) {
+  Options options = read_connection(arguments);
+  const std::vector<Host> nodes = read_allocation();
+  options.hosts = nodes.empty() || arguments.has("hosts")
+                      ? read_hosts(arguments, options.workers, notes, local_workers)
+                      : hosts_in_allocation(arguments, options.workers, nodes);
+  if (!is_only_this_node(nodes)) {
+    for (const Host& node : nodes) options.slurm_nodes.push_back(node.name);
+    std::ranges::sort(options.slurm_nodes);
+  }
+  if (arguments.has("--agents")) {
+    if (!arguments.has("--key"))
+      refuse("--agents needs --key FILE, with the key that the agents were started with");
+    options.daemons = read_daemons(arguments, read_key(arguments.text("--key")));
+    note_if_readable_by_all(arguments.text("--key"), notes);
+  }
+  for (const char* flag : {"--key", "--agent-port", "--job-name"}) {
+    if (arguments.has(flag) && !options.daemons)
+      refuse(flag, " is for standing agents; add --agents, or leave it out");
+  }
   return options;
 }
 

@@ -16,8 +16,12 @@ namespace roundel::launcher {
 /// How to log in to the hosts, and how they reach each other.
 [[nodiscard]] FlagGroup connection_flags();
 
+/// All that the flags above set, except for the hosts and standing agents. Throws Failure.
+[[nodiscard]] Options read_connection(const Arguments& arguments);
+
 /// Options with the hosts in ring order, and all else that the flags above set.
-/// `local_workers` serves when there is neither -np nor a list of hosts. Contacts nothing. Throws Failure.
+/// `local_workers` serves when there is neither -np, a list of hosts nor a Slurm job. Contacts nothing.
+/// Throws Failure.
 [[nodiscard]] Options read_cluster(const Arguments& arguments, Notes& notes,
                                    std::optional<uint32_t> local_workers = std::nullopt);
 

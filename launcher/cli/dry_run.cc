@@ -1,5 +1,7 @@
 #include "launcher/cli/dry_run.h"
 
+#include <algorithm>
+
 #include "launcher/cli/text/table.h"
 #include "launcher/gpus/census.h"
 #include "launcher/gpus/inventories.h"
@@ -8,7 +10,10 @@
 namespace roundel::launcher {
 namespace {
 
-std::string describe_login(const Host& host, const SshOptions& ssh) {
+std::string describe_login(const Host& host, const Options& options) {
+  if (options.daemons) return "agent at " + plan_routes({host}, options)[0].address;
+  if (std::ranges::binary_search(options.slurm_nodes, host.name)) return "srun";
+  const SshOptions& ssh = options.ssh;
   if (host.user.empty() && host.port == 0 && is_local(host.name)) return "local";
   const int port = host.port != 0 ? host.port : ssh.port;
   return concat("ssh ", port != 0 ? concat("-p ", port, ' ') : "", host.user, host.user.empty() ? "" : "@",
@@ -20,8 +25,7 @@ std::string describe_ring(const Options& options) {
   uint32_t rank = 0;
   for (const Host& host : options.hosts) {
     rows.push_back({host.slots == 1 ? concat(rank) : concat(rank, '-', rank + host.slots - 1), host.name,
-                    concat(host.slots), host.rack.empty() ? "-" : host.rack,
-                    describe_login(host, options.ssh)});
+                    concat(host.slots), host.rack.empty() ? "-" : host.rack, describe_login(host, options)});
     rank += host.slots;
   }
   return concat(counted(rank, "worker"), " on ", counted(options.hosts.size(), "host"), ", in ring order:\n",

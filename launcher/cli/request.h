@@ -18,6 +18,41 @@ struct Reply {
 
 struct ServeAgent {};
 
+/// A standing agent.
+struct ServeDaemon {
+  std::string address;
+  Key key;
+  uint32_t slots = 0;
+};
+
+struct CheckDaemon {
+  std::string address;
+  Key key;
+};
+
+struct MakeKey {
+  std::string path;
+};
+
+/// Whoever has it as "launcher" is the launcher of a job of pods.
+inline constexpr const char* kPodRoleVariable = "ROUNDEL_POD_ROLE";
+
+/// A pod in which workers run.
+struct ServePod {
+  Options job;
+  std::string name;
+  std::string address;
+  std::vector<std::string> launcher;  ///< The arguments of the job's launcher, if it is to run here too.
+};
+
+/// Asks a running job for its status, or to drain a host.
+struct Visit {
+  std::optional<uint32_t> job;  ///< Its launcher's process id.
+  bool watches = false;
+  bool as_json = false;
+  std::string drain{};
+};
+
 /// The part of an agent that asks the GPU driver, in a process of its own.
 struct ListGpus {
   bool with_nccl = false;
@@ -37,6 +72,7 @@ struct Examine {
 };
 
 /// What the command line asks for. Options are a job to run.
-using Request = std::variant<Reply, Options, DryRun, CheckBuild, Examine, ServeAgent, ListGpus>;
+using Request = std::variant<Reply, Options, DryRun, CheckBuild, Examine, ServeAgent, ServeDaemon,
+                             CheckDaemon, MakeKey, ServePod, Visit, ListGpus>;
 
 }  // namespace roundel::launcher

@@ -5,6 +5,7 @@
 
 #include "launcher/cli/cluster_flags.h"
 #include "launcher/cli/config_file.h"
+#include "launcher/cli/daemon_flags.h"
 #include "launcher/cli/elastic_flags.h"
 #include "launcher/cli/help.h"
 #include "launcher/cli/horovod_settings.h"
@@ -17,28 +18,6 @@ namespace {
 
 constexpr const char* kHorovodVersion = "0.28.1";
 constexpr uint32_t kMaxGraceSeconds = 86400;
-
-FlagGroups run_flags() {
-  return {host_flags(),
-          {"The job",
-           {{"-x", "NAME[=VALUE]", "Give every worker this variable, even one that describes this machine"},
-            {"--stdin", "RANK", "The rank that reads standard input, or none (default: 0)"},
-            {"--grace-period", "SECONDS", "Time from the signal that stops a worker to SIGKILL (default: 5)"},
-            {"--config-file", "FILE", "Horovod's YAML settings; flags beat them"},
-            {"--dry-run", "", "Print who would run where, and start no worker"}}},
-          {"Output",
-           {{"--output-filename", "DIR", "Also write each rank's output to DIR/rank.N/stdout and stderr"},
-            {"-prefix-timestamp --prefix-output-with-timestamp", "", "Put the time before each line"},
-            {"--result-file", "FILE", "Write how the job ended as JSON"},
-            {"--verbose", "", "Log the launcher's steps"}}},
-          elastic_flags(),
-          connection_flags(),
-          horovod_flags(),
-          {"About Roundel",
-           {{"-cb --check-build", "", "List what this build supports, and this machine's GPUs"},
-            {"-v --version", "", "Print the version"},
-            {"-h --help", "", "Print this help"}}}};
-}
 
 std::string help(std::string_view name, const FlagGroups& flags) {
   std::string text = "Starts one copy of a command for each rank, and stops them all when one fails.\n\n";
@@ -85,8 +64,41 @@ std::optional<uint32_t> parse_stdin_rank(const Given& given, uint32_t workers) {
   return parse_whole("--stdin, unless it is 'none',", given.value, 0, workers - 1);
 }
 
-Request read_job(const Arguments& arguments, Dialect dialect, Notes& notes) {
-  Options options = read_cluster(arguments, notes);
+}  // namespace
+
+FlagGroups run_flags() {
+  return {host_flags(),
+          {"The job",
+           {{"-x", "NAME[=VALUE]", "Give every worker this variable, even one that describes this machine"},
+            {"--stdin", "RANK", "The rank that reads standard input, or none (default: 0)"},
+            {"--grace-period", "SECONDS", "Time from the signal that stops a worker to SIGKILL (default: 5)"},
+            {"--config-file", "FILE", "Horovod's YAML settings; flags beat them"},
+            {"--dry-run", "", "Print who would run where, and start no worker"}}},
+          {"Output",
+           {{"--output-filename", "DIR", "Also write each rank's output to DIR/rank.N/stdout and stderr"},
+            {"-prefix-timestamp --prefix-output-with-timestamp", "", "Put the time before each line"},
+            {"--result-file", "FILE", "Write how the job ended as JSON"},
+            {"--metrics-port", "[ADDRESS:]PORT", "Serve metrics for Prometheus (default address: 127.0.0.1)"},
+            {"--verbose", "", "Log the launcher's steps"}}},
+          elastic_flags(),
+          connection_flags(),
+          {"Outliving the launcher, for an elastic job on standing agents",
+           {{"--job-name", "NAME",
+             "A launcher takes over the workers of this name (default: from command and directory)"},
+            {"--launcher-timeout", "SECONDS", "How long the hosts wait for a launcher (default: 900)"}}},
+          horovod_flags(),
+          {"About Roundel",
+           {{"-cb --check-build", "", "List what this build supports, and this machine's GPUs"},
+            {"-v --version", "", "Print the version"},
+            {"-h --help", "", "Print this help"}}}};
+}
+
+std::vector<std::string> read_job(Arguments& arguments, Dialect dialect, Options& options, Notes& notes) {
+  if (const std::string path = arguments.text("--config-file"); !path.empty()) {
+    apply_config(one_line(path), read_bounded("config file", path, kMaxConfigBytes), arguments, notes);
+  }
+  if (const Given* given = arguments.find("--metrics-port"))
+    options.metrics_address = parse_address(*given, "127.0.0.1", 0, 1);
   options.command = arguments.command();
   options.output = {.directory = arguments.text("--output-filename"),
                     .timestamps = arguments.has("--prefix-output-with-timestamp"),
@@ -100,20 +112,12 @@ Request read_job(const Arguments& arguments, Dialect dialect, Notes& notes) {
     const double seconds = parse_real(given->origin, given->value, kMaxGraceSeconds);
     options.grace_period = std::chrono::milliseconds(std::llround(seconds * 1000));
   }
-  const std::vector<std::string> settings = horovod_variables(arguments, notes);
+  std::vector<std::string> settings = horovod_variables(arguments, notes);
   options.exports = settings;
   read_elastic(arguments, dialect, options, notes);
   read_variables(arguments, options, notes);
-
-  if (arguments.has("--dry-run") && options.hosts.empty()) {
-    refuse("--dry-run runs no discovery script; save what that prints, and give the file to --hostfile");
-  }
-  if (arguments.has("--dry-run")) return DryRun{std::move(options), settings};
-  if (options.command.empty()) refuse("there is no command to run; put it after the options");
-  return options;
+  return settings;
 }
-
-}  // namespace
 
 Request parse_run(std::span<const std::string> words, Dialect dialect, Notes& notes) {
   const FlagGroups flags = run_flags();
@@ -126,10 +130,17 @@ Request parse_run(std::span<const std::string> words, Dialect dialect, Notes& no
   if (dialect == Dialect::kHorovod && !arguments.has("--num-proc")) {
     refuse("say how many workers to start, as in: horovodrun -np 2 COMMAND");
   }
-  if (const std::string path = arguments.text("--config-file"); !path.empty()) {
-    apply_config(one_line(path), read_bounded("config file", path, kMaxConfigBytes), arguments, notes);
+  Options options = read_cluster(arguments, notes);
+  const std::vector<std::string> settings = read_job(arguments, dialect, options, notes);
+  if (arguments.has("--launcher-timeout") && !options.outlives_launcher())
+    notes.emplace_back("--launcher-timeout has no effect unless the job is elastic and uses --agents");
+
+  if (arguments.has("--dry-run") && options.hosts.empty()) {
+    refuse("--dry-run runs no discovery script; save what that prints, and give the file to --hostfile");
   }
-  return read_job(arguments, dialect, notes);
+  if (arguments.has("--dry-run")) return DryRun{std::move(options), settings};
+  if (options.command.empty()) refuse("there is no command to run; put it after the options");
+  return options;
 }
 
 }  // namespace roundel::launcher

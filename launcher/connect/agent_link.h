@@ -5,7 +5,6 @@
 #include <string>
 
 #include "control/rpc.h"
-#include "launcher/connect/login.h"
 
 namespace roundel::wire {
 class FromAgent;
@@ -14,7 +13,7 @@ class OutputChunk;
 
 namespace roundel::launcher {
 
-/// The two gRPC calls to one host's agent. Use it on the loop's thread.
+/// The two gRPC calls to one host's agent. A subclass gets them made. Use it on the loop's thread.
 class AgentLink {
  public:
   struct Callbacks {
@@ -24,32 +23,49 @@ class AgentLink {
     std::function<void(const std::string& reason)> on_lost;  ///< Should lead to close().
   };
 
-  /// Starts a Login.
-  AgentLink(EventLoop& loop, RpcClient& client, LoginQueue& logins, Route route, std::chrono::seconds timeout,
-            Callbacks callbacks);
+  AgentLink(const AgentLink&) = delete;
+  AgentLink& operator=(const AgentLink&) = delete;
+  virtual ~AgentLink() = default;
 
-  /// Sends a serialised ToAgent, which many links may share. Does nothing unless the link is connected.
+  /// Sends a serialised ToAgent, which many links may share. Does nothing unless the link is open.
   void send(std::shared_ptr<const std::string> order);
+
+  [[nodiscard]] const std::string& host() const { return host_; }
+  [[nodiscard]] bool is_open() const { return is_open_; }
 
   /// One more chunk of output has been written.
   void acknowledge_output();
 
-  /// Ends the agent, and calls `done` when its process is gone. No other callback follows. Call it once.
-  void close(Callback done);
+  /// Ends the agent, and calls `done` when it is gone. No other callback follows. Call it once.
+  virtual void close(Callback done) = 0;
 
-  [[nodiscard]] std::string last_words() const { return login_.last_words(); }
+  /// What the way there has printed.
+  [[nodiscard]] virtual std::string last_words() const { return {}; }
 
- private:
-  void connect(Fd socket);
+  /// What it is waiting for, if there is anything to tell the user.
+  [[nodiscard]] virtual std::string hindrance() const { return {}; }
 
-  template <class Message, class Receiver>
-  void receive(Stream& stream, const Receiver& on_message);
+ protected:
+  AgentLink(std::string host, Callbacks callbacks)
+      : host_(std::move(host)), callbacks_(std::move(callbacks)) {}
 
-  RpcClient& client_;
+  /// Takes the calls of kControlMethod and kOutputMethod, and starts reading.
+  void take(std::vector<std::unique_ptr<Stream>> streams);
+  void drop_streams();
+
+  virtual void hear(const wire::FromAgent& message) { callbacks_.on_message(message); }
+  virtual void lose();
+
   std::string host_;
   Callbacks callbacks_;
-  Login login_;
+  bool is_open_ = false;
+  bool is_closing_ = false;
   std::unique_ptr<Stream> control_;
+
+ private:
+  template <class Message>
+  [[nodiscard]] bool decode(const std::string& bytes, Message& message);
+
   std::unique_ptr<Stream> output_;
 };
 

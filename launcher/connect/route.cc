@@ -1,5 +1,6 @@
 #include "launcher/connect/route.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "common/concat.h"
@@ -29,6 +30,14 @@ std::string agent_command(const std::string& remote_path) {
   return concat(command, ' ', shell_quote(own_executable()));
 }
 
+std::string find_tool(const char* name, const std::string& need, const char* fix) {
+  const char* search_path = std::getenv("PATH");
+  const auto found = find_program(name, search_path != nullptr ? search_path : "/usr/bin:/bin", ".");
+  if (!found)
+    throw Failure(Failure::Kind::kSystem, concat(need, ", but there is no ", name, " in PATH; ", fix));
+  return *found;
+}
+
 Route remote_route(const std::string& first_host, const SshOptions& options) {
   const std::string command = agent_command(options.remote_path);
   const char* agent = std::getenv("OMPI_MCA_plm_rsh_agent");
@@ -37,14 +46,9 @@ Route remote_route(const std::string& first_host, const SshOptions& options) {
             .program = agent,
             .command = concat("[ ! -c /dev/stdin ] || exit ", Route::kNoInputStatus, "; ", command)};
   }
-  const char* search_path = std::getenv("PATH");
-  const auto ssh = find_program("ssh", search_path != nullptr ? search_path : "/usr/bin:/bin", ".");
-  if (!ssh) {
-    throw Failure(
-        Failure::Kind::kSystem,
-        concat(first_host, " is a remote host, but there is no ssh in PATH; install the OpenSSH client"));
-  }
-  return {.kind = Route::Kind::kSsh, .program = *ssh, .command = command};
+  return {.kind = Route::Kind::kSsh,
+          .program = find_tool("ssh", first_host + " is a remote host", "install the OpenSSH client"),
+          .command = command};
 }
 
 std::vector<std::string> ssh_options(const Host& host, const SshOptions& ssh) {
@@ -56,12 +60,51 @@ std::vector<std::string> ssh_options(const Host& host, const SshOptions& ssh) {
   return options;
 }
 
+/// srun reads these as options. They describe the job's tasks, or would garble the connection.
+bool would_shape_step(const std::string& variable) {
+  const auto begins = [&](const char* prefix) { return variable.starts_with(prefix); };
+  return std::ranges::any_of(
+      std::initializer_list<const char*>{
+          "SLURM_NTASKS", "SLURM_NPROCS=", "SLURM_CPUS_PER_",
+          "SRUN_CPUS_PER_TASK=", "SLURM_GPUS=", "SLURM_GPUS_PER_TASK=", "SLURM_GPU_BIND=", "SLURM_TRES_",
+          "SLURM_DISTRIBUTION=", "SLURM_HOSTFILE=", "SLURM_HINT=", "SLURM_EXACT=", "SLURM_EXCLUSIVE=",
+          "SLURM_CPU_BIND", "SLURM_LABELIO=", "SLURM_STDINMODE=", "SLURM_STDOUTMODE=", "SLURM_STDERRMODE="},
+      begins);
+}
+
+Route daemon_route(const Host& host, const DaemonOptions& daemons) {
+  return {.host = host.name,
+          .kind = Route::Kind::kDaemon,
+          .address = join_address(host.name + daemons.domain, host.port != 0 ? host.port : daemons.port),
+          .key = &daemons.key};
+}
+
 }  // namespace
+
+bool names_loopback(const std::string& host) {
+  return host == "localhost" || host == "::1" || host.starts_with("127.");
+}
+
+std::string join_address(const std::string& host, int port) {
+  return host.find(':') == std::string::npos ? concat(host, ':', port) : concat('[', host, "]:", port);
+}
+
+bool Route::may_be_elsewhere() const { return kind == Kind::kDaemon ? !names_loopback(host) : remote(); }
 
 Spawn Route::spawn() const {
   Spawn spawn{.program = program, .environment = own_environment()};
   std::vector<std::string>& words = spawn.arguments;
   switch (kind) {
+    case Kind::kDaemon: throw std::logic_error("a standing agent is dialled");
+    case Kind::kSrun:
+      // One task that has all that the job has on its node. Without --unbuffered, srun passes whole lines
+      // only.
+      words = {
+          "srun",       "--nodes=1",    "--ntasks=1",      "--nodelist=" + host, "--overlap",
+          "--mpi=none", "--unbuffered", "--cpu-bind=none", "--export=ALL",       "--job-name=roundel-agent"};
+      words.insert(words.end(), {"/bin/sh", "-c", command});
+      std::erase_if(spawn.environment, would_shape_step);
+      break;
     case Kind::kLocal:
       words = {"roundel", "agent"};
       // The agent outlives a launcher that is killed, for long enough to stop the workers.
@@ -103,16 +146,33 @@ std::string Route::explain(const Exit& exit) const {
   return concat("the agent on ", host, " did not start: ", who, ' ', exit.describe());
 }
 
-std::vector<Route> plan_routes(const std::vector<Host>& hosts, const SshOptions& ssh) {
-  const std::vector<bool> is_here = find_local_hosts(hosts);
+std::vector<Route> plan_routes(const std::vector<Host>& hosts, const Options& options) {
+  std::vector<Route> routes;
+  if (options.daemons) {
+    for (const Host& host : hosts) routes.push_back(daemon_route(host, *options.daemons));
+    return routes;
+  }
+  const auto is_allocated = [&](const Host& host) {
+    return std::ranges::binary_search(options.slurm_nodes, host.name);
+  };
+  const std::vector<bool> is_here =
+      std::ranges::all_of(hosts, is_allocated) ? std::vector<bool>(hosts.size()) : find_local_hosts(hosts);
   const Route local{.program = own_executable()};
   Route remote;
-  std::vector<Route> routes;
+  Route step;
   for (size_t index = 0; index < hosts.size(); ++index) {
-    if (!is_here[index] && !remote.remote()) remote = remote_route(hosts[index].name, ssh);
-    Route& route = routes.emplace_back(is_here[index] ? local : remote);
-    route.host = hosts[index].name;
-    if (route.kind == Route::Kind::kSsh) route.options = ssh_options(hosts[index], ssh);
+    const Host& host = hosts[index];
+    if (is_allocated(host) && !step.remote()) {
+      step = {.kind = Route::Kind::kSrun,
+              .program = find_tool("srun", host.name + " is a node of this Slurm job",
+                                   "make Slurm's client available here, or use --agents"),
+              .command = agent_command(options.ssh.remote_path)};
+    }
+    if (!is_allocated(host) && !is_here[index] && !remote.remote())
+      remote = remote_route(host.name, options.ssh);
+    Route& route = routes.emplace_back(is_allocated(host) ? step : is_here[index] ? local : remote);
+    route.host = host.name;
+    if (route.kind == Route::Kind::kSsh) route.options = ssh_options(host, options.ssh);
   }
   return routes;
 }

@@ -90,12 +90,13 @@ Examination::Examination(const Options& job)
                  report_.signal = number;
                  finish();
                }),
-      routes_(plan_routes(job.hosts, job.ssh)),
+      routes_(plan_routes(job.hosts, job)),
       orders_(job, routes_, no_addresses_, timing_),
       inventories_(job.hosts.size()),
       owed_(job.hosts.size()),
       fleet_(loop_, routes_, job.start_timeout,
-             {.on_connected = [this](uint32_t host) { connected(host); },
+             {.claim = [this](uint32_t host) { return orders_.claim(host); },
+              .on_connected = [this](uint32_t host) { connected(host); },
               .on_message = [this](uint32_t host, const wire::FromAgent& message) { hear(host, message); },
               .on_output = [](wire::OutputChunk& /*chunk*/, const Callback& done) { done(); },
               .on_lost = [this](uint32_t host, const std::string& why) { lose(host, why); },

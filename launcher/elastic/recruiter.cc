@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/concat.h"
 #include "control/log.h"
 #include "launcher/gpus/census.h"
 #include "proto/agent.pb.h"
@@ -10,7 +11,18 @@
 namespace roundel::launcher {
 
 Recruiter::Recruiter(EventLoop& loop, Records records, std::function<void(const Event&)> feed)
-    : job_(records), feed_(std::move(feed)), adoption_(loop) {
+    : job_(records), feed_(std::move(feed)), adoption_(loop), no_pods_(loop) {
+  if (const std::string service = job_.options.daemons ? job_.options.daemons->service : "";
+      !service.empty()) {
+    constexpr Duration kTimeForNames{2'000};
+    service_.emplace(loop, service, [this](const ServiceWatch::Pods& pods) { list_pods(pods); });
+    no_pods_.start(kTimeForNames, [service] {
+      log(concat("waiting for pods of the Service ", service,
+                 ", which must be headless, publish addresses that are not ready, and have a port named "
+                 "roundel"),
+          LogLevel::kWarning);
+    });
+  }
   if (job_.options.elastic.discovery_script.empty()) return;
   discovery_.emplace(
       loop, job_.options,
@@ -18,7 +30,23 @@ Recruiter::Recruiter(EventLoop& loop, Records records, std::function<void(const 
                            [this](const std::string& reason) { feed_(event::Fault{.reason = reason}); }});
 }
 
-void Recruiter::list(const std::vector<Host>& hosts) {
+// A pod leaves by draining or by falling silent. DNS may be down or behind, so it only ever adds to those
+// that we have.
+void Recruiter::list_pods(ServiceWatch::Pods pods) {
+  for (const auto& [name, host] : indices_) {
+    if (job_.fleet.is_connected(host)) pods.try_emplace(name);
+  }
+  if (!pods.empty()) no_pods_.cancel();
+  const uint32_t slots = job_.options.elastic.slots_per_host;
+  std::vector<Host> hosts;
+  for (const auto& [name, addresses] : pods)
+    hosts.push_back({.name = name, .slots = std::max(slots, 1U), .gpu_slots = slots == 0 ? kMaxSlots : 0});
+  // So that train-10 comes after train-9.
+  std::ranges::stable_sort(hosts, {}, [](const Host& host) { return host.name.size(); });
+  list(hosts, pods);
+}
+
+void Recruiter::list(const std::vector<Host>& hosts, const ServiceWatch::Pods& incarnations) {
   std::vector<Host> fresh;
   for (const Host& host : hosts) {
     if (!indices_.contains(host.name) && !ignored_.contains(host.name)) fresh.push_back(host);
@@ -38,17 +66,19 @@ void Recruiter::list(const std::vector<Host>& hosts) {
     Host& known = job_.options.hosts[found->second];
     if (host.gpu_slots == 0) known.slots = host.slots;
     known.gpu_slots = host.gpu_slots;
-    listed.hosts.push_back({found->second, host.name, host.rack, known.slots});
+    const auto incarnation = incarnations.find(host.name);
+    listed.hosts.push_back({found->second, host.name, host.rack, known.slots,
+                            incarnation == incarnations.end() ? "" : incarnation->second});
   }
   std::ranges::sort(listed.hosts, {}, &event::Listed::Entry::host);
   feed_(listed);
 }
 
 void Recruiter::add(const std::vector<Host>& fresh) {
-  const std::vector<Route> routes = plan_routes(fresh, job_.options.ssh);
+  const std::vector<Route> routes = plan_routes(fresh, job_.options);
   const bool are_first = indices_.empty();
   for (size_t i = 0; i < fresh.size(); ++i) {
-    if (!are_first && routes[i].remote() && !job_.orders.spans_machines()) {
+    if (!are_first && routes[i].may_be_elsewhere() && !job_.orders.spans_machines()) {
       ignored_.insert(fresh[i].name);
       log(concat("cannot use ", fresh[i].name,
                  ": the job began on loopback hosts alone, and listens nowhere else; list this machine by "

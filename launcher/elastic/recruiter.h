@@ -7,6 +7,7 @@
 #include "launcher/fleet.h"
 #include "launcher/membership/events.h"
 #include "launcher/orders.h"
+#include "launcher/pods/service_watch.h"
 
 namespace roundel::wire {
 class Inventory;
@@ -36,6 +37,8 @@ class Recruiter {
   void counted(uint32_t host, const wire::Inventory& inventory);
   void prepared(uint32_t host);
   void probed(uint32_t host, const wire::Probed& probed);
+  /// For a host whose workers are taken over.
+  void adopt(uint32_t host) { ready_.insert(host); }
   /// For a host that is lost or released.
   void forget(uint32_t host);
 
@@ -45,7 +48,8 @@ class Recruiter {
     int answers_left = 2;
   };
 
-  void list(const std::vector<Host>& hosts);
+  void list_pods(ServiceWatch::Pods pods);
+  void list(const std::vector<Host>& hosts, const ServiceWatch::Pods& incarnations = {});
   void add(const std::vector<Host>& fresh);
   void introduce(uint32_t host);
   void admit(uint32_t host);
@@ -60,6 +64,8 @@ class Recruiter {
   std::set<uint32_t> ready_;
   std::optional<uint32_t> last_heard_;  ///< Of those that are ready, and so the likeliest to be alive.
   std::optional<Discovery> discovery_;
+  std::optional<ServiceWatch> service_;
+  Timer no_pods_;
 };
 
 }  // namespace roundel::launcher

@@ -19,7 +19,7 @@ struct Host {
   std::string name;  ///< Without the user, and an IPv6 address without brackets.
   uint32_t slots = 0;
   std::string user = {};  ///< For SSH. Empty leaves it to the user's SSH configuration.
-  int port = 0;           ///< For SSH. Beats --ssh-port; 0 leaves it to that.
+  int port = 0;           ///< Of SSH or the standing agent. 0 leaves it to the flags.
   std::string rack = {};  ///< Hosts with one label are neighbours in the ring. May be empty.
   /// If not 0, the host gets a slot for each of its GPUs, up to this many, and `slots` only if it has none.
   uint32_t gpu_slots = 0;

@@ -39,6 +39,16 @@ std::vector<Host> fill_slots(std::vector<Host> hosts, uint32_t workers) {
   return hosts;
 }
 
+std::vector<Host> spread(std::vector<Host> hosts, uint32_t workers) {
+  for (size_t index = 0; index < hosts.size(); ++index) {
+    hosts[index].slots = workers / hosts.size() + (index < workers % hosts.size() ? 1 : 0);
+    hosts[index].gpu_slots = 0;
+    if (hosts[index].slots > kMaxSlots)
+      refuse("-np asks for more than the limit of ", kMaxSlots, " workers a host");
+  }
+  return hosts;
+}
+
 std::vector<std::vector<Place>> place_workers(const std::vector<Host>& hosts) {
   std::vector<std::vector<Place>> places(hosts.size());
   std::vector<uint32_t> hosts_with_slot;

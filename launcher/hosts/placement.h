@@ -32,6 +32,9 @@ struct Place {
 /// those that depend on GPUs, it drops what would be left over whatever the count.
 [[nodiscard]] std::vector<Host> fill_slots(std::vector<Host> hosts, uint32_t workers);
 
+/// Gives the hosts equal shares of the workers, who are no fewer than they, and the first ones one more.
+[[nodiscard]] std::vector<Host> spread(std::vector<Host> hosts, uint32_t workers);
+
 /// A place for every slot: by host, then by slot.
 [[nodiscard]] std::vector<std::vector<Place>> place_workers(const std::vector<Host>& hosts);
 

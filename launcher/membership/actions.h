@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "control/event_loop.h"
 #include "launcher/membership/events.h"
 
 // What Membership has the launcher do, in the order given.
@@ -58,6 +59,7 @@ struct Release {
 /// A line for the user.
 struct Note {
   std::string text;
+  std::optional<Duration> recovery{};  ///< If it tells of one: from the failure until all had the state.
 };
 
 /// Tell a waiting worker that no generation will come.

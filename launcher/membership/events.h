@@ -47,6 +47,8 @@ struct Listed {
     std::string name;
     std::string rack;
     uint32_t slots = 0;
+    /// If it changes, this is a new machine under an old name, and bears no blame. Empty if unknown.
+    std::string incarnation{};
   };
   std::vector<Entry> hosts;
 };
@@ -60,6 +62,30 @@ struct HostReady {
 /// The host's agent has been told to stop.
 struct HostDraining {
   uint32_t host = 0;
+};
+
+/// The user takes a host out of the job, until it is listed anew.
+struct HostExcused {
+  uint32_t host = 0;
+};
+
+/// Before any start, this launcher has found out what earlier ones have left. It takes over the workers named
+/// here, as of the beginning of their generation; what they have done since follows as ordinary events.
+struct Inherited {
+  struct Worker {
+    WorkerId id;
+    uint32_t tag = 0;
+    uint64_t batch = 0;
+    std::optional<uint32_t> rank;  ///< Of a member.
+    bool is_dismissed = false;
+  };
+
+  uint64_t epoch = 0;  ///< Of the generations to come.
+  Generation generation{};
+  uint32_t size = 0;
+  std::vector<std::pair<uint32_t, uint32_t>> hosts{};  ///< In the ring's order, each with its slots.
+  std::vector<Worker> workers{};
+  std::string loss{};  ///< If some members are not among them.
 };
 
 /// The login or agent of a host that was dropped or released has ended, so it may be reached anew.
@@ -142,9 +168,9 @@ struct Tick {};
 
 }  // namespace event
 
-using Event =
-    std::variant<event::Heard, event::Settled, event::Listed, event::HostDraining, event::HostGone,
-                 event::Resumed, event::HostReady, event::HostDone, event::HostLost, event::Joined,
-                 event::Left, event::Ended, event::Fault, event::Stalled, event::Interrupted, event::Tick>;
+using Event = std::variant<event::Heard, event::Settled, event::Listed, event::HostDraining, event::HostGone,
+                           event::HostExcused, event::Inherited, event::Resumed, event::HostReady,
+                           event::HostDone, event::HostLost, event::Joined, event::Left, event::Ended,
+                           event::Fault, event::Stalled, event::Interrupted, event::Tick>;
 
 }  // namespace roundel::launcher

@@ -36,6 +36,44 @@ void Membership::handle(const event::Resumed& resumed) {
   report_change(concat(" from commit ", resumed.sequence));
 }
 
+void Membership::handle(const event::Inherited& inherited) {
+  if (phase_ != Phase::kPreparing) return;
+  settings_.epoch = inherited.epoch;
+  if (inherited.workers.empty()) return;
+  phase_ = Phase::kRunning;
+  generation_ = inherited.generation;
+  size_ = inherited.size;
+  uint64_t seniority = 0;
+  for (const auto& [index, slots] : inherited.hosts) {
+    HostState& host = hosts_.at(index);
+    set_presence(host, Presence::kReady);
+    set_slots(host, slots);
+    host.seniority = ++seniority;
+  }
+  WorkerId some_member;
+  for (const auto& [id, tag, batch, rank, is_dismissed] : inherited.workers) {
+    std::vector<Worker>& slots = hosts_.at(id.host).workers;
+    slots.resize(std::max<size_t>(slots.size(), id.slot + 1));
+    Worker& worker = slots[id.slot] = {.batch = batch, .rank = rank.value_or(0), .tag = tag};
+    batches_ = std::max(batches_, batch);
+    if (rank) {
+      move(worker, Standing::kMember, Role::kVeteran);
+      worker.admitted_at = 0;
+      some_member = id;
+    } else {
+      move(worker, Standing::kOutside, is_dismissed ? Role::kDismissed : Role::kNewcomer);
+    }
+  }
+  actions_.emplace_back(action::Note{concat("took over the job, with ", counts_.veterans, " of its ", size_,
+                                            " workers, in generation ", generation_.counter)});
+  for (const auto& [index, slots] : inherited.hosts)
+    let_go(index, concat(hosts_[index].name, " is no longer listed"));
+  if (inherited.loss.empty()) return;
+  note_change(inherited.loss, true);
+  // An Abort that is not orderly ends every wait, whichever rank it names.
+  announce_departure(some_member, inherited.loss, false);
+}
+
 void Membership::advance() {
   if (phase_ == Phase::kFinished || !closed_because_.empty() || restarting_) return;
   if (counts_.awaited == 0) {
@@ -166,8 +204,9 @@ void Membership::form(std::vector<action::Form::Member> ring) {
   if (is_first || !keeps_state) report_change("");
 }
 
-void Membership::note_change(const std::string& what) {
+void Membership::note_change(const std::string& what, bool is_failure) {
   if (!changes_) changes_ = {.since = now_};
+  changes_->has_failure = changes_->has_failure || is_failure;
   if (changes_->first.empty()) {
     changes_->first = what;
   } else {
@@ -182,11 +221,13 @@ void Membership::report_change(const std::string& resumption) {
     return concat(number, ' ', noun, number == 1 ? "" : "s");
   };
   const Duration taken = std::chrono::duration_cast<Duration>(now_ - changes->since);
-  actions_.emplace_back(action::Note{concat(
-      changes->first, changes->more == 0 ? "" : concat(" (and ", count(changes->more, "more change"), ')'),
-      "; going on with ", count(size_, "worker"), resumption,
-      resumption.empty() ? "" : concat(", ", count(changes->steps_lost, "step"), " lost,"), " after ",
-      taken.count(), " ms")});
+  actions_.emplace_back(action::Note{
+      concat(changes->first,
+             changes->more == 0 ? "" : concat(" (and ", count(changes->more, "more change"), ')'),
+             "; going on with ", count(size_, "worker"), resumption,
+             resumption.empty() ? "" : concat(", ", count(changes->steps_lost, "step"), " lost,"), " after ",
+             taken.count(), " ms"),
+      changes->has_failure ? std::optional(taken) : std::nullopt});
 }
 
 void Membership::refuse(WorkerId id) {

@@ -43,6 +43,23 @@ std::optional<uint32_t> Membership::rank_of(WorkerId id) const {
   return workers[id.slot].rank;
 }
 
+std::vector<Membership::Sighting> Membership::look() const {
+  std::vector<Sighting> sightings;
+  for (uint32_t host = 0; host < hosts_.size(); ++host) {
+    for (uint32_t slot = 0; slot < hosts_[host].workers.size(); ++slot) {
+      const Worker& worker = hosts_[host].workers[slot];
+      if (worker.standing == Standing::kEmpty) continue;
+      const char* state = worker.role == Role::kNewcomer ? "starting" : "running";
+      if (worker.standing == Standing::kWaiting) state = "joining";
+      if (worker.role == Role::kDismissed || is_leaving({host, slot}) || phase_ > Phase::kRunning)
+        state = "leaving";
+      sightings.push_back(
+          {{host, slot}, rank_of({host, slot}), worker.tag, state, worker.standing == Standing::kMember});
+    }
+  }
+  return sightings;
+}
+
 void Membership::handle(const event::Left& left) {
   Worker* worker = find_running(left.worker);
   if (worker == nullptr) return;
@@ -61,7 +78,7 @@ void Membership::handle(const event::Left& left) {
     worker->context = left.reason;
     if (policy_.rescales() && !failure_announced_) {
       fault_ = {left.worker, left.reason};
-      note_change(left.reason);
+      note_change(left.reason, true);
     }
   } else if (left.cause == event::Left::Cause::kConsequence) {
     worker->blame = Blame::kConsequence;
@@ -144,7 +161,7 @@ void Membership::survive(const std::string& reason) {
   if (generation_ == Generation{}) {
     actions_.emplace_back(action::Note{reason});
   } else {
-    note_change(reason);
+    note_change(reason, true);
   }
   if (counts_.veterans == 0) give_up("no worker that holds the state is left");
 }

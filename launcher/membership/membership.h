@@ -43,6 +43,19 @@ class Membership {
   /// In the latest generation, or the one that the worker was started for. None for a newcomer.
   [[nodiscard]] std::optional<uint32_t> rank_of(WorkerId id) const;
 
+  /// A running worker, for a person to look at.
+  struct Sighting {
+    WorkerId id;
+    std::optional<uint32_t> rank;
+    uint32_t tag = 0;
+    const char* state = "";  ///< "starting", "joining", "running" or "leaving".
+    bool is_member = false;
+  };
+  [[nodiscard]] std::vector<Sighting> look() const;
+
+  /// Why the host cannot be excused. Empty if it can.
+  [[nodiscard]] std::string objection_to_excusing(uint32_t host) const;
+
  private:
   enum class Phase { kPreparing, kRunning, kStopping, kFinished };
   enum class Standing { kEmpty, kOutside, kWaiting, kMember };
@@ -78,6 +91,8 @@ class Membership {
     bool counts_gpus = false;  ///< Its slots are known once it is ready.
     bool lost = false;
     bool draining = false;
+    bool excused = false;
+    std::string incarnation;
     uint32_t losses = 0;  ///< Since it was last ready.
     Time retry_at;
     uint32_t bans = 0;
@@ -131,10 +146,12 @@ class Membership {
   void handle(const event::Listed& listed);
   void handle(const event::HostReady& ready);
   void handle(const event::HostDraining& draining);
+  void handle(const event::HostExcused& excused);
   void handle(const event::HostDone& done);
   void handle(const event::HostLost& lost);
   void handle(const event::HostGone& gone);
   void handle(const event::Tick& tick);
+  void forgive(HostState& host);
   void set_presence(HostState& host, Presence presence);
   void set_slots(HostState& host, uint32_t slots);
   void drop_silent_hosts();
@@ -155,6 +172,7 @@ class Membership {
   // forming.cc
   void handle(const event::Joined& joined);
   void handle(const event::Resumed& resumed);
+  void handle(const event::Inherited& inherited);
   void advance();
   [[nodiscard]] std::optional<WorkerId> find_newest_holder();
   [[nodiscard]] bool learn_from_last_generation(const Commit& newest);
@@ -162,7 +180,7 @@ class Membership {
   [[nodiscard]] std::vector<action::Form::Member> arrange(const std::vector<WorkerId>& workers,
                                                           std::optional<WorkerId> first) const;
   void form(std::vector<action::Form::Member> ring);
-  void note_change(const std::string& what);
+  void note_change(const std::string& what, bool is_failure = false);
   void report_change(const std::string& resumption);
   void refuse(WorkerId id);
   void dismiss(WorkerId id, const std::string& reason);
@@ -201,6 +219,7 @@ class Membership {
     uint32_t more = 0;
     Time since;
     uint32_t steps_lost = 0;
+    bool has_failure = false;
   };
   std::optional<Changes> changes_;
 

@@ -54,14 +54,16 @@ void Membership::handle(const event::Settled& settled) {
 
 void Membership::handle(const event::Listed& listed) {
   std::vector<bool> seen(hosts_.size());
-  for (const auto& [index, name, rack, slots] : listed.hosts) {
+  for (const auto& [index, name, rack, slots, incarnation] : listed.hosts) {
     if (index >= hosts_.size()) hosts_.resize(index + 1, {.listed = false});
     if (index < seen.size()) seen[index] = true;
     HostState& host = hosts_[index];
     if (!std::exchange(host.listed, true)) {
       host.retry_at = {};
       host.losses = 0;
+      host.excused = false;
     }
+    if (!incarnation.empty() && std::exchange(host.incarnation, incarnation) != incarnation) forgive(host);
     host.name = name;
     host.rack = rack;
     const bool shrinks = slots < host.slots;
@@ -73,6 +75,16 @@ void Membership::handle(const event::Listed& listed) {
       let_go(index, concat(hosts_[index].name, " is no longer listed"));
   }
   needs_staffing_ = true;
+}
+
+void Membership::forgive(HostState& host) {
+  host.retry_at = host.banned_until = {};
+  host.losses = host.bans = 0;
+  host.excused = false;
+  for (Worker& slot : host.workers) {
+    slot.strikes = 0;
+    slot.not_before = {};
+  }
 }
 
 void Membership::handle(const event::HostReady& ready) {
@@ -89,6 +101,27 @@ void Membership::handle(const event::HostDraining& draining) {
   if (host.lost || std::exchange(host.draining, true)) return;
   host.retry_at = now_ + kRetryAfterDrain;
   let_go(draining.host, concat(host.name, " got SIGTERM and drains"));
+}
+
+std::string Membership::objection_to_excusing(uint32_t host) const {
+  if (policy_.is_static())
+    return "the job is static, and needs every host; start it with --min-np to make it elastic";
+  if (phase_ > Phase::kRunning || !closed_because_.empty()) return "the job is ending";
+  uint32_t left = 0;
+  for (uint32_t other = 0; other < hosts_.size(); ++other) {
+    if (other != host && hosts_[other].presence == Presence::kReady && !is_leaving({other, 0}))
+      left += hosts_[other].slots;
+  }
+  if (left >= policy_.min_size || hosts_.at(host).presence != Presence::kReady) return {};
+  return concat("the other hosts have ", left, " of the ", policy_.min_size,
+                " slots that --min-np asks for; add one first");
+}
+
+void Membership::handle(const event::HostExcused& excused) {
+  HostState& host = hosts_.at(excused.host);
+  if (std::exchange(host.excused, true)) return;
+  let_go(excused.host, concat(host.name, " was asked to drain"));
+  needs_staffing_ = true;
 }
 
 void Membership::handle(const event::HostDone& done) {
@@ -190,7 +223,7 @@ Time Membership::end_of_cooldown(HostState& host) const {
 
 bool Membership::is_leaving(WorkerId id) const {
   const HostState& host = hosts_[id.host];
-  return !host.listed || host.draining || host.banned_until > now_ || id.slot >= host.slots;
+  return !host.listed || host.draining || host.excused || host.banned_until > now_ || id.slot >= host.slots;
 }
 
 // Those that the job has now or may get back.
@@ -198,7 +231,7 @@ uint32_t Membership::count_usable_slots() const {
   uint32_t count = 0;
   for (const HostState& host : hosts_) {
     const bool failed_at_once = phase_ == Phase::kPreparing && host.losses != 0;
-    if (failed_at_once || host.banned_until == Time::max()) continue;
+    if (failed_at_once || host.excused || host.banned_until == Time::max()) continue;
     const bool is_uncounted = host.counts_gpus && host.presence != Presence::kReady;
     count += is_uncounted ? kMaxSlots : std::ranges::count_if(host.workers, [](const Worker& slot) {
       return slot.not_before != Time::max();
@@ -236,7 +269,7 @@ void Membership::restart(const std::string& reason) {
 void Membership::reach_and_release_hosts() {
   for (uint32_t index = 0; index < hosts_.size(); ++index) {
     HostState& host = hosts_[index];
-    const bool wanted = host.listed && !host.draining && host.banned_until <= now_;
+    const bool wanted = host.listed && !host.draining && !host.excused && host.banned_until <= now_;
     if (wanted && host.presence == Presence::kAbsent && host.retry_at <= now_) {
       set_presence(host, Presence::kConnecting);
       actions_.emplace_back(action::Connect{index});

@@ -42,7 +42,7 @@ void Transcript::show(uint32_t rank, bool is_stderr, std::string bytes, Callback
   unfinished_bytes_ += unfinished.size();
   show_lines(stream, std::move(lines), std::move(done));
 
-  const bool urgent = stream.after_return || rank == prompting_rank_;
+  const bool urgent = options_.shows_workers && (stream.after_return || rank == prompting_rank_);
   if (!urgent || !deliberate || unfinished.empty() || unfinished.size() > kMaxPromptBytes) {
     if (stream.pause.pending()) stream.pause.cancel();
   } else {
@@ -93,6 +93,10 @@ void Transcript::show_lines(Stream& stream, std::string lines, Callback done) {
     Console::Text copy = text;
     copy.continues = split_line_end;
     console_.write(stream.file, std::move(copy));
+  }
+  if (!options_.shows_workers) {
+    stream.after_return = bytes.back() == '\r';
+    return console_.write(stream.fd, "", std::move(done));
   }
   text.begin = stream.answered;
   if (stream.shown > 0 || split_line_end) {

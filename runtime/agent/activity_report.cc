@@ -1,6 +1,8 @@
 #include "runtime/agent/activity_report.h"
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 namespace roundel::runtime {
 namespace {
@@ -18,8 +20,23 @@ pb_size_t count_of(const std::vector<T>& values, size_t& budget) {
 
 }  // namespace
 
-void ActivityReporter::look() {
+Activity ActivityReporter::observe() {
+  using Seconds = std::chrono::duration<double>;
+  constexpr double kMemorySeconds = 10;
   Activity activity = observe_();
+  const Clock::time_point now = Clock::now();
+  const double passed = Seconds(now - std::exchange(observed_at_, now)).count();
+  const double blocked = Seconds(activity.blocked - std::exchange(blocked_, activity.blocked)).count();
+  const double weight = std::exp(-passed / kMemorySeconds);
+  recent_seconds_ = recent_seconds_ * weight + passed;
+  // The totals fall when a set is removed.
+  recent_blocked_seconds_ = recent_blocked_seconds_ * weight + std::max(blocked, 0.0);
+  bytes_ += activity.bytes - std::min(activity.bytes, std::exchange(bytes_of_sets_, activity.bytes));
+  return activity;
+}
+
+void ActivityReporter::look() {
+  Activity activity = observe();
   Clock::time_point oldest = Clock::time_point::max();
   for (const Activity::Set& set : activity.sets) oldest = std::min(oldest, set.oldest.front().since);
   if (oldest > Clock::now() - kLongWait) oldest = {};
@@ -48,8 +65,11 @@ void ActivityReporter::report(Activity activity, uint64_t inquiry) {
                static_cast<pb_size_t>(waits[i].size()),
                waits[i].data()};
   }
-  send_({inquiry, static_cast<pb_size_t>(sets.size()), sets.data(), activity.last_finished.data(),
-         activity.last_finished.empty() ? 0 : age(activity.last_finished_at)});
+  send_(
+      {inquiry, static_cast<pb_size_t>(sets.size()), sets.data(), activity.last_finished.data(),
+       activity.last_finished.empty() ? 0 : age(activity.last_finished_at),
+       static_cast<float>(recent_seconds_ > 0 ? std::min(recent_blocked_seconds_ / recent_seconds_, 1.0) : 0),
+       bytes_, activity.commit});
 }
 
 }  // namespace roundel::runtime

@@ -21,14 +21,23 @@ class ActivityReporter {
   /// Call every kInterval. Reports if a long wait has begun or ended.
   void look();
 
-  void answer(uint64_t inquiry) { report(observe_(), inquiry); }
+  void answer(uint64_t inquiry) { report(observe(), inquiry); }
 
  private:
+  [[nodiscard]] Activity observe();
   void report(Activity activity, uint64_t inquiry);
 
   Observe observe_;
   std::function<void(const roundel_wire_Activity&)> send_;
   Clock::time_point reported_;  ///< When the long wait that the launcher knows of began; zero for none.
+
+  // As of the last observation.
+  Clock::time_point observed_at_ = Clock::now();
+  std::chrono::nanoseconds blocked_{};
+  uint64_t bytes_of_sets_ = 0;
+  uint64_t bytes_ = 0;         ///< With those of the sets that have been removed.
+  double recent_seconds_ = 0;  ///< Each second counts for less as it ages, like in the next.
+  double recent_blocked_seconds_ = 0;
 };
 
 }  // namespace roundel::runtime

@@ -61,7 +61,7 @@ Snapshot& State::spare() {
   return snapshots_.emplace_back();
 }
 
-void State::adopt(Snapshot& snapshot, const Context& context, uint64_t number) {
+void State::adopt(Snapshot& snapshot, Context& context, uint64_t number) {
   current_ = &snapshot;
   worker_.progress.commit = context.name_commit(number);
   worker_.progress.steps_lost = unsaved_steps_ = 0;

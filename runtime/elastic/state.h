@@ -49,7 +49,7 @@ class State {
   void transfer(Context& context, const std::vector<uint64_t>& receivers, Snapshot& snapshot);
   /// Neither the current one nor the one on its way to the disk.
   [[nodiscard]] Snapshot& spare();
-  void adopt(Snapshot& snapshot, const Context& context, uint64_t number);
+  void adopt(Snapshot& snapshot, Context& context, uint64_t number);
 
   Worker& worker_;
   Registry registry_;

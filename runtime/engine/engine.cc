@@ -33,6 +33,17 @@ constexpr const char* kStuckAdvice =
     ". NCCL's abort did not end within ROUNDEL_NCCL_ABORT_TIMEOUT, so the GPU may still use this operation's "
     "tensors, and this worker must end";
 
+size_t input_bytes(const Operation& operation) {
+  size_t bytes = 0;
+  auto buffers = operation.buffers.begin();
+  for (const TensorType& type : operation.description.tensors) {
+    const bool has_open_rows = !type.shape.empty() && type.shape[0] == TensorType::kOpen;
+    bytes += has_open_rows ? buffers->rows * type.row_bytes() : type.bytes();
+    ++buffers;
+  }
+  return bytes;
+}
+
 Failure failure_of(Fate& fate, const Description& description) {
   return fate.failure_of(description.title(), tolerates_joined(description.terms.kind));
 }
@@ -94,6 +105,7 @@ void Engine::admit(Operation& operation) {
                          " is already under way on this rank; wait for it first, or use another name"));
   }
   unfinished_.push_back(&operation);
+  bytes_ += input_bytes(operation);
   if (description.number == unnamed_ + 1) ++unnamed_;
   if (joins) {
     join_ = &operation;
@@ -115,6 +127,7 @@ void Engine::wait(const Operation& operation) {
 }
 
 void Engine::wait(const Operation& operation, Lock& lock) {
+  const BlockedTime::Scope blocked(blocked_);
   ++waiters_;
   finished_.wait(lock, [&] { return operation.settled || !driven_; });
   --waiters_;
@@ -127,6 +140,7 @@ bool Engine::wait_for(const Operation& operation, std::chrono::milliseconds time
   if (operation.finished.load()) return true;
   if (timeout.count() == 0) return false;
   Lock lock(mutex_);
+  const BlockedTime::Scope blocked(blocked_);
   return finished_.wait_for(lock, timeout, [&] { return operation.finished.load(); });
 }
 
@@ -267,6 +281,8 @@ void Engine::observe(int id, Activity& activity) {
     activity.last_finished = last_finished_.title();
     activity.last_finished_at = last_finished_at_;
   }
+  activity.blocked += blocked_.total();
+  activity.bytes += bytes_;
   Operations waiting = on_gpu_;
   waiting.insert(waiting.end(), unfinished_.begin(), unfinished_.end());
   if (waiting.empty()) return;

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "runtime/activity.h"
+#include "runtime/engine/blocked_time.h"
 #include "runtime/engine/rounds.h"
 #include "runtime/fate.h"
 
@@ -88,6 +89,8 @@ class Engine {
   Description last_finished_;           ///< Only what its title needs.
   Clock::time_point last_finished_at_;  ///< Zero until it has been observed.
   bool any_finished_ = false;
+  BlockedTime blocked_;
+  uint64_t bytes_ = 0;  ///< Of the inputs of all operations so far.
   bool closed_ = false;
   /// Something has been submitted that no round has seen. The driver also reads it without the lock.
   std::atomic<bool> news_ = false;

@@ -42,7 +42,7 @@ void serve(const std::string& bytes, bool as_one_frame) {
   EventLoop loop;
   int ends = 0;
   Roster roster(
-      loop, 0, "host", nullptr,
+      loop, "host", nullptr,
       [&](const wire::FromAgent& message) {
         require(wire::FromAgent().ParseFromString(message.SerializeAsString()),
                 "the launcher can decode its news");

@@ -142,7 +142,7 @@ TEST_CASE("a bad flag is refused by name") {
       {{"--cycle-time-ms", "nan"}, "not 'nan'"},
       {{"--autotune-gaussian-process-noise", "1.1"}, "from 0 to 1"},
       {{"--log-level", "LOUD"}, "TRACE, DEBUG, INFO, WARNING, ERROR or FATAL, not 'LOUD'"},
-      {{"--min-np", "3"}, "must rise from --min-np over -np to --max-np, but are 3, 2 and"},
+      {{"--min-np", "3"}, "--min-np 3 is above -np 2, which is the size to start with"},
       {{"--min-np", "1", "--blacklist-cooldown-range", "9", "1"}, "the second number"},
       {{"--min-np", "1", "--blacklist-cooldown-range", "9"}, "needs two numbers"},
       {{"--min-np", "1", "--on-failure", "retry"}, "must be replace or ban-host"},

@@ -18,6 +18,7 @@ from pathlib import Path
 import pytest
 
 from harness import Cluster, Launcher, Terminal
+from harness.daemons import Daemons
 
 
 @pytest.fixture
@@ -25,6 +26,12 @@ def roundel(tmp_path: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterato
     """Starts jobs on this machine, in tmp_path. Whatever still runs after the test is killed."""
     with contextlib.closing(Launcher(tmp_path, tmp_path_factory.mktemp("logs"))) as launcher:
         yield launcher
+
+
+@pytest.fixture
+def daemons(roundel: Launcher) -> Daemons:
+    """A key, and the means to start standing agents with it."""
+    return Daemons(roundel)
 
 
 @pytest.fixture(scope="session")

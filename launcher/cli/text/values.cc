@@ -36,6 +36,11 @@ std::string lowered(std::string_view text) {
   return lower;
 }
 
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
 std::vector<std::string_view> fields_of(std::string_view text, char separator) {
   std::vector<std::string_view> pieces;
   for (size_t begin = 0; begin <= text.size(); begin += pieces.back().size() + 1) {

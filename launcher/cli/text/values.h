@@ -15,6 +15,9 @@ inline constexpr uint32_t kMaxPort = 65535;
 [[nodiscard]] std::string_view trim(std::string_view text);
 [[nodiscard]] std::string lowered(std::string_view text);
 
+/// Of this process. Empty if it is not set.
+[[nodiscard]] std::string variable(const char* name);
+
 /// The pieces between separators, empty ones included.
 [[nodiscard]] std::vector<std::string_view> fields_of(std::string_view text, char separator);
 

@@ -29,8 +29,8 @@ struct TwoHosts {
   }
 
   EventLoop loop;
-  Links a{loop, {0, "a", "token"}, Network::kLoopback};
-  Links b{loop, {1, "b", "token"}, Network::kLoopback};
+  Links a{loop, {"a", "token"}, Network::kLoopback};
+  Links b{loop, {"b", "token"}, Network::kLoopback};
   Outcome dialled;
   Outcome accepted;
 };
@@ -58,7 +58,7 @@ TEST_CASE_METHOD(TwoHosts, "a link of an old generation is closed") {
 
 TEST_CASE_METHOD(TwoHosts,
                  "an address at which another job's agent answers is an error that names both hosts") {
-  const Links stranger(loop, {1, "b", "another token"}, Network::kLoopback);
+  const Links stranger(loop, {"b", "another token"}, Network::kLoopback);
   dial({1, "b", {"127.0.0.1"}, stranger.port()});
   CHECK_THAT(dialled.error,
              Catch::StartsWith("a cannot reach b") && Catch::Contains("something else answered"));

@@ -8,7 +8,7 @@ reads a pipe from the test, so the cluster vanishes with the test, however that 
 import contextlib
 import os
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from harness.gpus import hide_real_gpus
@@ -74,6 +74,22 @@ class Cluster:
     def on_head(self, command: Sequence[str], cwd: Path) -> list[str]:
         """The command line that becomes `command` on the head, in the same process."""
         return [*self._enter("head"), "env", f"--chdir={cwd}", *command]
+
+    def on_host(self, host: str, cwd: Path) -> list[str]:
+        """What goes before a command for it to run on a host, as a child of the process that is started."""
+        return [*self._enter(host), "env", f"--chdir={cwd}"]
+
+    @contextlib.contextmanager
+    def names(self, addresses: Mapping[str, str]) -> Iterator[None]:
+        """Makes more names resolve, on all hosts."""
+        path = self._folder / "hosts"
+        before = path.read_text()
+        with path.open("a") as hosts:
+            hosts.writelines(f"{address} {name}\n" for name, address in addresses.items())
+        try:
+            yield
+        finally:
+            os.truncate(path, len(before))
 
     def run(self, host: str, script: str) -> str:
         """Runs a shell script on a host, as its root and without SSH. Returns what it printed."""

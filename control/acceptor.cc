@@ -1,10 +1,10 @@
-#include "agent/acceptor.h"
+#include "control/acceptor.h"
 
 #include <sys/socket.h>
 
 #include "common/failure.h"
 
-namespace roundel::agent {
+namespace roundel {
 
 Acceptor::Acceptor(EventLoop& loop, Fd bound, std::function<void(Fd)> on_connection)
     : socket_(std::move(bound)),
@@ -29,4 +29,4 @@ void Acceptor::accept() {
   }
 }
 
-}  // namespace roundel::agent
+}  // namespace roundel

@@ -5,7 +5,7 @@
 #include "common/fd.h"
 #include "control/event_loop.h"
 
-namespace roundel::agent {
+namespace roundel {
 
 /// Listens on a bound socket and passes on each connection, non-blocking. Use it on the loop's thread.
 class Acceptor {
@@ -24,4 +24,4 @@ class Acceptor {
   std::function<void(Fd)> on_connection_;
 };
 
-}  // namespace roundel::agent
+}  // namespace roundel

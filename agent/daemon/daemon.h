@@ -1,0 +1,59 @@
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "agent/daemon/tenancy.h"
+#include "agent/gpus/survey.h"
+
+namespace roundel::agent {
+
+/// A standing agent: it listens for launchers that have its key, and gives their jobs slots. Use it on the
+/// loop's thread.
+class Daemon {
+ public:
+  struct Settings {
+    std::string address;  ///< "HOST:PORT".
+    Key key;
+    uint32_t slots = 0;  ///< 0 for one per GPU, or else per core.
+    /// If set, it serves one job at a time, which sees all GPUs and must call the host by this name.
+    std::string pod_name{};
+    ShowOutput show{};
+  };
+
+  struct Callbacks {
+    std::function<void(uint16_t port, uint32_t slots, size_t gpus)> on_listening;
+    Callback on_job;
+    std::function<void(const Tenancy::Ending&)> on_job_over;
+  };
+
+  /// If it cannot listen, Failure is thrown from here or from the loop.
+  Daemon(EventLoop& loop, Settings settings, Callbacks callbacks);
+
+  /// Passes a signal to each job's agent. After one that stops it takes no more jobs, and a second from the
+  /// keyboard ends those that it has.
+  void signal(int number);
+
+  [[nodiscard]] bool is_idle() const { return tenancies_.empty(); }
+  [[nodiscard]] bool is_stopping() const { return is_stopping_; }
+
+ private:
+  void listen(const wire::Inventory& inventory);
+  void accept(std::string_view method, std::unique_ptr<Stream> stream);
+  void consider(Caller& caller, const wire::Claim& claim);
+  void retire(uint64_t id, const Tenancy::Ending& ending);
+
+  EventLoop& loop_;
+  Settings settings_;
+  Callbacks callbacks_;
+  bool is_stopping_ = false;
+  uint64_t jobs_ = 0;
+  std::optional<Survey> survey_;
+  std::optional<Slots> slots_;
+  RpcClient client_;
+  std::optional<RpcServer> server_;
+  std::map<std::string, Caller> callers_;
+  std::map<uint64_t, Tenancy> tenancies_;
+};
+
+}  // namespace roundel::agent

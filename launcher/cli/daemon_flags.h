@@ -1,0 +1,21 @@
+#pragma once
+
+#include "launcher/cli/arguments.h"
+#include "launcher/options.h"
+
+// The options that have to do with standing agents. Everything throws Failure.
+
+namespace roundel::launcher {
+
+[[nodiscard]] Key read_key(const std::string& path);
+
+void note_if_readable_by_all(const std::string& key_path, Notes& notes);
+
+/// Makes "HOST:PORT" of that, of "HOST", of ":PORT" or of "PORT". There is no default port if `port` is 0.
+[[nodiscard]] std::string parse_address(const Given& given, const std::string& host, uint32_t port,
+                                        uint32_t least_port);
+
+/// Reads --agent-port, --job-name and --launcher-timeout.
+[[nodiscard]] DaemonOptions read_daemons(const Arguments& arguments, Key key);
+
+}  // namespace roundel::launcher

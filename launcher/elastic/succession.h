@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "control/event_loop.h"
+#include "launcher/membership/events.h"
+#include "proto/agent.pb.h"
+
+namespace roundel::launcher {
+
+/// Decides whether a new launcher takes over workers that standing agents have, or starts the job afresh.
+/// Does no I/O and reads no clock.
+///
+/// It takes over if most hosts of the newest generation still have it. With fewer, the others may have gone
+/// on without them.
+class Succession {
+ public:
+  struct Decision {
+    event::Inherited inherited;
+    const wire::Tenure* newest = nullptr;  ///< Null for a fresh start. Valid while the Succession is.
+    std::string remark{};                  ///< Why workers that were found are not taken over.
+  };
+
+  /// Hosts that do not answer are waited for: `patience` from the first answer, or `longest` if a majority
+  /// hangs on them.
+  Succession(uint64_t own_epoch, Duration patience, Duration longest)
+      : own_epoch_(own_epoch), patience_(patience), longest_(longest) {}
+
+  struct Answer {
+    std::string name;
+    std::optional<wire::Tenure> tenure;
+  };
+
+  void hear(uint32_t host, Answer answer, Time now);
+  void forget(uint32_t host) { answers_.erase(host); }
+  [[nodiscard]] const std::map<uint32_t, Answer>& answers() const { return answers_; }
+
+  /// Nothing, while it has to wait. `hosts` is how many are being dialled.
+  [[nodiscard]] std::optional<Decision> decide(size_t hosts, Time now) const;
+
+ private:
+  [[nodiscard]] const wire::Tenure* find_newest() const;
+
+  uint64_t own_epoch_;
+  Duration patience_;
+  Duration longest_;
+  std::optional<Time> first_answer_;
+  std::map<uint32_t, Answer> answers_;  ///< By host.
+};
+
+}  // namespace roundel::launcher

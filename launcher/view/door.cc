@@ -1,0 +1,128 @@
+#include "launcher/view/door.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <fstream>
+#include <set>
+
+#include "common/concat.h"
+#include "common/failure.h"
+#include "control/descriptors.h"
+#include "control/secret.h"
+#include "control/split.h"
+#include "launcher/cli/text/values.h"
+
+namespace roundel::launcher {
+namespace {
+
+// Then the user, the process and a random part, so that nobody can take the name first.
+constexpr std::string_view kPrefix = "roundel-job/";
+constexpr size_t kMaxQueryBytes = 4096;
+constexpr size_t kMaxVisitors = 64;
+
+/// Gives none, with errno set, if `call` fails.
+Fd open_abstract(const std::string& name, int (*call)(int, const sockaddr*, socklen_t)) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
+  if (socket && call(socket.get(), reinterpret_cast<const sockaddr*>(&address), size) != 0) {
+    const int error = errno;
+    socket.reset();
+    errno = error;
+  }
+  return socket;
+}
+
+Fd bind_door() {
+  constexpr size_t kRandomBytes = 8;
+  Fd socket =
+      open_abstract(concat(kPrefix, ::geteuid(), '/', ::getpid(), '/', random_hex(kRandomBytes)), ::bind);
+  if (!socket) throw_errno("open the socket for `roundel status`");
+  return socket;
+}
+
+std::optional<uid_t> user_at(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
+  return peer.uid;
+}
+
+}  // namespace
+
+Door::Door(EventLoop& loop, std::function<void(const std::string&, Respond)> on_query)
+    : loop_(loop),
+      on_query_(std::move(on_query)),
+      acceptor_(loop, bind_door(), [this](Fd connection) { admit(std::move(connection)); }) {}
+
+void Door::admit(Fd connection) {
+  if (const std::optional<uid_t> user = user_at(connection.get()); user != ::geteuid() && user != 0U) return;
+  if (visitors_.size() == kMaxVisitors) visitors_.erase(visitors_.begin());
+  const uint64_t id = ++visits_;
+  visitors_.try_emplace(id, loop_, std::move(connection)).first->second.watch.while_readable([this, id] {
+    read(id);
+  });
+}
+
+void Door::read(uint64_t id) {
+  Visitor& visitor = visitors_.at(id);
+  const bool is_open = read_some(visitor.socket.get(), visitor.bytes);
+  if (visitor.bytes.size() > kMaxQueryBytes) return void(visitors_.erase(id));
+  if (is_open) return;
+  visitor.watch.pause();
+  on_query_(std::string(visitor.bytes), [this, id](std::string answer) {
+    if (!visitors_.contains(id)) return;
+    visitors_.at(id).bytes = std::move(answer);
+    write(id);
+  });
+}
+
+void Door::write(uint64_t id) {
+  Visitor& visitor = visitors_.at(id);
+  const ssize_t sent = ::send(visitor.socket.get(), visitor.bytes.data(), visitor.bytes.size(), MSG_NOSIGNAL);
+  if (sent > 0) visitor.bytes.erase(0, sent);
+  if (visitor.bytes.empty() || (sent < 0 && errno != EAGAIN && errno != EINTR))
+    return void(visitors_.erase(id));
+  visitor.watch.when_writable([this, id] { write(id); });
+}
+
+std::vector<DoorSign> find_doors() {
+  std::set<std::string> names;
+  std::ifstream sockets("/proc/net/unix");
+  for (std::string line; std::getline(sockets, line);) {
+    const size_t at = line.find(concat(" @", kPrefix));
+    if (at != std::string::npos) names.insert(line.substr(at + 2));
+  }
+  std::vector<DoorSign> doors;
+  for (const std::string& name : names) {
+    const std::vector<std::string> parts = split(name, '/');
+    if (parts.size() != 4 || !is_digits(parts[1]) || !is_digits(parts[2])) continue;
+    const auto number = [](const std::string& digits) {
+      return static_cast<uint32_t>(std::strtoul(digits.c_str(), nullptr, 10));
+    };
+    doors.push_back({name, number(parts[1]), number(parts[2])});
+  }
+  return doors;
+}
+
+std::optional<std::string> knock(const DoorSign& door, const std::string& query,
+                                 std::optional<Duration> patience) {
+  const Fd socket = open_abstract(door.name, ::connect);
+  if (!socket && errno == ECONNREFUSED) return std::nullopt;
+  if (!socket) throw_errno(concat("reach job ", door.pid));
+  if (user_at(socket.get()) != door.user) return std::nullopt;
+  if (write_all(socket.get(), query) != 0 || ::shutdown(socket.get(), SHUT_WR) != 0) return std::nullopt;
+  std::string answer;
+  for (pollfd wait{socket.get(), POLLIN}; read_some(socket.get(), answer);) {
+    if (::poll(&wait, 1, patience ? static_cast<int>(patience->count()) : -1) != 0) continue;
+    throw Failure(Failure::Kind::kAborted, concat("the launcher of job ", door.pid,
+                                                  " does not answer; check whether it has been stopped"));
+  }
+  if (answer.empty()) return std::nullopt;
+  return answer;
+}
+
+}  // namespace roundel::launcher

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "control/acceptor.h"
+
+// The socket on which a launcher answers `roundel status` and `roundel drain`. It is abstract, so it needs no
+// writable folder and is gone with its process. Each end asks the kernel who the other is before it reads or
+// writes a byte, and talks only to its own user, or to root.
+
+namespace roundel::launcher {
+
+/// The launcher's end. Use it on the loop's thread.
+class Door {
+ public:
+  /// May be called at any time while the Door lives.
+  using Respond = std::function<void(std::string answer)>;
+
+  /// Throws Failure.
+  Door(EventLoop& loop, std::function<void(const std::string& query, Respond)> on_query);
+
+ private:
+  struct Visitor {
+    Visitor(EventLoop& loop, Fd connection) : socket(std::move(connection)), watch(loop, socket.get()) {}
+    Fd socket;
+    Watch watch;
+    std::string bytes;  ///< The query, and then what is left of the answer.
+  };
+
+  void admit(Fd connection);
+  void read(uint64_t id);
+  void write(uint64_t id);
+
+  EventLoop& loop_;
+  std::function<void(const std::string&, Respond)> on_query_;
+  uint64_t visits_ = 0;
+  std::map<uint64_t, Visitor> visitors_;
+  Acceptor acceptor_;
+};
+
+/// A door in this network namespace, by what its name claims.
+struct DoorSign {
+  std::string name;
+  uint32_t user = 0;
+  uint32_t pid = 0;
+};
+
+[[nodiscard]] std::vector<DoorSign> find_doors();
+
+/// Waits for the answer, for at most `patience` if there is one. Gives nothing if the launcher has gone.
+/// Throws Failure.
+[[nodiscard]] std::optional<std::string> knock(const DoorSign& door, const std::string& query,
+                                               std::optional<Duration> patience);
+
+}  // namespace roundel::launcher

@@ -1,0 +1,180 @@
+"""A real Kubernetes of one node, in namespaces and cgroups of its own. It needs root, and cgroups of version 1."""
+
+import contextlib
+import json
+import os
+import secrets
+import shlex
+import subprocess
+from pathlib import Path
+
+from harness import BUILD, ROOT, wait_until
+
+TOOLS = ROOT / ".venv" / "clusters" / "bin"
+IMAGE = "localhost/roundel:latest"
+ADDRESS = "10.78.0.1"
+
+# The kubelet insists on these, and would write them for the whole machine.
+SYSCTLS = {
+    "vm/overcommit_memory": 1,
+    "vm/panic_on_oom": 0,
+    "kernel/panic": 10,
+    "kernel/panic_on_oops": 1,
+    "kernel/keys/root_maxkeys": 1_000_000,
+    "kernel/keys/root_maxbytes": 25_000_000,
+}
+
+
+class Kubernetes:
+    def __init__(self, folder):
+        self._folder = folder
+        self._groups = []
+        self._holder = None
+        path = f"{TOOLS}:{os.environ['PATH']}:/usr/sbin:/sbin"
+        self._env = {"PATH": path, "HOME": str(folder), "KUBECONFIG": str(folder / "kubeconfig")}
+        try:
+            self._write_files()
+            self._make_cgroups()
+            self._start()
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, *command, stdin=None, check=True):
+        """Runs kubectl, helm or anything else in the node's network."""
+        enter = ["nsenter", f"--net=/proc/{self._holder.pid}/ns/net"]
+        done = subprocess.run(
+            [*enter, *map(str, command)],
+            env=self._env,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=100,
+        )
+        assert done.returncode == 0 or not check, f"{command}: {done.stdout}{done.stderr}"
+        return done
+
+    def get(self, *what):
+        return json.loads(self.run("kubectl", "get", *what, "-o", "json").stdout)
+
+    def close(self):
+        if self._holder:
+            self._holder.kill()
+            self._holder.communicate(timeout=60)
+
+        def removed(top):
+            with contextlib.suppress(OSError):
+                for folder, _, _ in os.walk(top, topdown=False):
+                    os.rmdir(folder)
+            return not top.exists()
+
+        for group in self._groups:
+            wait_until(lambda top=group: removed(top), f"{group} to be empty", 60)
+
+    def _make_cgroups(self):
+        """Below our own, so that their limits still hold."""
+        lines = Path("/proc/self/cgroup").read_text().splitlines()
+        assert len(lines) > 1, (
+            "this machine has only cgroups of version 2, and the test node is written for version 1"
+        )
+        for line in lines:
+            _, controllers, path = line.split(":", 2)
+            parent = Path("/sys/fs/cgroup", controllers.removeprefix("name=") or "unified", path.lstrip("/"))
+            group = parent / f"roundel-test-{os.getpid()}"
+            group.mkdir()
+            self._groups.append(group)
+            for name in ("cpuset.cpus", "cpuset.mems") if controllers == "cpuset" else ():
+                (group / name).write_text((parent / name).read_text())
+
+    def _start(self):
+        join = "".join(f"echo $$ > {shlex.quote(str(group))}/cgroup.procs\n" for group in self._groups)
+        unshare = 'exec unshare --net --mount --uts --ipc --cgroup --pid --mount-proc --kill-child "$@"'
+        images = [BUILD / "clusters" / f"{name}.tar" for name in ("pause", "roundel")]
+        log = self._folder / "node.log"
+        with log.open("wb") as output:
+            self._holder = subprocess.Popen(
+                [
+                    "sh",
+                    "-ec",
+                    join + unshare,
+                    "-",
+                    "bash",
+                    Path(__file__).with_name("node.sh"),
+                    ADDRESS,
+                    *images,
+                ],
+                cwd=self._folder,
+                env=self._env,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+            )
+
+        def logs():
+            return "".join(
+                f"\n--- {each.name}\n{each.read_text()[-1500:]}" for each in self._folder.glob("*.log")
+            )
+
+        wait_until(lambda: "the node is up" in log.read_text() or self._holder.poll() is not None, logs, 180)
+        assert self._holder.poll() is None, logs()
+
+    def _write_files(self):
+        folder, token = self._folder, secrets.token_hex()
+        server = {
+            "server": f"https://{ADDRESS}:6443",
+            "certificate-authority": f"{folder}/certificates/apiserver.crt",
+        }
+        addresses = {"type": "host-local", "subnet": "10.79.0.0/24", "routes": [{"dst": f"{ADDRESS}/32"}]}
+        files = {
+            **{f"sysctl/{name}": f"{value}\n" for name, value in SYSCTLS.items()},
+            "hosts": f"127.0.0.1 localhost\n{ADDRESS} node\n",
+            "tokens": f"{token},tester,tester,system:masters\n",
+            "kubeconfig": {
+                "apiVersion": "v1",
+                "kind": "Config",
+                "clusters": [{"name": "test", "cluster": server}],
+                "users": [{"name": "test", "user": {"token": token}}],
+                "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+                "current-context": "test",
+            },
+            "private/etc/cni/net.d/pods.conflist": {
+                "cniVersion": "1.0.0",
+                "name": "pods",
+                "plugins": [{"type": "bridge", "bridge": "pods", "isGateway": True, "ipam": addresses}],
+            },
+            "containerd.toml": "\n".join(
+                [
+                    "version = 2",
+                    "disabled_plugins = ['io.containerd.internal.v1.opt']",
+                    "[plugins.'io.containerd.grpc.v1.cri']",
+                    "sandbox_image = 'localhost/pause:latest'",
+                    "cni = {bin_dir = '/usr/lib/cni'}",
+                    "restrict_oom_score_adj = true  # Lowering it takes a capability that root may lack.",
+                ]
+            ),
+            "kubelet.json": {
+                "apiVersion": "kubelet.config.k8s.io/v1beta1",
+                "kind": "KubeletConfiguration",
+                # Only the node's own network can reach it.
+                "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+                "authorization": {"mode": "AlwaysAllow"},
+                "clusterDNS": [ADDRESS],
+                "clusterDomain": "cluster.local",
+                "resolvConf": "",
+                "failCgroupV1": False,
+                "failSwapOn": False,
+                "makeIPTablesUtilChains": False,
+                "oomScoreAdj": 0,
+                "protectKernelDefaults": True,
+                "volumePluginDir": f"{folder}/plugins",
+                # A full disk must neither evict pods nor remove the images.
+                "evictionHard": {"memory.available": "50Mi"},
+                "imageGCHighThresholdPercent": 100,
+            },
+            "Corefile": f". {{\nbind {ADDRESS}\nkubernetes cluster.local {{\nkubeconfig {folder}/kubeconfig test\n}}\n}}\n",
+        }
+        for name, contents in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(contents if isinstance(contents, str) else json.dumps(contents))
+        (folder / "kubeconfig").chmod(0o600)
+        subprocess.run(["openssl", "genrsa", "-out", folder / "accounts.key"], check=True, timeout=60)
