@@ -62,6 +62,7 @@ void serve(const std::string& bytes, bool as_one_frame) {
 
   wire::Formation formation;
   formation.add_members()->add_slots(0);
+  formation.mutable_members(0)->mutable_contact()->set_name("host");
   roster.form({.counter = 1}, formation);
   if (as_one_frame) {
     send_frame(socket.get(), bytes);
