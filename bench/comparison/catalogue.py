@@ -7,7 +7,7 @@ from comparison.footprint_cases import MemoryCase, RestCase
 from comparison.launch_cases import LaunchCase, OutputCase, ScalingCase
 from comparison.layout import Layout
 from comparison.libraries import OPEN_MPI, ROUNDEL
-from comparison.recovery_cases import RecoveryCase
+from comparison.recovery_cases import CutOffCase, RecoveryCase
 from comparison.sizes import GIB, KIB, MIB
 
 _PAIR = Layout(slots=2)
@@ -219,4 +219,15 @@ _RECOVERY = RecoveryCase(
     target=lambda _: 5.0,
 )
 
-CASES: tuple[Case, ...] = (*_COLLECTIVE_CASES, *_FOOTPRINT_CASES, *_LAUNCH_CASES, _RECOVERY)
+_CUT_OFF = CutOffCase(
+    name="cut-off",
+    title="an elastic job that loses a host's link: its worst standstill beyond the host timeout, likewise",
+    layout=Layout(hosts=4, slots=1),
+    rounds=1,
+    tries=5,
+    libraries=(ROUNDEL, OPEN_MPI),
+    rivals=(OPEN_MPI,),
+    target=lambda _: 5.0,
+)
+
+CASES: tuple[Case, ...] = (*_COLLECTIVE_CASES, *_FOOTPRINT_CASES, *_LAUNCH_CASES, _RECOVERY, _CUT_OFF)

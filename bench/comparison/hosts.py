@@ -94,6 +94,11 @@ def hosts_of(layout: Layout) -> Iterator[None]:
         yield
 
 
+def set_link(index: int, is_up: bool) -> None:
+    """At the switch, so that the host's packets vanish with no error."""
+    _shell(f"ip link set host{index + 1} {'master switch' if is_up else 'nomaster'}")
+
+
 def traffic() -> list[Traffic]:
     """Of each host that exists now, since it was made."""
     totals = []

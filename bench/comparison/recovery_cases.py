@@ -1,9 +1,12 @@
 """How long an elastic job stands still, beside the time that Open MPI needs to start one."""
 
+import contextlib
 import dataclasses
 import os
 import re
+import shlex
 import signal
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -12,11 +15,14 @@ from pathlib import Path
 
 from comparison.case import Best, Case, Gauge, Point, Sample
 from comparison.failure import Failure
+from comparison.hosts import REMOTE_SHELL, set_link
 from comparison.job import Job
+from comparison.layout import Layout
 from comparison.libraries import ROUNDEL, Library, Variant, bench_program
 
 KILL, FROZEN_WORKER, FROZEN_HOST = "kill", "frozen worker", "frozen host"
 DRAIN, JOIN, LARGE_JOIN = "drain", "join", "join with much state"
+CUT_OFF = "cut-off host"
 _FORMS = (KILL, FROZEN_WORKER, FROZEN_HOST, DRAIN, JOIN, LARGE_JOIN)
 _HOST_TIMEOUT = 2
 _HOSTS = 4
@@ -35,7 +41,7 @@ class _Drill:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.output = ""
-        self.seconds: dict[str, list[float]] = {form: [] for form in _FORMS}
+        self.seconds: dict[str, list[float]] = {form: [] for form in (*_FORMS, CUT_OFF)}
         self._read = 0
         self._hosts = [f"127.0.0.{number}" for number in range(1, _HOSTS + 1)]
         self._next_host = _HOSTS + 1
@@ -64,6 +70,18 @@ class _Drill:
         self._list(self._hosts)
         yield from self._await(_HOSTS - 1)
         yield from self._add_host(LARGE_JOIN)
+        (self.folder / "stop").touch()
+
+    def cuts(self, addresses: Sequence[str], tries: int) -> Iterator[None]:
+        self._list(addresses)
+        yield from self._await(_HOSTS)
+        for turn in range(tries):
+            start = time.monotonic()
+            set_link(turn % _HOSTS, is_up=False)
+            survivors = yield from self._await(_HOSTS - 1)
+            self.seconds[CUT_OFF].append(max(each.now for each in survivors) - start)
+            set_link(turn % _HOSTS, is_up=True)
+            yield from self._await(_HOSTS)
         (self.folder / "stop").touch()
 
     def _add_host(self, form: str) -> Iterator[None]:
@@ -163,3 +181,49 @@ class RecoveryCase(Case):
             Gauge("allowance", max(ours.readings("allowed")) * 1e3, " ms"),
             Gauge("steps lost in drains", max(ours.readings("drained_steps")), "", at_most=0),
         ]
+
+
+@contextlib.contextmanager
+def _standing_agents(roundel: Sequence[str], addresses: Sequence[str]) -> Iterator[list[str]]:
+    """Gives the flags that lead to them. Unlike the stand-in for ssh, they are reached over the hosts' links."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as agents:
+        key = f"{folder}/key"
+        Job([*roundel, "keygen", key], {}).run()
+        serve = shlex.join([*roundel, "agent", "--listen", "0.0.0.0", "--key", key])
+        for address in addresses:
+            command = [str(REMOTE_SHELL / "ssh"), address, f"{serve} & read -r _; kill $!; wait"]
+            agents.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL))
+        yield ["--agents", "--key", key]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CutOffCase(Case):
+    """The same for a host whose link goes down. Open MPI starts its ranks on one host here too."""
+
+    tries: int
+
+    def with_sizes(self, sizes: Sequence[int]) -> Case:
+        return dataclasses.replace(self, tries=1)
+
+    def jobs(self, library: Library, variant: Variant) -> list[Job]:
+        if library is not ROUNDEL:
+            return [library.job(variant, Layout(slots=_HOSTS), [library.timing_program(), "once"])]
+        flags = ["-np", str(_HOSTS), "--min-np", str(_HOSTS - 1), "--host-timeout", str(_HOST_TIMEOUT)]
+        return [Job([*library.launcher(), *flags, bench_program("elastic_steps")], {})]
+
+    def measure(self, jobs: Sequence[Job]) -> dict[Point, Sample]:
+        (job,) = jobs
+        *launcher, program = job.arguments
+        if launcher[0] != ROUNDEL.launcher()[0]:
+            job.run()
+            return {Point(CUT_OFF): Sample(job.run().seconds)}
+        with _standing_agents(launcher[:1], self.layout.addresses) as flags:
+            job = dataclasses.replace(job, arguments=[*launcher, *flags, program])
+            worst = max(
+                _run(job, 0, lambda drill: drill.cuts(self.layout.addresses, self.tries)).seconds[CUT_OFF]
+            )
+        return {Point(CUT_OFF): Sample(max(worst - _HOST_TIMEOUT, 1e-3), readings={"worst": worst})}
+
+    def gauges(self, point: Point, best: Best, first: Best) -> list[Gauge]:
+        worst = max(best[ROUNDEL].readings("worst"))
+        return [Gauge("worst", worst * 1e3, " ms"), Gauge("allowance", _HOST_TIMEOUT * 1e3, " ms")]

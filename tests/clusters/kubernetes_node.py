@@ -1,4 +1,4 @@
-"""A real Kubernetes of one node, in namespaces and cgroups of its own. It needs root, and cgroups of version 1."""
+"""A real Kubernetes of one node, in namespaces and cgroups of its own. It needs root and cgroup v1."""
 
 import contextlib
 import json
@@ -171,7 +171,7 @@ class Kubernetes:
                 "evictionHard": {"memory.available": "50Mi"},
                 "imageGCHighThresholdPercent": 100,
             },
-            "Corefile": f". {{\nbind {ADDRESS}\nkubernetes cluster.local {{\nkubeconfig {folder}/kubeconfig test\n}}\n}}\n",
+            "Corefile": f". {{\nbind {ADDRESS}\nkubernetes cluster.local {{\nkubeconfig kubeconfig test\n}}\n}}",
         }
         for name, contents in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

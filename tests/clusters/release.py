@@ -56,7 +56,7 @@ class Release:
         return self.kubernetes.get("pods", "-l", f"job-name={job or self.name}")["items"]
 
     def running(self, index=None):
-        """The name of the worker pod of that index, or else of the launcher's pod. None if it is not running."""
+        """The name of the pod of that index, or else of the launcher's. None if it is not running."""
         for pod in self.pods(f"{self.name}-launcher" if index is None else None):
             metadata = pod["metadata"]
             is_it = index is None or metadata["labels"]["batch.kubernetes.io/job-completion-index"] == str(

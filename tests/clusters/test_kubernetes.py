@@ -175,7 +175,8 @@ def test_a_failing_elastic_job_fails_with_the_workers_status_and_is_not_run_agai
 
 
 def test_the_chart_asks_for_gpus_and_takes_a_secret_of_ones_own(kubernetes):
-    values = "image=x,command={train,3000000},gpusPerPod=8,resources.limits.cpu=4,keySecret=mine,gracePeriodSeconds=90"
+    values = "image=x,command={train,3000000},gpusPerPod=8,resources.limits.cpu=4"
+    values += ",keySecret=mine,gracePeriodSeconds=90"
     manifest = kubernetes.run("helm", "template", "big", CHART, "--set", values).stdout
     checked = kubernetes.run("kubectl", "apply", "--dry-run=server", "-o", "json", "-f", "-", stdin=manifest)
     service, job = json.loads(checked.stdout)["items"]

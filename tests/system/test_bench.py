@@ -187,3 +187,8 @@ def test_the_recovery_case_disturbs_a_job_in_every_way(compare, tmp_path):
     text, _ = measure(compare, tmp_path, "recovery", "4MiB")
     forms = re.findall(r"(?m)^ *([a-z ]+?)  +[\d.]+ ms", text)
     assert forms == ["kill", "frozen worker", "frozen host", "drain", "join", "join with much state"]
+
+
+def test_the_cut_off_case_waits_out_the_host_timeout(compare, tmp_path):
+    text, _ = measure(compare, tmp_path, "cut-off", "4MiB")
+    assert re.search(r"(?m)^cut-off host .* \d+ ms +2000 ms", text), text
