@@ -29,6 +29,7 @@ struct DaemonOptions {
   int port = kAgentPort;  ///< For hosts that have none of their own.
   std::string domain{};   ///< Follows each host's name, with its dot.
   std::string job_name{};
+  uint32_t purpose = 0;   ///< A fingerprint of the command and the directory.
   bool is_named = false;  ///< By the user, who thereby asks to replace a launcher that has this job.
   std::chrono::seconds launcher_timeout{900};
   /// The hosts are pods. Each has its own variables, and shows its own ranks' output.

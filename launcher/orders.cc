@@ -111,6 +111,7 @@ std::string Orders::claim(uint32_t host) const {
   if (options_.outlives_launcher()) claim.set_launcher_timeout_ms(Duration(daemons.launcher_timeout).count());
   claim.set_epoch(epoch_);
   claim.set_is_fresh(!is_in_charge_);
+  claim.set_purpose(daemons.purpose);
   claim.set_insists(daemons.is_named);
   return order.SerializeAsString();
 }

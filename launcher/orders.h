@@ -37,6 +37,8 @@ class Orders {
   /// With standing agents it is the time of the start, so that a job's later launcher has a higher one.
   [[nodiscard]] uint64_t epoch() const { return epoch_; }
 
+  [[nodiscard]] const std::string& token() const { return token_; }
+
   /// From now on this launcher leads the job, with that epoch, and with the token of its workers if it has
   /// any.
   void take_charge(uint64_t epoch, const std::string& token);

@@ -65,6 +65,14 @@ bool Journal::has_members() const {
   return std::ranges::any_of(workers_, [](const auto& entry) { return entry.second.facts.is_member(); });
 }
 
+bool Journal::has_succeeded() const {
+  return has_members() && !draining_ && std::ranges::all_of(workers_, [](const auto& entry) {
+           const auto& [facts, left, joined, ended] = entry.second;
+           if (!facts.is_member()) return true;
+           return ended && ended->ended().status() == 0 && !ended->ended().stopped() && !facts.is_dismissed();
+         });
+}
+
 wire::Tenure Journal::describe() const {
   wire::Tenure tenure = tenure_;
   for (const auto& [slot, worker] : workers_) *tenure.add_workers() = worker.facts;

@@ -21,6 +21,9 @@ class Journal {
   /// Whether the latest generation has workers of this host.
   [[nodiscard]] bool has_members() const;
 
+  /// Whether those have all reached the end of their program.
+  [[nodiscard]] bool has_succeeded() const;
+
   [[nodiscard]] wire::Tenure describe() const;
 
   /// What brings a launcher from the latest generation's beginning to now.

@@ -54,13 +54,22 @@ void Tenancy::consider(Caller& launcher, const wire::Claim& other) {
   if (ending_.verdict) return launcher.reject("its last job is still ending", wire::Rejection::PASSING);
   const bool is_same_launcher = other.epoch() == epoch_;
   const std::string superseded = concat("another launcher has taken over ", claim_.job());
-  if (other.epoch() < epoch_ && !(other.is_fresh() && is_away_))
-    return launcher.reject(superseded, wire::Rejection::SUPERSEDED);
+  if (other.epoch() < epoch_ && !(other.is_fresh() && is_away_)) {
+    // A newer launcher that has no workers here may be about to find that it is the one too many.
+    return journal_.has_members() ? launcher.reject(superseded, wire::Rejection::SUPERSEDED)
+                                  : launcher.reject("another launcher has it", wire::Rejection::PASSING);
+  }
+  if (!is_ending_ && other.purpose() != claim_.purpose()) {
+    return launcher.reject(
+        concat(claim_.job(), " is on ", other.name(),
+               " with another command or directory; use those to take it over, or another --job-name"),
+        wire::Rejection::CONFLICT);
+  }
   if (!is_away_ && !is_ending_ && !is_same_launcher && !other.insists()) {
     return launcher.reject(
         concat("the same job is running on ", other.name(), " already; to take it over, use --job-name ",
                claim_.job(), ", and for a second one, any other name"),
-        wire::Rejection::FINAL);
+        wire::Rejection::CONFLICT);
   }
   if (launcher_ != nullptr && !is_same_launcher) launcher_->reject(superseded, wire::Rejection::SUPERSEDED);
   if (launcher_ != nullptr && is_same_launcher) launcher_->close();
@@ -95,7 +104,14 @@ void Tenancy::welcome(const std::optional<wire::Tenure>& tenure) {
 void Tenancy::obey(const wire::ToAgent& order, const std::string& bytes) {
   silence_ = Duration(0);
   set_away(false);
-  if (order.has_finish() && order.finish().has_verdict()) ending_.verdict = order.finish().verdict();
+  if (order.finish().has_verdict()) {
+    ending_.verdict = order.finish().verdict();
+    is_replaced_ = false;
+  }
+  if (order.has_farewell() && !is_adopted_ && !is_ending_) {
+    launcher_->close();
+    return lose_launcher();
+  }
   if (order.has_farewell()) {
     ending_.was_released = true;
     is_replaced_ = false;
@@ -187,6 +203,7 @@ void Tenancy::tick() {
   if (silence_ > Duration(claim_.absence_ms())) set_away(true);
   if (is_away_ && silence_ > Duration(claim_.launcher_timeout_ms())) {
     ending_.timed_out = true;
+    if (journal_.has_succeeded()) ending_.verdict.emplace();
     return end("has had no launcher for too long, which is --launcher-timeout");
   }
   if (const size_t lost = is_away_ || !is_adopted_ ? 0 : output_->take_loss(); lost != 0 && !around_.show) {

@@ -185,7 +185,7 @@ class RecoveryCase(Case):
 
 @contextlib.contextmanager
 def _standing_agents(roundel: Sequence[str], addresses: Sequence[str]) -> Iterator[list[str]]:
-    """Gives the flags that lead to them. Unlike the stand-in for ssh, they are reached over the hosts' links."""
+    """Gives their flags. Unlike the stand-in for ssh, they are reached over the hosts' links."""
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as agents:
         key = f"{folder}/key"
         Job([*roundel, "keygen", key], {}).run()

@@ -8,7 +8,7 @@ command: []
 workingDir: ""
 # More options of `roundel pod`, such as [--checkpoint-dir, /data/run7].
 options: []
-# As in a container's spec. They go to the workers' pods, and the launcher's does not get them.
+# As in a container's spec. They go to the workers' pods, and not to an elastic job's launcher.
 env: []
 volumes: []
 volumeMounts: []
@@ -32,6 +32,8 @@ elastic:
   minWorkers: 1
   # How many pods may crash, or time out without a launcher. Those that are deleted, evicted or killed do not count.
   backoffLimit: 6
+  # Gives the launcher's pod `volumes` too, for options such as --result-file and --config-file.
+  launcherHasVolumes: false
   launcherResources:
     requests: {cpu: 100m, memory: 128Mi}
 

@@ -15,15 +15,17 @@ namespace {
 constexpr size_t kMaxKeyBytes = 64 << 10;
 constexpr uint32_t kMaxLauncherTimeout = 7 * 86'400;
 
-/// The same for the same command in the same directory, so that running it again finds the job. It gives away
-/// no argument, since those may be secrets.
-std::string default_job_name(const std::vector<std::string>& command) {
+uint32_t purpose_of(const std::vector<std::string>& command) {
   std::error_code ignored;
   std::string all = std::filesystem::current_path(ignored);
   for (const std::string& word : command) all += '\0' + word;
-  std::string stem = command.empty() ? "roundel" : command[0].substr(command[0].rfind('/') + 1, 32);
-  if (!is_made_of_alphanumerics(stem, "_.-")) stem = "job";
-  return concat(stem, '-', fingerprint(all));
+  return fingerprint(all);
+}
+
+/// Running the same command again must find the job. It gives away no argument, since those may be secrets.
+std::string default_job_name(const std::vector<std::string>& command, uint32_t purpose) {
+  const std::string stem = command.empty() ? "roundel" : command[0].substr(command[0].rfind('/') + 1, 32);
+  return concat(is_made_of_alphanumerics(stem, "_.-") ? stem : "job", '-', purpose);
 }
 
 }  // namespace
@@ -62,11 +64,12 @@ DaemonOptions read_daemons(const Arguments& arguments, Key key) {
       .key = std::move(key),
       .port = static_cast<int>(arguments.whole("--agent-port", 1, kMaxPort).value_or(kAgentPort)),
       .job_name = arguments.text("--job-name"),
+      .purpose = purpose_of(arguments.command()),
       .is_named = arguments.has("--job-name")};
   if (daemons.job_name.size() > kMaxNameBytes || !is_made_of_alphanumerics(daemons.job_name, "_.-"))
     refuse("--job-name must be up to ", kMaxNameBytes, " letters, digits, '_', '.' and '-', not ",
            in_quotes(daemons.job_name));
-  if (!daemons.is_named) daemons.job_name = default_job_name(arguments.command());
+  if (!daemons.is_named) daemons.job_name = default_job_name(arguments.command(), daemons.purpose);
   if (const auto seconds = arguments.whole("--launcher-timeout", 1, kMaxLauncherTimeout))
     daemons.launcher_timeout = std::chrono::seconds(*seconds);
   return daemons;

@@ -58,7 +58,9 @@ void DaemonLink::fail(const std::string& reason) {
 void DaemonLink::hear(const wire::FromAgent& message) {
   if (is_closing_) return;
   const wire::Rejection& rejection = message.rejection();
-  if (message.has_rejection() && rejection.kind() != wire::Rejection::SUPERSEDED) {
+  const bool is_about_job =
+      rejection.kind() == wire::Rejection::SUPERSEDED || rejection.kind() == wire::Rejection::CONFLICT;
+  if (message.has_rejection() && !is_about_job) {
     if (rejection.kind() == wire::Rejection::PASSING && !is_open_) return try_again(rejection.reason());
     return fail(rejection.reason());
   }

@@ -33,10 +33,11 @@ Recruiter::Recruiter(EventLoop& loop, Records records, std::function<void(const 
 // A pod leaves by draining or by falling silent. DNS may be down or behind, so it only ever adds to those
 // that we have.
 void Recruiter::list_pods(ServiceWatch::Pods pods) {
+  if (pods.empty()) return;
+  no_pods_.cancel();
   for (const auto& [name, host] : indices_) {
     if (job_.fleet.is_connected(host)) pods.try_emplace(name);
   }
-  if (!pods.empty()) no_pods_.cancel();
   const uint32_t slots = job_.options.elastic.slots_per_host;
   std::vector<Host> hosts;
   for (const auto& [name, addresses] : pods)

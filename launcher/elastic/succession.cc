@@ -35,6 +35,13 @@ void inherit_host(uint32_t host, const wire::Tenure& tenure, const wire::Formati
 void Succession::hear(uint32_t host, Answer answer, Time now) {
   first_answer_ = first_answer_.value_or(now);
   answers_[host] = std::move(answer);
+  failed_.erase(host);
+}
+
+void Succession::forget(uint32_t host, Time now) {
+  first_answer_ = first_answer_.value_or(now);
+  answers_.erase(host);
+  failed_.insert(host);
 }
 
 const wire::Tenure* Succession::find_newest() const {
@@ -51,7 +58,7 @@ std::optional<Succession::Decision> Succession::decide(size_t hosts, Time now) c
   const bool has_waited = now - *first_answer_ >= patience_;
   const wire::Tenure* newest = find_newest();
   Decision afresh{{.epoch = own_epoch_}};
-  if (newest == nullptr) return has_waited || answers_.size() >= hosts ? std::optional(afresh) : std::nullopt;
+  if (newest == nullptr) return has_waited || heard_of() >= hosts ? std::optional(afresh) : std::nullopt;
 
   std::map<std::string_view, uint32_t> by_name;
   for (const auto& [host, answer] : answers_) {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 
 #include "control/event_loop.h"
 #include "launcher/membership/events.h"
@@ -33,7 +34,9 @@ class Succession {
   };
 
   void hear(uint32_t host, Answer answer, Time now);
-  void forget(uint32_t host) { answers_.erase(host); }
+  /// For a host that has refused, or is lost. It may still answer later.
+  void forget(uint32_t host, Time now);
+  [[nodiscard]] size_t heard_of() const { return answers_.size() + failed_.size(); }
   [[nodiscard]] const std::map<uint32_t, Answer>& answers() const { return answers_; }
 
   /// Nothing, while it has to wait. `hosts` is how many are being dialled.
@@ -47,6 +50,7 @@ class Succession {
   Duration longest_;
   std::optional<Time> first_answer_;
   std::map<uint32_t, Answer> answers_;  ///< By host.
+  std::set<uint32_t> failed_;
 };
 
 }  // namespace roundel::launcher

@@ -87,7 +87,7 @@ void Job::perform(const action::Release& release) {
 void Job::forget(uint32_t host) {
   prepared_hosts_.erase(host);
   if (recruiter_) recruiter_->forget(host);
-  if (succession_) succession_->forget(host);
+  if (succession_) succession_->forget(host, now());
 }
 
 void Job::perform(const action::Refuse& refuse) {

@@ -10,10 +10,12 @@ namespace roundel::launcher {
 void Job::connected(uint32_t host) {
   log(concat("reached the agent on ", name(host)));
   feed(event::Heard{host});
-  if (finished_ || elapsed_) return;
+  if (elapsed_) return;
+  // Its last Finish may have reached an agent that was not ready.
+  if (finished_) return fleet_.send(host, Orders::finish(&membership_.verdict()));
   if (succession_) {
     succession_->hear(host, {name(host)}, now());
-    if (succession_->answers().size() >= fleet_.size()) settle_succession();
+    if (succession_->heard_of() >= fleet_.size()) settle_succession();
     return;
   }
   if (recruiter_) return recruiter_->connected(host);
@@ -31,12 +33,11 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
   if (recruiter_) recruiter_->heard(host);
   const Generation generation = Generation::of(message);
   switch (message.body_case()) {
-    case wire::FromAgent::kRejection: return step_aside(message.rejection().reason());
-    case wire::FromAgent::kWelcome:
-      if (!succession_) return fleet_.send(host, orders_.adopt(nullptr));
-      succession_->hear(host, {name(host), message.welcome().tenure()}, now());
-      if (succession_->answers().size() >= fleet_.size()) settle_succession();
-      return;
+    case wire::FromAgent::kRejection:
+      if (message.rejection().kind() == wire::Rejection::SUPERSEDED)
+        return step_aside(message.rejection().reason());
+      return feed(event::Fault{.reason = message.rejection().reason(), .host = host, .is_final = true});
+    case wire::FromAgent::kWelcome: return found(host, message.welcome().tenure());
     case wire::FromAgent::kInventory: return counted(host, message.inventory());
     case wire::FromAgent::kRemark:
       return log(message.remark().text(),
@@ -162,6 +163,25 @@ void Job::set_joining(WorkerId worker, bool joining) {
   if (const auto rank = membership_.rank_of(worker)) stalls_.set_joining(*rank, joining);
 }
 
+void Job::found(uint32_t host, const wire::Tenure& tenure) {
+  if (!succession_ && (started_ || finished_)) {
+    if (tenure.token() != orders_.token())
+      perform(action::Note{
+          concat(name(host), " has answered too late for its workers to be taken over; they are ended")});
+    return fleet_.send(host, orders_.adopt(nullptr));
+  }
+  if (!succession_) {
+    event::Reconsidered again;
+    for (uint32_t other = 0; other < fleet_.size(); ++other) {
+      if (other != host && fleet_.is_connected(other)) again.hosts.push_back(other);
+    }
+    feed(again);
+    succession_.emplace(orders_.epoch(), timing_.host_timeout, timing_.silence_limit);
+  }
+  succession_->hear(host, {name(host), tenure}, now());
+  if (succession_->heard_of() >= fleet_.size()) settle_succession();
+}
+
 void Job::settle_succession() {
   const std::optional<Succession::Decision> decision = succession_->decide(fleet_.size(), now());
   if (!decision || finished_) return;
@@ -173,6 +193,7 @@ void Job::settle_succession() {
   if (!decision->remark.empty()) perform(action::Note{decision->remark});
   if (decision->newest != nullptr) take_over(settled, *decision);
   feed(decision->inherited);
+  if (finished_) return;
   for (const auto& [host, answer] : settled.answers()) {
     if (!answer.tenure) {
       recruiter_->connected(host);

@@ -33,7 +33,8 @@ Job::Job(const Options& options)
       membership_(options.hosts, {.epoch = orders_.epoch(),
                                   .host_timeout = timing_.host_timeout,
                                   .total_silence_timeout = timing_.silence_limit,
-                                  .policy = options.elastic.policy}),
+                                  .policy = options.elastic.policy,
+                                  .has_peers = options.outlives_launcher()}),
       stalls_(
           loop_, options.hosts, StallSettings::from(options.exports),
           {.ask_all = [this](uint64_t inquiry) { fleet_.broadcast(Orders::inquiry(generation_, inquiry)); },
@@ -88,7 +89,8 @@ void Job::signalled(int number) {
   if (number == SIGTERM && options_.runs_in_pods() && recruiter_ && !finished_ &&
       !membership_.verdict().failed())
     return step_aside("the launcher got SIGTERM, and leaves the job to the pod that replaces it");
-  feed(event::Interrupted{number});
+  // Pods have been given the verdict, and this one must exit with the same.
+  if (!finished_ || !options_.runs_in_pods()) feed(event::Interrupted{number});
   if (give_up_.pending() && !is_from_keyboard(number)) return;
   const Duration patience = give_up_.pending() ? kStallAllowance : options_.grace_period + kStallAllowance;
   give_up_.start(patience, [this] {

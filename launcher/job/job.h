@@ -52,6 +52,7 @@ class Job {
   void enter_host(uint32_t host, const wire::Prepared& prepared);
   void probed(uint32_t host, const wire::Probed& probed);
   void set_joining(WorkerId worker, bool joining);
+  void found(uint32_t host, const wire::Tenure& tenure);
   void settle_succession();
   void take_over(const Succession& succession, const Succession::Decision& decision);
 
@@ -72,6 +73,7 @@ class Job {
   void perform(const action::Abort& abort);
   void perform(const action::Stop& stop);
   void perform(const action::Drop& drop);
+  void perform(const action::StepAside& step) { step_aside(step.reason); }
   void perform(const action::Finish& finish);
 
   [[nodiscard]] static Time now() { return std::chrono::steady_clock::now(); }

@@ -88,6 +88,11 @@ struct Drop {
   uint32_t host = 0;
 };
 
+/// End without a verdict, and leave whatever workers there are to another launcher. Nothing follows.
+struct StepAside {
+  std::string reason;
+};
+
 /// No worker is left. Comes once.
 struct Finish {};
 
@@ -95,6 +100,6 @@ struct Finish {};
 
 using Action = std::variant<action::Start, action::Change, action::Dismiss, action::Connect, action::Release,
                             action::Note, action::Form, action::Refuse, action::Abort, action::Stop,
-                            action::Drop, action::Finish>;
+                            action::Drop, action::StepAside, action::Finish>;
 
 }  // namespace roundel::launcher

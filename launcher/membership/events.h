@@ -88,6 +88,11 @@ struct Inherited {
   std::string loss{};  ///< If some members are not among them.
 };
 
+/// Before any start, a late host has brought workers after all, so another Inherited follows.
+struct Reconsidered {
+  std::vector<uint32_t> hosts;  ///< They have been set up for a fresh start, and must be reached anew.
+};
+
 /// The login or agent of a host that was dropped or released has ended, so it may be reached anew.
 struct HostGone {
   uint32_t host = 0;
@@ -169,8 +174,8 @@ struct Tick {};
 }  // namespace event
 
 using Event = std::variant<event::Heard, event::Settled, event::Listed, event::HostDraining, event::HostGone,
-                           event::HostExcused, event::Inherited, event::Resumed, event::HostReady,
-                           event::HostDone, event::HostLost, event::Joined, event::Left, event::Ended,
-                           event::Fault, event::Stalled, event::Interrupted, event::Tick>;
+                           event::HostExcused, event::Inherited, event::Reconsidered, event::Resumed,
+                           event::HostReady, event::HostDone, event::HostLost, event::Joined, event::Left,
+                           event::Ended, event::Fault, event::Stalled, event::Interrupted, event::Tick>;
 
 }  // namespace roundel::launcher

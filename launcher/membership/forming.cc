@@ -39,7 +39,12 @@ void Membership::handle(const event::Resumed& resumed) {
 void Membership::handle(const event::Inherited& inherited) {
   if (phase_ != Phase::kPreparing) return;
   settings_.epoch = inherited.epoch;
-  if (inherited.workers.empty()) return;
+  may_inherit_ = false;
+  if (inherited.workers.empty()) {
+    if (last_loss_ && cannot_start())
+      handle(event::Fault{.reason = last_loss_->reason, .host = last_loss_->host, .is_final = true});
+    return;
+  }
   phase_ = Phase::kRunning;
   generation_ = inherited.generation;
   size_ = inherited.size;
@@ -72,6 +77,16 @@ void Membership::handle(const event::Inherited& inherited) {
   note_change(inherited.loss, true);
   // An Abort that is not orderly ends every wait, whichever rank it names.
   announce_departure(some_member, inherited.loss, false);
+}
+
+void Membership::handle(const event::Reconsidered& reconsidered) {
+  may_inherit_ = true;
+  for (const uint32_t index : reconsidered.hosts) {
+    set_presence(hosts_.at(index), Presence::kClosing);
+    hosts_[index].last_heard.reset();
+    hosts_[index].lost = true;
+    actions_.emplace_back(action::Drop{index});
+  }
 }
 
 void Membership::advance() {

@@ -30,6 +30,7 @@ class Membership {
     Duration host_timeout{60'000};
     Duration total_silence_timeout{60'000};  ///< If all hosts are silent, the fault is likelier to be ours.
     Policy policy{};
+    bool has_peers = false;  ///< Other launchers may have come before this one, and may follow it.
   };
 
   /// The agents of `hosts` are being reached. Events name a host by its index here.
@@ -154,6 +155,7 @@ class Membership {
   void forgive(HostState& host);
   void set_presence(HostState& host, Presence presence);
   void set_slots(HostState& host, uint32_t slots);
+  [[nodiscard]] bool cannot_start() const;
   void drop_silent_hosts();
   void penalise(WorkerId id);
   void ban(uint32_t index);
@@ -173,6 +175,7 @@ class Membership {
   void handle(const event::Joined& joined);
   void handle(const event::Resumed& resumed);
   void handle(const event::Inherited& inherited);
+  void handle(const event::Reconsidered& reconsidered);
   void advance();
   [[nodiscard]] std::optional<WorkerId> find_newest_holder();
   [[nodiscard]] bool learn_from_last_generation(const Commit& newest);
@@ -191,6 +194,8 @@ class Membership {
   Policy policy_;
   std::vector<HostState> hosts_;
   Phase phase_ = Phase::kPreparing;
+  bool may_inherit_ = settings_.has_peers;  ///< If so, the size to start with may turn out not to matter.
+  std::optional<event::HostLost> last_loss_;
   uint32_t connecting_ = 0;
   Counts counts_;
   bool needs_staffing_ = false;       ///< At the end of the event in hand, and not only at the next tick.

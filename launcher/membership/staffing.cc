@@ -147,9 +147,17 @@ void Membership::handle(const event::HostLost& lost) {
     if (worker->role == Role::kVeteran) announce_departure({lost.host, slot}, lost.reason, false);
   }
 
-  const bool dooms_start =
-      phase_ == Phase::kPreparing && !policy_.discovers && count_usable_slots() < policy_.first_size;
-  if (policy_.is_static() || dooms_start || (had_veteran && !tolerates_loss())) {
+  // It is as likely that we are cut off, and that the workers train on.
+  if (settings_.has_peers && had_veteran && counts_.veterans == 0 && generation_ != Generation{} &&
+      tolerates_loss()) {
+    phase_ = Phase::kFinished;
+    actions_ = {action::StepAside{concat(lost.reason,
+                                         ", and no other host holds the state. A new launcher takes over the "
+                                         "workers if they live, and otherwise resumes from a checkpoint")}};
+    return;
+  }
+  last_loss_ = lost;
+  if (policy_.is_static() || cannot_start() || (had_veteran && !tolerates_loss())) {
     return handle(event::Fault{.reason = lost.reason, .host = lost.host, .is_final = true});
   }
   if (!had_veteran) {
@@ -162,6 +170,11 @@ void Membership::handle(const event::HostLost& lost) {
       Verdict::Blame::kOwn,
       {.kind = Cause::Kind::kHost, .status = kOwnFailureStatus, .reason = lost.reason, .host = host.name});
   survive(lost.reason);
+}
+
+bool Membership::cannot_start() const {
+  return phase_ == Phase::kPreparing && !policy_.discovers && !may_inherit_ &&
+         count_usable_slots() < policy_.first_size;
 }
 
 void Membership::handle(const event::HostGone& gone) {
@@ -372,7 +385,7 @@ void Membership::start(const std::vector<WorkerId>& fresh) {
 
 void Membership::lack_slots(uint32_t have, uint32_t need) {
   const std::string lack = concat("the job has ", have, " of the ", need, " slots that it needs");
-  if (!policy_.discovers && count_usable_slots() < need)
+  if (!policy_.discovers && !may_inherit_ && count_usable_slots() < need)
     return give_up(concat(lack, ", and no more can come"));
   if (!short_since_) short_since_ = now_;
   // Nothing is said of a moment without a worker that is being replaced.

@@ -171,7 +171,16 @@ class Kubernetes:
                 "evictionHard": {"memory.available": "50Mi"},
                 "imageGCHighThresholdPercent": 100,
             },
-            "Corefile": f". {{\nbind {ADDRESS}\nkubernetes cluster.local {{\nkubeconfig kubeconfig test\n}}\n}}",
+            "Corefile": "\n".join(
+                [
+                    ". {",
+                    f"bind {ADDRESS}",
+                    "kubernetes cluster.local {",
+                    "kubeconfig kubeconfig test",
+                    "}",
+                    "}",
+                ]
+            ),
         }
         for name, contents in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

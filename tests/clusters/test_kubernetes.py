@@ -167,11 +167,13 @@ def test_an_elastic_job_survives_all_that_befalls_its_pods_and_then_all_of_them_
 
 def test_a_failing_elastic_job_fails_with_the_workers_status_and_is_not_run_again(release):
     command = ["sh", "-c", "echo start >> starts; exit 42"]
-    release.install(pods=1, command=command, elastic={"enabled": True})
+    elastic = {"enabled": True, "launcherHasVolumes": True}
+    release.install(pods=1, command=command, elastic=elastic, options=["--result-file", "result.json"])
     assert release.await_end("train-launcher") == "Failed"
     assert release.await_end() == "Failed"
     assert release.exit_codes() == release.exit_codes("train-launcher") == [42]
     assert (release.folder / "starts").read_text() == "start\n"
+    assert json.loads((release.folder / "result.json").read_text())["status"] == 42
 
 
 def test_the_chart_asks_for_gpus_and_takes_a_secret_of_ones_own(kubernetes):

@@ -1,5 +1,6 @@
 """An elastic job on standing agents outlives its launcher, and another takes it over."""
 
+import contextlib
 import signal
 
 import pytest
@@ -79,9 +80,11 @@ def test_a_launcher_that_wakes_after_it_was_replaced_disturbs_nothing(launch):
     assert "going on" not in second.finish().verdict
 
 
-def test_the_same_command_does_not_steal_a_job_whose_launcher_lives(launch):
+def test_the_same_command_does_not_steal_a_job_whose_launcher_lives(launch, daemons):
     first = launch()
     first.await_size(3)
+    for spare in ("127.0.0.4", "127.0.0.5"):
+        daemons.start(spare)
     result = launch().job.wait()
     assert result.status == 125
     assert "the same job is running on" in result.verdict
@@ -117,3 +120,62 @@ def test_an_interrupt_ends_the_job_and_leaves_nothing_to_take_over(launch):
     first.job.launcher.send_signal(signal.SIGINT)
     assert first.job.wait().status == 130
     assert launch().await_size(3)["step"] == "0"
+
+
+def test_a_name_does_not_take_over_another_commands_workers(launch, roundel, daemons):
+    first = orphan(launch("--job-name", "run7"))
+    refused = roundel.run(*daemons.flags(), "--min-np", 2, "--job-name", "run7", "true", status=125)
+    assert "with another command or directory" in refused.verdict
+    assert first.size_now() == 3
+
+
+def test_hosts_that_answer_late_are_still_taken_over(launch, daemons):
+    orphan(launch())
+    daemons.start("127.0.0.4")
+    for host in HOSTS:
+        daemons.by_host[host].job.launcher.send_signal(signal.SIGSTOP)
+    second = launch("--host-timeout", 1)
+    second.job.wait_for(f"waiting for {A} (it does not answer)")
+    for host in HOSTS:
+        daemons.by_host[host].job.launcher.send_signal(signal.SIGCONT)
+    assert int(second.await_size(4)["step"]) > 0
+    assert "took over the job" in second.finish().verdict
+
+
+def test_a_host_that_refuses_does_not_keep_the_others_from_being_taken_over(launch, roundel, daemons):
+    orphan(launch("-np", 3))
+    daemons.by_host[C].job.launcher.kill()
+    daemons.start(C, "--slots", 1)
+    roundel.start(*daemons.flags(hosts=[C]), "sh", "-c", "echo up; exec sleep 600").wait_for("up")
+    second = launch("-np", 3, "--host-timeout", 2)
+    assert int(second.await_size(2)["step"]) > 0
+    assert "1 of its 1 are taken" in second.finish().verdict
+
+
+def test_a_new_job_whose_hosts_all_refuse_fails_with_their_reason(launch, roundel):
+    roundel.run("other", subcommand="keygen")
+    result = launch("--key", "other").job.wait()
+    assert result.status == 125
+    assert "it has another key" in result.verdict.splitlines()[-1]
+
+
+def test_a_launcher_that_is_cut_off_leaves_the_workers_to_the_next(own_cluster, roundel, daemons, tmp_path):
+    launcher, cluster = own_cluster
+    for host in cluster.hosts:
+        listen = ("--listen", "0.0.0.0", "--key", daemons.key)
+        roundel.start(*listen, subcommand="agent", prefix=cluster.on_host(host, tmp_path)).wait_for(
+            "listening"
+        )
+    flags = ("--agents", "--key", daemons.key, "-H", "h1:1,h2:1,h3:1", "--min-np", 2)
+    first = ElasticJob(launcher, *flags)
+    first.await_size(3)
+    with contextlib.ExitStack() as rules:
+        first.job.launcher.send_signal(signal.SIGSTOP)  # So that it loses all hosts at once.
+        for host in cluster.hosts:
+            rules.enter_context(cluster.firewall(host, "tcp dport 7117 reject with tcp reset"))
+        first.job.launcher.send_signal(signal.SIGCONT)
+        assert first.job.launcher.wait(90) == 75, first.job.output()
+    second = ElasticJob(launcher, *flags)
+    second.job.wait_for("took over the job, with 3 of its 3 workers")
+    second.job.launcher.send_signal(signal.SIGINT)
+    assert second.job.launcher.wait(30) == 130

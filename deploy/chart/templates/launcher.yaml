@@ -21,7 +21,15 @@ spec:
           {{- if .Values.probes }}
           {{- include "roundel.probes" (list "roundel" "status") | nindent 10 }}
           {{- end }}
-          volumeMounts: [{name: key, mountPath: /etc/roundel, readOnly: true}]
+          {{- $extra := .Values.elastic.launcherHasVolumes | ternary .Values dict }}
+          volumeMounts:
+            - {name: key, mountPath: /etc/roundel, readOnly: true}
+            {{- range $extra.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         {{- include "roundel.keyVolume" . | nindent 8 }}
+        {{- range $extra.volumes }}
+        - {{ toJson . }}
+        {{- end }}
 {{- end }}

@@ -130,6 +130,9 @@ TEST_CASE("the journal repeats what has happened since the latest generation beg
   form(2);
   CHECK(replayed() == std::vector<int>{News::kEnded});
   CHECK(journal.describe().workers(1).has_ended());
+  CHECK_FALSE(journal.has_succeeded());
+  say([](News& message) { message.mutable_ended(); });
+  CHECK(journal.has_succeeded());
 }
 
 }  // namespace

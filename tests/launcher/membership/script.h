@@ -12,6 +12,7 @@ using std::chrono::seconds;
 
 inline std::string show(const action::Start& /*start*/) { return "start"; }
 inline std::string show(const action::Finish& /*finish*/) { return "finish"; }
+inline std::string show(const action::StepAside& /*step*/) { return "step aside"; }
 inline std::string show(const action::Drop& drop) { return concat("drop ", drop.host); }
 
 inline std::string show(const action::Change& /*change*/) { return "change"; }

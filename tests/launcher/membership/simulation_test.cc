@@ -135,6 +135,7 @@ class Simulation {
     hosts_[host].worker.reset();
     mail_.emplace(now_ + 300ms, [this, host] { feed(event::HostGone{host}); });
   }
+  static void perform(const action::StepAside& step) { FAIL(step.reason); }
   void perform(const action::Drop& drop) { close(drop.host); }
   void perform(const action::Release& release) { close(release.host); }
 
