@@ -1,5 +1,8 @@
 #include "agent/host_job.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+
 #include <numeric>
 
 #include "agent/host/cores.h"
@@ -22,6 +25,14 @@ std::string machine_id() {
   return id.substr(0, id.find('\n'));
 }
 
+Fd as_file(const std::string& bytes) {
+  if (bytes.empty()) return {};
+  Fd file(::memfd_create("roundel-input", MFD_CLOEXEC));
+  if (const int error = file ? write_all(file.get(), bytes) : errno)
+    throw_errno("keep the --stdin-file", error);
+  return file;
+}
+
 }  // namespace
 
 HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventory& inventory,
@@ -32,6 +43,7 @@ HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventor
       self_{setup.name(), setup.token(), std::min(kLongestLinkTimeout, Duration(setup.link_timeout_ms()))},
       is_dispensable_(setup.is_dispensable()),
       command_(setup),
+      shared_input_(as_file(setup.input())),
       gpus_to_bind_to_(setup.bind() ? &inventory : nullptr),
       memory_kills_(loop, cgroups_),
       links_(setup.accept_links() ? std::make_unique<Links>(loop, self_, network_of(setup), ports_of(setup))
@@ -145,7 +157,7 @@ void HostJob::start(const wire::Start& start) {
     std::vector<std::string> environment = roster_.expect(worker.slot(), worker.rank());
     environment.insert(environment.end(), worker.environment().begin(), worker.environment().end());
     try {
-      const Fd input = worker.reads_input() ? open_input() : open_null();
+      const Fd input = worker.reads_input() ? open_input() : open_shared_input();
       const Fd output = output_.open(worker.rank(), false);
       const Fd error = output_.open(worker.rank(), true);
       const uint32_t threads = bindings_.threads(worker.slot(), start.cores_per_worker());
@@ -189,6 +201,14 @@ void HostJob::remark(const std::string& text, bool is_warning) {
   message.mutable_remark()->set_text(text);
   message.mutable_remark()->set_is_warning(is_warning);
   to_launcher_(message);
+}
+
+// Opened anew, so that each worker has a position of its own.
+Fd HostJob::open_shared_input() const {
+  if (!shared_input_) return open_null();
+  Fd file(::open(concat("/proc/self/fd/", shared_input_.get()).c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) throw_errno("open the --stdin-file");
+  return file;
 }
 
 Fd HostJob::open_input() {

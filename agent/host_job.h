@@ -57,6 +57,7 @@ class HostJob {
   void stop(const wire::Stop& stop);
   void finish();
   [[nodiscard]] Fd open_input();
+  [[nodiscard]] Fd open_shared_input() const;
   void ended(uint32_t slot, Exit exit, bool stopped);
 
   EventLoop& loop_;
@@ -65,6 +66,7 @@ class HostJob {
   Identity self_;
   bool is_dispensable_;
   Command command_;
+  Fd shared_input_;                         ///< Null if that is empty.
   const wire::Inventory* gpus_to_bind_to_;  ///< Null if workers are not to be bound.
   Bindings bindings_;
   std::map<uint32_t, uint64_t> batches_;  ///< By slot.

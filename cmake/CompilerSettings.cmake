@@ -17,9 +17,11 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
 endif()
 
 find_program(ROUNDEL_CCACHE ccache)
+# So that a build in another checkout, in an image or for a wheel finds what this one has compiled.
+set(ROUNDEL_CACHED env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_SLOPPINESS=locale ${ROUNDEL_CCACHE})
 if(ROUNDEL_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_C_COMPILER_LAUNCHER ${ROUNDEL_CCACHE})
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${ROUNDEL_CCACHE})
+  set(CMAKE_C_COMPILER_LAUNCHER ${ROUNDEL_CACHED})
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${ROUNDEL_CACHED})
 endif()
 
 # GCC 12 reports -Wrestrict inside std::string's own operator+.

@@ -48,7 +48,7 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 # Each target names its runtime, since the tests put a stand-in in its place.
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 if(ROUNDEL_CCACHE AND NOT DEFINED CMAKE_CUDA_COMPILER_LAUNCHER)
-  set(CMAKE_CUDA_COMPILER_LAUNCHER ${ROUNDEL_CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${ROUNDEL_CACHED})
 endif()
 enable_language(CUDA)
 

@@ -16,4 +16,14 @@ std::string own_executable() {
   return path.data();
 }
 
+std::string own_site_packages() {
+  const std::string own = own_executable();
+  const std::string folder = own.substr(0, own.rfind('/'));
+  // As a wheel has it, and as a build folder does.
+  for (const char* way : {"/../..", "/../python"}) {
+    if (::access((folder + way + "/roundel/torch/__init__.py").c_str(), F_OK) == 0) return folder + way;
+  }
+  return {};
+}
+
 }  // namespace roundel

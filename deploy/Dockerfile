@@ -11,11 +11,7 @@ ARG BUILD_BASE=debian:12-slim
 
 FROM ${BUILD_BASE} AS build
 ARG CUDA=no
-# A ccache that is mounted in only helps with the folder and the locale that its files were compiled with.
-ARG SOURCE=/src
-ARG LANG
-ARG LC_ALL
-WORKDIR ${SOURCE}
+WORKDIR /src
 COPY scripts/setup scripts/setup
 RUN scripts/setup --packages-only product
 COPY . .

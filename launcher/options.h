@@ -105,6 +105,7 @@ struct Options {
   std::chrono::milliseconds grace_period{5'000};
   std::optional<uint32_t> stdin_rank =
       0;  ///< Who reads the launcher's standard input, if anybody. Valid once the slots are settled.
+  std::string input;     ///< From --stdin-file: every worker reads it, also one that starts later.
   bool verbose = false;  ///< Logs the launcher's steps, whatever the log's level.
 
   [[nodiscard]] bool runs_in_pods() const { return daemons && daemons->are_pods; }

@@ -144,6 +144,7 @@ std::string Orders::setup(uint32_t host, Purpose purpose) const {
   setup.set_bind(options_.bind);
   setup.set_bundled(options_.bundled);
   setup.set_directory(directory_);
+  if (purpose == Purpose::kJob) setup.set_input(options_.input);
   for (const std::string& word : options_.command) setup.add_command(word);
   JobEnvironment environment = job_environment(options_, own_environment(), routes_[host]);
   for (std::string& variable : environment.variables) setup.add_environment(std::move(variable));

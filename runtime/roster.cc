@@ -3,6 +3,8 @@
 #include <numeric>
 #include <utility>
 
+#include <algorithm>
+
 #include "common/concat.h"
 
 namespace roundel::runtime {
@@ -33,6 +35,10 @@ collectives::Layout Roster::layout_of(const std::vector<int>& ranks) const {
   }
   return {ranks, sizes,
           static_cast<int>(std::lower_bound(ranks.begin(), ranks.end(), rank()) - ranks.begin())};
+}
+
+bool Roster::is_homogeneous() const {
+  return std::ranges::all_of(hosts_, [this](const Host& host) { return host.workers == local_size(); });
 }
 
 std::string Roster::describe(int rank) const {

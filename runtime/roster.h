@@ -43,6 +43,8 @@ class Roster {
   [[nodiscard]] const Place& place() const { return place_; }
   [[nodiscard]] int workers_on_machine() const { return workers_on_machine_; }
 
+  [[nodiscard]] bool is_homogeneous() const;
+
   [[nodiscard]] const collectives::Layout& world() const { return world_; }
 
   /// Of some sorted ranks, among which is this one.

@@ -1,5 +1,6 @@
 #include "agent/checkup/checkup.h"
 
+#include "agent/checkup/rival_horovod.h"
 #include "agent/net/job_network.h"
 #include "agent/process/command.h"
 #include "agent/workers/generation_services.h"
@@ -44,6 +45,14 @@ Checkup::Checkup(EventLoop& loop, const wire::Setup& setup, const wire::Inventor
   if (!setup.command().empty()) {
     check(findings, setup, "COMMAND",
           [&] { return has_directory || !is_relative_path(setup.command(0)) ? find_command(setup) : ""; });
+  }
+  if (const std::string rival = find_rival_horovod(setup); !rival.empty()) {
+    wire::Findings::Check& python = *findings.add_checks();
+    python.set_subject("HOROVOD");
+    python.set_fault(
+        concat("a real Horovod is installed on ", setup.name(), ", as ", rival,
+               ", so `import horovod` may not give Roundel; run `pip uninstall horovod` there, and then "
+               "install Roundel's package again"));
   }
   check(findings, setup, "NETWORK", [&] {
     listen(setup, findings);

@@ -1,6 +1,7 @@
 #include "launcher/cli/build_report.h"
 
 #include "control/build.h"
+#include "control/own_executable.h"
 #include "launcher/gpus/description.h"
 #include "launcher/gpus/inventories.h"
 
@@ -8,11 +9,12 @@ namespace roundel::launcher {
 namespace {
 
 // Horovod's layout, which scripts search for lines like "[X] NCCL".
-constexpr const char* kBeforeNccl = "Roundel v" ROUNDEL_VERSION R"(:
+constexpr const char* kBeforeTorch = "Roundel v" ROUNDEL_VERSION R"(:
 
 Available Frameworks:
     [ ] TensorFlow
-    [ ] PyTorch
+    [)";
+constexpr const char* kBeforeNccl = R"(] PyTorch
     [ ] MXNet
 
 Available Controllers:
@@ -55,7 +57,8 @@ std::string describe_machine(const wire::Inventory& inventory) {
 
 std::string report_build() {
   const Options here{.hosts = {{"localhost", 1}}};
-  return concat(kBeforeNccl, cuda_of_build().empty() ? ' ' : 'X', kAfterNccl, "\nGPU Support:\n",
+  return concat(kBeforeTorch, own_site_packages().empty() ? ' ' : 'X', kBeforeNccl,
+                cuda_of_build().empty() ? ' ' : 'X', kAfterNccl, "\nGPU Support:\n",
                 describe_machine(take_inventories(here, Orders::Purpose::kListing).front()));
 }
 

@@ -17,6 +17,8 @@ namespace roundel::launcher {
 namespace {
 
 constexpr const char* kHorovodVersion = "0.28.1";
+// It travels in one message.
+constexpr size_t kMaxInputBytes = size_t{48} << 20;
 constexpr uint32_t kMaxGraceSeconds = 86400;
 
 std::string help(std::string_view name, const FlagGroups& flags) {
@@ -71,6 +73,7 @@ FlagGroups run_flags() {
           {"The job",
            {{"-x", "NAME[=VALUE]", "Give every worker this variable, even one that describes this machine"},
             {"--stdin", "RANK", "The rank that reads standard input, or none (default: 0)"},
+            {"--stdin-file", "FILE", "Every worker reads this file from here as its standard input"},
             {"--grace-period", "SECONDS", "Time from the signal that stops a worker to SIGKILL (default: 5)"},
             {"--config-file", "FILE", "Horovod's YAML settings; flags beat them"},
             {"--dry-run", "", "Print who would run where, and start no worker"}}},
@@ -107,6 +110,11 @@ std::vector<std::string> read_job(Arguments& arguments, Dialect dialect, Options
   options.log = read_log_options(arguments);
   if (const Given* given = arguments.find("--stdin")) {
     options.stdin_rank = parse_stdin_rank(*given, most_workers(options));
+  }
+  if (const std::string path = arguments.text("--stdin-file"); !path.empty()) {
+    if (arguments.has("--stdin")) refuse("--stdin and --stdin-file exclude each other; drop one");
+    options.input = read_bounded("--stdin-file", path, kMaxInputBytes);
+    options.stdin_rank.reset();
   }
   if (const Given* given = arguments.find("--grace-period")) {
     const double seconds = parse_real(given->origin, given->value, kMaxGraceSeconds);

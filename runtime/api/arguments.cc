@@ -148,7 +148,13 @@ int read_options(Kind kind, const roundel_options* options, Operation& operation
 
 int read_options(Kind kind, const roundel_reduce_options* options, Operation& operation) {
   static constexpr roundel_reduce_options kDefaults = ROUNDEL_REDUCE_OPTIONS_INIT;
-  const roundel_reduce_options& given = read_struct(options, kDefaults, "roundel_reduce_options");
+  constexpr size_t kFirstSize = offsetof(roundel_reduce_options, alone);
+  roundel_reduce_options given = kDefaults;
+  if (options != nullptr && options->struct_size == kFirstSize) {
+    std::memcpy(&given, options, kFirstSize);
+  } else {
+    given = read_struct(options, kDefaults, "roundel_reduce_options");
+  }
   if (given.op < 0 || given.op >= kReduceOps) {
     refuse("unknown reduce op ", given.op, "; use a constant such as ROUNDEL_SUM");
   }
@@ -161,7 +167,8 @@ int read_options(Kind kind, const roundel_reduce_options* options, Operation& op
   operation.description.terms = {.prescale = given.prescale + 0.0,
                                  .postscale = given.postscale + 0.0,
                                  .kind = kind,
-                                 .op = static_cast<ReduceOp>(given.op)};
+                                 .op = static_cast<ReduceOp>(given.op),
+                                 .alone = given.alone != 0};
   return given.process_set;
 }
 

@@ -11,8 +11,8 @@ namespace roundel::runtime::api {
 
 [[noreturn]] void refuse_struct_size(const char* name, size_t size, size_t known_size);
 
-/// The caller's size-tagged struct, or `defaults` for NULL. Every struct still has its first size; once one
-/// grows, its older sizes must be laid over the defaults here.
+/// The caller's size-tagged struct, or `defaults` for NULL. The reader of a struct that has grown must first
+/// lay its older sizes over the defaults.
 template <class Struct>
 const Struct& read_struct(const Struct* given, const Struct& defaults, const char* name) {
   if (given == nullptr) return defaults;

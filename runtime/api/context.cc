@@ -49,6 +49,13 @@ int32_t roundel_local_size(const roundel_context* context) { return ask_place(co
 int32_t roundel_cross_rank(const roundel_context* context) { return ask_place(context, &Place::cross_rank); }
 int32_t roundel_cross_size(const roundel_context* context) { return ask_place(context, &Place::cross_size); }
 
+int32_t roundel_is_homogeneous(const roundel_context* context) {
+  if (context == nullptr) return -1;
+  if (const auto* member = context->worker.context_if_any()) return member->roster().is_homogeneous() ? 1 : 0;
+  const Place planned = context->worker.place();
+  return planned.size == planned.local_size * planned.cross_size ? 1 : 0;
+}
+
 roundel_status roundel_timeline_start(roundel_context* context, const char* path, int32_t mark_cycles) {
   return api::guarded(
       [&] { api::worker_of(context).start_timeline(&api::required(path, "path"), mark_cycles != 0); });

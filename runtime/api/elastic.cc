@@ -82,6 +82,10 @@ roundel_status roundel_state_track(roundel_state* state, const char* name, const
   return api::guarded([&] { usable(state).registry().track(read_name(name), read_tensor(tensor)); });
 }
 
+roundel_status roundel_state_forget(roundel_state* state, const char* name) {
+  return api::guarded([&] { usable(state).registry().forget(read_name(name)); });
+}
+
 roundel_status roundel_state_track_object(roundel_state* state, const char* name,
                                           const roundel_object* object) {
   return api::guarded([&] {

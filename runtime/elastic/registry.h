@@ -27,6 +27,7 @@ class Registry {
 
   /// Replaces what has that name.
   void track(const std::string& name, Item item) { items_.insert_or_assign(name, std::move(item)); }
+  void forget(const std::string& name) { items_.erase(name); }
   /// For a tensor that a snapshot has and the program has not made yet.
   void set_provider(Provide provide) { provide_ = std::move(provide); }
 

@@ -97,8 +97,8 @@ uint64_t Description::hash() const {
   uint64_t state = mix(0, key());
   state = mix(state, std::bit_cast<uint64_t>(terms.prescale));
   state = mix(state, std::bit_cast<uint64_t>(terms.postscale));
-  state = mix(state, static_cast<uint64_t>(terms.root) << 16 | static_cast<uint64_t>(terms.kind) << 8 |
-                         static_cast<uint64_t>(terms.op));
+  state = mix(state, uint64_t{terms.alone} << 48 | static_cast<uint64_t>(terms.root) << 16 |
+                         static_cast<uint64_t>(terms.kind) << 8 | static_cast<uint64_t>(terms.op));
   for (const TensorType& tensor : tensors) {
     state = mix(state, tensor.shape.size() << 16 | uint64_t{tensor.on_gpu} << 8 |
                            static_cast<uint64_t>(tensor.element));

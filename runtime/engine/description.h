@@ -74,7 +74,7 @@ struct Terms {
   int32_t root = 0;  ///< A rank of the job.
   Kind kind = Kind::kBarrier;
   ReduceOp op = ReduceOp::kSum;
-  uint16_t unused = 0;  ///< So that no byte is padding.
+  uint16_t alone = 0;  ///< 1 if it is not to be fused. As wide as it takes for no byte to be padding.
 
   auto operator<=>(const Terms&) const = default;
 };

@@ -23,6 +23,7 @@ const char* difference(const Description& a, const Description& b, size_t tensor
   if (a.tensors.size() != b.tensors.size()) return "number of tensors";
   if (a.terms.op != b.terms.op) return "reduce op";
   if (a.terms.root != b.terms.root) return "root";
+  if (a.terms.alone != b.terms.alone) return "fusion";
   if (a.tensors == b.tensors) return "scale factors";
   if (a.tensors[tensor].on_gpu != b.tensors[tensor].on_gpu) return "device";
   return a.tensors[tensor].element != b.tensors[tensor].element ? "type" : "shape";
@@ -45,6 +46,7 @@ std::string show(const Description& description, size_t tensor, bool with_device
   if (terms.kind == Kind::kBroadcast) text += concat(" from rank ", terms.root);
   if (terms.prescale != 1) text += concat(", prescale ", terms.prescale);
   if (terms.postscale != 1) text += concat(", postscale ", terms.postscale);
+  if (terms.alone != 0) text += ", alone";
   return text;
 }
 

@@ -18,6 +18,34 @@ struct Call {
   roundel_reduce_options options = ROUNDEL_REDUCE_OPTIONS_INIT;
 };
 
+TEST_CASE("options of their first size are read no further, and all ranks must agree on travelling alone",
+          "[cpu]") {
+  const Context job;
+  Call call;
+  call.options.alone = job.rank() == 0 ? 1 : 0;
+  const auto reduce = [&] { check(roundel_allreduce(job.get(), &call.input, &call.output, &call.options)); };
+  if (job.size() > 1) CHECK_THAT(error_of(ROUNDEL_MISMATCH, reduce), Contains("about the fusion"));
+  call.options.struct_size = offsetof(roundel_reduce_options, alone);
+  CHECK_NOTHROW(reduce());
+}
+
+TEST_CASE("an allreduce that travels alone has the same bits whatever else is under way", "[cpu]") {
+  const Context job;
+  std::vector<Values> apart;
+  for (const uint64_t seed : {10, 20, 30})
+    apart.push_back(Values::sample(DataType::kFloat32, {40'001}, seed + job.rank()));
+  const std::vector<Values> together = apart;
+  std::vector<Request> requests;
+  for (const Values& values : apart) job.allreduce(values.view(), values.view(), {.alone = true});
+  requests.reserve(together.size());
+  for (const Values& values : together)
+    requests.push_back(job.allreduce_async(values.view(), values.view(), {.alone = true}));
+  for (size_t i = 0; i < requests.size(); ++i) {
+    requests[i].wait();
+    CHECK((together[i].bytes == apart[i].bytes));
+  }
+}
+
 TEST_CASE("bad arguments are refused on the spot, and the job stays usable", "[cpu]") {
   const Context job;
   const auto refusal = [&](const std::function<void(Call&)>& spoil,

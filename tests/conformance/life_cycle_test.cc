@@ -27,6 +27,9 @@ TEST_CASE("ranks and sizes are those of the launcher's variables") {
   CHECK(job.local_size() == variable_or("HOROVOD_LOCAL_SIZE", 1));
   CHECK(job.cross_rank() == variable_or("HOROVOD_CROSS_RANK", 0));
   CHECK(job.cross_size() == variable_or("HOROVOD_CROSS_SIZE", 1));
+  std::vector<int> bounds{job.local_size(), -job.local_size()};
+  job.allreduce(bounds, bounds, {.op = ROUNDEL_MAX});
+  CHECK(roundel_is_homogeneous(job.get()) == (bounds[0] == -bounds[1] ? 1 : 0));
 }
 
 TEST_CASE("init and shutdown can be repeated, and leave no descriptor open", "[cpu]") {

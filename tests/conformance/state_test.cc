@@ -37,6 +37,12 @@ TEST_CASE("a sync spreads rank 0's state, and a restore brings the last commit b
   CHECK(state.sequence() == 1);
   CHECK(weights[5] + lazy[0] == 8);
   CHECK(text == "from rank 0, and longer");
+
+  state.forget("weights");
+  state.commit();
+  weights[5] = 0;
+  state.restore();
+  CHECK(weights[5] == 0);
 }
 
 TEST_CASE("a recovery rolls back, and sends the commit only where it is lacking", "[cpu]") {

@@ -245,3 +245,14 @@ def test_an_agent_that_freezes_is_given_up(ssh, cluster):
         report = Report(job.wait())
     assert "the agent on h1 did not answer within 15 s; check that" in report.hosts["h1"]["LOGIN"]
     assert report.figure("h2", "h3", "BANDWIDTH") > 0
+
+
+def test_a_real_horovod_in_the_way_is_a_fault(roundel, tmp_path):
+    environment = tmp_path / "env[1]"
+    (environment / "bin").mkdir(parents=True)
+    (environment / "bin" / "python").symlink_to("/bin/true")
+    assert "HOROVOD" not in roundel.run(environment / "bin" / "python", subcommand="doctor").stdout
+    (environment / "lib" / "python3.11" / "site-packages" / "horovod-0.28.1.dist-info").mkdir(parents=True)
+    report = roundel.run(environment / "bin" / "python", subcommand="doctor", status=1).stdout
+    assert "horovod-0.28.1.dist-info" in report
+    assert "pip uninstall horovod" in report

@@ -84,3 +84,15 @@ def test_a_job_in_the_background_runs_on_and_reads_once_in_the_foreground(rounde
     job.wait_for("running")
     (roundel.directory / "fg").write_text("")
     assert job.wait().lines(0) == ["ready", "running", "typed"]
+
+
+def test_every_worker_reads_the_stdin_file(anywhere, tmp_path):
+    launcher, (a, b, _) = anywhere
+    data = bytes(range(256)) * 20_000
+    (tmp_path / "data").write_bytes(data)
+    launcher.run("-H", f"{a}:2,{b}:1", "--stdin-file", "data", "sh", "-c", "cat > copy$RANK")
+    assert [(tmp_path / f"copy{rank}").read_bytes() == data for rank in range(3)] == [True] * 3
+    assert (
+        "exclude each other"
+        in launcher.run("-np", 1, "--stdin", 0, "--stdin-file", "data", "true", status=2).stderr
+    )

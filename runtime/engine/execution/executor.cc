@@ -25,7 +25,9 @@ void Executor::set_fusion(uint64_t threshold, bool fuse_groups_with_others) {
 Parcel Executor::as_parcel(const Operation& operation) const {
   const Terms& terms = operation.description.terms;
   const bool reduces = terms.kind == Kind::kAllreduce && terms.op != ReduceOp::kAdasum;
-  if (operation.buffers.size() != 1 || (!reduces && terms.kind != Kind::kBroadcast)) return {};
+  // Whether an operation rides along depends on timing too.
+  if (operation.buffers.size() != 1 || terms.alone != 0 || (!reduces && terms.kind != Kind::kBroadcast))
+    return {};
   const TensorType& tensor = operation.description.tensors[0];
   const size_t count = tensor.count();
   const size_t bytes = count * size_of(tensor.element);
@@ -88,7 +90,7 @@ void Executor::disband() {
 void Executor::run_items() {
   const auto kin = [this](const Item& item) {
     const Operation& operation = *item.operation;
-    const bool apart = !fuse_groups_with_others_ && operation.buffers.size() > 1;
+    const bool apart = item.terms().alone != 0 || (!fuse_groups_with_others_ && operation.buffers.size() > 1);
     return std::make_tuple(std::cref(item.terms()), item.type().on_gpu, item.type().element,
                            operation.partial, apart ? operation.key : 0);
   };

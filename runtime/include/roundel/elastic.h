@@ -48,6 +48,9 @@ ROUNDEL_API void roundel_state_free(roundel_state* state);
 ROUNDEL_API roundel_status roundel_state_track(roundel_state* state, const char* name,
                                                const roundel_tensor* tensor);
 
+/* Later commits leave it out. If an earlier one that has it comes back, it counts as missing. */
+ROUNDEL_API roundel_status roundel_state_forget(roundel_state* state, const char* name);
+
 /* Anything that can be turned into bytes, of any length. Both return 0 for success, and must not call the
  * library. */
 typedef struct roundel_object {

@@ -28,6 +28,7 @@ class State {
   [[nodiscard]] roundel_state* get() const { return state_.get(); }
   [[nodiscard]] uint64_t sequence() const { return roundel_state_sequence(get()); }
 
+  void forget(const std::string& name) { call(roundel_state_forget(get(), name.c_str())); }
   void track(const std::string& name, const Tensor& tensor) {
     const roundel_tensor given = tensor.as_output();
     call(roundel_state_track(get(), name.c_str(), &given));

@@ -135,6 +135,8 @@ ROUNDEL_API int32_t roundel_local_rank(const roundel_context* context);
 ROUNDEL_API int32_t roundel_local_size(const roundel_context* context);
 ROUNDEL_API int32_t roundel_cross_rank(const roundel_context* context);
 ROUNDEL_API int32_t roundel_cross_size(const roundel_context* context);
+/* 1 if all hosts have equally many workers, and otherwise 0. A newcomer cannot know until it is admitted. */
+ROUNDEL_API int32_t roundel_is_homogeneous(const roundel_context* context);
 
 /* ---- Process sets ----
  *
@@ -202,9 +204,12 @@ typedef struct roundel_reduce_options {
   roundel_reduce_op op;
   double prescale;
   double postscale;
+  /* 1: it is fused with no other operation, so its rounding does not depend on what else is under way. */
+  int32_t alone;
+  int32_t reserved; /* 0. */
 } roundel_reduce_options;
 #define ROUNDEL_REDUCE_OPTIONS_INIT \
-  { sizeof(roundel_reduce_options), NULL, 0, ROUNDEL_AVERAGE, 1.0, 1.0 }
+  { sizeof(roundel_reduce_options), NULL, 0, ROUNDEL_AVERAGE, 1.0, 1.0, 0, 0 }
 
 /* For operations that reduce nothing. */
 typedef struct roundel_options {

@@ -30,9 +30,11 @@ struct ReduceOptions {
   double prescale = 1.0;
   double postscale = 1.0;
   int32_t process_set = 0;
+  bool alone = false;
 
   [[nodiscard]] roundel_reduce_options c() const {
-    return {sizeof(roundel_reduce_options), name.c_str(), process_set, op, prescale, postscale};
+    return {
+        sizeof(roundel_reduce_options), name.c_str(), process_set, op, prescale, postscale, alone ? 1 : 0, 0};
   }
 };
 
