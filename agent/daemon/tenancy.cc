@@ -66,10 +66,11 @@ void Tenancy::consider(Caller& launcher, const wire::Claim& other) {
         wire::Rejection::CONFLICT);
   }
   if (!is_away_ && !is_ending_ && !is_same_launcher && !other.insists()) {
-    return launcher.reject(
-        concat("the same job is running on ", other.name(), " already; to take it over, use --job-name ",
-               claim_.job(), ", and for a second one, any other name"),
-        wire::Rejection::CONFLICT);
+    return launcher.reject(concat("the same job is running on ", other.name(),
+                                  " already; to take it over, use --job-name ", claim_.job(),
+                                  ", and for a second one, any other name. If its launcher has just "
+                                  "vanished, try again after --host-timeout"),
+                           wire::Rejection::CONFLICT);
   }
   if (launcher_ != nullptr && !is_same_launcher) launcher_->reject(superseded, wire::Rejection::SUPERSEDED);
   if (launcher_ != nullptr && is_same_launcher) launcher_->close();

@@ -161,11 +161,11 @@ def test_a_new_job_whose_hosts_all_refuse_fails_with_their_reason(launch, rounde
 
 def test_a_launcher_that_is_cut_off_leaves_the_workers_to_the_next(own_cluster, roundel, daemons, tmp_path):
     launcher, cluster = own_cluster
-    for host in cluster.hosts:
-        listen = ("--listen", "0.0.0.0", "--key", daemons.key)
-        roundel.start(*listen, subcommand="agent", prefix=cluster.on_host(host, tmp_path)).wait_for(
-            "listening"
-        )
+    listen = ("--listen", "0.0.0.0", "--key", daemons.key)
+    agents = [
+        roundel.start(*listen, subcommand="agent", prefix=cluster.on_host(host, tmp_path))
+        for host in cluster.hosts
+    ]
     flags = ("--agents", "--key", daemons.key, "-H", "h1:1,h2:1,h3:1", "--min-np", 2)
     first = ElasticJob(launcher, *flags)
     first.await_size(3)
@@ -175,6 +175,8 @@ def test_a_launcher_that_is_cut_off_leaves_the_workers_to_the_next(own_cluster, 
             rules.enter_context(cluster.firewall(host, "tcp dport 7117 reject with tcp reset"))
         first.job.launcher.send_signal(signal.SIGCONT)
         assert first.job.launcher.wait(90) == 75, first.job.output()
+    for agent in agents:
+        agent.wait_for("has lost its launcher")
     second = ElasticJob(launcher, *flags)
     second.job.wait_for("took over the job, with 3 of its 3 workers")
     second.job.launcher.send_signal(signal.SIGINT)
