@@ -6,7 +6,8 @@ from comparison.collective_cases import CollectiveCase, ShapedCase
 from comparison.footprint_cases import MemoryCase, RestCase
 from comparison.launch_cases import LaunchCase, OutputCase, ScalingCase
 from comparison.layout import Layout
-from comparison.libraries import OPEN_MPI, ROUNDEL
+from comparison.libraries import OPEN_MPI, ROUNDEL, Library
+from comparison.python_cases import HOROVOD, JOIN, STEP, TORCHRUN, TorchCase, TorchRecoveryCase
 from comparison.recovery_cases import CutOffCase, RecoveryCase
 from comparison.sizes import GIB, KIB, MIB
 
@@ -228,6 +229,35 @@ _CUT_OFF = CutOffCase(
     libraries=(ROUNDEL, OPEN_MPI),
     rivals=(OPEN_MPI,),
     target=lambda _: 5.0,
+)
+
+
+def _torch_case(rival: Library, small: float, large: float) -> TorchCase:
+    return TorchCase(
+        name=f"torch-{rival.name}",
+        title=f"PyTorch on 2 ranks, beside {rival.title}: a blocking sum, and a step of 25 M parameters",
+        layout=Layout(slots=2),
+        rounds=3,
+        sizes=(8, 1 << 10, 16 << 20),
+        libraries=(ROUNDEL, rival),
+        rivals=(rival,),
+        target=lambda point: 3.0 if point.form == STEP else small if (point.size or 0) <= 1 << 10 else large,
+    )
+
+
+# They need PyTorch and Horovod, so they run only when they are named.
+PYTHON_CASES = (
+    _torch_case(TORCHRUN, 20.0, 8.0),
+    _torch_case(HOROVOD, 50.0, 4.0),
+    TorchRecoveryCase(
+        name="torch-recovery",
+        title="an elastic PyTorch job of 3 hosts, beside torchrun: its standstill",
+        layout=Layout(),
+        rounds=3,
+        libraries=(ROUNDEL, TORCHRUN),
+        rivals=(TORCHRUN,),
+        target=lambda point: 20.0 if point.form == JOIN else 50.0,
+    ),
 )
 
 CASES: tuple[Case, ...] = (*_COLLECTIVE_CASES, *_FOOTPRINT_CASES, *_LAUNCH_CASES, _RECOVERY, _CUT_OFF)

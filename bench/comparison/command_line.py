@@ -13,7 +13,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from comparison.case import Case
-from comparison.catalogue import CASES
+from comparison.catalogue import CASES, PYTHON_CASES
 from comparison.core_distance import rows_by_core_distance
 from comparison.document import describe_case
 from comparison.failure import Failure
@@ -26,7 +26,7 @@ from comparison.table import format_table
 
 
 def _cases(text: str) -> list[Case]:
-    known = {case.name: case for case in CASES}
+    known = {case.name: case for case in (*CASES, *PYTHON_CASES)}
     try:
         return [known[name] for name in dict.fromkeys(text.split(","))]
     except KeyError as name:
@@ -61,10 +61,10 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="bench/compare",
         description="Measures Roundel beside Open MPI and MPICH. At a ratio above 1, Roundel is faster.",
-        epilog="cases:\n" + "\n".join(f"  {case.name:16}{case.title}" for case in CASES),
+        epilog="cases:\n" + "\n".join(f"  {case.name:16}{case.title}" for case in (*CASES, *PYTHON_CASES)),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--cases", type=_cases, default=CASES, metavar="A,B", help="default: all")
+    parser.add_argument("--cases", type=_cases, default=CASES, metavar="A,B", help="default: all but torch-*")
     parser.add_argument("--sizes", type=_sizes, metavar="8,64KiB", help="default: each case's own")
     parser.add_argument("--rounds", type=_rounds, metavar="N", help="default: each case's own")
     parser.add_argument("--json", type=_writable_file, metavar="FILE", help="also write all results there")
@@ -80,8 +80,9 @@ def _announce(progress: str) -> None:
 def _compare(cases: Sequence[Case]) -> dict[str, object]:
     """Prints each table as it is ready, and returns the JSON document."""
     machine = describe_machine()
-    versions = {library.name: library.version() for library in LIBRARIES}
-    print(", ".join(f"{library.title} {versions[library.name]}" for library in LIBRARIES))
+    libraries = dict.fromkeys([*LIBRARIES, *(library for case in cases for library in case.libraries)])
+    versions = {library.name: library.version() for library in libraries}
+    print(", ".join(f"{library.title} {versions[library.name]}" for library in libraries))
     print(f"{machine['processor']}, {machine['cores']} cores, {machine['kernel']}")
     described = []
     for case in cases:
@@ -108,7 +109,8 @@ def main(arguments: Sequence[str]) -> int:
     # So that the job under way is stopped on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        setup = [str(ROOT / "scripts" / "setup"), "bench"]
+        needs_python = any(case.name.startswith("torch-") for case in cases)
+        setup = [str(ROOT / "scripts" / "setup"), "python-bench" if needs_python else "bench"]
         if not options.no_setup and subprocess.run(setup, stdout=sys.stderr, check=False).returncode != 0:
             raise Failure("scripts/setup failed; see its message above")
         confine_to_loopback()

@@ -38,7 +38,9 @@ class Chaos:
     Faults come in bursts, at distances that make later ones hit the recovery or the transfer of the state.
     """
 
-    def __init__(self, launcher: Launcher, cluster: Cluster, seed: int) -> None:
+    def __init__(
+        self, launcher: Launcher, cluster: Cluster, seed: int, kind: type[ElasticJob] = ElasticJob
+    ) -> None:
         self._cluster = cluster
         self._random = random.Random(seed)
         self._listed = set(cluster.hosts)
@@ -55,7 +57,7 @@ class Chaos:
             1,
             1,
         )
-        self.job = ElasticJob(
+        self.job = kind(
             launcher,
             *flags,
             hosts=self._listing(),

@@ -24,6 +24,10 @@ def undisturbed(epochs: int) -> str:
 class ElasticJob:
     """It trains until finish() is called. With `hosts`, a discovery script lists them."""
 
+    @staticmethod
+    def worker_command() -> str:
+        return str(program(WORKER))
+
     def __init__(
         self,
         launcher: Launcher,
@@ -39,7 +43,7 @@ class ElasticJob:
         if hosts is not None:
             self.list_hosts(hosts)
             flags = (*flags, "--host-discovery-script", "sh ./discover")
-        command = f"{wrapper}\nexec {program(WORKER)} until=until ask=ask step_us=2000 {settings}"
+        command = f"{wrapper}\nexec {self.worker_command()} until=until ask=ask step_us=2000 {settings}"
         self.job = launcher.start(*flags, "sh", "-c", command, env=env)
         self._announced = 0
 
@@ -99,5 +103,8 @@ class ElasticJob:
         assert result.status == 0, result
         (last,) = re.findall(r"(?m)<stdout>:(epochs .*)$", result.stdout)
         assert last.endswith(" exact"), result
-        assert last == undisturbed(int(last.split()[1])), result
+        assert last == self.undisturbed(int(last.split()[1])), result
         return result
+
+    def undisturbed(self, epochs: int) -> str:
+        return undisturbed(epochs)

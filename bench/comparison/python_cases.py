@@ -1,0 +1,185 @@
+"""PyTorch on Roundel, beside torch.distributed on Gloo under torchrun, and beside Horovod."""
+
+import dataclasses
+import os
+import re
+import shlex
+import signal
+import tempfile
+import time
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from comparison.case import Case, Point, Sample
+from comparison.failure import Failure
+from comparison.job import Job
+from comparison.layout import Layout
+from comparison.libraries import ROOT, ROUNDEL, Library, Variant
+
+STEP, KILL, JOIN = "time added to a step", "kill", "join"
+_PYTHON = str(ROOT / ".venv" / "bin" / "python")
+_PROGRAMS = ROOT / "bench" / "python"
+_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+
+
+class Torchrun(Library):
+    name = "gloo"
+    title = "Gloo"
+
+    def launcher(self) -> list[str]:
+        return [_PYTHON, "-m", "torch.distributed.run", "--local-addr=127.0.0.1"]
+
+    def placement(self, layout: Layout) -> list[str]:
+        return ["--master-addr=127.0.0.1", f"--nproc-per-node={layout.ranks}"]
+
+    def version(self) -> str:
+        return _version_of("torch", _PYTHON)
+
+
+class Horovod(Library):
+    """conda-forge's build, which has its own Open MPI and PyTorch."""
+
+    name = "horovod"
+    title = "Horovod"
+    programs = ROOT / ".venv" / "horovod" / "bin"
+
+    def launcher(self) -> list[str]:
+        return [str(self.programs / "mpirun"), "--allow-run-as-root", "--bind-to", "none"]
+
+    def placement(self, layout: Layout) -> list[str]:
+        return ["-np", str(layout.ranks)]
+
+    def version(self) -> str:
+        return _version_of("horovod", str(self.programs / "python"))
+
+
+TORCHRUN = Torchrun()
+HOROVOD = Horovod()
+
+
+def _version_of(package: str, python: str) -> str:
+    if not Path(python).exists():
+        raise Failure(f"{python} is missing. Run scripts/setup python-bench.")
+    return (
+        Job([python, "-c", f"import importlib.metadata as m; print(m.version({package!r}))"], {})
+        .run()
+        .output.strip()
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorchCase(Case):
+    sizes: Sequence[int]
+
+    def with_sizes(self, sizes: Sequence[int]) -> Case:
+        return dataclasses.replace(self, sizes=sizes)
+
+    def jobs(self, library: Library, variant: Variant) -> list[Job]:
+        words = [
+            str(_PROGRAMS / "time_torch.py"),
+            "gloo" if library is TORCHRUN else "horovod",
+            *map(str, self.sizes),
+        ]
+        if library is ROUNDEL:
+            return [Job(library.job(variant, self.layout, [_PYTHON, *words]).arguments, _ENVIRONMENT)]
+        python = [str(HOROVOD.programs / "python")] if library is HOROVOD else []
+        return [Job([*library.launcher(), *library.placement(self.layout), *python, *words], _ENVIRONMENT)]
+
+    def measure(self, jobs: Sequence[Job]) -> dict[Point, Sample]:
+        output = jobs[0].run().output
+        found = re.findall(r"result (\S+) (\d+) (\S+)", output)
+        if len(found) != len(self.sizes) + 1:
+            raise Failure(f"a job did not give all of its results:\n  {jobs[0]}\n{output}")
+        return {
+            Point(STEP) if form == "step" else Point(form, int(size)): Sample(float(time))
+            for form, size, time in found
+        }
+
+
+class _Drill:
+    """Takes a job from 2 hosts to 3, and kills a worker. Its generators yield to wait for output."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.output = ""
+        self.samples: dict[Point, Sample] = {}
+        self._read = 0
+
+    def run(self) -> Iterator[None]:
+        last = 0.0
+        size, _, ended = yield from self._next_step()
+        (self.folder / "join").touch()
+        while size != 3:
+            last = ended
+            size, _, ended = yield from self._next_step()
+        self.samples[Point(JOIN)] = Sample(ended - last)
+        for _ in range(20):
+            yield from self._next_step()
+        os.kill(int(re.findall(r"worker (\d+)\n", self.output)[-1]), signal.SIGKILL)
+        killed, begun = time.monotonic(), 0.0
+        while begun < killed:
+            _, begun, ended = yield from self._next_step()
+        self.samples[Point(KILL)] = Sample(ended - killed)
+        (self.folder / "stop").touch()
+
+    def _next_step(self) -> Generator[None, None, tuple[int, float, float]]:
+        while not (step := re.compile(r"step (\d+) (\S+) (\S+)\n").search(self.output, self._read)):
+            yield
+        self._read = step.end()
+        return int(step[1]), float(step[2]), float(step[3])
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorchRecoveryCase(Case):
+    def jobs(self, library: Library, variant: Variant) -> list[Job]:
+        """Shell scripts, for a folder in which the files `join` and `stop` will appear."""
+        program = str(_PROGRAMS / "elastic_torch.py")
+        if library is ROUNDEL:
+            hosts = "printf '127.0.0.%d:1\\n' 1 2; [ ! -e join ] || echo 127.0.0.3:1"
+            words = [
+                *library.launcher(),
+                "--min-np=2",
+                f"--host-discovery-script={hosts}",
+                _PYTHON,
+                program,
+                "roundel",
+                "stop",
+            ]
+            return [Job(["sh", "-c", f"exec {shlex.join(words)}"], _ENVIRONMENT)]
+        # By default it would wait 30 s for more hosts each time.
+        rendezvous = [
+            "--rdzv-backend=c10d",
+            "--rdzv-endpoint=127.0.0.1:29400",
+            "--rdzv-conf=last_call_timeout=1",
+        ]
+        agent = shlex.join(
+            [
+                *library.launcher(),
+                "--nnodes=2:3",
+                "--max-restarts=9",
+                *rendezvous,
+                program,
+                "torchrun",
+                "stop",
+            ]
+        )
+        late = f"until [ -e join ]; do sleep 0.1; done; exec {agent}"
+        script = f"trap 'kill $a $b $c' TERM; {agent} & a=$!; {agent} & b=$!; ({late}) & c=$!; wait"
+        return [Job(["sh", "-c", script], _ENVIRONMENT)]
+
+    def measure(self, jobs: Sequence[Job]) -> dict[Point, Sample]:
+        with tempfile.TemporaryDirectory() as folder:
+            drill = _Drill(Path(folder))
+            steps = drill.run()
+
+            def watch(_launcher: int, output: bytes) -> None:
+                drill.output = output.decode(errors="replace")
+                next(steps, None)
+
+            dataclasses.replace(jobs[0], arguments=["env", f"--chdir={folder}", *jobs[0].arguments]).run(
+                watch=watch
+            )
+        if len(drill.samples) != 2:
+            raise Failure(f"an elastic job ended early:\n  {jobs[0]}\n{drill.output[-4000:]}")
+        return drill.samples

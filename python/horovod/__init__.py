@@ -1,0 +1,54 @@
+"""Roundel under Horovod's name: `horovod.X` is the very module `roundel.X`."""
+
+import importlib
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+
+from roundel.runner import run
+
+__all__ = ["__version__", "run"]
+__version__ = "0.28.1"
+
+_NOT_PROVIDED = ("tensorflow", "keras", "mxnet", "spark", "ray")
+
+
+def _real_name(alias: str) -> str:
+    return "roundel" + alias.removeprefix(__name__)
+
+
+def __getattr__(name: str) -> ModuleType:
+    """For a submodule that has been imported under its real name alone."""
+    if module := sys.modules.get(f"roundel.{name}"):
+        return module
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        package, _, rest = fullname.partition(".")
+        if package != __name__ or not rest:
+            return None
+        if rest in _NOT_PROVIDED:
+            return importlib.machinery.ModuleSpec(fullname, _Missing())
+        return importlib.util.find_spec(_real_name(fullname)) and importlib.machinery.ModuleSpec(
+            fullname, self
+        )
+
+    def exec_module(self, module: ModuleType) -> None:
+        # An import gives whatever has the name once this returns.
+        sys.modules[module.__name__] = importlib.import_module(_real_name(module.__name__))
+
+
+class _Missing(importlib.abc.Loader):
+    def exec_module(self, module: ModuleType) -> None:
+        message = f"this `horovod` is Roundel's, which has horovod.torch but no {module.__name__}"
+        raise ModuleNotFoundError(message, name=module.__name__)
+
+
+sys.meta_path.insert(0, _Alias())

@@ -1,0 +1,102 @@
+#include "context.h"
+
+#include <cstring>
+#include <future>
+#include <string>
+#include <thread>
+#include <utility>
+
+namespace roundel::python {
+namespace {
+
+using namespace std::chrono_literals;
+
+[[noreturn]] void raise(roundel_status status, const std::string& message) {
+  if (PyErr_CheckSignals() == 0) {
+    const nb::object error = nb::module_::import_("roundel.common.exceptions")
+                                 .attr("error_for")(status, nb::bytes(message.data(), message.size()));
+    PyErr_SetObject(error.type().ptr(), error.ptr());
+  }
+  throw nb::python_error();
+}
+
+struct Joined {
+  roundel_status status = ROUNDEL_OK;
+  std::string error;
+  roundel_context* context = nullptr;
+};
+
+Joined join(const std::vector<std::vector<int32_t>>& process_sets) {
+  std::vector<roundel_ranks> sets;
+  sets.reserve(process_sets.size());
+  for (const std::vector<int32_t>& ranks : process_sets) sets.push_back({ranks.data(), ranks.size()});
+  roundel_init_options options = ROUNDEL_INIT_OPTIONS_INIT;
+  options.process_sets = sets.data();
+  options.process_set_count = sets.size();
+  Joined joined;
+  joined.status = roundel_init(&options, &joined.context);
+  joined.error = roundel_last_error();
+  return joined;
+}
+
+}  // namespace
+
+void check(roundel_status status) {
+  if (status != ROUNDEL_OK) raise(status, roundel_last_error());
+}
+
+Tensors::Tensors(nb::handle views) {
+  for (const nb::handle item : views) {
+    const auto view = nb::cast<nb::tuple>(item);
+    const size_t before = shapes_.size();
+    for (const nb::handle length : nb::object(view[1])) shapes_.push_back(nb::cast<int64_t>(length));
+    const auto gpu = nb::cast<int32_t>(view[3]);
+    tensors_.push_back({sizeof(roundel_tensor), reinterpret_cast<void*>(nb::cast<uintptr_t>(view[0])),
+                        nullptr, static_cast<int32_t>(shapes_.size() - before),
+                        nb::cast<roundel_dtype>(view[2]), gpu < 0 ? ROUNDEL_CPU : ROUNDEL_CUDA, gpu,
+                        reinterpret_cast<void*>(nb::cast<uintptr_t>(view[4]))});
+  }
+  const int64_t* next = shapes_.data();
+  for (roundel_tensor& tensor : tensors_) tensor.shape = std::exchange(next, next + tensor.ndim);
+}
+
+nb::list shape_of(const roundel_tensor& tensor) {
+  nb::list shape;
+  for (int32_t axis = 0; axis < tensor.ndim; ++axis) shape.append(tensor.shape[axis]);
+  return shape;
+}
+
+Context::Use::Use(Context& context) : context_(context), handle_(context.handle_) {
+  if (handle_ == nullptr) raise(ROUNDEL_ABORTED, "this worker has shut down; call init() first");
+  ++context_.uses_;
+}
+
+// There is nothing to abort yet, so it waits on a thread that an interrupt can leave behind.
+Context::Context(const std::vector<std::vector<int32_t>>& process_sets) {
+  std::packaged_task<Joined()> task([process_sets] { return join(process_sets); });
+  std::future<Joined> result = task.get_future();
+  std::thread(std::move(task)).detach();
+  const auto has_ended = [&] {
+    const nb::gil_scoped_release unlocked;
+    return result.wait_for(50ms) == std::future_status::ready;
+  };
+  while (!has_ended()) {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+  const Joined joined = result.get();
+  if (joined.status != ROUNDEL_OK) raise(joined.status, joined.error);
+  handle_ = joined.context;
+}
+
+void Context::shutdown() {
+  roundel_context* handle = std::exchange(handle_, nullptr);
+  if (uses_ != 0) roundel_abort(handle, "it shut down while another of its threads was in an operation");
+  while (uses_ != 0) {
+    const nb::gil_scoped_release unlocked;
+    std::this_thread::sleep_for(1ms);
+  }
+  const nb::gil_scoped_release unlocked;
+  roundel_shutdown(handle);
+}
+
+}  // namespace roundel::python

@@ -1,0 +1,121 @@
+// The elastic state: tensors by name, and one string of bytes that says what they are.
+#include <nanobind/stl/string.h>
+
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "context.h"
+
+namespace roundel::python {
+namespace {
+
+class State {
+ public:
+  /// `provide` takes the name, shape and dtype of a tensor that is missing, and whether it was on a GPU. It
+  /// gives a view.
+  State(Context& context, nb::object provide) : context_(context), provide_(std::move(provide)) {
+    check(roundel_state_create(Context::Use(context).get(), &handle_));
+    const roundel_object outline{sizeof(roundel_object), save, load, this};
+    check(roundel_state_track_object(handle_, "python", &outline));
+    check(roundel_state_on_missing(handle_, make_missing, this));
+  }
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+
+  /// It must come before the context's shutdown.
+  void close() {
+    roundel_state* handle = std::exchange(handle_, nullptr);
+    provide_.reset();
+    const nb::gil_scoped_release unlocked;
+    roundel_state_free(handle);
+  }
+
+  void track(const std::string& name, nb::handle view) {
+    check(roundel_state_track(handle_, name.c_str(), Tensors(nb::make_tuple(view)).data()));
+  }
+  void forget(const std::string& name) { check(roundel_state_forget(handle_, name.c_str())); }
+  void set_outline(const nb::bytes& bytes) { outline_.assign(bytes.c_str(), bytes.size()); }
+  [[nodiscard]] uint64_t sequence() const { return roundel_state_sequence(handle_); }
+
+  /// Returns whether workers are joining or leaving.
+  bool step(bool saves) {
+    bool changes = false;
+    const Context::Use use(context_);
+    wait_in(use.get(), [&] {
+      const roundel_status status = saves ? roundel_state_commit(handle_) : roundel_state_check(handle_);
+      changes = status == ROUNDEL_HOSTS_CHANGED;
+      return changes ? ROUNDEL_OK : status;
+    });
+    return changes;
+  }
+
+  /// Gives the outline that the call has loaded, or None. An abort must not overlap a rejoin.
+  nb::object call(roundel_status (*function)(roundel_state*)) {
+    const Context::Use use(context_);
+    loaded_.reset();
+    try {
+      wait_in(function == roundel_state_recover ? nullptr : use.get(), [&] { return function(handle_); });
+    } catch (const nb::python_error&) {
+      if (setback_) std::rethrow_exception(std::exchange(setback_, nullptr));
+      throw;
+    }
+    if (!loaded_) return nb::none();
+    const std::string& outline = *loaded_;
+    return nb::bytes(outline.data(), outline.size());
+  }
+
+ private:
+  static int32_t save(void* self, const void** data, size_t* bytes) {
+    const std::string& outline = static_cast<State*>(self)->outline_;
+    *data = outline.data();
+    *bytes = outline.size();
+    return 0;
+  }
+
+  static int32_t load(void* self, const void* data, size_t bytes) {
+    static_cast<State*>(self)->loaded_.emplace(static_cast<const char*>(data), bytes);
+    return 0;
+  }
+
+  static int32_t make_missing(void* user, const char* name, roundel_tensor* tensor) {
+    State& self = *static_cast<State*>(user);
+    const nb::gil_scoped_acquire locked;
+    try {
+      const Tensors made(nb::make_tuple(
+          self.provide_(name, shape_of(*tensor), tensor->dtype, tensor->device_type == ROUNDEL_CUDA)));
+      const int64_t* shape = tensor->shape;
+      *tensor = *made.data();
+      tensor->shape = shape;
+      return 0;
+    } catch (const std::exception&) {
+      self.setback_ = std::current_exception();
+      return 1;
+    }
+  }
+
+  Context& context_;
+  nb::object provide_;
+  roundel_state* handle_ = nullptr;
+  std::string outline_;
+  std::optional<std::string> loaded_;
+  std::exception_ptr setback_;
+};
+
+}  // namespace
+
+void bind_state(nb::module_& module) {
+  nb::class_<State>(module, "State")
+      .def(nb::init<Context&, nb::object>(), nb::keep_alive<1, 2>())
+      .def("close", &State::close)
+      .def("track", &State::track)
+      .def("forget", &State::forget)
+      .def("set_outline", &State::set_outline)
+      .def("sequence", &State::sequence)
+      .def("step", &State::step)
+      .def("sync", [](State& state) { return state.call(roundel_state_sync); })
+      .def("restore", [](State& state) { return state.call(roundel_state_restore); })
+      .def("recover", [](State& state) { return state.call(roundel_state_recover); });
+}
+
+}  // namespace roundel::python

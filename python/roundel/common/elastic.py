@@ -1,0 +1,221 @@
+"""Horovod's elastic state and its loop, over the library's commits."""
+
+import contextlib
+import copy
+import enum
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from roundel.common import basics, process_sets, session
+from roundel.common.exceptions import AbortedError, HorovodInternalError, HostsUpdatedInterrupt, UsageError
+from roundel.common.keeper import Contents, Keeper, TensorAccess
+from roundel.common.objects import allgather_object, broadcast_object
+
+__all__ = ["ObjectState", "State", "run"]
+
+
+class _Caller(enum.Enum):
+    """Who calls save(), restore() or sync(), which a subclass may have extended."""
+
+    PROGRAM = enum.auto()
+    COMMIT = enum.auto()
+    LIBRARY_IS_DONE = enum.auto()  # Only what a subclass adds is left to do.
+
+
+class State:
+    """A subclass keeps its data in save(), puts it back in restore(), and sends rank 0's to all in sync()."""
+
+    def __init__(
+        self, bcast_object: Callable[..., Any] = broadcast_object, get_rank: Callable[[], int] = basics.rank
+    ) -> None:
+        self._bcast_object = bcast_object
+        self._rank = get_rank
+        self._reset_callbacks: list[Callable[[], object]] = []
+        self._keeper = Keeper(self._tensor_access())
+        self._caller = _Caller.PROGRAM
+        self._save_can_vote = False
+        self._hosts_change = False
+        self._has_been_synced = False
+
+    def save(self) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define save()")
+
+    def restore(self) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define restore()")
+
+    def sync(self) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define sync()")
+
+    def reset(self) -> None:
+        """Called after each change of the workers."""
+
+    def register_reset_callbacks(self, callbacks: Iterable[Callable[[], object]]) -> None:
+        self._reset_callbacks.extend(callbacks)
+
+    def on_reset(self) -> None:
+        self.reset()
+        for callback in self._reset_callbacks:
+            callback()
+
+    def commit(self) -> None:
+        """Agrees with all ranks that the step is done, and saves. Planned changes of size happen here."""
+        if not self._save_can_vote:
+            self._hosts_change = self._keeper.step(self._contents(), saves=True)
+        with self._called_by(_Caller.COMMIT if self._save_can_vote else _Caller.LIBRARY_IS_DONE):
+            self.save()
+        self._has_been_synced = True
+        if self._hosts_change:
+            raise HostsUpdatedInterrupt
+
+    def check_host_updates(self) -> None:
+        """For steps between commits: lets a planned change happen, and saves only then."""
+        if self._keeper.step(self._contents(), saves=False):
+            with self._called_by(_Caller.LIBRARY_IS_DONE):
+                self.save()
+            raise HostsUpdatedInterrupt
+
+    def _tensor_access(self) -> TensorAccess | None:
+        return None
+
+    def _contents(self) -> Contents:
+        """What the library keeps."""
+        return Contents()
+
+    def _install(self, contents: Contents | None) -> None:
+        """The reverse."""
+
+    @contextlib.contextmanager
+    def _called_by(self, caller: _Caller) -> Iterator[None]:
+        self._caller = caller
+        try:
+            yield
+        finally:
+            self._caller = _Caller.PROGRAM
+
+    def _enter_generation(self, is_first: bool, rolls_back: bool) -> None:
+        """Once the library has given every rank its part of the state."""
+        basics.publish_place()
+        synced, ids = zip(
+            *allgather_object((self._has_been_synced, process_sets.own_ids()), "roundel.ranks"), strict=True
+        )
+        process_sets.renumber(ids)
+        if not isinstance(self, ObjectState) and not synced[0] and self._keeper.sequence() > 0:
+            raise RuntimeError(
+                f"the job is at commit {self._keeper.sequence()}, but rank 0 lacks the data of "
+                f"{type(self).__name__}, "
+                "which no checkpoint can hold; derive it from ObjectState or TorchState, and keep the "
+                "data in attributes"
+            )
+        with self._called_by(_Caller.LIBRARY_IS_DONE):
+            if rolls_back and (self._has_been_synced or isinstance(self, ObjectState)):
+                self.restore()
+            self._before_reset()
+            if not is_first or session.for_question().was_misplaced():
+                self.on_reset()
+            self.sync()
+            self.save()
+        self._has_been_synced = True
+
+    def _before_reset(self) -> None:
+        pass
+
+
+class ObjectState(State):
+    """Its keywords become attributes that are saved, rolled back, sent to newcomers and written to
+    checkpoints.
+    """
+
+    def __init__(
+        self,
+        bcast_object: Callable[..., Any] = broadcast_object,
+        get_rank: Callable[[], int] = basics.rank,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(bcast_object, get_rank)
+        self._names = list(kwargs)
+        self._editions: object = None
+        for name, value in kwargs.items():
+            setattr(self, name, value)
+        # Of a save that no vote has followed.
+        self._own_copy: Contents | None = copy.deepcopy(self._contents())
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"{type(self).__name__} has no attribute {name!r}; give it as a keyword when making the state"
+        )
+
+    def save(self) -> None:
+        """Outside commit(), it keeps a copy for restore() on this rank alone, which no recovery uses."""
+        self._save_can_vote = True
+        if self._caller is _Caller.COMMIT:
+            self._caller = _Caller.LIBRARY_IS_DONE
+            self._hosts_change = self._keeper.step(self._contents(), saves=True)
+        self._own_copy = copy.deepcopy(self._contents()) if self._caller is _Caller.PROGRAM else None
+
+    def restore(self) -> None:
+        if self._caller is _Caller.PROGRAM:
+            self._install(self._keeper.restore() if self._own_copy is None else copy.deepcopy(self._own_copy))
+
+    def sync(self) -> None:
+        # Reset callbacks may have changed something since the library's transfer, most often a learning rate.
+        if self._caller is _Caller.PROGRAM:
+            self._install(self._keeper.sync(self._contents()))
+            self._own_copy = None
+            return
+        own = self._keeper.outline(self._contents())
+        roots = broadcast_object(
+            own if self._keeper.editions() == self._editions else None, 0, "roundel.outline"
+        )
+        sent = self._keeper.sync(self._contents()) if roots is None else self._keeper.fill(roots)
+        # Rank 0 loads its own, since that is what tells a sampler of the new size.
+        self._install(sent or self._keeper.fill(own))
+
+    def _before_reset(self) -> None:
+        self._keeper.outline(self._contents())
+        self._editions = self._keeper.editions()
+
+    def _contents(self) -> Contents:
+        return Contents({name: getattr(self, name) for name in self._names})
+
+    def _install(self, contents: Contents | None) -> None:
+        for name, value in contents.values.items() if contents else ():
+            setattr(self, name, value)
+
+
+S = TypeVar("S", bound=State)
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def run(func: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[S, P], R]:
+    """Calls the function with a synced state, and again after each change of the workers.
+
+    A worker that the job no longer needs gets SystemExit, with status 0.
+    """
+
+    @functools.wraps(func)
+    def elastic(state: S, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        is_first, rolls_back = True, False
+        while True:
+            if not is_first:
+                # Whatever it raises is final.
+                contents = state._keeper.recover()
+                session.end_generation()
+                state._install(contents)
+            try:
+                if is_first:
+                    state._install(state._keeper.sync(state._contents()))
+                state._enter_generation(is_first, rolls_back)
+                return func(state, *args, **kwargs)
+            except HostsUpdatedInterrupt:
+                rolls_back = False
+            except HorovodInternalError as error:
+                if isinstance(error, UsageError) or (
+                    isinstance(error, AbortedError) and not session.for_question().is_elastic()
+                ):
+                    raise
+                rolls_back = True
+            is_first = False
+
+    return elastic

@@ -1,0 +1,89 @@
+"""Collectives on anything that cloudpickle can pickle."""
+
+import ctypes
+import io
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cloudpickle
+
+from roundel.common import session
+from roundel.common.collectives import Collectives, View
+from roundel.common.process_sets import ProcessSet, global_process_set
+
+__all__ = ["allgather_object", "broadcast_object"]
+
+
+class _Bytes:
+    def dense(self, tensor: bytearray) -> bytearray:
+        return tensor
+
+    def view(self, dense: bytearray) -> View:
+        return (ctypes.addressof(ctypes.c_char.from_buffer(dense)) if dense else 0, (len(dense),), 0, -1, 0)
+
+    def empty(self, like: bytearray, shape: Sequence[int], stream: int) -> bytearray:
+        return bytearray(shape[0])
+
+    def assign(self, target: bytearray, source: bytearray) -> None:
+        target[:] = source
+
+
+_bytes = Collectives(_Bytes())
+
+
+def broadcast_object(
+    obj: Any, root_rank: int = 0, name: str | None = None, process_set: ProcessSet = global_process_set
+) -> Any:
+    """Gives the root's object. The others' are not looked at."""
+
+    def spread(data: bytearray) -> bytearray:
+        return _bytes.broadcast(data, root_rank, name, process_set, in_place=True, blocks=True).result()
+
+    is_root = session.for_operation().rank() == root_rank
+    data = bytearray(cloudpickle.dumps(obj) if is_root else b"")
+    length = int.from_bytes(spread(bytearray(len(data).to_bytes(8, "little"))), "little")
+    data = spread(data if is_root else bytearray(length))
+    return obj if is_root else pickle.loads(data)
+
+
+def allgather_object(
+    obj: Any, name: str | None = None, process_set: ProcessSet = global_process_set
+) -> list[Any]:
+    """Gives every rank's object, in the order of the ranks."""
+    (data,) = _bytes.allgather([bytearray(cloudpickle.dumps(obj))], name, process_set, blocks=True).result()
+    stream = io.BytesIO(data)
+    objects = []
+    while stream.tell() < len(data):
+        objects.append(pickle.load(stream))
+    return objects
+
+
+def dump_outline(obj: Any, stand_in: Callable[[Any], Any]) -> bytes:
+    """Pickles `obj`, but for each part for which `stand_in` gives something else than None, just that."""
+    stream = io.BytesIO()
+    _Outliner(stream, stand_in).dump(obj)
+    return stream.getvalue()
+
+
+def load_outline(outline: bytes, find: Callable[[Any], Any]) -> Any:
+    """The reverse: `find` gives the part for a stand-in."""
+    return _Filler(outline, find).load()
+
+
+class _Outliner(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, stream: io.BytesIO, stand_in: Callable[[Any], Any]) -> None:
+        super().__init__(stream)
+        self._stand_in = stand_in
+
+    def persistent_id(self, obj: Any) -> Any:
+        return self._stand_in(obj)
+
+
+class _Filler(pickle.Unpickler):
+    def __init__(self, outline: bytes, find: Callable[[Any], Any]) -> None:
+        super().__init__(io.BytesIO(outline))
+        self._find = find
+
+    def persistent_load(self, pid: Any) -> Any:
+        return self._find(pid)

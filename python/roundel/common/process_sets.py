@@ -1,0 +1,123 @@
+"""Some ranks that run operations among themselves."""
+
+import operator
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from roundel.common import session
+from roundel.common.exceptions import UsageError
+
+__all__ = ["ProcessSet", "add_process_set", "global_process_set", "remove_process_set"]
+
+
+class ProcessSet:
+    """It is registered by `init` or `add_process_set`, and has no id until then."""
+
+    def __init__(self, ranks_or_comm: Iterable[int] | Any) -> None:
+        self.process_set_id: int | None = None
+        self.mpi_comm = ranks_or_comm if hasattr(ranks_or_comm, "Get_size") else None
+        self.ranks: list[int] | None = None
+        if self.mpi_comm is None:
+            try:
+                self.ranks = sorted(map(operator.index, ranks_or_comm))
+            except TypeError:
+                raise ValueError(f"a process set takes a list of ranks, not {ranks_or_comm!r}") from None
+
+    def size(self) -> int | None:
+        return (
+            None
+            if self.process_set_id is None
+            else session.for_question().process_set_size(self.process_set_id)
+        )
+
+    def rank(self) -> int | None:
+        """This worker's position among `ranks`."""
+        if self.process_set_id is None:
+            return None
+        position = session.for_question().process_set_rank(self.process_set_id)
+        if position < 0:
+            raise ValueError(f"rank {session.for_question().rank()} is not in {self}; ask included() first")
+        return position
+
+    def included(self) -> bool | None:
+        if self.process_set_id is None:
+            return None
+        return session.for_question().process_set_rank(self.process_set_id) >= 0
+
+    def __repr__(self) -> str:
+        return (
+            f"ProcessSet(process_set_id={self.process_set_id}, ranks={self.ranks}, mpi_comm={self.mpi_comm})"
+        )
+
+
+global_process_set = ProcessSet([])
+global_process_set.process_set_id = 0
+_registered: dict[int, ProcessSet] = {}
+
+
+def id_of(process_set: ProcessSet) -> int:
+    if process_set.process_set_id is None:
+        raise ValueError(f"{process_set} is not registered; pass it to init() or to add_process_set()")
+    return process_set.process_set_id
+
+
+def ranks_of(process_set: ProcessSet) -> list[int]:
+    if process_set.ranks is None:
+        raise NotImplementedError(
+            "Roundel has no MPI, so a process set takes a list of ranks, not a communicator"
+        )
+    return process_set.ranks
+
+
+def add_process_set(process_set: ProcessSet | Iterable[int]) -> ProcessSet:
+    """Every rank calls this, member or not, in the same order."""
+    if not isinstance(process_set, ProcessSet):
+        process_set = ProcessSet(process_set)
+    ranks = ranks_of(process_set)
+    if process_set.process_set_id is not None:
+        raise ValueError(f"{process_set} is registered already")
+    try:
+        _register(session.for_question().add_process_set(ranks), process_set)
+    except UsageError as error:
+        raise ValueError(str(error)) from None
+    return process_set
+
+
+def remove_process_set(process_set: ProcessSet) -> bool:
+    """Every rank calls this too. Gives False for the global set, and for one that is not registered."""
+    if not process_set.process_set_id:
+        return False
+    session.for_question().remove_process_set(process_set.process_set_id)
+    _registered.pop(process_set.process_set_id, None)
+    process_set.process_set_id = None
+    return True
+
+
+def _register(number: int, process_set: ProcessSet) -> None:
+    process_set.process_set_id = number
+    _registered[number] = process_set
+
+
+def begin(process_sets: Sequence[ProcessSet]) -> None:
+    """With those that init has made, or with none at the shutdown."""
+    for process_set in _registered.values():
+        process_set.process_set_id = None
+    _registered.clear()
+    for number, process_set in enumerate(process_sets, start=1):
+        _register(number, process_set)
+    global_process_set.ranks = [] if session.context is None else list(range(session.context.size()))
+
+
+def own_ids() -> list[int]:
+    return [number for number, process_set in _registered.items() if process_set.included()]
+
+
+def renumber(ids_by_rank: Sequence[Collection[int]]) -> None:
+    """In a new generation, given each rank's own_ids(). A set that has lost a member is gone."""
+    for number, process_set in list(_registered.items()):
+        ranks = [rank for rank, ids in enumerate(ids_by_rank) if number in ids]
+        if ranks:
+            process_set.ranks = ranks
+        else:
+            _registered.pop(number).process_set_id = None
+    global_process_set.ranks = list(range(len(ids_by_rank)))

@@ -1,0 +1,44 @@
+"""This process's one context, and what must be told when it leaves a generation."""
+
+import weakref
+from typing import Protocol
+
+from roundel import _native
+from roundel.common.exceptions import UsageError
+
+_UNINITIALISED = "Roundel has not been initialised; call init() first"
+
+
+class Dependant(Protocol):
+    def forget_generation(self) -> None:
+        """What it had under way has ended, and the ranks may be others now."""
+
+
+context: _native.Context | None = None
+# At most one, since the library allows no more.
+state: _native.State | None = None
+dependants: "weakref.WeakSet[Dependant]" = weakref.WeakSet()
+
+
+def for_question() -> _native.Context:
+    if context is None:
+        raise ValueError(_UNINITIALISED)
+    return context
+
+
+def for_operation() -> _native.Context:
+    if context is None:
+        raise UsageError(_UNINITIALISED)
+    return context
+
+
+def close_state() -> None:
+    global state
+    closing, state = state, None
+    if closing is not None:
+        closing.close()
+
+
+def end_generation() -> None:
+    for dependant in list(dependants):
+        dependant.forget_generation()

@@ -1,0 +1,152 @@
+"""The state of a PyTorch program."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from roundel.common.elastic import ObjectState, _Caller
+from roundel.common.keeper import Contents
+from roundel.common.objects import broadcast_object
+from roundel.torch.elastic.sampler import ElasticSampler
+from roundel.torch.functions import broadcast_optimizer_state, broadcast_parameters
+from roundel.torch.tensors import TENSORS, Tensors
+
+
+class StateHandler:
+    """Looks after one attribute of a TorchState. What a program's own handler keeps is not in checkpoints."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def save(self) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define save()")
+
+    def restore(self) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define restore()")
+
+    def sync(self) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define sync()")
+
+    def set_value(self, value: Any) -> None:
+        self.value = value
+        self.save()
+
+
+class _StateDictHandler(StateHandler):
+    """A TorchState leaves the values of these to the library. Their methods are for subclasses."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(value)
+        self._saved = copy.deepcopy(value.state_dict())
+
+    def save(self) -> None:
+        self._saved = copy.deepcopy(self.value.state_dict())
+
+    def restore(self) -> None:
+        self.value.load_state_dict(copy.deepcopy(self._saved))
+
+    def sync(self) -> None:
+        self.value.load_state_dict(broadcast_object(self.value.state_dict()))
+
+
+class ModelStateHandler(_StateDictHandler):
+    def sync(self) -> None:
+        broadcast_parameters(self.value.state_dict(), root_rank=0)
+
+
+class OptimizerStateHandler(_StateDictHandler):
+    def sync(self) -> None:
+        broadcast_optimizer_state(self.value, root_rank=0)
+
+
+class SamplerStateHandler(_StateDictHandler):
+    pass
+
+
+_STOCK = (ModelStateHandler, OptimizerStateHandler, SamplerStateHandler)
+_registry: list[tuple[type, type[StateHandler]]] = list(
+    zip((torch.nn.Module, torch.optim.Optimizer, ElasticSampler), _STOCK, strict=True)
+)
+
+
+def get_handler_registry() -> list[tuple[type, type[StateHandler]]]:
+    return _registry
+
+
+def set_handler_registry(registry: Iterable[tuple[type, type[StateHandler]]]) -> None:
+    """Of the pairs of a type and a handler, the first that fits a value counts."""
+    global _registry
+    _registry = list(registry)
+
+
+class TorchState(ObjectState):
+    """Whatever has state_dict() and load_state_dict(), such as a scheduler too, is restored in place."""
+
+    def __init__(self, model: Any = None, optimizer: Any = None, **kwargs: Any) -> None:
+        self._handlers: dict[str, StateHandler] = {}
+        # By attribute: the values of an object that has been put there since the last save.
+        self._assigned: dict[str, Any] = {}
+        values = {"model": model, "optimizer": optimizer, **kwargs}
+        for name, value in values.items():
+            handler = next((handler for kind, handler in _registry if isinstance(value, kind)), None)
+            if handler is not None and handler not in _STOCK:
+                vars(self)[name] = value
+                self._handlers[name] = handler(value)
+        super().__init__(**{name: value for name, value in values.items() if name not in self._handlers})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        attributes = vars(self)
+        if name in attributes.get("_handlers", ()):
+            self._handlers[name].set_value(value)
+        elif name in attributes.get("_names", ()) and name in attributes and _has_state_dict(value):
+            self._assigned[name] = copy.deepcopy(value.state_dict())
+        super().__setattr__(name, value)
+
+    def save(self) -> None:
+        super().save()
+        self._assigned.clear()
+        for handler in self._handlers.values():
+            handler.save()
+
+    def restore(self) -> None:
+        super().restore()
+        self._install(
+            Contents(tensor_holders=copy.deepcopy(self._assigned) if self._caller is _Caller.PROGRAM else {})
+        )
+        for handler in self._handlers.values():
+            handler.restore()
+
+    def sync(self) -> None:
+        super().sync()
+        self._assigned.clear()
+        for handler in self._handlers.values():
+            handler.sync()
+
+    def _tensor_access(self) -> Tensors:
+        return TENSORS
+
+    def _contents(self) -> Contents:
+        contents = Contents()
+        for name, value in super()._contents().values.items():
+            if _has_state_dict(value):
+                contents.tensor_holders[name] = value.state_dict()
+            else:
+                contents.values[name] = value
+        return contents
+
+    def _install(self, contents: Contents | None) -> None:
+        super()._install(contents)
+        for name, state_dict in contents.tensor_holders.items() if contents else ():
+            holder: Any = getattr(self, name, None)
+            if not _has_state_dict(holder):
+                raise ValueError(
+                    f"the saved state has a state_dict for {name!r}; give every TorchState of the job "
+                    "that object"
+                )
+            holder.load_state_dict(state_dict)
+
+
+def _has_state_dict(value: Any) -> bool:
+    return hasattr(value, "load_state_dict") and hasattr(value, "state_dict") and not isinstance(value, type)

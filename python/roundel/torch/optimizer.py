@@ -1,0 +1,231 @@
+"""An optimizer that steps on the gradients of all ranks."""
+
+import contextlib
+import functools
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from roundel.common import basics
+from roundel.common.basics import Adasum, Average
+from roundel.common.process_sets import ProcessSet, global_process_set
+from roundel.torch import mpi_ops
+from roundel.torch.buckets import Terms
+from roundel.torch.compression import Compression
+from roundel.torch.reducer import Reducer
+
+__all__ = ["DistributedOptimizer"]
+
+
+def parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+class _Distributed(Optimizer):
+    """Goes ahead of the wrapped optimizer's class. The two objects share their groups and their state."""
+
+    _wrapped: Optimizer
+    _terms: Terms
+    _reducer: Reducer
+    _skips_synchronize = False
+    _was_synchronized_for_scaler = False
+
+    @property
+    def backward_passes_per_step(self) -> int | None:
+        return self._reducer.passes_per_step
+
+    # GradScaler.step() asks this first of all. So it looks for overflows in the reduced gradients, as all
+    # ranks must.
+    @property
+    def _step_supports_amp_scaling(self) -> bool:
+        if self._reducer.has_unreduced and not self._skips_synchronize:
+            self.synchronize()
+            self._was_synchronized_for_scaler = True
+        return bool(getattr(self._wrapped, "_step_supports_amp_scaling", False))
+
+    @_step_supports_amp_scaling.setter
+    def _step_supports_amp_scaling(self, value: bool) -> None:
+        vars(self._wrapped)["_step_supports_amp_scaling"] = value
+
+    def set_backward_passes_per_step(self, passes: int) -> None:
+        if passes <= 0:
+            raise ValueError(f"backward_passes_per_step must be at least 1, not {passes}")
+        self._reducer.passes_per_step = passes
+
+    def synchronize(self) -> None:
+        """Waits for the reduced gradients, so that they can be clipped or unscaled before step()."""
+        self._was_synchronized_for_scaler = False
+        if self._terms.op != Adasum:
+            self._reducer.synchronize(parameters_of(self), fills_unused=True)
+
+    @contextlib.contextmanager
+    def skip_synchronize(self) -> Iterator[None]:
+        """Around a step() that follows synchronize()."""
+        if self._terms.op == Adasum and self._reducer.is_active:
+            raise AssertionError(
+                "Adasum combines the steps and not the gradients, so there is nothing to skip"
+            )
+        self._skips_synchronize = True
+        try:
+            yield
+        finally:
+            self._skips_synchronize = False
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        # Or else a scheduler that was made for the wrapped one warns that it has never stepped.
+        vars(self._wrapped)["_opt_called"] = True
+        inner: Callable[..., Any] = super().step
+        if self._terms.op == Adasum and self._reducer.is_active:
+            return _step_with_adasum(self, functools.partial(inner, closure), self._terms)
+        if closure is None:
+            self._synchronize_for_step()
+            return inner()
+
+        def reducing_closure() -> Any:
+            loss = closure()
+            self._synchronize_for_step()
+            # Its line search must take the same course on every rank.
+            if isinstance(self, torch.optim.LBFGS) and self._reducer.is_active:
+                return mpi_ops.allreduce(torch.as_tensor(loss).detach(), process_set=self._terms.process_set)
+            return loss
+
+        return inner(reducing_closure)
+
+    # PyTorch would wrap it to run the step's hooks, which the inner one does.
+    vars(step)["hooked"] = True
+
+    def zero_grad(self, *args: Any, **kwargs: Any) -> None:
+        if self._reducer.has_outstanding:
+            raise AssertionError(
+                "zero_grad() came between backward() and step(); call synchronize() first to drop a step"
+            )
+        super().zero_grad(*args, **kwargs)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._reducer.forget_step()
+        super().load_state_dict(state_dict)
+        self._wrapped.state, self._wrapped.param_groups = self.state, self.param_groups
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """As the wrapped class, so that a pickle loads without Roundel."""
+        return object.__new__, (type(self._wrapped),), self.__getstate__()
+
+    def _synchronize_for_step(self) -> None:
+        is_done = self._was_synchronized_for_scaler and self._reducer.is_synchronized
+        if not self._skips_synchronize and not is_done:
+            if self._reducer.is_synchronized:
+                warnings.warn(
+                    "step() after synchronize() reduces the gradients again; put it in `with "
+                    "optimizer.skip_synchronize():`",
+                    stacklevel=2,
+                )
+            self.synchronize()
+        self._reducer.is_synchronized = False
+
+
+def _step_with_adasum(optimizer: Optimizer, local_step: Callable[[], Any], terms: Terms) -> Any:
+    parameters = [parameter for parameter in parameters_of(optimizer) if parameter.requires_grad]
+    starts = [parameter.detach().clone() for parameter in parameters]
+    loss = local_step()
+    with torch.no_grad():
+        moves = [parameter - start for parameter, start in zip(parameters, starts, strict=True)]
+        moves = mpi_ops.grouped_allreduce(
+            moves, compression=terms.compression, op=Adasum, process_set=terms.process_set
+        )
+        for parameter, start, move in zip(parameters, starts, moves, strict=True):
+            parameter.copy_(start + move)
+    return loss
+
+
+@functools.cache
+def _distributed_class(base: type[Optimizer]) -> type[_Distributed]:
+    return type(base.__name__, (_Distributed, base), {"__module__": base.__module__})
+
+
+def _read_names(
+    optimizer: Optimizer, named_parameters: Iterable[tuple[str, Tensor]] | None
+) -> dict[int, str]:
+    if named_parameters is None:
+        return {}
+    pairs = list(named_parameters)
+    if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
+        raise ValueError(
+            "named_parameters must hold (name, parameter) pairs, as model.named_parameters() does"
+        )
+    if repeated := [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]:
+        raise ValueError(f"named_parameters has these names more than once: {', '.join(map(str, repeated))}")
+    names = {id(parameter): str(name) for name, parameter in pairs}
+    if unnamed := [tuple(each.shape) for each in parameters_of(optimizer) if id(each) not in names]:
+        raise ValueError(
+            f"named_parameters lacks {len(unnamed)} of the optimizer's, such as one of shape "
+            f"{unnamed[0]}; add them, or pass None"
+        )
+    return names
+
+
+def _check_groups(groups: Any) -> None:
+    if groups is None or (type(groups) is int and groups > 0):
+        return
+    if isinstance(groups, list) and all(isinstance(group, list) for group in groups):
+        members = [member for group in groups for member in group]
+        if all(isinstance(each, Tensor) for each in members) and len(set(map(id, members))) == len(members):
+            return
+    raise ValueError("groups must be a positive number, or a list of lists that have no parameter twice")
+
+
+def DistributedOptimizer(
+    optimizer: Optimizer,
+    named_parameters: Iterable[tuple[str, Tensor]] | None = None,
+    compression: Any = Compression.none,
+    backward_passes_per_step: int = 1,
+    op: int = Average,
+    gradient_predivide_factor: float = 1.0,
+    num_groups: int = 0,
+    groups: int | Sequence[Sequence[Tensor]] | None = None,
+    sparse_as_dense: bool = False,
+    process_set: ProcessSet = global_process_set,
+) -> _Distributed:
+    """Gives an optimizer of a subclass with the same name, which has the given one's groups and state.
+
+    Each gradient is reduced during the backward pass that is its `backward_passes_per_step`-th; those are
+    summed.
+    """
+    if not isinstance(optimizer, Optimizer):
+        got = (
+            f"the class {optimizer.__name__}"
+            if isinstance(optimizer, type)
+            else f"a {type(optimizer).__name__}"
+        )
+        raise TypeError(
+            f"DistributedOptimizer got {got}, and wants an instance of torch.optim.Optimizer, as in: "
+            "DistributedOptimizer(torch.optim.SGD(model.parameters(), lr=0.1))"
+        )
+    if isinstance(optimizer, _Distributed):
+        raise ValueError("this optimizer is distributed already; wrap it once")
+    if gradient_predivide_factor != 1 and (op != Average or gradient_predivide_factor == 0):
+        raise ValueError("gradient_predivide_factor needs op=Average, and must not be 0")
+    if num_groups != 0:
+        warnings.warn("`num_groups` is deprecated; use `groups`", DeprecationWarning, stacklevel=2)
+        groups = num_groups if groups is None else groups
+    _check_groups(groups)
+    names = _read_names(optimizer, named_parameters)
+    basics.size()  # Says so if init() has not been called.
+
+    base: type = type(optimizer)
+    distributed = object.__new__(_distributed_class(base))
+    # A scheduler has put a `step` there that leads to the wrapped one.
+    vars(distributed).update({name: value for name, value in vars(optimizer).items() if name != "step"})
+    distributed._wrapped = optimizer
+    distributed._terms = Terms(
+        op, gradient_predivide_factor, compression, process_set, groups, sparse_as_dense
+    )
+    distributed._reducer = Reducer(
+        [] if op == Adasum else parameters_of(optimizer), names, distributed._terms
+    )
+    distributed.set_backward_passes_per_step(backward_passes_per_step)
+    return distributed

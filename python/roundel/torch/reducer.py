@@ -1,0 +1,228 @@
+"""Reduces the gradients of one optimizer's parameters while backward runs."""
+
+import weakref
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.utils.hooks import RemovableHandle
+
+from roundel.common import session
+from roundel.common.basics import Max
+from roundel.common.process_sets import id_of
+from roundel.torch import mpi_ops
+from roundel.torch.buckets import Bucket, Terms, make_buckets
+
+
+class _Numbers:
+    """By process set: how many reducers have had a number in this generation."""
+
+    def __init__(self) -> None:
+        self.taken: Counter[int] = Counter()
+        session.dependants.add(self)
+
+    def forget_generation(self) -> None:
+        self.taken.clear()
+
+
+_numbers = _Numbers()
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What the ranks agree on in each step. A parameter goes by its id."""
+
+    number: int  # 0 if no rank has buckets yet.
+    is_outdated: bool
+    used: set[int]
+    sparse: dict[int, int]  # With the number of sparse dimensions.
+    were_sparse: set[int]
+
+
+class Reducer:
+    """The first step of a generation shows which gradients are sparse, and so overlaps nothing."""
+
+    def __init__(self, parameters: Sequence[Tensor], names: Mapping[int, str], terms: Terms) -> None:
+        self.passes_per_step: int | None = 1  # None for any number.
+        self.is_paused = False
+        self.is_synchronized = False
+        self._names = names
+        self._terms = terms
+        self._hooks: dict[int, tuple[Tensor, RemovableHandle]] = {}
+        self._passes: Counter[int] = Counter()
+        self._number = 0
+        self._sparse: dict[int, int] = {}
+        self._buckets: list[Bucket] = []
+        self._bucket_of: dict[int, Bucket] = {}
+        self._watch(parameters)
+        session.dependants.add(self)
+        weakref.finalize(self, _remove_hooks, self._hooks)
+
+    @property
+    def is_active(self) -> bool:
+        context, number = session.context, self._terms.process_set.process_set_id
+        if context is None or number is None or context.process_set_rank(number) < 0:
+            return False
+        return context.size() > 1 or bool(context.is_elastic())
+
+    @property
+    def has_outstanding(self) -> bool:
+        return self.passes_per_step in self._passes.values()
+
+    @property
+    def has_unreduced(self) -> bool:
+        """Also before the step's last backward pass."""
+        return bool(self._passes)
+
+    def forget_step(self) -> None:
+        self._passes.clear()
+        for bucket in self._buckets:
+            bucket.empty()
+
+    def forget_generation(self) -> None:
+        # What a step that failed has left is no gradient, and a peer that is slow to notice may write to the
+        # buckets.
+        for parameter, _ in self._hooks.values() if session.context is not None else ():
+            parameter.grad = None
+        self._passes.clear()
+        self._number, self._sparse, self._buckets, self._bucket_of = 0, {}, [], {}
+
+    def synchronize(self, parameters: Sequence[Tensor], fills_unused: bool) -> None:
+        """Leaves the reduced gradients in `.grad`. One that no rank has becomes zero, or else stays None."""
+        session.for_operation()
+        if self.is_active:
+            self._watch(parameters)
+            try:
+                with torch.no_grad():
+                    self._reduce(
+                        [parameter for parameter in parameters if parameter.requires_grad], fills_unused
+                    )
+            finally:
+                self.forget_step()
+        self.is_synchronized = True
+
+    def _reduce(self, parameters: Sequence[Tensor], fills_unused: bool) -> None:
+        self._give_all()
+        plan = self._agree(parameters)
+        if self._number == 0:
+            # A rank that has sat out the first steps in join() needs the buckets that the others have.
+            set_id = id_of(self._terms.process_set)
+            _numbers.taken[set_id] += plan.number == 0
+            self._number = plan.number or _numbers.taken[set_id]
+            self._lay_out(parameters, plan.were_sparse if plan.number else set(plan.sparse))
+            self._give_all()
+        if plan.is_outdated:
+            self.forget_step()
+            self._give_all()
+        self._sparse = plan.sparse
+
+        wanted = [each for each in parameters if fills_unused or id(each) in plan.used]
+        apart = {
+            id(each): self._start_apart(index, each)
+            for index, each in enumerate(wanted)
+            if self._is_apart(each)
+        }
+        for bucket in self._buckets:
+            bucket.wait()
+        for parameter in wanted:
+            key = id(parameter)
+            gradient = apart[key]() if key in apart else self._bucket_of[key].result(parameter)
+            parameter.grad = (
+                gradient.to_sparse(plan.sparse[key])
+                if key in plan.sparse and not gradient.is_sparse
+                else gradient
+            )
+        if self._bucket_of.keys() != {id(each) for each in parameters if not self._travels_sparse(each)}:
+            self._lay_out(parameters, set(plan.sparse))
+
+    def _travels_sparse(self, parameter: Tensor) -> bool:
+        return id(parameter) in self._sparse and not self._terms.sparse_as_dense
+
+    def _is_apart(self, parameter: Tensor) -> bool:
+        """Sparse, or new since the buckets were made."""
+        return self._travels_sparse(parameter) or id(parameter) not in self._bucket_of
+
+    def _start_apart(self, index: int, parameter: Tensor) -> Callable[[], Tensor]:
+        name = f"optimizer {self._number}, gradient {index}"
+        gradient = parameter.grad
+        if self._travels_sparse(parameter):
+            dimensions = self._sparse[id(parameter)]
+            if gradient is None:
+                indices = torch.empty((dimensions, 0), dtype=torch.int64, device=parameter.device)
+                values = parameter.new_empty((0, *parameter.shape[dimensions:]))
+                gradient = torch.sparse_coo_tensor(indices, values, parameter.shape, check_invariants=False)
+            sparse = gradient if gradient.is_sparse else gradient.to_sparse(dimensions)
+            return mpi_ops.sparse_allreduce_async(sparse, name, self._terms.op, self._terms.process_set)
+        dense = torch.zeros_like(parameter) if gradient is None else gradient.to_dense()
+        return self._terms.start(dense, name).then(lambda _: dense).result
+
+    def _agree(self, parameters: Sequence[Tensor]) -> _Plan:
+        set_id = id_of(self._terms.process_set)
+        gradients = [parameter.grad for parameter in parameters]
+        own = [
+            *(self._number, _numbers.taken[set_id], any(bucket.is_outdated() for bucket in self._buckets)),
+            *(gradient is not None for gradient in gradients),
+            *(
+                gradient.sparse_dim() if gradient is not None and gradient.is_sparse else 0
+                for gradient in gradients
+            ),
+            *(self._sparse.get(id(parameter), 0) for parameter in parameters),
+        ]
+        votes = torch.tensor(own, dtype=torch.int32, device="cpu")
+        name = "gradients of the parameters that an optimizer trains"
+        number, _numbers.taken[set_id], is_outdated, *rest = mpi_ops.allreduce_(
+            votes, name=name, op=Max, process_set=self._terms.process_set
+        ).tolist()
+        used, now, before = (
+            {
+                id(parameter): value
+                for parameter, value in zip(parameters, rest[part * len(parameters) :], strict=False)
+                if value
+            }
+            for part in range(3)
+        )
+        return _Plan(number, bool(is_outdated), set(used), before | now, set(before))
+
+    def _lay_out(self, parameters: Sequence[Tensor], sparse: set[int]) -> None:
+        dense = [each for each in parameters if id(each) not in sparse or self._terms.sparse_as_dense]
+        self._buckets = make_buckets(dense, self._names, f"optimizer {self._number}", self._terms)
+        self._bucket_of = {
+            id(parameter): bucket for bucket in self._buckets for parameter in bucket.parameters
+        }
+
+    def _give_all(self) -> None:
+        for bucket in self._buckets:
+            bucket.give_all()
+
+    def _watch(self, parameters: Sequence[Tensor]) -> None:
+        # Weak, so that an optimizer which the program has dropped stops reducing.
+        arrive = weakref.WeakMethod(self._arrive)
+
+        def hook(parameter: Tensor) -> None:
+            if method := arrive():
+                method(parameter)
+
+        for parameter in parameters:
+            if parameter.requires_grad and id(parameter) not in self._hooks:
+                self._hooks[id(parameter)] = (parameter, parameter.register_post_accumulate_grad_hook(hook))
+
+    def _arrive(self, parameter: Tensor) -> None:
+        self.is_synchronized = False
+        if self.is_paused or not self.is_active:
+            return
+        key = id(parameter)
+        self._passes[key] += 1
+        if self.passes_per_step is not None and self._passes[key] > self.passes_per_step:
+            raise AssertionError(
+                f"{self._names.get(key, 'a parameter')} got {self._passes[key]} gradients before step(); "
+                "give DistributedOptimizer that number as backward_passes_per_step"
+            )
+        if self._passes[key] == (self.passes_per_step or 1) and key in self._bucket_of:
+            self._bucket_of[key].give(parameter)
+
+
+def _remove_hooks(hooks: Mapping[int, tuple[Tensor, RemovableHandle]]) -> None:
+    for _, handle in hooks.values():
+        handle.remove()
