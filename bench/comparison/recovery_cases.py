@@ -42,7 +42,7 @@ class _Drill:
         self.folder = folder
         self.output = ""
         self.seconds: dict[str, list[float]] = {form: [] for form in (*_FORMS, CUT_OFF)}
-        self._read = 0
+        self._step = 0
         self._hosts = [f"127.0.0.{number}" for number in range(1, _HOSTS + 1)]
         self._next_host = _HOSTS + 1
         self._list(self._hosts)
@@ -101,12 +101,13 @@ class _Drill:
     def _await(self, size: int) -> Generator[None, None, list[_Resumption]]:
         """Until every rank of a generation of that size has finished a step."""
         while True:
-            found = list(
-                re.compile(rf"resumed \S+ {size} \d+ (\d+) (\d+)\n").finditer(self.output, self._read)
-            )
-            if len(found) >= size:
-                self._read = found[size - 1].end()
-                return [_Resumption(size, int(each[1]) / 1e9, int(each[2]) / 1e9) for each in found[:size]]
+            # A generation is known by its first step, since the lines of two may arrive mixed.
+            found: dict[int, list[_Resumption]] = {}
+            for step, last, now in re.findall(rf"resumed \S+ {size} (\d+) (\d+) (\d+)\n", self.output):
+                found.setdefault(int(step), []).append(_Resumption(size, int(last) / 1e9, int(now) / 1e9))
+            if whole := [step for step, ranks in found.items() if step > self._step and len(ranks) == size]:
+                self._step = min(whole)
+                return found[self._step]
             yield
 
 

@@ -39,13 +39,20 @@ void run(const char* stop_file, size_t megabytes) {
   std::cout << "worker " << host << ' ' << ::getpid() << ' ' << ::getppid() << std::endl;
 
   int64_t last = 0;
-  const auto end_step = [&] {
+  const auto note_end = [&](bool first) {
+    if (first)
+      std::cout << "resumed " << host << ' ' << job.size() << ' ' << step << ' ' << last << ' ' << now()
+                << std::endl;
+    last = now();
+  };
+  const auto end_step = [&](bool first) {
     try {
       megabytes == 0 ? state.commit() : state.check_hosts();
     } catch (const roundel::Error& error) {
-      if (error.status() == ROUNDEL_HOSTS_CHANGED) last = now();
+      if (error.status() == ROUNDEL_HOSTS_CHANGED) note_end(first);
       throw;
     }
+    note_end(first);
   };
   (void)state.run([&] {
     if (step == 0) time_transfer(job, ballast);
@@ -55,11 +62,7 @@ void run(const char* stop_file, size_t megabytes) {
       job.allreduce(sums, sums, {.op = ROUNDEL_SUM});
       if (sums.back() != step * job.size()) throw std::runtime_error("the ranks are at different steps");
       stops = sums[0] != 0;
-      end_step();
-      if (first)
-        std::cout << "resumed " << host << ' ' << job.size() << ' ' << step << ' ' << last << ' ' << now()
-                  << std::endl;
-      last = now();
+      end_step(first);
     }
   });
 }
