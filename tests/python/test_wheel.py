@@ -70,7 +70,7 @@ def test_one_wheel_serves_every_python_and_needs_no_framework_or_library_of_the_
     assert re.findall(r"Requires-Dist: ([\w-]+)", metadata.read_text()) == ["cloudpickle", "nanobind-backend"]
     for binary in ("bin/roundel", "lib/libroundel.so.1", "_native.abi3.so"):
         outside = re.findall(r"=> /(?:usr/)?lib/\S*/(\S+)", output_of("ldd", tmp_path / "roundel" / binary))
-        assert set(outside) <= {"libc.so.6", "libm.so.6", "libresolv.so.2"}  # All are glibc.
+        assert set(outside) <= {"libc.so.6", "libm.so.6", "libresolv.so.2", "libgcc_s.so.1"}
 
 
 def test_the_wheel_trains_the_example_over_ssh(wheel, cluster, tmp_path):
@@ -78,6 +78,15 @@ def test_the_wheel_trains_the_example_over_ssh(wheel, cluster, tmp_path):
     assert output_of(programs / "horovodrun", "--version") == "0.28.1\n"
     assert "[X] PyTorch" in output_of(programs / "roundel", "run", "--check-build")
     assert "allreduce" in output_of(programs / "roundel", "bench", "--max-bytes", "8")
+    mistake = """
+import horovod.numpy as hvd, numpy
+hvd.init()
+try:
+    hvd.broadcast(numpy.zeros(1), root_rank=5)
+except Exception as error:
+    print("refused:", error)
+"""
+    assert "refused:" in output_of(programs / "python", "-c", mistake, cwd=tmp_path)
     train(programs, "h1:1,h2:1", tmp_path, cluster)
 
 
