@@ -11,6 +11,7 @@ import pytest
 from harness.chaos import Chaos
 from harness.elastic import ElasticJob
 
+pytestmark = pytest.mark.timeout(400)  # Each new worker takes seconds to import PyTorch.
 HERE = Path(__file__).parent
 WORKER = HERE / "elastic_worker.py"
 A, B, C, D = (f"127.0.0.{number}" for number in range(1, 5))
@@ -29,7 +30,6 @@ def job_of(kind):
     return PythonJob
 
 
-@pytest.mark.timeout(240)
 @pytest.mark.parametrize("kind", ["torch", "own"])
 def test_samples_and_lazy_state_survive_a_drain_the_death_of_rank_0_and_slow_and_dying_newcomers(
     roundel, kind
@@ -53,7 +53,6 @@ def test_samples_and_lazy_state_survive_a_drain_the_death_of_rank_0_and_slow_and
     assert "Traceback" not in result.stderr
 
 
-@pytest.mark.timeout(300)
 def test_chaos(own_cluster):
     chaos = Chaos(*own_cluster, 1, job_of("object"))
     chaos.run(15)

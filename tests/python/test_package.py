@@ -14,6 +14,7 @@ from horovod.data import AsyncDataLoaderMixin, BaseDataLoader
 import horovod
 from harness import ROOT, wait_until
 
+pytestmark = pytest.mark.timeout(400)  # Each new worker takes seconds to import PyTorch.
 EXAMPLES = ROOT / "examples" / "python"
 
 

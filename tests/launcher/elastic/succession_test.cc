@@ -91,7 +91,9 @@ TEST_CASE("inherited workers stay in their generation, and the next has the new 
         "\"took over the job, with 3 of its 3 workers, in generation 4\"");
   CHECK(job.on(event::Tick{}).empty());
   CHECK(job.exit(0, 137) == "abort 4: rank 0");
-  CHECK((job.leave(1, 4) + job.join(1) + job.leave(2, 4)).empty());
+  CHECK(job.leave(1, 4).empty());
+  CHECK(job.join(1).empty());
+  CHECK(job.leave(2, 4).empty());
   CHECK_THAT(job.join(2), Catch::StartsWith("form 9.5: 0/1 1/0"));
 }
 
@@ -105,7 +107,8 @@ TEST_CASE("a host that returns at another address inherits no ban") {
   job.exit(2, 1);
   CHECK(job.on(event::Tick{}) == "release 1");
   job.on(event::HostGone{1});
-  CHECK((list("10.0.0.1") + list("")).empty());
+  CHECK(list("10.0.0.1").empty());
+  CHECK(list("").empty());
   CHECK(list("10.0.0.2") == "connect 1");
 }
 

@@ -90,7 +90,7 @@ class Simulation {
 
   void feed(const Event& event) {
     for (const Action& action : membership_.on(event, now_))
-      std::visit([this](const auto& which) { perform(which); }, action);
+      std::visit([this](const auto& which) { this->perform(which); }, action);
   }
 
   void join(uint32_t host) {
