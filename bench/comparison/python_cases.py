@@ -38,14 +38,14 @@ class Torchrun(Library):
 
 
 class Horovod(Library):
-    """conda-forge's build, which has its own Open MPI and PyTorch."""
+    """conda-forge's build, which has its own MPICH and PyTorch."""
 
     name = "horovod"
     title = "Horovod"
     programs = ROOT / ".venv" / "horovod" / "bin"
 
     def launcher(self) -> list[str]:
-        return [str(self.programs / "mpirun"), "--allow-run-as-root", "--bind-to", "none"]
+        return [str(self.programs / "mpirun")]
 
     def placement(self, layout: Layout) -> list[str]:
         return ["-np", str(layout.ranks)]
