@@ -153,20 +153,13 @@ class TorchRecoveryCase(Case):
             "--rdzv-endpoint=127.0.0.1:29400",
             "--rdzv-conf=last_call_timeout=1",
         ]
-        agent = shlex.join(
-            [
-                *library.launcher(),
-                "--nnodes=2:3",
-                "--max-restarts=9",
-                *rendezvous,
-                program,
-                "torchrun",
-                "stop",
-            ]
-        )
-        late = f"until [ -e join ]; do sleep 0.1; done; exec {agent}"
-        script = f"trap 'kill $a $b $c' TERM; {agent} & a=$!; {agent} & b=$!; ({late}) & c=$!; wait"
-        return [Job(["sh", "-c", script], _ENVIRONMENT)]
+        # An agent that waits for its peers may not heed SIGTERM, and none would end its worker then.
+        tied = ["setpriv", "--pdeathsig=KILL"]
+        options = ["--nnodes=2:3", "--max-restarts=9", *rendezvous, "--no-python"]
+        agent = shlex.join([*tied, *library.launcher(), *options, *tied, _PYTHON, program, "torchrun", "stop"])
+        script = f"{agent} & {agent} & until [ -e join ]; do sleep 0.1; done; {agent} & wait"
+        # With a shared store, a host that joins waits for an address that the others do not send again.
+        return [Job(["sh", "-c", script], {**_ENVIRONMENT, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"})]
 
     def measure(self, jobs: Sequence[Job]) -> dict[Point, Sample]:
         with tempfile.TemporaryDirectory() as folder:
