@@ -84,6 +84,22 @@ def test_a_state_that_keeps_its_own_data_does_not_resume_without_it(roundel):
     assert "derive it from ObjectState or TorchState" in roundel.run(*command, status=1).stderr
 
 
+def test_a_state_that_keeps_its_own_data_may_commit_before_it_is_run(roundel):
+    source = """if True:
+        import horovod.numpy as hvd
+        class Counter(hvd.elastic.State):
+            def save(self): self.saved = self.count
+            def sync(self): self.count = hvd.broadcast_object(self.count)
+        hvd.init()
+        state = Counter()
+        state.count = 7 + hvd.rank()
+        state.commit()
+        print(hvd.elastic.run(lambda state: state.count)(state))
+    """
+    result = roundel.run("-np", 2, "--min-np", 2, sys.executable, "-c", source)
+    assert result.lines(0) == result.lines(1) == ["7"]
+
+
 def test_a_mismatch_is_not_retried(roundel):
     source = """if True:
         import horovod.numpy as hvd

@@ -42,7 +42,7 @@ def test_submodules_are_attributes():
 
 def test_what_is_not_there_says_so():
     assert horovod.__version__ == "0.28.1"
-    with pytest.raises(ModuleNotFoundError, match=r"Roundel's, which has horovod\.torch"):
+    with pytest.raises(ModuleNotFoundError, match=r"Roundel's, which has no horovod\.ray"):
         importlib.import_module("horovod.ray")
     with pytest.raises(ModuleNotFoundError, match=r"horovod\.nothing"):
         importlib.import_module("horovod.nothing")
@@ -83,6 +83,42 @@ def test_run_in_an_elastic_job_whose_rank_0_dies():
 
     hosts = ",".join(f"127.0.0.{number}:1" for number in range(1, 5))
     assert horovod.run(work, num_proc=4, min_num_proc=2, hosts=hosts) == [0, 1]
+
+
+def test_run_leaves_the_callers_packages_out_of_another_interpreter(tmp_path, monkeypatch):
+    other = tmp_path / "other python"
+    other.write_text(f'#!/bin/sh\nCHOSEN=other exec {sys.executable} "$@"\n')
+    other.chmod(0o755)
+    monkeypatch.setattr(sys, "path", [*sys.path, "/packages/of/the/caller"])
+
+    def look():
+        return os.environ.get("CHOSEN"), "/packages/of/the/caller" in sys.path
+
+    assert horovod.run(look) == [(None, True)]
+    assert horovod.run(look, executable=str(other)) == [("other", False)]
+
+
+@pytest.mark.parametrize(("env", "keeps"), [({}, True), ({"MALLOC_TRIM_THRESHOLD_": "131072"}, False)])
+def test_freed_gradients_stay_on_the_heap_unless_the_user_has_chosen(roundel, env, keeps):
+    result = roundel.run("-np", 1, *python("""
+        import resource
+        from roundel.common import heap
+        heap.keep_freed(100 << 20)
+        for step in range(2):
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            gradients = [b"1" * (10 << 20) for _ in range(10)]
+            del gradients
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+    """), env=env)  # fmt: skip
+    assert (int(result.lines(0)[0]) < 20) == keeps
+
+
+def test_a_batch_norm_evaluates_before_init(roundel):
+    result = roundel.run("-np", 1, *python("""
+        import torch, horovod.torch as hvd
+        print(hvd.SyncBatchNorm(1, eps=3).eval()(torch.tensor([[4.0]])).item())
+    """))  # fmt: skip
+    assert result.lines(0) == ["2.0"]
 
 
 def test_run_says_why_it_failed():

@@ -76,7 +76,9 @@ def test_one_wheel_serves_every_python_and_needs_no_framework_or_library_of_the_
 def test_the_wheel_trains_the_example_over_ssh(wheel, cluster, tmp_path):
     programs = install(tmp_path / "environment", wheel)
     assert output_of(programs / "horovodrun", "--version") == "0.28.1\n"
-    assert "[X] PyTorch" in output_of(programs / "roundel", "run", "--check-build")
+    assert "[X] TensorFlow\n    [X] PyTorch\n    [X] MXNet\n" in output_of(
+        programs / "roundel", "run", "--check-build"
+    )
     assert "allreduce" in output_of(programs / "roundel", "bench", "--max-bytes", "8")
     mistake = """
 import horovod.numpy as hvd, numpy

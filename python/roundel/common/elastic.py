@@ -188,10 +188,14 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def run(func: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[S, P], R]:
+def run(
+    func: Callable[Concatenate[S, P], R],
+    translating: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
+) -> Callable[Concatenate[S, P], R]:
     """Calls the function with a synced state, and again after each change of the workers.
 
     A worker that the job no longer needs gets SystemExit, with status 0.
+    `translating` is for a framework that has exceptions of its own for a failed collective.
     """
 
     @functools.wraps(func)
@@ -206,8 +210,9 @@ def run(func: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[S, P], R]:
             try:
                 if is_first:
                     state._install(state._keeper.sync(state._contents()))
-                state._enter_generation(is_first, rolls_back)
-                return func(state, *args, **kwargs)
+                with translating():
+                    state._enter_generation(is_first, rolls_back)
+                    return func(state, *args, **kwargs)
             except HostsUpdatedInterrupt:
                 rolls_back = False
             except HorovodInternalError as error:

@@ -61,6 +61,14 @@ def id_of(process_set: ProcessSet) -> int:
     return process_set.process_set_id
 
 
+def has_peers(process_set: ProcessSet) -> bool:
+    """Whether this worker is in the set, in a job that has other workers or may get some."""
+    context, number = session.context, process_set.process_set_id
+    if context is None or number is None or context.process_set_rank(number) < 0:
+        return False
+    return context.size() > 1 or bool(context.is_elastic())
+
+
 def ranks_of(process_set: ProcessSet) -> list[int]:
     if process_set.ranks is None:
         raise NotImplementedError(

@@ -5,28 +5,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-
-class Compressor:
-    """Any object with these two methods will do."""
-
-    @staticmethod
-    def compress(tensor: Tensor) -> tuple[Tensor, Any]:
-        """Gives what is sent, and whatever decompress() needs."""
-        raise NotImplementedError
-
-    @staticmethod
-    def decompress(tensor: Tensor, ctx: Any) -> Tensor:
-        raise NotImplementedError
-
-
-class NoneCompressor(Compressor):
-    @staticmethod
-    def compress(tensor: Tensor) -> tuple[Tensor, Any]:
-        return tensor, None
-
-    @staticmethod
-    def decompress(tensor: Tensor, ctx: Any) -> Tensor:
-        return tensor
+from roundel.common.compression import Compressor as Compressor
+from roundel.common.compression import NoneCompressor as NoneCompressor
 
 
 class _Cast(Compressor):

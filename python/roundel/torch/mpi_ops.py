@@ -15,6 +15,7 @@ from roundel.common import session
 from roundel.common.basics import *  # noqa: F403
 from roundel.common.basics import Average, Sum
 from roundel.common.collectives import Handles, Pending, choose_op
+from roundel.common.compression import compressed
 from roundel.common.exceptions import UsageError
 from roundel.common.process_sets import *  # noqa: F403
 from roundel.common.process_sets import ProcessSet, global_process_set, id_of
@@ -29,14 +30,6 @@ synchronize = _handles.synchronize
 
 def _only(pending: Pending[list[Tensor]]) -> int:
     return _handles.add(pending.then(lambda outputs: outputs[0]))
-
-
-def _compressed(
-    operation: Callable[..., list[Tensor]], compression: Any, tensors: Sequence[Tensor], *terms: Any
-) -> list[Tensor]:
-    pairs = [compression.compress(tensor) for tensor in tensors]
-    outputs = operation([sent for sent, _ in pairs], *terms)
-    return [compression.decompress(output, ctx) for output, (_, ctx) in zip(outputs, pairs, strict=True)]
 
 
 def _scattering(op: int) -> int:
@@ -66,7 +59,7 @@ def allreduce(
     process_set: ProcessSet = global_process_set,
 ) -> Tensor:
     """Gives postscale x reduce(prescale x tensor), with the same bits on every rank."""
-    return _compressed(
+    return compressed(
         gradients.allreduce,
         compression,
         [tensor],
@@ -155,7 +148,7 @@ def grouped_allreduce(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> list[Tensor]:
-    return _compressed(
+    return compressed(
         gradients.allreduce,
         compression,
         tensors,
@@ -339,7 +332,7 @@ def reducescatter(
     postscale_factor: float = 1.0,
 ) -> Tensor:
     """Reduces, and gives each rank its block of the rows."""
-    return _compressed(
+    return compressed(
         gradients.reducescatter,
         compression,
         [tensor],
@@ -375,7 +368,7 @@ def grouped_reducescatter(
     prescale_factor: float = 1.0,
     postscale_factor: float = 1.0,
 ) -> list[Tensor]:
-    return _compressed(
+    return compressed(
         gradients.reducescatter,
         compression,
         tensors,

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from roundel.common import basics
+from roundel.common import arguments, basics
 from roundel.common.basics import Adasum, Average
 from roundel.common.process_sets import ProcessSet, global_process_set
 from roundel.torch import mpi_ops
@@ -53,8 +53,7 @@ class _Distributed(Optimizer):
         vars(self._wrapped)["_step_supports_amp_scaling"] = value
 
     def set_backward_passes_per_step(self, passes: int) -> None:
-        if passes <= 0:
-            raise ValueError(f"backward_passes_per_step must be at least 1, not {passes}")
+        arguments.check_passes(passes)
         self._reducer.passes_per_step = passes
 
     def synchronize(self) -> None:
@@ -168,16 +167,6 @@ def _read_names(
     return names
 
 
-def _check_groups(groups: Any) -> None:
-    if groups is None or (type(groups) is int and groups > 0):
-        return
-    if isinstance(groups, list) and all(isinstance(group, list) for group in groups):
-        members = [member for group in groups for member in group]
-        if all(isinstance(each, Tensor) for each in members) and len(set(map(id, members))) == len(members):
-            return
-    raise ValueError("groups must be a positive number, or a list of lists that have no parameter twice")
-
-
 def DistributedOptimizer(
     optimizer: Optimizer,
     named_parameters: Iterable[tuple[str, Tensor]] | None = None,
@@ -196,23 +185,14 @@ def DistributedOptimizer(
     summed.
     """
     if not isinstance(optimizer, Optimizer):
-        got = (
-            f"the class {optimizer.__name__}"
-            if isinstance(optimizer, type)
-            else f"a {type(optimizer).__name__}"
-        )
         raise TypeError(
-            f"DistributedOptimizer got {got}, and wants an instance of torch.optim.Optimizer, as in: "
-            "DistributedOptimizer(torch.optim.SGD(model.parameters(), lr=0.1))"
+            f"DistributedOptimizer got {arguments.describe(optimizer)}, and wants an instance of "
+            "torch.optim.Optimizer, as in: DistributedOptimizer(torch.optim.SGD(model.parameters(), lr=0.1))"
         )
     if isinstance(optimizer, _Distributed):
         raise ValueError("this optimizer is distributed already; wrap it once")
-    if gradient_predivide_factor != 1 and (op != Average or gradient_predivide_factor == 0):
-        raise ValueError("gradient_predivide_factor needs op=Average, and must not be 0")
-    if num_groups != 0:
-        warnings.warn("`num_groups` is deprecated; use `groups`", DeprecationWarning, stacklevel=2)
-        groups = num_groups if groups is None else groups
-    _check_groups(groups)
+    arguments.check_predivide(gradient_predivide_factor, op)
+    groups = arguments.read_groups(num_groups, groups, lambda each: isinstance(each, Tensor))
     names = _read_names(optimizer, named_parameters)
     basics.size()  # Says so if init() has not been called.
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
-from roundel.common import session
+from roundel.common import heap, session
 from roundel.common.basics import Max
-from roundel.common.process_sets import id_of
+from roundel.common.process_sets import has_peers, id_of
 from roundel.torch import mpi_ops
 from roundel.torch.buckets import Bucket, Terms, make_buckets
 
@@ -62,10 +62,7 @@ class Reducer:
 
     @property
     def is_active(self) -> bool:
-        context, number = session.context, self._terms.process_set.process_set_id
-        if context is None or number is None or context.process_set_rank(number) < 0:
-            return False
-        return context.size() > 1 or bool(context.is_elastic())
+        return has_peers(self._terms.process_set)
 
     @property
     def has_outstanding(self) -> bool:
@@ -187,6 +184,7 @@ class Reducer:
 
     def _lay_out(self, parameters: Sequence[Tensor], sparse: set[int]) -> None:
         dense = [each for each in parameters if id(each) not in sparse or self._terms.sparse_as_dense]
+        heap.keep_freed(sum(each.nbytes for each in dense if each.is_cpu))
         self._buckets = make_buckets(dense, self._names, f"optimizer {self._number}", self._terms)
         self._bucket_of = {
             id(parameter): bucket for bucket in self._buckets for parameter in bucket.parameters
