@@ -1,0 +1,122 @@
+"""Callbacks that set the learning rate."""
+
+from collections.abc import Callable, MutableMapping
+from typing import Any
+
+from roundel.common import basics
+from roundel.keras import versions
+from roundel.keras.base_callback import Callback
+
+
+class LearningRateScheduleCallback(Callback):
+    """From `start_epoch` up to `end_epoch`, the rate is initial_lr x multiplier(epoch).
+
+    A number m stands for m ** (epoch - start_epoch). Without `staircase`, the epoch is fractional and the
+    rate is set for each batch.
+    """
+
+    def __init__(
+        self,
+        initial_lr: float | None,
+        multiplier: float | Callable[[float], float],
+        start_epoch: int = 0,
+        end_epoch: float | None = None,
+        staircase: bool = True,
+        momentum_correction: bool = True,
+        steps_per_epoch: int | None = None,
+    ) -> None:
+        super().__init__()
+        if initial_lr is None:
+            raise ValueError("initial_lr is needed; pass the optimizer's learning rate")
+        self.initial_lr = initial_lr
+        self.multiplier = multiplier if callable(multiplier) else lambda e: multiplier ** (e - start_epoch)
+        self.start_epoch = start_epoch
+        self.end_epoch = end_epoch
+        self.staircase = staircase
+        self.momentum_correction = momentum_correction
+        self.steps_per_epoch = steps_per_epoch
+        self.current_epoch = 0
+        self._momentum_to_restore: Any = None
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        if self.staircase or self.steps_per_epoch:
+            return
+        steps, samples, batch_size = map(self.params.get, ("steps", "samples", "batch_size"))
+        self.steps_per_epoch = steps or (samples and batch_size and -(-samples // batch_size))
+        if not self.steps_per_epoch:
+            raise ValueError(
+                f"the length of an epoch is unknown; pass steps_per_epoch to {type(self).__name__} or fit()"
+            )
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self.current_epoch = epoch
+
+    def on_batch_begin(self, batch: int, logs: Any = None) -> None:
+        epoch = self.current_epoch
+        if epoch < self.start_epoch or (self.end_epoch is not None and epoch >= self.end_epoch):
+            return
+        if self.staircase and batch != 0:
+            return
+        old = self._rate()
+        new = self.initial_lr * self.multiplier(
+            epoch if self.staircase else epoch + batch / (self.steps_per_epoch or 1)
+        )
+        self.model.optimizer.learning_rate = new
+        if self.momentum_correction and old not in (0, new):
+            self._correct_momentum(new / old)
+
+    def on_batch_end(self, batch: int, logs: Any = None) -> None:
+        if self._momentum_to_restore is not None:
+            versions.inner_of(self.model.optimizer).momentum = self._momentum_to_restore
+            self._momentum_to_restore = None
+
+    def on_epoch_end(self, epoch: int, logs: MutableMapping[str, Any] | None = None) -> None:
+        if logs is not None:
+            logs["lr"] = self._rate()
+
+    def _rate(self) -> float:
+        rate = self.model.optimizer.learning_rate
+        if not hasattr(rate, "assign"):
+            raise ValueError(
+                f"{type(self).__name__} sets the learning rate; give the optimizer a number and no schedule"
+            )
+        return float(versions.read([rate])[0])
+
+    def _correct_momentum(self, factor: float) -> None:
+        optimizer = versions.inner_of(self.model.optimizer)
+        momentum = getattr(optimizer, "momentum", 0)
+        if hasattr(momentum, "assign"):
+            self._momentum_to_restore = float(versions.read([momentum])[0])
+            optimizer.momentum = self._momentum_to_restore * factor
+            return
+        # A plain number is fixed in the traced step, so what it multiplies is scaled instead.
+        velocities = getattr(optimizer, "momentums", None) or getattr(optimizer, "_momentums", ())
+        for velocity in velocities if momentum else ():
+            if velocity is not None:
+                velocity.assign(velocity * factor)
+
+
+class LearningRateWarmupCallback(LearningRateScheduleCallback):
+    """Raises the rate batch by batch, from initial_lr / size to initial_lr."""
+
+    def __init__(
+        self,
+        initial_lr: float | None,
+        warmup_epochs: float = 5,
+        momentum_correction: bool = True,
+        steps_per_epoch: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        def multiplier(epoch: float) -> float:
+            done = epoch + 1 / (self.steps_per_epoch or 1)
+            return (1 + done * (basics.size() - 1) / warmup_epochs) / basics.size()
+
+        super().__init__(
+            initial_lr, multiplier, 0, warmup_epochs, False, momentum_correction, steps_per_epoch
+        )
+        self.verbose = verbose
+
+    def on_epoch_end(self, epoch: int, logs: MutableMapping[str, Any] | None = None) -> None:
+        super().on_epoch_end(epoch, logs)
+        if self.verbose and epoch + 1 == self.end_epoch:
+            print(f"\nEpoch {epoch + 1}: the learning rate has warmed up to {self._rate():g}.")

@@ -1,0 +1,3 @@
+"""Those of roundel.keras."""
+
+from roundel.keras.callbacks import *  # noqa: F403

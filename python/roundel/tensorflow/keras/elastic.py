@@ -1,0 +1,3 @@
+"""That of roundel.keras."""
+
+from roundel.keras.elastic import *  # noqa: F403

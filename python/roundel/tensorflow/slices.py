@@ -1,0 +1,85 @@
+"""Lists of gradients in which some are IndexedSlices.
+
+A dense_shape is passed on and never read: that of a table which grows may be missing, unknown, or lack the
+rows. Slices never come out of a tf.cond, which would compare it with the values' shape.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from roundel.common.basics import Average, Sum
+from roundel.common.process_sets import ProcessSet
+from roundel.tensorflow import bridge, gradients
+from roundel.tensorflow.tensors import Tensor
+
+
+def is_sparse(tensor: Tensor) -> bool:
+    return isinstance(tensor, tf.IndexedSlices)
+
+
+def take_apart(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Indices become int64, so that they can stay on a GPU, and so that ranks may differ in their type."""
+    return [
+        part
+        for each in tensors
+        for part in ((each.values, tf.cast(each.indices, tf.int64)) if is_sparse(each) else (each,))
+    ]
+
+
+def specs_of(tensors: Sequence[Tensor]) -> list[Any]:
+    """Of take_apart's parts, with any number of slices."""
+    return [
+        spec
+        for each in tensors
+        for spec in (
+            (gradients.with_open_rows(each.values), tf.TensorSpec([None], tf.int64))
+            if is_sparse(each)
+            else (each,)
+        )
+    ]
+
+
+def put_together(parts: Sequence[Tensor], like: Sequence[Tensor]) -> list[Tensor]:
+    rest = iter(parts)
+    return [
+        tf.IndexedSlices(next(rest), tf.cast(next(rest), each.indices.dtype), each.dense_shape)
+        if is_sparse(each)
+        else next(rest)
+        for each in like
+    ]
+
+
+def allreduce(slices: Sequence[Any], name: str | None, op: int, process_set: ProcessSet) -> list[Any]:
+    """Gives every rank's slices, with repeated indices left as they are."""
+    if op not in (Average, Sum):
+        raise NotImplementedError(
+            "IndexedSlices take op=Average or op=Sum; or use tf.convert_to_tensor first"
+        )
+
+    def gather(*parts: Tensor) -> list[Tensor]:
+        gathered = gradients.gather(parts, name, process_set)
+        if op == Average:
+            gathered[::2] = [divide(values, process_set.size()) for values in gathered[::2]]
+        return gathered
+
+    return put_together(bridge.collective(gather, take_apart(slices), specs_of(slices)), slices)
+
+
+def divide(tensor: Tensor, divisor: Any) -> Tensor:
+    if is_sparse(tensor):
+        return tf.IndexedSlices(divide(tensor.values, divisor), tensor.indices, tensor.dense_shape)
+    return (tf.divide if tensor.dtype.is_floating else tf.truncatediv)(tensor, tf.cast(divisor, tensor.dtype))
+
+
+def as_dense(slices: Any, variable: Any) -> Tensor:
+    shape, rank = tf.TensorShape(variable.shape), slices.values.shape.rank
+    if shape.is_fully_defined() and rank in (None, shape.rank):
+        return tf.math.unsorted_segment_sum(slices.values, slices.indices, shape[0])
+    if slices.dense_shape is None or not slices.dense_shape.shape.is_compatible_with([rank]):
+        raise ValueError(
+            f"the gradient of {getattr(variable, 'name', 'a variable')} cannot be made dense, since its "
+            "number of rows is unknown; use sparse_as_dense=False"
+        )
+    return tf.convert_to_tensor(slices)

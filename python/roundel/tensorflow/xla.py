@@ -1,0 +1,31 @@
+"""XLA cannot compile a call of Python, which is what a collective is in a graph."""
+
+import functools
+import sys
+from typing import Any
+
+import tensorflow as tf
+
+from roundel.common import process_sets
+
+
+def refuse_it() -> None:
+    if tf.__internal__.get_enclosing_xla_context() is not None:
+        raise ValueError(
+            "Roundel's collectives cannot be compiled by XLA; use jit_compile=False for the function or the "
+            "Keras model that has them. A function that it calls, with no collective in it, may be compiled"
+        )
+
+
+def keep_keras_off_it() -> None:
+    """Keras 3 reads its default, jit_compile="auto", as True on a host that has a GPU."""
+    model = getattr(sys.modules.get("keras"), "Model", None)
+    resolve = getattr(model, "_resolve_auto_jit_compile", None)
+    if model is None or resolve is None:
+        return
+
+    @functools.wraps(resolve)
+    def unless_distributed(self: Any) -> bool:
+        return not process_sets.has_peers(process_sets.global_process_set) and bool(resolve(self))
+
+    model._resolve_auto_jit_compile = unless_distributed
