@@ -9,14 +9,7 @@ namespace roundel::launcher {
 namespace {
 
 // Horovod's layout, which scripts search for lines like "[X] NCCL".
-constexpr const char* kBeforeTorch = "Roundel v" ROUNDEL_VERSION R"(:
-
-Available Frameworks:
-    [ ] TensorFlow
-    [)";
-constexpr const char* kBeforeNccl = R"(] PyTorch
-    [ ] MXNet
-
+constexpr const char* kBeforeNccl = R"(
 Available Controllers:
     [ ] MPI
     [ ] Gloo
@@ -57,8 +50,11 @@ std::string describe_machine(const wire::Inventory& inventory) {
 
 std::string report_build() {
   const Options here{.hosts = {{"localhost", 1}}};
-  return concat(kBeforeTorch, own_site_packages().empty() ? ' ' : 'X', kBeforeNccl,
-                cuda_of_build().empty() ? ' ' : 'X', kAfterNccl, "\nGPU Support:\n",
+  std::string frameworks = "Roundel v" ROUNDEL_VERSION ":\n\nAvailable Frameworks:\n";
+  for (const char* name : {"TensorFlow", "PyTorch", "MXNet"}) {
+    frameworks += concat("    [", own_site_packages().empty() ? ' ' : 'X', "] ", name, '\n');
+  }
+  return concat(frameworks, kBeforeNccl, cuda_of_build().empty() ? ' ' : 'X', kAfterNccl, "\nGPU Support:\n",
                 describe_machine(take_inventories(here, Orders::Purpose::kListing).front()));
 }
 

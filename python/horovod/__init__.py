@@ -13,7 +13,7 @@ from roundel.runner import run
 __all__ = ["__version__", "run"]
 __version__ = "0.28.1"
 
-_NOT_PROVIDED = ("tensorflow", "keras", "mxnet", "spark", "ray")
+_NOT_PROVIDED = ("ray", "spark.lightning")
 
 
 def _real_name(alias: str) -> str:
@@ -47,7 +47,7 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 class _Missing(importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
-        message = f"this `horovod` is Roundel's, which has horovod.torch but no {module.__name__}"
+        message = f"this `horovod` is Roundel's, which has no {module.__name__}"
         raise ModuleNotFoundError(message, name=module.__name__)
 
 

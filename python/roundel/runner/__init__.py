@@ -1,7 +1,6 @@
 """Runs a function as a job."""
 
 import base64
-import json
 import pickle
 import secrets
 import subprocess
@@ -15,12 +14,11 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from roundel.command import PROGRAM
+from roundel.runner.launcher import launched
 
 __all__ = ["run"]
 
 T = TypeVar("T")
-_USAGE_STATUS = 2
 
 
 def run(
@@ -107,27 +105,10 @@ def _launch(flags: list[str], python: str, call: bytes) -> dict[int, bytes]:
         # Another environment has packages of its own, and needs only the script's folder.
         path = sys.path if python == sys.executable else sys.path[:1]
         Path(folder, "call").write_bytes(pickle.dumps((mark, path)) + call)
-        verdict = Path(folder, "result.json")
-        files = [f"--stdin-file={folder}/call", f"--result-file={verdict}"]
-        command = ["horovodrun", *flags, *files, "--", python, "-m", "roundel.runner.worker"]
-        with subprocess.Popen(
-            command, executable=PROGRAM, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
-        ) as launcher:
+        words = [*flags, f"--stdin-file={folder}/call", "--", python, "-m", "roundel.runner.worker"]
+        with launched(words, stdout=subprocess.PIPE) as launcher:
             assert launcher.stdout is not None
-            try:
-                results = _sift(launcher.stdout, mark)
-            except BaseException:
-                launcher.terminate()
-                raise
-        if launcher.returncode == 0:
-            return results
-        if not verdict.exists():
-            kind = ValueError if launcher.returncode == _USAGE_STATUS else RuntimeError
-            raise kind(
-                f"the launcher ended with status {launcher.returncode}; its message is on standard error"
-            )
-        cause = json.loads(verdict.read_text())["cause"]
-        raise RuntimeError("\n  | ".join([cause["message"], *cause["last_output"]]))
+            return _sift(launcher.stdout, mark)
 
 
 def _sift(lines: Iterable[bytes], mark: bytes) -> dict[int, bytes]:

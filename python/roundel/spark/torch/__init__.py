@@ -1,0 +1,5 @@
+"""Spark ML's estimator for PyTorch."""
+
+from roundel.spark.torch.estimator import TorchEstimator, TorchModel
+
+__all__ = ["TorchEstimator", "TorchModel"]
