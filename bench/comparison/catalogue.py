@@ -7,7 +7,15 @@ from comparison.footprint_cases import MemoryCase, RestCase
 from comparison.launch_cases import LaunchCase, OutputCase, ScalingCase
 from comparison.layout import Layout
 from comparison.libraries import OPEN_MPI, ROUNDEL, Library
-from comparison.python_cases import HOROVOD, JOIN, STEP, TORCHRUN, TorchCase, TorchRecoveryCase
+from comparison.python_cases import (
+    HOROVOD,
+    JOIN,
+    STEP,
+    TORCHRUN,
+    TensorFlowCase,
+    TorchCase,
+    TorchRecoveryCase,
+)
 from comparison.recovery_cases import CutOffCase, RecoveryCase
 from comparison.sizes import GIB, KIB, MIB
 
@@ -245,10 +253,19 @@ def _torch_case(rival: Library, small: float, large: float) -> TorchCase:
     )
 
 
-# They need PyTorch and Horovod, so they run only when they are named.
+# They need frameworks and Horovod, so they run only when they are named.
 PYTHON_CASES = (
     _torch_case(TORCHRUN, 20.0, 8.0),
     _torch_case(HOROVOD, 50.0, 4.0),
+    TensorFlowCase(
+        name="tensorflow",
+        title="TensorFlow on 2 ranks, beside Horovod: a step of 25 M parameters",
+        layout=Layout(slots=2),
+        rounds=3,
+        libraries=(ROUNDEL, HOROVOD),
+        rivals=(HOROVOD,),
+        target=lambda _: 1.0,
+    ),
     TorchRecoveryCase(
         name="torch-recovery",
         title="an elastic PyTorch job of 3 hosts, beside torchrun: its standstill",

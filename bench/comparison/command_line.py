@@ -64,7 +64,9 @@ def _parser() -> argparse.ArgumentParser:
         epilog="cases:\n" + "\n".join(f"  {case.name:16}{case.title}" for case in (*CASES, *PYTHON_CASES)),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--cases", type=_cases, default=CASES, metavar="A,B", help="default: all but torch-*")
+    parser.add_argument(
+        "--cases", type=_cases, default=CASES, metavar="A,B", help="default: all but those of Python"
+    )
     parser.add_argument("--sizes", type=_sizes, metavar="8,64KiB", help="default: each case's own")
     parser.add_argument("--rounds", type=_rounds, metavar="N", help="default: each case's own")
     parser.add_argument("--json", type=_writable_file, metavar="FILE", help="also write all results there")
@@ -109,7 +111,7 @@ def main(arguments: Sequence[str]) -> int:
     # So that the job under way is stopped on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        needs_python = any(case.name.startswith("torch-") for case in cases)
+        needs_python = {case.name for case in cases} & {case.name for case in PYTHON_CASES}
         setup = [str(ROOT / "scripts" / "setup"), "python-bench" if needs_python else "bench"]
         if not options.no_setup and subprocess.run(setup, stdout=sys.stderr, check=False).returncode != 0:
             raise Failure("scripts/setup failed; see its message above")

@@ -1,4 +1,4 @@
-"""PyTorch on Roundel, beside torch.distributed on Gloo under torchrun, and beside Horovod."""
+"""PyTorch and TensorFlow on Roundel, beside torch.distributed on Gloo under torchrun, and beside Horovod."""
 
 import dataclasses
 import os
@@ -38,7 +38,7 @@ class Torchrun(Library):
 
 
 class Horovod(Library):
-    """conda-forge's build, which has its own MPICH and PyTorch."""
+    """conda-forge's build, which has its own MPICH, PyTorch and TensorFlow."""
 
     name = "horovod"
     title = "Horovod"
@@ -95,6 +95,29 @@ class TorchCase(Case):
             Point(STEP) if form == "step" else Point(form, int(size)): Sample(float(time))
             for form, size, time in found
         }
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorFlowCase(TorchCase):
+    """It has only the step."""
+
+    sizes: Sequence[int] = ()
+
+    def with_sizes(self, sizes: Sequence[int]) -> Case:
+        return self
+
+    def jobs(self, library: Library, variant: Variant) -> list[Job]:
+        program = str(_PROGRAMS / "time_tensorflow.py")
+        if library is ROUNDEL:
+            python = str(ROOT / ".venv" / "frameworks" / "bin" / "python")
+            return [Job(library.job(variant, self.layout, [python, program]).arguments, _ENVIRONMENT)]
+        command = [
+            *library.launcher(),
+            *library.placement(self.layout),
+            str(HOROVOD.programs / "python"),
+            program,
+        ]
+        return [Job(command, _ENVIRONMENT)]
 
 
 class _Drill:
@@ -156,7 +179,9 @@ class TorchRecoveryCase(Case):
         # An agent that waits for its peers may not heed SIGTERM, and none would end its worker then.
         tied = ["setpriv", "--pdeathsig=KILL"]
         options = ["--nnodes=2:3", "--max-restarts=9", *rendezvous, "--no-python"]
-        agent = shlex.join([*tied, *library.launcher(), *options, *tied, _PYTHON, program, "torchrun", "stop"])
+        agent = shlex.join(
+            [*tied, *library.launcher(), *options, *tied, _PYTHON, program, "torchrun", "stop"]
+        )
         script = f"{agent} & {agent} & until [ -e join ]; do sleep 0.1; done; {agent} & wait"
         # With a shared store, a host that joins waits for an address that the others do not send again.
         return [Job(["sh", "-c", script], {**_ENVIRONMENT, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"})]

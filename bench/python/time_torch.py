@@ -8,14 +8,13 @@ import functools
 import importlib
 import statistics
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-LAYERS, WIDTH, BATCH = 6, 2048, 32  # 25 M parameters.
+from steps import BATCH, LAYERS, WIDTH, seconds_of, time_added
 
 is_gloo = sys.argv[1] == "gloo"
 if is_gloo:
@@ -27,13 +26,6 @@ else:
     hvd.init()
     rank, size = hvd.rank(), hvd.size()
     add_up = functools.partial(hvd.allreduce_, op=hvd.Sum)
-
-
-def seconds_of(call: Callable[[], object], times: int = 1) -> float:
-    start = time.perf_counter()
-    for _ in range(times):
-        call()
-    return (time.perf_counter() - start) / times
 
 
 def time_allreduce(count: int) -> float:
@@ -68,18 +60,13 @@ def make_step(is_distributed: bool) -> tuple[Callable[[], None], torch.Tensor]:
 
 
 def time_added_to_a_step() -> float:
-    """The two kinds of step take turns. The other ranks rest while rank 0 steps alone."""
     (alone, _), (together, weight) = make_step(False), make_step(True)
-    added = []
-    for _ in range(8):
-        own = statistics.median(seconds_of(alone) for _ in range(3)) if rank == 0 else 0
-        add_up(torch.zeros(1))
-        added.append(statistics.median(seconds_of(together) for _ in range(3)) - own)
+    added = time_added(alone if rank == 0 else None, together, lambda: add_up(torch.zeros(1)))
     total = weight.detach().clone()
     add_up(total)
     if not torch.allclose(total, weight * size, rtol=1e-6, atol=0):
         sys.exit("the ranks' weights differ")
-    return statistics.median(added[1:])
+    return added
 
 
 results = [("allreduce_", int(word), time_allreduce(int(word) // 4)) for word in sys.argv[2:]]
