@@ -1,30 +1,32 @@
-"""Fashion-MNIST, by Zalando Research, from Debian's dataset-fashion-mnist; and a small network for it."""
+"""Fashion-MNIST, by Zalando Research, from Debian's dataset-fashion-mnist."""
 
 import gzip
 import os
 from pathlib import Path
+from typing import Any
 
-import torch
-from torch.utils.data import TensorDataset
+import numpy as np
+from numpy.typing import NDArray
 
 FOLDER = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 
 
-def _read(name: str, head: int) -> torch.Tensor:
+def _read(name: str, head: int) -> NDArray[np.uint8]:
     if not (FOLDER / name).exists():
         raise SystemExit(
             f"{FOLDER / name} is missing; install dataset-fashion-mnist, or set FASHION_MNIST to its folder"
         )
-    return torch.frombuffer(
-        bytearray(gzip.decompress((FOLDER / name).read_bytes())), dtype=torch.uint8, offset=head
-    )
+    return np.frombuffer(gzip.decompress((FOLDER / name).read_bytes()), np.uint8, offset=head)
 
 
-def load(part: str) -> TensorDataset:
-    """`part` is "train" or "t10k"."""
-    images = _read(f"{part}-images-idx3-ubyte.gz", 16).view(-1, 784)
-    return TensorDataset((images - 73.0) / 90.0, _read(f"{part}-labels-idx1-ubyte.gz", 8).long())
+def load(part: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Gives rows of 784 pixels, and their labels. `part` is "train" or "t10k"."""
+    images = _read(f"{part}-images-idx3-ubyte.gz", 16).reshape(-1, 784).astype(np.float32)
+    return (images - 73) / 90, _read(f"{part}-labels-idx1-ubyte.gz", 8).astype(np.int64)
 
 
-def network() -> torch.nn.Module:
-    return torch.nn.Sequential(torch.nn.Linear(784, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10))
+def share(rank: int, size: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Of the training data. All ranks get equally many rows, so they take equally many steps."""
+    images, labels = load("train")
+    rows = slice(rank, len(labels) // size * size, size)
+    return images[rows], labels[rows]

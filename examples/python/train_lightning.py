@@ -9,14 +9,14 @@ import lightning.pytorch as pl
 import torch
 from torch.utils.data import DataLoader
 
-import fashion_mnist
+import torch_parts
 from roundel.lightning import HorovodStrategy
 
 
 class Classifier(pl.LightningModule):
     def __init__(self) -> None:
         super().__init__()
-        self.network = fashion_mnist.network()
+        self.network = torch_parts.network()
 
     def training_step(self, batch: list[torch.Tensor]) -> torch.Tensor:
         images, labels = batch
@@ -43,6 +43,6 @@ trainer = pl.Trainer(
     enable_checkpointing=False,
     enable_progress_bar=False,
 )
-trainer.fit(model, DataLoader(fashion_mnist.load("train"), batch_size=64, shuffle=True))
-(metrics,) = trainer.test(model, DataLoader(fashion_mnist.load("t10k"), batch_size=500), verbose=False)
+trainer.fit(model, DataLoader(torch_parts.load("train"), batch_size=64, shuffle=True))
+(metrics,) = trainer.test(model, DataLoader(torch_parts.load("t10k"), batch_size=500), verbose=False)
 trainer.print(f"test accuracy: {metrics['accuracy']:.3f}")

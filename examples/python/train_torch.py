@@ -10,7 +10,7 @@ import horovod.torch as hvd
 import torch
 from torch.utils.data import DataLoader
 
-import fashion_mnist
+import torch_parts
 
 parser = argparse.ArgumentParser(description="Trains a small network on Fashion-MNIST.")
 parser.add_argument("--epochs", type=int, default=3)
@@ -22,9 +22,9 @@ device = torch.device("cuda", hvd.local_rank()) if torch.cuda.is_available() els
 if device.type == "cuda":
     torch.cuda.set_device(device)
 torch.manual_seed(0)
-model = fashion_mnist.network().to(device)
+model = torch_parts.network().to(device)
 optimizer = hvd.DistributedOptimizer(torch.optim.Adam(model.parameters(), lr=1e-3), model.named_parameters())
-data = fashion_mnist.load("train")
+data = torch_parts.load("train")
 sampler = hvd.elastic.ElasticSampler(data)
 
 
@@ -45,5 +45,5 @@ def train(state: hvd.elastic.TorchState) -> None:
 
 hvd.elastic.run(train)(hvd.elastic.TorchState(model, optimizer, sampler=sampler))
 if hvd.rank() == 0:
-    images, labels = fashion_mnist.load("t10k").tensors
+    images, labels = torch_parts.load("t10k").tensors
     print(f"test accuracy: {(model(images.to(device)).argmax(1).cpu() == labels).float().mean():.3f}")

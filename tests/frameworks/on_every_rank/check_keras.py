@@ -1,0 +1,200 @@
+"""What holds for every Keras, against one process on the global batch."""
+
+import importlib
+
+import horovod.keras as hvd
+import numpy as np
+import pytest
+
+from batches import IDS, X, Y, assert_close, mine
+from models import IS_KERAS_2, ON_TENSORFLOW, compiled, fit, keras, state_of
+from roundel.keras import versions
+
+SGD, Adam = keras.optimizers.SGD, keras.optimizers.Adam
+if ON_TENSORFLOW:
+    hvd_tf = importlib.import_module("horovod.tensorflow")
+    hvd_tf_keras = importlib.import_module("horovod.tensorflow.keras")
+
+
+class Own(SGD):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [(lambda: SGD(0.1, momentum=0.9, clipnorm=0.1), {"run_eagerly": True}), (lambda: Adam(0.1), {})],
+)
+def test_fit(make, options):
+    optimizer = hvd.DistributedOptimizer(make())
+    assert isinstance(optimizer, type(make()))
+    assert_close(fit(compiled(optimizer, **options), mine(X), mine(Y)), fit(compiled(make()), X, Y))
+
+
+def test_several_passes_to_a_step():
+    options = {"backward_passes_per_step": 2, "average_aggregated_gradients": True}
+    model = compiled((hvd_tf_keras if ON_TENSORFLOW else hvd).DistributedOptimizer(SGD(0.1, 0.9), **options))
+    assert_close(fit(model, mine(X), mine(Y), batches=2), fit(compiled(SGD(0.1, 0.9)), X, Y))
+    assert versions.read([model.optimizer.iterations]) == [6]
+
+
+def test_an_embedding():
+    def train(optimizer, ids, y):
+        return fit(compiled(optimizer, keras.layers.Embedding(7, 1), keras.layers.Flatten(), width=2), ids, y)
+
+    assert_close(train(hvd.DistributedOptimizer(SGD(0.5)), mine(IDS), mine(Y)), train(SGD(0.5), IDS, Y))
+
+
+def test_local_layers():
+    shared, local = keras.layers.Dense(3), keras.layers.Dense(2)
+    optimizer = hvd.PartialDistributedOptimizer(SGD(0.1), local_layers=local)
+    weights = hvd.allgather_object(fit(compiled(optimizer, shared, local), mine(X), mine(Y)))
+    assert [np.array_equal(*pair) for pair in zip(*weights[:2], strict=True)] == [True, True, False, False]
+
+
+def test_one_ranks_overflow_skips_the_step_on_all():
+    scaling = keras.mixed_precision.LossScaleOptimizer
+    model = compiled(hvd.DistributedOptimizer(scaling(SGD(0.1))))
+    before = model.get_weights()
+    assert_close(fit(model, mine(X), mine(Y) + (np.inf if hvd.rank() == 1 else 0), epochs=1), before)
+    assert_close(fit(model, mine(X), mine(Y)), fit(compiled(SGD(0.1)), X, Y))
+
+
+def test_the_broadcast_and_the_metrics():
+    model = compiled(hvd.DistributedOptimizer(Adam(0.1 + hvd.rank())), seed=hvd.rank())
+    local, own, seen = model.weights[-1], [], []
+    callbacks = [
+        hvd.callbacks.BroadcastGlobalVariablesCallback(0, local_variables=[local]),
+        keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: own.append(logs["loss"])),
+        hvd.callbacks.MetricAverageCallback(),
+        keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: seen.append(logs["loss"])),
+    ]
+    *shared, last = fit(model, mine(X), mine(Y), callbacks=callbacks)
+    shared += state_of(model.optimizer)
+    assert_close(shared, hvd.broadcast_object(shared), 0)
+    assert np.array_equal(last, hvd.broadcast_object(last)) == (hvd.rank() == 0)
+    assert_close(seen, np.mean(hvd.allgather_object(own), 0))
+
+
+def rates_under(*callbacks):
+    model, rates = compiled(hvd.DistributedOptimizer(SGD(1.0))), []
+    watch = keras.callbacks.LambdaCallback()
+    watch.on_train_batch_end = lambda *_, **__: rates.append(
+        float(versions.read([model.optimizer.learning_rate])[0])
+    )
+    fit(model, mine(X), mine(Y), epochs=4, batches=2, callbacks=[*callbacks, watch])
+    assert model.history.history["lr"][-1] == rates[-1]
+    return rates
+
+
+def test_learning_rates():
+    warmup = hvd.callbacks.LearningRateWarmupCallback(0.1, warmup_epochs=2)
+    schedule = hvd.callbacks.LearningRateScheduleCallback(0.2, 0.5, start_epoch=2)
+    rising = [0.1 * (1 + step / 4 * (hvd.size() - 1)) / hvd.size() for step in range(1, 5)]
+    assert_close(rates_under(warmup, schedule), [*rising, 0.2, 0.2, 0.1, 0.1])
+
+
+def test_momentum_is_corrected_as_if_the_rate_were_outside_the_velocity():
+    def train(rate, epochs, *callbacks):
+        model = compiled(hvd.DistributedOptimizer(SGD(rate, momentum=0.9)))
+        return fit(model, mine(X), mine(Y), epochs, callbacks=list(callbacks))
+
+    halving = hvd.callbacks.LearningRateScheduleCallback(0.1, 0.5)
+    midway = [(one + two) / 2 for one, two in zip(train(0.1, 1), train(0.1, 2), strict=True)]
+    assert_close(train(0.1, 2, halving), midway)
+
+
+def test_the_best_model_is_kept(tmp_path):
+    model, best = (
+        compiled(hvd.DistributedOptimizer(SGD(0.1))),
+        hvd.callbacks.BestModelCheckpoint("loss", mode="max"),
+    )
+    with pytest.raises(ValueError, match="set its `filepath`"):
+        fit(model, mine(X), mine(Y), callbacks=[best])
+    best.filepath = str(tmp_path / "best.keras")
+    fit(model, mine(X), mine(Y), callbacks=[hvd.callbacks.MetricAverageCallback(), best])
+    assert_close(
+        keras.models.load_model(best.filepath).get_weights(), fit(compiled(SGD(0.1)), X, Y, epochs=1)
+    )
+
+
+@pytest.mark.parametrize("make", [lambda: Adam(0.1), lambda: Own(0.1, momentum=0.9)])
+def test_a_loaded_model_trains_on_as_it_would_have(tmp_path, make):
+    model = compiled(hvd.DistributedOptimizer(make()))
+    fit(model, mine(X), mine(Y))
+    model.save(tmp_path / "model.keras")
+    loaded = hvd.load_model(tmp_path / "model.keras", custom_optimizers=[Own])
+    assert loaded.optimizer.__class__ is type(make())
+    assert_close(fit(loaded, mine(X), mine(Y)), fit(compiled(make()), X, Y, epochs=6))
+
+
+def test_values():
+    results = [
+        hvd.allreduce(2.0 * hvd.rank()),
+        hvd.allgather([hvd.rank()]),
+        hvd.broadcast(np.float32(hvd.rank()), 1),
+        hvd.reducescatter(np.ones(hvd.size()), op=hvd.Sum),
+    ]
+    assert [each.numpy().tolist() for each in results] == [
+        hvd.size() - 1,
+        list(range(hvd.size())),
+        1,
+        [hvd.size()],
+    ]
+
+
+def test_a_state_goes_back_to_before_the_optimizer_was_built():
+    model = compiled(hvd.DistributedOptimizer(Adam(0.1)))
+    state = hvd.elastic.KerasState(model, epoch=0)
+    first = fit(model, mine(X), mine(Y), callbacks=[hvd.elastic.UpdateEpochStateCallback(state)])
+    assert state.epoch == 3
+    state.restore()
+    assert state.epoch == 0
+    assert_close(fit(model, mine(X), mine(Y)), first, 0)
+
+
+def test_a_resumed_epoch_is_shorter():
+    model, batches = compiled(hvd.DistributedOptimizer(SGD(0.1))), []
+    state = hvd.elastic.KerasState(model, batch=1)
+    watch = keras.callbacks.LambdaCallback()
+    watch.on_train_batch_end = lambda *_, **__: batches.append(state.batch)
+    fit(model, mine(X), mine(Y), 2, 2, callbacks=[hvd.elastic.UpdateBatchStateCallback(state), watch])
+    assert (batches, state.batch) == ([2, 1, 2], 0)
+
+
+def test_what_is_refused():
+    with pytest.raises(TypeError, match="got the class SGD, and wants an instance"):
+        hvd.DistributedOptimizer(SGD)
+    with pytest.raises(ValueError, match="op=Average or op=Sum"):
+        hvd.DistributedOptimizer(SGD(), op=hvd.Adasum)
+    with pytest.raises(ValueError, match="must be variables, not a str"):
+        hvd.callbacks.BroadcastGlobalVariablesCallback(0, local_variables=["name"])
+    with pytest.raises(ValueError, match=r"call model\.build"):
+        hvd.elastic.KerasState(keras.Sequential([keras.layers.Dense(1)]))
+
+
+if ON_TENSORFLOW:
+
+    def test_batch_normalisation(tmp_path):
+        model = compiled(
+            hvd.DistributedOptimizer(SGD(0.1)), keras.layers.Dense(2), hvd_tf.SyncBatchNormalization()
+        )
+        alone = compiled(SGD(0.1), keras.layers.Dense(2), keras.layers.BatchNormalization())
+        assert_close(fit(model, mine(X), mine(Y)), fit(alone, X, Y))
+        model.save(tmp_path / "model.keras")
+        assert isinstance(hvd.load_model(tmp_path / "model.keras").layers[-1], hvd_tf.SyncBatchNormalization)
+
+    def test_xla_is_refused():
+        with pytest.raises(ValueError, match="use jit_compile=False"):
+            fit(compiled(hvd.DistributedOptimizer(SGD()), jit_compile=True), mine(X), mine(Y))
+
+
+if ON_TENSORFLOW and not IS_KERAS_2:
+
+    def test_xla_is_not_chosen_on_a_host_with_a_gpu(monkeypatch):
+        import tensorflow as tf
+
+        monkeypatch.setattr(
+            tf.config, "list_physical_devices", lambda *_: [tf.config.PhysicalDevice("0", "GPU")]
+        )
+        assert compiled(SGD(), jit_compile="auto").jit_compile is False
+        assert keras.Model._resolve_auto_jit_compile.__wrapped__(compiled(SGD()))

@@ -1,0 +1,73 @@
+"""A real Spark of three executors with a core each, on loopback."""
+
+import os
+import sys
+from pathlib import Path
+
+import pyspark
+import pytest
+from pyspark.sql import SparkSession
+
+from harness.processes import living_processes
+from harness.waiting import wait_until
+
+MARK = "ROUNDEL_TEST_SPARK"
+
+
+def marked(mark):
+    return [p for p in living_processes() if p.environment.get(MARK) == mark and p.pid != os.getpid()]
+
+
+@pytest.fixture(scope="session")
+def spark_variables(tmp_path_factory):
+    """Executors work in Spark's home, so it gets one of its own."""
+    home = tmp_path_factory.mktemp("spark")
+    for part in ("bin", "jars", "python"):
+        (home / part).symlink_to(Path(pyspark.__file__).with_name(part))
+    (home / "RELEASE").touch()
+    return {
+        MARK: str(home),
+        "SPARK_HOME": str(home),
+        "SPARK_LOCAL_DIRS": str(home / "scratch"),
+        "SPARK_LOCAL_IP": "127.0.0.1",
+        "SPARK_LOCAL_HOSTNAME": "127.0.0.1",
+        "SPARK_SCALA_VERSION": "2.13",
+        "PYSPARK_PYTHON": sys.executable,
+        "PYSPARK_DRIVER_PYTHON": sys.executable,
+        "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",  # These start faster.
+    }
+
+
+@pytest.fixture(scope="session")
+def _session(spark_variables):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in spark_variables.items():
+            patch.setenv(name, value)
+        settings = {
+            "spark.ui.enabled": False,
+            "spark.ui.showConsoleProgress": False,
+            "spark.task.maxFailures": 1,
+            "spark.sql.shuffle.partitions": 3,
+            "spark.sql.warehouse.dir": spark_variables["SPARK_HOME"],
+        }
+        session = SparkSession.builder.master("local-cluster[3,1,1024]").config(map=settings).getOrCreate()
+    java = session.sparkContext._gateway.proc
+    yield session
+    session.stop()
+    java.stdin.close()
+    java.wait(60)
+    wait_until(
+        lambda: not marked(spark_variables[MARK]), lambda: f"an end of {marked(spark_variables[MARK])}", 60
+    )
+
+
+@pytest.fixture
+def spark(_session, spark_variables):
+    """After the test, no agent or worker may be left, and no task."""
+
+    def left():
+        ours = [p for p in marked(spark_variables[MARK]) if "ROUNDEL_SPARK_FOLDER" in p.environment]
+        return ours + list(_session.sparkContext.statusTracker().getActiveJobsIds())
+
+    yield _session
+    wait_until(lambda: not left(), lambda: f"an end of {left()}", 30)

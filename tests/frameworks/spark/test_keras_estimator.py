@@ -1,0 +1,75 @@
+"""KerasEstimator, against one process on the global batch."""
+
+import keras
+import numpy as np
+import pytest
+import tf_keras
+from horovod.spark.keras import KerasEstimator, KerasModel
+
+from rows import WEIGHTS, X, Y, frame, outputs
+
+pytestmark = pytest.mark.timeout(300)
+
+
+def estimator(tmp_path, model, optimizer, **values):
+    defaults = {"loss": "mse", "feature_cols": ["vector"], "label_cols": ["y"], "partitions_per_process": 2}
+    return KerasEstimator(
+        store=str(tmp_path / "store"), model=model, optimizer=optimizer, **defaults | values
+    )
+
+
+def test_a_legacy_optimizer_stays_one_and_resumes_with_its_state(spark, tmp_path):
+    model = tf_keras.Sequential([tf_keras.layers.Dense(1, input_shape=[3])])
+    optimizer = tf_keras.optimizers.legacy.Adam(0.1, decay=0.1)
+    stage = estimator(tmp_path, model, optimizer, num_proc=2, epochs=2, run_id="run")
+    stage.fit(frame(spark))
+    trained = stage.setNumProc(3).fit_on_parquet(dataset_idx=0)
+    model.compile(optimizer, "mse")
+    history = model.fit(X, Y, epochs=4, verbose=0).history
+    np.testing.assert_allclose(trained.getHistory()["loss"], history["loss"], atol=1e-5)
+    np.testing.assert_allclose(outputs(trained.transform(frame(spark).coalesce(1))), model(X), atol=1e-5)
+
+
+def test_keras_3_with_two_outputs_and_objects_of_its_own(spark, tmp_path):
+    def halve(x):
+        return x / 2
+
+    def build():
+        inputs = [keras.Input([3]), keras.Input([1])]
+        joined = keras.layers.Concatenate()(inputs)
+        dense = [keras.layers.Dense(width, halve, kernel_initializer="ones")(joined) for width in (1, 3)]
+        return keras.Model(inputs, dense)
+
+    terms = {"loss": [keras.losses.Huber(0.5), "mse"], "loss_weights": [1, 2]}
+    stage = estimator(
+        tmp_path,
+        build(),
+        keras.optimizers.Adam(0.1),
+        num_proc=2,
+        epochs=3,
+        feature_cols=["vector", "a"],
+        label_cols=["y", "vector"],
+        validation="late",
+        sample_weight_col="weight",
+        custom_objects={"halve": halve},
+        checkpoint_callback=keras.callbacks.ModelCheckpoint(
+            tmp_path / "worst.keras", mode="max", save_best_only=True
+        ),
+        **terms,
+    )
+    stage.fit(frame(spark)).save(f"{tmp_path}/fitted")
+    trained, model = KerasModel.load(f"{tmp_path}/fitted"), build()
+    model.compile(keras.optimizers.Adam(0.1), **terms)
+    early, late = (([X[r], X[r, :1]], [Y[r], X[r]], [WEIGHTS[r]] * 2) for r in (slice(6), slice(6, None)))
+    history = model.fit(*early[:2], sample_weight=early[2], validation_data=late, verbose=0).history
+    assert len(trained.getHistory()["val_loss"]) == 3
+    assert trained.getHistory()["val_loss"][0] == pytest.approx(history["val_loss"][0], abs=1e-5)
+    transformed = trained.transform(frame(spark).coalesce(1)).cache()
+    assert transformed.dtypes[-2:] == [("y__output", "double"), ("vector__output", "vector")]
+    for name, expected in zip(["y__output", "vector__output"], model([X, X[:, :1]]), strict=True):
+        np.testing.assert_allclose(outputs(transformed, name), expected, atol=1e-5)
+
+
+def test_an_optimizer_of_the_other_keras_is_refused(tmp_path):
+    with pytest.raises(TypeError, match=r"from the model's Keras, such as keras\.optimizers"):
+        estimator(tmp_path, keras.Sequential(), tf_keras.optimizers.SGD()).fit_on_parquet()

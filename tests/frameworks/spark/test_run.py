@@ -1,0 +1,103 @@
+"""horovod.spark.run."""
+
+import contextlib
+import io
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import horovod.spark
+import pytest
+
+from roundel.spark.channel import Channel, Reception
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_workers_run_in_the_executors(spark, count, monkeypatch):
+    large = os.urandom(1 << 20)
+
+    def work(first, second):
+        import horovod.numpy as hvd
+
+        hvd.init()
+        print("out", hvd.rank())
+        print("error", file=sys.stderr)
+        variables = [os.environ.get(name) for name in ("GIVEN", "HOROVOD_OWN", "OF_THE_DRIVER")]
+        total = int(hvd.allreduce(first + second, op=hvd.Sum))
+        return (hvd.rank(), hvd.local_size(), total, variables, large), os.getcwd()
+
+    monkeypatch.setenv("HOROVOD_OWN", "1")
+    monkeypatch.setenv("OF_THE_DRIVER", "1")
+    stdout, stderr, text = io.StringIO(), io.StringIO(), "a 'b' $c"
+    results = horovod.spark.run(
+        work, (1,), {"second": 2}, count, env={"GIVEN": text}, stdout=stdout, stderr=stderr
+    )
+    assert [each for each, _ in results] == [
+        (rank, count, 3 * count, [text, "1", None], large) for rank in range(count)
+    ]
+    assert all(spark.sparkContext.applicationId in folder for _, folder in results)
+    assert sorted(stdout.getvalue().splitlines()) == [f"[{rank}]<stdout>:out {rank}" for rank in range(count)]
+    assert stderr.getvalue().count("<stderr>:error") == count
+
+
+def test_a_file_that_spark_has_shipped_can_be_imported(spark, tmp_path):
+    (tmp_path / "shipped.py").write_text("ANSWER = 42")
+    spark.sparkContext.addPyFile(str(tmp_path / "shipped.py"))
+    assert horovod.spark.run(lambda: __import__("shipped").ANSWER, num_proc=1) == [42]
+
+
+def test_a_failure_names_its_rank(spark):
+    def work():
+        return 1 / (int(os.environ["RANK"]) - 1)
+
+    with pytest.raises(RuntimeError, match=r"(?s)rank 1 .*exited with status 1.*ZeroDivisionError"):
+        horovod.spark.run(work, num_proc=2)
+
+
+def test_the_job_ends_with_the_task_that_has_its_agent(spark):
+    def work():
+        process = os.getpid()
+        while b"pyspark" not in Path(f"/proc/{process}/cmdline").read_bytes():
+            process = int(Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[1])
+        os.kill(process, signal.SIGKILL)
+        signal.pause()
+
+    with pytest.raises(RuntimeError, match=r"127\.0\.0\.1"):
+        horovod.spark.run(work, num_proc=1)
+
+
+def test_too_few_cores(spark):
+    with pytest.raises(TimeoutError, match=r"running [0-3] of the job's 4 tasks.*lower num_proc"):
+        horovod.spark.run(os.getpid, num_proc=4, start_timeout=2)
+    assert len(horovod.spark.run(os.getpid, num_proc=3)) == 3
+
+
+def test_without_spark():
+    done = subprocess.run(
+        [sys.executable, "-c", "import horovod.spark; horovod.spark.run(print)"],
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert "there is no active SparkContext; make one first" in done.stderr
+
+
+def test_the_driver_admits_only_its_tasks():
+    def call(port):
+        return contextlib.closing(Channel(socket.create_connection(("127.0.0.1", port))))
+
+    with (
+        contextlib.closing(Reception("127.0.0.1", b"secret")) as reception,
+        call(reception.port),
+        call(reception.port) as stranger,
+        call(reception.port) as task,
+    ):
+        with pytest.raises(Exception, match="digest sent was rejected"):
+            stranger.greet(b"guess", is_driver=False)
+        task.greet(b"secret", is_driver=False)
+        task.send("task")
+        assert reception.arrivals.get(timeout=30)[1] == "task"
+        assert reception.arrivals.empty()
