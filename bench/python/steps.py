@@ -1,5 +1,7 @@
 """The timing of a training step, on any framework."""
 
+from __future__ import annotations  # Horovod's environment has Python 3.9.
+
 import statistics
 import time
 from collections.abc import Callable

@@ -1,6 +1,6 @@
 """Times a training step of TensorFlow. Rank 0 prints "result step 0 SECONDS".
 
-Roundel and Horovod both run it, each from its own environment.
+Roundel and Horovod both run it, each from its own environment. Horovod's has Python 3.9.
 """
 
 import sys
@@ -22,11 +22,11 @@ def make_step(is_distributed: bool) -> tuple[Callable[[], object], tf.Variable]:
 
     def step(values: tf.Tensor) -> None:
         with tf.GradientTape() as tape:
-            for weight, bias in zip(variables[::2], variables[1::2], strict=True):
+            for weight, bias in zip(variables[::2], variables[1::2]):  # noqa: B905
                 values = values @ weight + bias
             loss = tf.reduce_mean(tf.square(values))
         gradients = (hvd.DistributedGradientTape(tape) if is_distributed else tape).gradient(loss, variables)
-        optimizer.apply_gradients(zip(gradients, variables, strict=True))
+        optimizer.apply_gradients(zip(gradients, variables))  # noqa: B905
 
     traced = tf.function(step, autograph=False)
     return lambda: traced(batch), variables[0]
