@@ -67,7 +67,10 @@ def test_one_wheel_serves_every_python_and_needs_no_framework_or_library_of_the_
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path)
     (metadata,) = tmp_path.glob("*.dist-info/METADATA")
-    assert re.findall(r"Requires-Dist: ([\w-]+)", metadata.read_text()) == ["cloudpickle", "nanobind-backend"]
+    assert re.findall(r"(?m)Requires-Dist: ([\w-]+)[^;\n]*$", metadata.read_text()) == [
+        "cloudpickle",
+        "nanobind-backend",
+    ]
     for binary in ("bin/roundel", "lib/libroundel.so.1", "_native.abi3.so"):
         outside = re.findall(r"=> /(?:usr/)?lib/\S*/(\S+)", output_of("ldd", tmp_path / "roundel" / binary))
         assert set(outside) <= {"libc.so.6", "libm.so.6", "libresolv.so.2", "libgcc_s.so.1"}
