@@ -1,5 +1,6 @@
 """Elastic jobs of TensorFlow and Keras that lose a worker in the middle of a step, and gain one."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -14,3 +15,13 @@ def test_training_ends_as_in_one_process(roundel, kind):
     assert result.stdout.count(":2 workers from step 3\n") == 2
     assert result.stdout.count(":3 workers from step 6\n") == 3
     assert result.stdout.count(":as one process\n") == 3
+
+
+def test_a_checkpoint_of_the_first_release_resumes(roundel, tmp_path):
+    """It is that of a job whose only worker has died at step 4."""
+    shutil.copytree(Path(__file__).with_name("fixtures") / "checkpoint_v1", tmp_path / "saved")
+    (tmp_path / "died").touch()
+    result = roundel.run(
+        "-np", 3, "--min-np", 3, "--checkpoint-dir", "saved", sys.executable, WORKER, "keras", timeout=110
+    )
+    assert result.lines(0) == ["3 workers from step 3", "as one process"]

@@ -1,5 +1,6 @@
 """Checks of the arguments that every framework's optimizer takes."""
 
+import numbers
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,12 @@ from roundel.common.basics import Average
 def describe(value: object) -> str:
     """For a message that says what was given."""
     return f"the class {value.__name__}" if isinstance(value, type) else f"a {type(value).__name__}"
+
+
+def count_of(name: str, value: Any) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise ValueError(f"`{name}` must be a whole number of at least 1, not {value!r}")
+    return int(value)
 
 
 def check_passes(passes: int) -> None:

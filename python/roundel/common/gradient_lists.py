@@ -1,6 +1,7 @@
 """Reduces gradients that a framework hands over as one list, as TensorFlow and Keras do."""
 
 import abc
+import enum
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,12 @@ class Terms:
     def __post_init__(self) -> None:
         arguments.check_passes(self.passes_per_step)
         arguments.check_predivide(self.predivide, self.op)
+
+
+class Role(enum.Enum):
+    SHARED = enum.auto()
+    LOCAL = enum.auto()
+    REDUCED = enum.auto()  # By a tape, before it came to the optimizer.
 
 
 def key_of(variable: Any) -> int:
@@ -72,6 +79,13 @@ class ListReducer(abc.ABC):
 
     def reduce(self, gradients: Sequence[Any], variables: Sequence[Any]) -> list[Any]:
         """None stays None. A pass that is not the step's last gives zeros."""
+        if self._sums and self._is_eager():
+            # What earlier passes have given belongs to this step.
+            sums = (self._sums.get(key_of(variable)) for variable in variables)
+            gradients = [
+                self._zeros(total) if gradient is None and total is not None else gradient
+                for gradient, total in zip(gradients, sums, strict=True)
+            ]
         present = [index for index, gradient in enumerate(gradients) if gradient is not None]
         results = list(gradients)
         if present:
@@ -88,10 +102,16 @@ class ListReducer(abc.ABC):
         self._sums, self._passes = {}, 0
 
     def _reduce(self, gradients: list[Any], variables: list[Any]) -> list[Any]:
-        return self._take_pass(gradients, list(map(key_of, variables)), self.are_local(variables), None)
+        return self._take_pass(gradients, list(map(key_of, variables)), self._roles(variables), None)
+
+    def _is_eager(self) -> bool:
+        return True
+
+    def _roles(self, variables: Sequence[Any]) -> list[Role]:
+        return [Role.LOCAL if is_local else Role.SHARED for is_local in self.are_local(variables)]
 
     def _take_pass(
-        self, gradients: list[Any], keys: Sequence[int], are_local: Sequence[bool], name: str | None
+        self, gradients: list[Any], keys: Sequence[int], roles: Sequence[Role], name: str | None
     ) -> list[Any]:
         terms = self.terms
         if terms.passes_per_step > 1:
@@ -106,13 +126,12 @@ class ListReducer(abc.ABC):
         session.for_question()
         if not process_sets.has_peers(terms.process_set):
             return gradients
-        pairs = list(zip(gradients, are_local, strict=True))
-        shared = iter(self._allreduce([gradient for gradient, is_local in pairs if not is_local], name))
-        size = self._size() if terms.scales_local and any(are_local) else None
-        return [
-            next(shared) if not is_local else gradient if size is None else self._divide(gradient, size)
-            for gradient, is_local in pairs
-        ]
+        pairs = list(zip(gradients, roles, strict=True))
+        shared = iter(self._allreduce([gradient for gradient, role in pairs if role is Role.SHARED], name))
+        if terms.scales_local and Role.LOCAL in roles:
+            size = self._size()
+            pairs = [(self._divide(each, size) if role is Role.LOCAL else each, role) for each, role in pairs]
+        return [next(shared) if role is Role.SHARED else gradient for gradient, role in pairs]
 
     def _size(self) -> Any:
         return self.terms.process_set.size()

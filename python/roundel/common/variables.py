@@ -4,7 +4,7 @@ The library works on copies of them in the host's memory.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ class VariablesState(ObjectState):
     def _read(self) -> dict[str, Sequence[Any]]:
         raise NotImplementedError
 
-    def _write(self, title: str, values: list[Array]) -> None:
+    def _write(self, by_title: Mapping[str, list[Array]]) -> None:
         raise NotImplementedError
 
     def _tensor_access(self) -> _Copies:
@@ -72,9 +72,15 @@ class VariablesState(ObjectState):
 
     def _install(self, contents: Contents | None) -> None:
         super()._install(contents)
-        for title, values in contents.tensor_holders.items() if contents else ():
+        if contents:
             # A variable may adopt the memory that it is given.
-            self._write(title, [value.copy() for value in values])
+            self._write(
+                {title: [each.copy() for each in part] for title, part in contents.tensor_holders.items()}
+            )
+
+
+def is_variable(value: object) -> bool:
+    return all(hasattr(type(value), name) for name in ("assign", "trainable"))
 
 
 def check_fit(title: str, variables: Sequence[Any], values: Sequence[Array]) -> None:

@@ -78,9 +78,10 @@ class BestModelCheckpoint(Callback, stock.ModelCheckpoint):
         self,
         monitor: str = "val_loss",
         verbose: int = 0,
-        save_weights_only: bool = False,
         mode: str = "auto",
         save_freq: str | int = "epoch",
+        *,
+        save_weights_only: bool = False,
     ) -> None:
         suffix = ".weights.h5" if save_weights_only else ".keras"  # Keras 3 checks it.
         super().__init__(suffix, monitor, verbose, True, save_weights_only, mode, save_freq)

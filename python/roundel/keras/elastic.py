@@ -27,7 +27,9 @@ class CommitStateCallback(Callback):
 
     def on_batch_end(self, batch: int, logs: Any = None) -> None:
         self._batches += 1
-        if self._batches % self.batches_per_commit == 0:
+        # fit() cannot resume an epoch that has no batch left, so that commit waits for the epoch's end.
+        is_last = getattr(self.state, "batch", -1) == self.params.get("steps")
+        if self._batches % self.batches_per_commit == 0 and not is_last:
             self.state.commit()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:

@@ -23,7 +23,15 @@ class _Reduction:
 class _Distributed:
     """Goes ahead of the optimizer's class."""
 
-    _reduction: _Reduction
+    _make_reducer: Callable[[], ListReducer]
+
+    @property
+    def _reduction(self) -> _Reduction:
+        """Late, so that an instance from from_config() has one too."""
+        if "_own_reduction" not in vars(self):
+            vars(self)["_own_reduction"] = _Reduction(self._make_reducer())
+        reduction: _Reduction = vars(self)["_own_reduction"]
+        return reduction
 
     # Keras saves whichever class this gives, so a saved model does not know of Roundel.
     @property  # type: ignore[misc]
@@ -138,15 +146,6 @@ def _kind_of(optimizer: Any) -> type[_Distributed]:
     )
 
 
-@functools.cache
-def _distributed_class(kind: type, base: type) -> type:
-    return type(base)(base.__name__, (kind, base), {"__module__": base.__module__})
-
-
-def is_distributed(optimizer: Any) -> bool:
-    return isinstance(inner_of(optimizer), _Distributed)
-
-
 def copy_unless_built(optimizer: Any) -> Any:
     """One that has variables for a model is given back, since a copy would lack its state."""
     inner = inner_of(optimizer)
@@ -171,14 +170,17 @@ def distribute(optimizer: Any, terms: Terms, local_layers: Any = None) -> Any:
     if kind is _OfKeras3:
         keras = sys.modules["keras"]
         _reduce_before_loss_scaling(keras.optimizers.LossScaleOptimizer)
-        module = "roundel.keras.torch_reducer" if keras.backend.backend() == "torch" else module
-    reducer = importlib.import_module(module).Reducer(terms)
-    reducer.register_local_layers(local_layers)
+        on_torch = keras.backend.backend() == "torch"
+        module = "roundel.keras.torch_reducer" if on_torch else "roundel.tensorflow.taped"
     # One that is distributed already, as after load_model, takes the new terms.
-    vars(inner)["_reduction"] = _Reduction(reducer)
-    if not is_distributed(inner):
-        bases: tuple[type, type] = (kind, type(inner))
-        object.__setattr__(inner, "__class__", _distributed_class(*bases))
+    base = inner.__class__
+    members = {
+        "__module__": base.__module__,
+        "_make_reducer": staticmethod(functools.partial(importlib.import_module(module).Reducer, terms)),
+    }
+    vars(object)["__class__"].__set__(inner, type(base)(base.__name__, (kind, base), members))
+    vars(inner).pop("_own_reduction", None)
+    inner._reduction.reducer.register_local_layers(local_layers)
     if inner is not optimizer:
         vars(optimizer)["register_local_var"] = inner.register_local_var
     return optimizer

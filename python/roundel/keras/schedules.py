@@ -7,6 +7,9 @@ from roundel.common import basics
 from roundel.keras import versions
 from roundel.keras.base_callback import Callback
 
+# On the optimizer, since a program may make its callbacks anew after a failure.
+_OWN_MOMENTUM = "_momentum_before_correction"
+
 
 class LearningRateScheduleCallback(Callback):
     """From `start_epoch` up to `end_epoch`, the rate is initial_lr x multiplier(epoch).
@@ -36,14 +39,16 @@ class LearningRateScheduleCallback(Callback):
         self.momentum_correction = momentum_correction
         self.steps_per_epoch = steps_per_epoch
         self.current_epoch = 0
-        self._momentum_to_restore: Any = None
+        self._steps = steps_per_epoch or 1
 
     def on_train_begin(self, logs: Any = None) -> None:
-        if self.staircase or self.steps_per_epoch:
+        self._restore_momentum()  # A change of workers may have cut a batch short.
+        if self.staircase:
             return
+        # Anew for each fit, since the length often depends on the number of workers.
         steps, samples, batch_size = map(self.params.get, ("steps", "samples", "batch_size"))
-        self.steps_per_epoch = steps or (samples and batch_size and -(-samples // batch_size))
-        if not self.steps_per_epoch:
+        self._steps = self.steps_per_epoch or steps or (samples and batch_size and -(-samples // batch_size))
+        if not self._steps:
             raise ValueError(
                 f"the length of an epoch is unknown; pass steps_per_epoch to {type(self).__name__} or fit()"
             )
@@ -58,17 +63,13 @@ class LearningRateScheduleCallback(Callback):
         if self.staircase and batch != 0:
             return
         old = self._rate()
-        new = self.initial_lr * self.multiplier(
-            epoch if self.staircase else epoch + batch / (self.steps_per_epoch or 1)
-        )
+        new = self.initial_lr * self.multiplier(epoch if self.staircase else epoch + batch / self._steps)
         self.model.optimizer.learning_rate = new
         if self.momentum_correction and old not in (0, new):
             self._correct_momentum(new / old)
 
     def on_batch_end(self, batch: int, logs: Any = None) -> None:
-        if self._momentum_to_restore is not None:
-            versions.inner_of(self.model.optimizer).momentum = self._momentum_to_restore
-            self._momentum_to_restore = None
+        self._restore_momentum()
 
     def on_epoch_end(self, epoch: int, logs: MutableMapping[str, Any] | None = None) -> None:
         if logs is not None:
@@ -82,12 +83,18 @@ class LearningRateScheduleCallback(Callback):
             )
         return float(versions.read([rate])[0])
 
+    def _restore_momentum(self) -> None:
+        optimizer = versions.inner_of(self.model.optimizer)
+        if _OWN_MOMENTUM in vars(optimizer):
+            optimizer.momentum = vars(optimizer).pop(_OWN_MOMENTUM)
+
     def _correct_momentum(self, factor: float) -> None:
         optimizer = versions.inner_of(self.model.optimizer)
         momentum = getattr(optimizer, "momentum", 0)
         if hasattr(momentum, "assign"):
-            self._momentum_to_restore = float(versions.read([momentum])[0])
-            optimizer.momentum = self._momentum_to_restore * factor
+            own = float(versions.read([momentum])[0])
+            vars(optimizer).setdefault(_OWN_MOMENTUM, own)
+            optimizer.momentum = own * factor
             return
         # A plain number is fixed in the traced step, so what it multiplies is scaled instead.
         velocities = getattr(optimizer, "momentums", None) or getattr(optimizer, "_momentums", ())
@@ -108,7 +115,7 @@ class LearningRateWarmupCallback(LearningRateScheduleCallback):
         verbose: int = 0,
     ) -> None:
         def multiplier(epoch: float) -> float:
-            done = epoch + 1 / (self.steps_per_epoch or 1)
+            done = epoch + 1 / self._steps
             return (1 + done * (basics.size() - 1) / warmup_epochs) / basics.size()
 
         super().__init__(

@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+import numpy as np
+
 from roundel.common.basics import Average
 from roundel.common.compression import NoneCompressor
 from roundel.keras.versions import framework, in_v1_graph, is_keras_2, keras_in_use
@@ -12,7 +14,12 @@ __all__ = ["allgather", "allreduce", "broadcast", "broadcast_global_variables", 
 
 def _tensor(value: Any) -> Any:
     keras = keras_in_use()
-    return value if is_keras_2(keras) else keras.ops.convert_to_tensor(value)
+    if is_keras_2(keras):
+        return value
+    # On PyTorch, Keras would cut 64 bits down to 32.
+    return keras.ops.convert_to_tensor(
+        value, value.dtype.name if isinstance(value, np.ndarray | np.generic) else None
+    )
 
 
 def _evaluated(tensor: Any) -> Any:

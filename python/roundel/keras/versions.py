@@ -54,13 +54,26 @@ def variables_of_optimizer(optimizer: Any) -> list[Any]:
     return variables
 
 
-def build_optimizer(model: Any, optimizer: Any) -> None:
+def build_optimizer(optimizer: Any, trained: Sequence[Any]) -> None:
     # Only the legacy optimizers of Keras 2 have the first.
     inner = inner_of(optimizer)
     if hasattr(inner, "_create_all_weights"):
-        inner._create_all_weights(model.trainable_variables)
+        inner._create_all_weights(list(trained))
     else:
-        (optimizer if hasattr(optimizer, "stateless_apply") else inner).build(model.trainable_variables)
+        (optimizer if hasattr(optimizer, "stateless_apply") else inner).build(list(trained))
+
+
+def places_of_trained(optimizer: Any, variables: Sequence[Any]) -> list[int]:
+    """Of those that the optimizer has been built for, in its order."""
+    inner = inner_of(optimizer)
+    if hasattr(inner, "stateless_apply"):
+        keys: list[Any] = list(map(id, variables))
+        own = list(map(id, getattr(inner, "_trainable_variables", ())))
+    else:
+        keys = [getattr(each, "_unique_id", None) for each in variables]
+        own = list(vars(inner).get("_index_dict") or vars(inner).get("_slots") or ())
+    places = {key: place for place, key in enumerate(keys)}
+    return [places[key] for key in own if key in places]
 
 
 def read(variables: Sequence[Any]) -> list[Array]:

@@ -1,6 +1,7 @@
 """Giving every rank the root's parameters or object."""
 
 import functools
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import mxnet as mx
 from roundel.common import arguments
 from roundel.common.objects import allgather_object, broadcast_object
 from roundel.mxnet.mpi_ops import broadcast_
+from roundel.mxnet.tensors import ARRAYS
 
 __all__ = ["allgather_object", "broadcast_object", "broadcast_parameters"]
 
@@ -19,13 +21,33 @@ def broadcast_parameters(params: Any, root_rank: int = 0, prefix: str | None = N
         raise ValueError(
             f"broadcast_parameters takes net.collect_params() or a dict, not {arguments.describe(params)}"
         )
-    for index, (_, value) in enumerate(sorted(params.items())):
-        # Gluon numbers its blocks, so their own names may differ between ranks.
+    values = [params[name] for name in sorted(params.keys(), key=in_order_of_making)]
+    for value in values:
+        if not isinstance(value, mx.gluon.Parameter):
+            ARRAYS.dense(value)
+    # Only the root may have loaded a checkpoint, and so know the shapes.
+    shapes = allgather_object([None if _is_deferred(each) else each.shape for each in values], "shapes")
+    if len(set(map(len, shapes))) > 1:
+        raise ValueError(f"the ranks have {list(map(len, shapes))} parameters; give them all the same model")
+    for index, value in enumerate(values):
         spread = functools.partial(broadcast_, root_rank=root_rank, name=f"{prefix or ''}parameter {index}")
-        try:
-            spread(value.data() if isinstance(value, mx.gluon.Parameter) else value)
-        except mx.gluon.parameter.DeferredInitializationError:
+        shape = next((each[index] for each in shapes if each[index] is not None), None)
+        if shape is None:
             _once_initialised(value, spread)
+            continue
+        if _is_deferred(value):
+            value.shape = shape
+            value._finish_deferred_init()
+        spread(value.data() if isinstance(value, mx.gluon.Parameter) else value)
+
+
+def in_order_of_making(name: str) -> list[str | int]:
+    """Gluon numbers its blocks as they are made, and ranks may have begun at different numbers."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", str(name)))]
+
+
+def _is_deferred(value: Any) -> bool:
+    return isinstance(value, mx.gluon.Parameter) and bool(value._deferred_init)
 
 
 def _once_initialised(parameter: Any, use: Callable[[Any], object]) -> None:

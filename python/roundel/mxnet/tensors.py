@@ -47,4 +47,5 @@ class _Arrays:
 
 
 session.wait_for_gpus()
-collectives: Collectives[Tensor] = Collectives(_Arrays())
+ARRAYS = _Arrays()
+collectives: Collectives[Tensor] = Collectives(ARRAYS)

@@ -10,6 +10,7 @@ from roundel.common import arguments
 from roundel.common.compression import NoneCompressor
 from roundel.common.gradient_lists import Terms
 from roundel.common.process_sets import ProcessSet, global_process_set
+from roundel.mxnet.functions import in_order_of_making
 from roundel.mxnet.optimizer import DistributedOptimizer, average_in_place
 
 _CALL = "DistributedTrainer(net.collect_params(), 'sgd', {'learning_rate': 0.1})"
@@ -52,6 +53,7 @@ class DistributedTrainer(mx.gluon.Trainer):
         )
         self._prefix = prefix or ""
         super().__init__(params, optimizer, optimizer_params, kvstore=None)
+        self._in_order = sorted(self._params, key=lambda each: in_order_of_making(each.name))
         if former is not None:
             self._scale = former._scale
             self._updaters[0].states = former._updaters[0].states
@@ -60,7 +62,7 @@ class DistributedTrainer(mx.gluon.Trainer):
     def _allreduce_grads(self) -> None:
         if len(self._contexts) > 1:
             raise ValueError("the parameters are on several devices; start a worker for each device instead")
-        gradients = [each.list_grad()[0] for each in self._params if each.grad_req != "null"]
+        gradients = [each.list_grad()[0] for each in self._in_order if each.grad_req != "null"]
         average_in_place(gradients, f"{self._prefix}gradients", self._terms)
 
 

@@ -14,6 +14,7 @@ import cloudpickle
 import pyspark
 
 from roundel.command import PROGRAM
+from roundel.common import arguments
 from roundel.runner.launcher import launched
 from roundel.spark.stage import Stage
 from roundel.spark.task import WORKER_COMMAND
@@ -53,9 +54,7 @@ def run(
     Raises TimeoutError if Spark does not run all tasks at once in time, and RuntimeError if the job fails.
     """
     spark = active_spark()
-    count = spark.defaultParallelism if num_proc is None else num_proc
-    if type(count) is not int or count < 1:
-        raise ValueError(f"num_proc must be a whole number of at least 1, not {num_proc!r}")
+    count = arguments.count_of("num_proc", spark.defaultParallelism if num_proc is None else num_proc)
     timeout = start_timeout or float(os.environ.get("HOROVOD_SPARK_START_TIMEOUT", 600))
     # The workers have their executor's variables, and of the driver's only these.
     variables = {name: value for name, value in os.environ.items() if name.startswith("HOROVOD_")}

@@ -64,7 +64,9 @@ class Task:
             ) from None
 
     def _serve_host(self, channel: Channel, slots: int, gpus: Sequence[str]) -> list[tuple[int, bytes]]:
-        with tempfile.TemporaryDirectory(prefix="roundel-spark-") as folder:
+        # Spark clears its own folders, also after it has killed a task.
+        scratch = os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0] or None
+        with tempfile.TemporaryDirectory(prefix="roundel-spark-", dir=scratch) as folder:
             Path(folder, "key").write_bytes(self.key)
             Path(folder, "key").chmod(0o600)
             path = [] if self.python else sys.path

@@ -20,4 +20,6 @@ def __getattr__(name: str) -> Any:
         from roundel.tensorflow import sync_batch_norm
 
         return sync_batch_norm.SyncBatchNormalization
+    if name == "__all__":
+        return [*(each for each in globals() if not each.startswith("_")), "SyncBatchNormalization"]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""The collectives, under the name that Horovod has for this module. All have gradients, but for slices."""
+"""The collectives, under the name that Horovod has for this module. All have gradients."""
 
 from collections.abc import Sequence
 from typing import Any

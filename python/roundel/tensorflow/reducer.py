@@ -52,19 +52,22 @@ class Reducer(ListReducer):
                 for gradient, variable in zip(gradients, variables, strict=True)
             ]
         gradients = [each if slices.is_sparse(each) else tf.convert_to_tensor(each) for each in gradients]
-        keys, are_local = list(map(key_of, variables)), self.are_local(variables)
+        keys, roles = list(map(key_of, variables)), self._roles(variables)
         name = bridge.name_for(None, "gradients")
         if self.terms.passes_per_step == 1 or tf.executing_eagerly():
-            return self._take_pass(gradients, keys, are_local, name)
+            return self._take_pass(gradients, keys, roles, name)
         are_sparse = list(map(slices.is_sparse, gradients))
 
         def take_pass(*parts: Tensor) -> list[Tensor]:
             rest = iter(parts)
             eager = [tf.IndexedSlices(next(rest), next(rest)) if each else next(rest) for each in are_sparse]
-            return slices.take_apart(self._take_pass(eager, keys, are_local, name))
+            return slices.take_apart(self._take_pass(eager, keys, roles, name))
 
         parts = bridge.collective(take_pass, slices.take_apart(gradients), slices.specs_of(gradients))
         return slices.put_together(parts, gradients)
+
+    def _is_eager(self) -> bool:
+        return bool(tf.executing_eagerly())
 
     def _size(self) -> Tensor:
         return place.size_op(id_of(self.terms.process_set))

@@ -10,8 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 from roundel.common.basics import Average, Sum
-from roundel.common.process_sets import ProcessSet
-from roundel.tensorflow import bridge, gradients
+from roundel.common.process_sets import ProcessSet, id_of
+from roundel.tensorflow import gradients, place
 from roundel.tensorflow.tensors import Tensor
 
 
@@ -58,13 +58,11 @@ def allreduce(slices: Sequence[Any], name: str | None, op: int, process_set: Pro
             "IndexedSlices take op=Average or op=Sum; or use tf.convert_to_tensor first"
         )
 
-    def gather(*parts: Tensor) -> list[Tensor]:
-        gathered = gradients.gather(parts, name, process_set)
-        if op == Average:
-            gathered[::2] = [divide(values, process_set.size()) for values in gathered[::2]]
+    gathered = put_together(gradients.allgather(take_apart(slices), name, process_set), slices)
+    if op == Sum:
         return gathered
-
-    return put_together(bridge.collective(gather, take_apart(slices), specs_of(slices)), slices)
+    size = place.size_op(id_of(process_set))
+    return [divide(each, size) for each in gathered]
 
 
 def divide(tensor: Tensor, divisor: Any) -> Tensor:

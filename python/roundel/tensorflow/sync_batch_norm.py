@@ -32,5 +32,8 @@ class SyncBatchNormalization(_keras.layers.BatchNormalization):  # type: ignore[
             return own_mean, own_variance
         # In float64, since the variance is a difference of large numbers where the mean is large.
         mean, variance = tf.cast(own_mean, tf.float64), tf.cast(own_variance, tf.float64)
-        mean, square = tf.unstack(mpi_ops.allreduce(tf.stack([mean, variance + mean * mean])), 2)
+        own = tf.stack([mean, variance + mean * mean])
+        # The scope has Keras's number for the model, in which ranks may differ. A function keeps the order.
+        both = mpi_ops.allreduce(own, name="batch_statistics", ignore_name_scope=tf.inside_function())
+        mean, square = tf.unstack(both, 2)
         return tf.cast(mean, own_mean.dtype), tf.cast(tf.maximum(square - mean * mean, 0), own_variance.dtype)

@@ -10,6 +10,7 @@ from roundel.common import arguments
 from roundel.common.basics import Average
 from roundel.common.gradient_lists import Terms
 from roundel.common.process_sets import ProcessSet, global_process_set
+from roundel.tensorflow import taped
 from roundel.tensorflow.compression import Compression
 from roundel.tensorflow.reducer import Reducer
 
@@ -21,7 +22,8 @@ _Pairs = list[tuple[Any, Any]]
 class _Distributed(tf.GradientTape):
     """Goes ahead of the wrapped tape's class. The two share their attributes, so either may record."""
 
-    __slots__ = ("_reducer",)
+    __slots__ = ("_reducer", "_wrapped")
+    _wrapped: Any
     _reducer: Reducer
 
     def register_local_source(self, source: Any) -> None:
@@ -40,6 +42,7 @@ class _Distributed(tf.GradientTape):
         """Names are always generic."""
         own = super().gradient(target, sources, output_gradients, **kwargs)
         reduced = self._reducer.reduce(tf.nest.flatten(own), tf.nest.flatten(sources))
+        taped.mark(self._wrapped, reduced, tf.nest.flatten(sources))
         return tf.nest.pack_sequence_as(sources, reduced)
 
     @tf.autograph.experimental.do_not_convert
@@ -90,6 +93,7 @@ def DistributedGradientTape(
     base: type = type(gradtape)
     tape = object.__new__(_distributed_class(base))
     object.__setattr__(tape, "__dict__", vars(gradtape))
+    tape._wrapped = gradtape
     tape._reducer = Reducer(
         Terms(
             op=op,

@@ -1,12 +1,13 @@
 """XLA cannot compile a call of Python, which is what a collective is in a graph."""
 
 import functools
+import os
 import sys
 from typing import Any
 
 import tensorflow as tf
 
-from roundel.common import process_sets
+from roundel.common import process_sets, session
 
 
 def refuse_it() -> None:
@@ -26,6 +27,8 @@ def keep_keras_off_it() -> None:
 
     @functools.wraps(resolve)
     def unless_distributed(self: Any) -> bool:
+        if session.context is None and "HOROVOD_SIZE" in os.environ:
+            return False
         return not process_sets.has_peers(process_sets.global_process_set) and bool(resolve(self))
 
     model._resolve_auto_jit_compile = unless_distributed

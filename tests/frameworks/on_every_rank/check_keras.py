@@ -131,12 +131,14 @@ def test_values():
     results = [
         hvd.allreduce(2.0 * hvd.rank()),
         hvd.allgather([hvd.rank()]),
+        hvd.allreduce(np.array(2**40), op=hvd.Sum),
         hvd.broadcast(np.float32(hvd.rank()), 1),
         hvd.reducescatter(np.ones(hvd.size()), op=hvd.Sum),
     ]
     assert [each.numpy().tolist() for each in results] == [
         hvd.size() - 1,
         list(range(hvd.size())),
+        hvd.size() * 2**40,
         1,
         [hvd.size()],
     ]
@@ -159,6 +161,54 @@ def test_a_resumed_epoch_is_shorter():
     watch.on_train_batch_end = lambda *_, **__: batches.append(state.batch)
     fit(model, mine(X), mine(Y), 2, 2, callbacks=[hvd.elastic.UpdateBatchStateCallback(state), watch])
     assert (batches, state.batch) == ([2, 1, 2], 0)
+
+
+def test_a_warmup_follows_the_length_of_each_fits_epochs():
+    warmup = hvd.callbacks.LearningRateWarmupCallback(0.1, warmup_epochs=4)
+    fit(compiled(hvd.DistributedOptimizer(SGD(1.0))), mine(X), mine(Y), 1, callbacks=[warmup])
+    assert rates_under(warmup) == rates_under(hvd.callbacks.LearningRateWarmupCallback(0.1, warmup_epochs=4))
+
+
+def test_an_optimizer_from_a_distributed_ones_config_is_distributed():
+    first = hvd.DistributedOptimizer(SGD(0.1))
+    assert_close(
+        fit(compiled(first.from_config(first.get_config())), mine(X), mine(Y)), fit(compiled(SGD(0.1)), X, Y)
+    )
+
+
+def test_an_h5_file(tmp_path):
+    model = compiled(hvd.DistributedOptimizer(Adam(0.1)))
+    fit(model, mine(X), mine(Y))
+    model.save(tmp_path / "model.h5")
+    loaded = hvd.load_model(tmp_path / "model.h5", custom_objects={"mse": keras.losses.MeanSquaredError()})
+    assert_close(fit(loaded, mine(X), mine(Y)), fit(compiled(Adam(0.1)), X, Y, epochs=6))
+
+
+def test_a_state_keeps_further_objects_in_place_and_builds_an_optimizer_for_its_own_weights():
+    def make():
+        model, other = compiled(SGD()), compiled(hvd.DistributedOptimizer(Adam(0.1)))
+        other.layers[0].trainable = False
+        other.compile(other.optimizer, "mse")
+        return hvd.elastic.KerasState(model, other=other, second=other.optimizer, bias=other.weights[-1])
+
+    state = make()
+    other = state.other
+    first = fit(other, mine(X), mine(Y))
+    state.restore()
+    assert (state.other, state.second) == (other, other.optimizer)
+    assert_close(fit(other, mine(X), mine(Y)), first, 0)
+    state = state if hvd.rank() == 0 else make()
+    state.sync()
+    assert_close(state_of(state.second), state_of(other.optimizer), 0)
+
+
+def test_no_commit_has_an_epoch_with_no_batch_left():
+    model, commits = compiled(hvd.DistributedOptimizer(SGD(0.1))), []
+    state = hvd.elastic.KerasState(model, batch=0)
+    state.commit = lambda: commits.append(state.batch)
+    callbacks = [hvd.elastic.UpdateBatchStateCallback(state), hvd.elastic.CommitStateCallback(state)]
+    fit(model, mine(X), mine(Y), 2, 2, callbacks=callbacks)
+    assert commits == [1, 0, 1, 0]
 
 
 def test_what_is_refused():
@@ -189,10 +239,30 @@ if ON_TENSORFLOW:
 
 
 if ON_TENSORFLOW and not IS_KERAS_2:
+    import tensorflow as tf
+
+    @pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
+    def test_what_a_tape_has_given_is_not_reduced_again(wrap):
+        variable, optimizer = keras.Variable(0.0), hvd.DistributedOptimizer(SGD(1.0), op=hvd.Sum)
+        optimizer.build([variable])
+
+        def gradient(distribute):
+            with tf.GradientTape() as tape:
+                loss = variable * (hvd.rank() + 1.0)
+            return distribute(tape).gradient(loss, [variable])
+
+        @wrap
+        def step(distribute):
+            gradients = gradient(distribute)
+            optimizer.apply([2 * gradients[0]], [variable])
+
+        step(hvd_tf.DistributedGradientTape)
+        assert variable.numpy() == -(hvd.size() + 1)
+        gradient(hvd_tf.DistributedGradientTape)  # Only for a look.
+        step(lambda tape: tape)
+        assert variable.numpy() == -((hvd.size() + 1) ** 2)
 
     def test_xla_is_not_chosen_on_a_host_with_a_gpu(monkeypatch):
-        import tensorflow as tf
-
         monkeypatch.setattr(
             tf.config, "list_physical_devices", lambda *_: [tf.config.PhysicalDevice("0", "GPU")]
         )

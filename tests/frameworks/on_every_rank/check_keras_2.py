@@ -41,6 +41,15 @@ def test_a_tape_with_a_distributed_optimizer_reduces_once(make):
     assert_close(model.get_weights(), fit(compiled(make()), X, Y, epochs=1))
 
 
+def test_a_batch_that_is_cut_short_leaves_the_momentum_right():
+    model = compiled(hvd.DistributedOptimizer(keras.optimizers.legacy.SGD(0.1, momentum=0.5)))
+    failing = keras.callbacks.LambdaCallback(on_batch_begin=lambda *_, **__: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        fit(model, mine(X), mine(Y), callbacks=[hvd.callbacks.LearningRateScheduleCallback(0.4, 1), failing])
+    fit(model, mine(X), mine(Y), callbacks=[hvd.callbacks.LearningRateScheduleCallback(0.4, 1)])
+    assert model.optimizer.momentum == 0.5
+
+
 def test_in_a_v1_graph():
     alone = fit(compiled(keras.optimizers.legacy.SGD(0.1, momentum=0.9)), X, Y)
     with tf.Graph().as_default():

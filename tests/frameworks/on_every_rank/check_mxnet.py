@@ -99,6 +99,18 @@ def test_a_trainer_with_deferred_parameters(name, options, terms, tolerance):
     assert_close(train(net, trainer, mine(X), mine(Y)), alone(name, options), tolerance)
 
 
+def test_only_the_root_has_its_parameters_and_the_blocks_numbers_differ():
+    net = gluon.nn.Sequential()
+    for number, width in enumerate([4, 4, 2], start=9 * hvd.rank()):
+        net.add(gluon.nn.Dense(width, prefix=f"dense{number}_"))
+    net.initialize()
+    if hvd.rank() == 0:
+        net(nd.array(X))
+    hvd.broadcast_parameters(net.collect_params())
+    weights = train(net, hvd.DistributedTrainer(net.collect_params(), "sgd", SGD), mine(X), mine(Y))
+    assert_close(weights, hvd.broadcast_object(weights), 0)
+
+
 def test_a_trainer_adopts_another_with_its_state():
     net, options = network(), SGD | {"rescale_grad": 0.5}
     plain = gluon.Trainer(net.collect_params(), "sgd", options)

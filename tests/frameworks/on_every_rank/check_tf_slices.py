@@ -112,6 +112,15 @@ def test_a_tape_on_a_variable_of_no_fixed_size(wrap):
         assert np.array_equal(slices.dense_shape, [rows, 3])
 
 
+def test_slices_have_a_gradient():
+    values = tf.Variable([[1.0]])
+    with tf.GradientTape() as tape:
+        total = tf.reduce_sum(
+            hvd.allreduce(tf.IndexedSlices(values * 3, tf.constant([0])), op=hvd.Sum).values
+        )
+    assert tape.gradient(total, values) == 3
+
+
 def test_what_slices_cannot_do():
     for options in ({"op": hvd.Max}, {"prescale_factor": 2}):
         with pytest.raises(NotImplementedError, match="IndexedSlices take"):

@@ -91,6 +91,24 @@ def test_several_passes_to_a_step(use_resource):
     )
 
 
+def test_a_gradient_that_the_last_pass_lacks_is_applied_in_its_step():
+    first, second = tf.Variable(0.0), tf.Variable(0.0)
+    optimizer = hvd.DistributedOptimizer(v1.train.GradientDescentOptimizer(1), backward_passes_per_step=2)
+    optimizer.minimize(lambda: first + second, var_list=[first, second])
+    optimizer.minimize(lambda: first + 0, var_list=[first, second])
+    assert (first, second) == (-2, -1)
+
+
+def test_a_state_keeps_a_variable_in_place():
+    step = tf.Variable(1)
+    state = hvd.elastic.TensorFlowState([], step=step)
+    step.assign(2)
+    state.restore()
+    assert (state.step is step, step) == (True, 1)
+    with pytest.raises(ValueError, match="`other` would be replaced by a copy"):
+        hvd.elastic.TensorFlowState([], other=tf.keras.optimizers.SGD())
+
+
 def test_a_v1_optimizer_eagerly():
     weights = tf.Variable(WEIGHTS)
     optimizer = hvd.DistributedOptimizer(v1.train.GradientDescentOptimizer(0.1))

@@ -1,5 +1,8 @@
 """KerasEstimator, against one process on the global batch."""
 
+import shutil
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
@@ -53,7 +56,7 @@ def test_keras_3_with_two_outputs_and_objects_of_its_own(spark, tmp_path):
         sample_weight_col="weight",
         custom_objects={"halve": halve},
         checkpoint_callback=keras.callbacks.ModelCheckpoint(
-            tmp_path / "worst.keras", mode="max", save_best_only=True
+            tmp_path / "worst-{epoch}.keras", mode="max", save_best_only=True
         ),
         **terms,
     )
@@ -68,6 +71,31 @@ def test_keras_3_with_two_outputs_and_objects_of_its_own(spark, tmp_path):
     assert transformed.dtypes[-2:] == [("y__output", "double"), ("vector__output", "vector")]
     for name, expected in zip(["y__output", "vector__output"], model([X, X[:, :1]]), strict=True):
         np.testing.assert_allclose(outputs(transformed, name), expected, atol=1e-5)
+
+
+def adapted_model():
+    scaling = keras.layers.Normalization()
+    scaling.adapt(3 * X + 1)
+    model = keras.Sequential([scaling, keras.layers.Dense(1, kernel_initializer="ones")])
+    model.compile(keras.optimizers.Adam(0.1), "mse", loss_weights=[2], metrics=["mae"])
+    return model
+
+
+def test_what_the_first_release_has_stored_resumes_on_torch_at_another_rate(spark, tmp_path):
+    """The files are from 2 epochs of adapted_model() with run_id="run"."""
+    stored, model = Path(__file__).with_name("fixtures") / "keras_v1", adapted_model()
+    model.fit(X, Y, epochs=2, verbose=0)
+    np.testing.assert_allclose(KerasModel.load(str(stored / "model")).getModel()(X), model(X), atol=1e-5)
+
+    shutil.copytree(stored / "runs", tmp_path / "store" / "runs")
+    terms = {"validation": "late", "val_batch_size": 2, "backend_env": {"KERAS_BACKEND": "torch"}}
+    stage = estimator(tmp_path, adapted_model(), keras.optimizers.Adam(0.0), loss=None, run_id="run", **terms)
+    history = stage.setParams(num_proc=1, epochs=3).fit(frame(spark)).getHistory()
+    loss, error = model.evaluate(X[6:], Y[6:], verbose=0)
+    assert len(history["loss"]) == 5
+    np.testing.assert_allclose(
+        [history["val_loss"], history["val_mae"]], [[loss] * 3, [error] * 3], rtol=1e-5
+    )
 
 
 def test_an_optimizer_of_the_other_keras_is_refused(tmp_path):

@@ -67,7 +67,7 @@ def test_each_pass_has_every_row_and_ranks_keep_step(store, options):
     reader = reader_of(
         store, [{"x": np.arange(*span)} for span in [(0, 30), (30, 30), (30, 31), (31, 50)]], **options
     )
-    for size in (1, 3, 60):
+    for size in (1, 2, 3, 60):
         count = reader.batches_per_pass(size)
         first, second = (
             [taken(reader, rank, size, count, start) for rank in range(size)] for start in (0, count)
@@ -111,7 +111,9 @@ def test_a_column_that_makes_no_array(values, message):
 
 def test_staging_splits_the_rows_and_spares_data_in_use(spark, tmp_path):
     store = Store.create(tmp_path)
-    store.write_text(f"{store.get_train_data_path(0)}/own", "the user's")
+    with staging.staged(spark.range(1), store, ["id"], None, 1, seed=0):
+        pass
+    store.write_text(f"{store.get_val_data_path(0)}/own", "the user's")
     with (
         staging.staged(spark.range(1000), store, ["id"], 0.25, 3, seed=0) as index,
         staging.staged(spark.range(1), store, ["id"], None, 1, seed=0) as other,

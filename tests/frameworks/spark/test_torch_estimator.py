@@ -17,6 +17,7 @@ from pyspark.ml.feature import VectorAssembler
 from rows import WEIGHTS, X, Y, frame, outputs
 
 pytestmark = pytest.mark.timeout(300)
+STORED = Path(__file__).with_name("fixtures") / "torch_v1"
 
 
 def estimator(tmp_path, **values):
@@ -89,12 +90,41 @@ def test_a_run_that_has_failed_is_finished_and_a_finished_one_goes_on(spark, tmp
     ]
 
 
+def test_classes_as_doubles_a_lazy_model_odd_names_and_a_search(spark, tmp_path):
+    rows = spark.range(18).selectExpr("int(id % 2) as `a.b`", "double(id % 2) as `la``bel`")
+    model = torch.nn.Sequential(torch.nn.LazyLinear(2), torch.nn.BatchNorm1d(2))
+    terms = {
+        "model": model,
+        "feature_cols": ["a.b"],
+        "label_cols": ["la`bel"],
+        "loss": torch.nn.CrossEntropyLoss(),
+    }
+    optimizer = torch.optim.SGD(model.parameters(), lr=np.float64(1))
+    stage = estimator(
+        tmp_path, num_proc=2, run_id="run", optimizer=optimizer, batch_size=np.int64(8), **terms
+    )
+    (trained,) = stage.setEpochs(30).fit(rows, [{}])
+    assert trained.getRunId().startswith("run/")
+    assert all(row[2].toArray().argmax() == row[1] for row in trained.transform(rows).collect())
+
+
+def test_a_resumed_run_has_the_estimators_settings_or_says_why_not(spark, tmp_path):
+    shutil.copytree(STORED / "runs", tmp_path / "the store" / "runs")
+    stage = estimator(tmp_path, num_proc=1, run_id="run")
+    expected = alone(stage, 3)
+    stage.getOptimizer().param_groups[0]["lr"] = 0
+    np.testing.assert_allclose(
+        stage.fit(frame(spark)).getModel()(torch.tensor(X).float()).detach(), expected, atol=1e-5
+    )
+    with pytest.raises(RuntimeError, match=r"run_id='run' does not fit.*its optimizer is Adam, not SGD"):
+        stage.setOptimizer(torch.optim.SGD(stage.getModel().parameters())).fit_on_parquet(dataset_idx=0)
+
+
 def test_what_the_first_release_has_stored(spark, tmp_path):
     """The files are those of estimator(run_id="run"), after its fit."""
-    stored = Path(__file__).with_name("fixtures") / "torch_v1"
-    shutil.copytree(stored / "runs", tmp_path / "the store" / "runs")
+    shutil.copytree(STORED / "runs", tmp_path / "the store" / "runs")
     stage = estimator(tmp_path, num_proc=1, run_id="run")
-    saved = PipelineModel.load(str(stored / "pipeline"))
+    saved = PipelineModel.load(str(STORED / "pipeline"))
     np.testing.assert_allclose(outputs(saved.transform(frame(spark))), alone(stage, 3), atol=1e-5)
     frame(spark).write.parquet(stage.getStore().get_train_data_path())
     np.testing.assert_allclose(

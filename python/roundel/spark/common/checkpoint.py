@@ -16,6 +16,7 @@ _FORMAT = 1
 class Checkpoint:
     framework: str
     seed: int
+    optimizer: str  # Its class.
     epoch: int = 0  # How many are done, in all fits.
     first_epoch: int = 0  # Of the fit that is under way. It is `epoch` once that is over.
     history: list[Any] = field(default_factory=list)  # An entry for each epoch.

@@ -3,7 +3,7 @@
 import abc
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -63,7 +63,15 @@ class HorovodEstimator(Parameters, Estimator):
     def fit_on_parquet(self, params: Mapping[Any, Any] | None = None, dataset_idx: int | None = None) -> Any:
         """Trains on what is in the store's paths for that index."""
         estimator = self.copy(params) if params else self
-        return estimator._train(estimator._checked(), dataset_idx)
+        values = estimator._checked()
+        with staging.kept(values["store"], dataset_idx):
+            return estimator._train(values, dataset_idx)
+
+    def fitMultiple(self, dataset: Any, paramMaps: Sequence[Mapping[Any, Any]]) -> Any:
+        """Each fit of a search gets a run of its own, within `run_id`. Or else it would resume the last."""
+        if (run_id := self.getOrDefault("run_id")) is not None:
+            paramMaps = [{self.run_id: f"{run_id}/{secrets.token_hex(4)}", **each} for each in paramMaps]
+        return super().fitMultiple(dataset, paramMaps)
 
     def _fit(self, dataset: Any) -> HorovodModel:
         values = self._checked()
@@ -78,8 +86,7 @@ class HorovodEstimator(Parameters, Estimator):
             if values[name] is None or (name.endswith("_cols") and len(values[name]) == 0):
                 raise ValueError(f"{type(self).__name__} needs `{name}`")
         for name in _COUNTS:
-            if values[name] is not None and (type(values[name]) is not int or values[name] < 1):
-                raise ValueError(f"`{name}` must be a whole number of at least 1, not {values[name]!r}")
+            values[name] = None if values[name] is None else arguments.count_of(name, values[name])
         for name in ("feature_cols", "label_cols"):
             values[name] = [values[name]] if isinstance(values[name], str) else list(values[name])
         if values["num_proc"] is not None and values["backend"] is not None:
@@ -106,7 +113,9 @@ class HorovodEstimator(Parameters, Estimator):
             for path in (store.get_train_data_path(index), store.get_val_data_path(index))
         )
         if not training:
-            raise ValueError(f"there are no rows to train on in {store.get_train_data_path(index)}")
+            others = [path.rpartition(".")[2] for path in store.fs.glob(f"{store.get_train_data_path()}.*")]
+            hint = f"; dataset_idx may be {', '.join(others)}" if others and index is None else ""
+            raise ValueError(f"there are no rows to train on in {store.get_train_data_path(index)}{hint}")
         if values["validation"] and not validation:
             raise ValueError(
                 f"validation={values['validation']!r} has held out no rows; raise it or leave it out"

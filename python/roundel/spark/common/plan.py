@@ -1,5 +1,6 @@
 """What an estimator tells its workers, and what both kinds of worker do with it."""
 
+import contextlib
 import pickle
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
@@ -72,8 +73,21 @@ class Run:
     def training_batches(self) -> Iterator[Batch]:
         return self._training.batches(basics.rank(), basics.size(), self.epochs.start * self.steps)
 
-    def validation_batches(self) -> Iterator[Batch]:
-        return self._validation.batches(basics.rank(), basics.size())
+    def validation_batches(self, first: int = 0) -> Iterator[Batch]:
+        return self._validation.batches(basics.rank(), basics.size(), first)
+
+    @contextlib.contextmanager
+    def resuming(self) -> Iterator[None]:
+        """Around the loading of the checkpoint's state."""
+        try:
+            if self.progress.optimizer != self._optimizer_class():
+                raise ValueError(f"its optimizer is {self.progress.optimizer}, not {self._optimizer_class()}")
+            yield
+        except (ValueError, RuntimeError, IndexError) as error:
+            raise ValueError(
+                f"the checkpoint of run_id={self.values['run_id']!r} does not fit this estimator; use "
+                f"another run_id to start afresh: {error}"
+            ) from None
 
     def end_epoch(self, record: Any, state: bytes) -> None:
         """For rank 0."""
@@ -91,9 +105,11 @@ class Run:
     def _begin(self, framework: str) -> checkpoint.Checkpoint:
         seed = self.values["random_seed"]
         found = checkpoint.read(self.values["store"], self.values["run_id"], framework)
-        return found or checkpoint.Checkpoint(
-            framework, secrets.randbits(31) if seed is None else seed % 2**31
-        )
+        seed = secrets.randbits(31) if seed is None else int(seed) % 2**31
+        return found or checkpoint.Checkpoint(framework, seed, self._optimizer_class())
+
+    def _optimizer_class(self) -> str:
+        return str(self.values["optimizer"].__class__.__name__)
 
     def _reader(self, groups: Sequence[Group], part: str, batch_size: int, shuffles: bool = False) -> Reader:
         values = self.values

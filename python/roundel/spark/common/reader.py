@@ -62,10 +62,12 @@ class Reader:
         return -(-sum(group.rows for group in self.groups) // size)
 
     def batches_per_pass(self, size: int) -> int:
-        return -(-self.share(size) // self.batch_size)
+        """A single row that is left over joins the batch before it, since a batch norm would refuse it."""
+        full, rest = divmod(self.share(size), self.batch_size)
+        return max(full + (rest > 1), 1)
 
     def batches(self, rank: int, size: int, first: int = 0) -> Iterator[Batch]:
-        """Pass after pass, with no end. The last batch of a pass may be short."""
+        """Pass after pass, with no end. The last batch of a pass may have another size."""
         first_pass, skipped = divmod(first, self.batches_per_pass(size))
         cache: dict[Group, Batch] = {}
         passes = (self._pass(number, rank, size, cache) for number in itertools.count(first_pass))
@@ -79,10 +81,15 @@ class Reader:
             groups = [groups[index] for index in order]
         spans = _spans(groups, rank * self.share(size), self.share(size))
         if self.seed is None:
-            return _cut(self._read_ahead(spans, cache), self.batch_size)
+            return self._batched(self._read_ahead(spans, cache), size)
         random = np.random.default_rng([self.seed, number, rank + 1])
         spans = [spans[index] for index in random.permutation(len(spans))]
-        return _cut(self._shuffled(self._read_ahead(spans, cache), random), self.batch_size)
+        return self._batched(self._shuffled(self._read_ahead(spans, cache), random), size)
+
+    def _batched(self, pieces: Iterable[Batch], size: int) -> Iterator[Batch]:
+        batches = _cut(pieces, self.batch_size)
+        yield from itertools.islice(batches, self.batches_per_pass(size) - 1)
+        yield _joined(list(batches))
 
     def _read_ahead(self, spans: Iterable[tuple[Group, slice]], cache: dict[Group, Batch]) -> Iterator[Batch]:
         def read(group: Group, rows: slice) -> Batch:
@@ -147,20 +154,20 @@ def _take(batch: Batch, rows: slice | Array) -> Batch:
     return {name: array[rows] for name, array in batch.items()}
 
 
+def _joined(parts: list[Batch]) -> Batch:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 def _cut(pieces: Iterable[Batch], rows: int) -> Iterator[Batch]:
     """Into new arrays of so many rows, and the rest."""
-
-    def joined(parts: list[Batch]) -> Batch:
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
     held: list[Batch] = []
     room = rows
     for piece in pieces:
         while _length(piece) >= room:
-            yield joined([*held, _take(piece, slice(room))])
+            yield _joined([*held, _take(piece, slice(room))])
             piece, held, room = _take(piece, slice(room, None)), [], rows
         if _length(piece):
             held.append(piece)
             room -= _length(piece)
     if held:
-        yield joined(held)
+        yield _joined(held)

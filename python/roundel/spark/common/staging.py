@@ -62,14 +62,31 @@ def staged(
         is_held_out = functions.coalesce(column_of(df, validation).cast("double") > 0, functions.lit(False))
     else:
         is_held_out = functions.rand(seed) < (validation or 0)
-    rows = df.select(*(plain_column(df, name) for name in names), is_held_out.alias(_HELD_OUT))
+    # mapInArrow cannot take a name that has a dot.
+    wanted = (plain_column(df, name).alias(f"column{place}") for place, name in enumerate(names))
+    rows = df.select(*wanted, is_held_out.alias(_HELD_OUT))
     index = _claim(store)
     try:
         write = functools.partial(_write, store, index, names)
         rows.repartition(files).mapInArrow(write, "nothing int").collect()
         yield index
     finally:
-        store.write(f"{store.get_train_data_path(index)}/{_FREE}", b"")
+        for folder in filter(store.exists, _folders(store, index)):
+            store.write(f"{folder}/{_FREE}", b"")
+
+
+@contextlib.contextmanager
+def kept(store: Store, index: int | None) -> Iterator[None]:
+    """No other fit takes the place of that data meanwhile."""
+    with _claiming:
+        marks = [path for folder in _folders(store, index) if store.exists(path := f"{folder}/{_FREE}")]
+        for path in marks:
+            store.fs.rm(path)
+    try:
+        yield
+    finally:
+        for path in marks:
+            store.write(path, b"")
 
 
 def _claim(store: Store) -> int:
@@ -82,7 +99,7 @@ def _claim(store: Store) -> int:
         index = next(
             index
             for index in itertools.count()
-            if not folders(index) or store.exists(f"{store.get_train_data_path(index)}/{_FREE}")
+            if all(store.exists(f"{folder}/{_FREE}") for folder in folders(index))
         )
         for folder in folders(index):
             store.fs.rm(folder, recursive=True)
@@ -90,7 +107,7 @@ def _claim(store: Store) -> int:
     return index
 
 
-def _folders(store: Store, index: int) -> tuple[str, str]:
+def _folders(store: Store, index: int | None) -> tuple[str, str]:
     return store.get_train_data_path(index), store.get_val_data_path(index)
 
 
@@ -106,7 +123,7 @@ def _write(store: Store, index: int, names: Sequence[str], batches: Iterable[Any
             for path, is_wanted in zip(paths, (~is_held_out, is_held_out), strict=True):
                 if not is_wanted.any():
                     continue
-                part = batch.select(names).filter(pa.array(is_wanted))
+                part = batch.select(range(len(names))).rename_columns(list(names)).filter(pa.array(is_wanted))
                 if path not in writers:
                     writers[path] = stack.enter_context(_writer(store, path, part.schema))
                 writers[path].write_batch(

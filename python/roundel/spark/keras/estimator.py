@@ -30,7 +30,10 @@ class KerasEstimator(HorovodEstimator):
         **HorovodEstimator.TABLE,
         **_CUSTOM_OBJECTS,
         "callbacks": (None, "Keras's callbacks, for every worker"),
-        "checkpoint_callback": (None, "a ModelCheckpoint for rank 0, whose last file becomes the model"),
+        "checkpoint_callback": (
+            None,
+            "a ModelCheckpoint for rank 0, whose best model is the one that comes back",
+        ),
         "backend_env": (None, "variables for the workers"),
     }
     _dumps = staticmethod(pickling.dumps)
@@ -40,9 +43,14 @@ class KerasEstimator(HorovodEstimator):
         keras = pickling.keras_of(model)
         if keras is None or not isinstance(model, keras.Model):
             raise TypeError(f"`model` must be a Keras model, not {arguments.describe(model)}")
+        if keras.__name__ == "tf_keras" and not model.built:
+            raise ValueError("`model` has no weights yet; give it an Input, or call model.build(input_shape)")
+        if values["loss"] is None:
+            compiled = getattr(getattr(model, "_compile_config", None), "config", {})
+            for name in ("loss", "loss_weights", "metrics"):
+                values[name] = compiled.get(name) if values[name] is None else values[name]
+        values["optimizer"] = values["optimizer"] or getattr(model, "optimizer", None)
         for name in ("optimizer", "loss"):
-            if values[name] is None:
-                values[name] = getattr(model, name, None)
             if values[name] is None:
                 raise ValueError(f"KerasEstimator needs `{name}`, or a compiled model")
         if isinstance(values["optimizer"], str):

@@ -1,4 +1,6 @@
-"""Pickles Keras's objects by their class and config. Saved estimators name the functions of this module.
+"""Pickles a model as its .keras file, and Keras's other objects by their class and config.
+
+Saved estimators name the functions of this module.
 
 An optimizer's class is never looked up by its name, which a legacy one shares with its successor.
 """
@@ -6,12 +8,13 @@ An optimizer's class is never looked up by its name, which a legacy one shares w
 import importlib
 import io
 import sys
+import tempfile
+import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
-
-from roundel.numpy import Array
 
 
 def keras_of(value: object) -> Any:
@@ -45,11 +48,8 @@ class _Pickler(cloudpickle.Pickler):
         if keras is None or not hasattr(obj, "get_config"):
             return super().reducer_override(obj)
         if isinstance(obj, keras.Model):
-            config = keras.saving.serialize_keras_object(obj)
-            config.pop("compile_config", None)
             layers = {type(each).__name__: type(each) for each in obj._flatten_layers() if _is_users(each)}
-            weights = obj.get_weights() if obj.built else []
-            return make_model, (keras.__name__, config, layers | self._custom_objects, weights)
+            return make_model, (keras.__name__, _file_of(obj), layers | self._custom_objects)
         return make_object, (keras.__name__, obj.__class__, obj.get_config(), self._custom_objects)
 
 
@@ -57,12 +57,18 @@ def _is_users(value: object) -> bool:
     return type(value).__module__.partition(".")[0] not in ("keras", "tf_keras")
 
 
-def make_model(package: str, config: Any, custom_objects: Mapping[str, Any], weights: list[Array]) -> Any:
-    keras = importlib.import_module(package)
-    model = keras.saving.deserialize_keras_object(config, dict(custom_objects), safe_mode=False)
-    if weights:
-        model.set_weights(weights)
-    return model
+def _file_of(model: Any) -> bytes:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "You are saving a model that has not yet been built")
+        model.save(f"{folder}/model.keras")
+        return Path(folder, "model.keras").read_bytes()
+
+
+def make_model(package: str, file: bytes, custom_objects: Mapping[str, Any]) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model.keras").write_bytes(file)
+        load = importlib.import_module(package).models.load_model
+        return load(f"{folder}/model.keras", dict(custom_objects), compile=False, safe_mode=False)
 
 
 def make_object(package: str, kind: Any, config: Any, custom_objects: Mapping[str, Any]) -> Any:

@@ -3,7 +3,7 @@
 import io
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,11 @@ from roundel.keras.callbacks import MetricAverageCallback
 from roundel.keras.optimizer import distribute
 from roundel.keras.state import load_variables, read_variables
 from roundel.numpy import Array
-from roundel.spark.common.plan import Outcome, Plan, Run, in_shape
-from roundel.spark.common.reader import Batch
+from roundel.spark.common.plan import Outcome, Plan, Run
 from roundel.spark.keras import forward, pickling
+from roundel.spark.keras.examples import Examples, Validation
+
+_FIRST_RATE = "first learning rate"
 
 
 def train(plan: Plan) -> Outcome | None:
@@ -35,55 +37,106 @@ def train(plan: Plan) -> Outcome | None:
     outputs = forward.outputs_of(
         model, next(run.training_batches()), values["feature_cols"], values["label_cols"]
     )
-    shapes = [output.shape[1:] for output in outputs]
+    examples = Examples(values, [output.shape[1:] for output in outputs])
     optimizer = distribute(
-        values["optimizer"], Terms(compression=values["gradient_compression"] or NoneCompressor)
+        values["optimizer"], Terms(compression=_compression(values["gradient_compression"]))
     )
     model.compile(optimizer, values["loss"], loss_weights=values["loss_weights"], metrics=values["metrics"])
-    _load(model, run.progress.state or broadcast_object(_state_of(model) if is_first else None))
+    checkpoints = _Checkpoints(run, model)
+    with run.resuming():
+        checkpoints.load(run.progress.state or broadcast_object(checkpoints.state() if is_first else None))
 
     callbacks = [MetricAverageCallback(), *(values["callbacks"] or ())]
-    best = values["checkpoint_callback"] if is_first else None
     with tempfile.TemporaryDirectory() as folder:
-        if best is not None:
-            name = "best.weights.h5" if best.save_weights_only else "best.keras"
-            best.filepath = best.filepath or os.path.join(folder, name)
-            callbacks.append(best)
-        if run.epochs:
-            model.fit(
-                _examples(run.training_batches(), values, shapes),
-                initial_epoch=run.epochs.start,
-                epochs=run.epochs.stop,
-                steps_per_epoch=run.steps,
-                validation_data=_examples(run.validation_batches(), values, shapes)
-                if run.validation_steps
-                else None,
-                validation_steps=run.validation_steps or None,
-                callbacks=[*callbacks, _Checkpoints(run)] if is_first else callbacks,
-                shuffle=False,
-                verbose=2 if is_first and values["verbose"] else 0,
-            )
-        if best is not None and os.path.exists(best.filepath):
-            model.load_weights(best.filepath)
+        if is_first and (saver := values["checkpoint_callback"]) is not None:
+            name = "best.weights.h5" if saver.save_weights_only else "best.keras"
+            saver.filepath = saver.filepath or os.path.join(folder, name)
+            callbacks += [saver, _KeepBest(saver)]
+        model.fit(
+            (examples.of(batch) for batch in run.training_batches()),
+            initial_epoch=run.epochs.start,
+            epochs=max(run.epochs.stop, run.epochs.start),
+            steps_per_epoch=run.steps,
+            validation_data=Validation(run, examples) if run.validation_steps else None,
+            callbacks=[*callbacks, checkpoints] if is_first else callbacks,
+            shuffle=False,
+            verbose=2 if is_first and values["verbose"] else 0,
+        )
     if not is_first:
         return None
     trained = pickling.dumps({"model": model, "custom_objects": values["custom_objects"]})
-    return run.finish(trained, [int(np.prod(shape)) for shape in shapes])
+    return run.finish(trained, [output[0].size for output in outputs])
 
 
 class _Checkpoints(Callback):
-    def __init__(self, run: Run) -> None:
+    """A state is NumPy's archive of model/0, model/1, and so on, and likewise for the other titles."""
+
+    def __init__(self, run: Run, model: Any) -> None:
         super().__init__()
         self._run = run
+        self._parts = {"model": model, "optimizer": model.optimizer}
+        self._rates = [each for each in [model.optimizer.learning_rate] if hasattr(each, "assign")]
+        self._first_rates = [each.copy() for each in versions.read(self._rates)]
 
     def on_epoch_end(self, epoch: int, logs: Mapping[str, Any] | None = None) -> None:
         record = {name: np.asarray(value).tolist() for name, value in (logs or {}).items()}
-        self._run.end_epoch(record, _state_of(self.model))
+        self._run.end_epoch(record, self.state())
+
+    def state(self) -> bytes:
+        arrays: dict[str, Any] = {
+            # The archive has no name for bfloat16.
+            f"{title}/{index}": value.astype(np.float32) if value.dtype.name == "bfloat16" else value
+            for title, values in (read_variables(self._parts) | {_FIRST_RATE: self._first_rates}).items()
+            for index, value in enumerate(values)
+        }
+        data = io.BytesIO()
+        np.savez(data, **arrays)
+        return data.getvalue()
+
+    def load(self, state: bytes) -> None:
+        """A learning rate that callbacks have changed is kept, unless the estimator's has changed too."""
+        by_title: dict[str, list[Array]] = {}
+        with np.load(io.BytesIO(state)) as archive:
+            for name in archive.files:
+                by_title.setdefault(name.rpartition("/")[0], []).append(archive[name])
+        load_variables(self._parts, by_title)
+        if by_title.get(_FIRST_RATE, []) != self._first_rates:
+            versions.write(self._rates, self._first_rates)
+
+
+class _KeepBest(Callback):
+    """Goes after a ModelCheckpoint. At the end the model has the weights of that one's best."""
+
+    def __init__(self, saver: Any) -> None:
+        super().__init__()
+        self._saver = saver
+        self._best = saver.best
+        self._weights: list[Array] | None = None
+
+    def on_batch_end(self, batch: int, logs: Any = None) -> None:
+        # Until it has seen a value, `best` is None or infinite.
+        best = self._saver.best
+        if self._saver.save_best_only and best is not None and np.isfinite(best) and best != self._best:
+            self._best, self._weights = best, [each.copy() for each in versions.read(self.model.weights)]
+
+    on_epoch_end = on_batch_end
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self._weights is not None:
+            versions.write(self.model.weights, self._weights)
+
+
+def _compression(given: Any) -> Any:
+    """One of Roundel's may be that of the other back end."""
+    own = (getattr(versions.framework().Compression, name) for name in ("fp16", "bf16"))
+    is_ours = isinstance(given, type) and given.__module__.startswith("roundel.")
+    return next(
+        (each for each in own if is_ours and each.__name__ == given.__name__), given or NoneCompressor
+    )
 
 
 def _use_own_gpu() -> None:
-    framework = versions.framework().__name__
-    if framework == "roundel.tensorflow":
+    if versions.framework().__name__ == "roundel.tensorflow":
         import tensorflow as tf
 
         if gpus := tf.config.list_physical_devices("GPU"):
@@ -93,45 +146,3 @@ def _use_own_gpu() -> None:
 
         if torch.cuda.is_available():
             torch.cuda.set_device(basics.local_rank())
-
-
-def _examples(
-    batches: Iterator[Batch], values: Mapping[str, Any], shapes: Sequence[tuple[int, ...]]
-) -> Iterator[Any]:
-    """A label takes its output's shape, if it has that many numbers."""
-    for batch in batches:
-        given = values["label_shapes"] or [
-            (None, *shape) if batch[name][0].size == np.prod(shape) else None
-            for name, shape in zip(values["label_cols"], shapes, strict=True)
-        ]
-        labels = [
-            in_shape(name, batch[name], shape)
-            for name, shape in zip(values["label_cols"], given, strict=True)
-        ]
-        example = [
-            forward.inputs_of(values["model"], batch, values["feature_cols"]),
-            forward.one_or_all(labels),
-        ]
-        if values["sample_weight_col"] is not None:
-            example.append(forward.one_or_all([batch[values["sample_weight_col"]]] * len(labels)))
-        yield tuple(example)
-
-
-def _state_of(model: Any) -> bytes:
-    """NumPy's archive of model/0, model/1, and so on, and likewise of the optimizer."""
-    arrays: dict[str, Any] = {
-        # The archive has no name for bfloat16.
-        f"{title}/{index}": value.astype(np.float32) if value.dtype.name == "bfloat16" else value
-        for title, values in read_variables(model, model.optimizer).items()
-        for index, value in enumerate(values)
-    }
-    data = io.BytesIO()
-    np.savez(data, **arrays)
-    return data.getvalue()
-
-
-def _load(model: Any, state: bytes) -> None:
-    with np.load(io.BytesIO(state)) as archive:
-        for title in ("model", "optimizer"):
-            values: list[Array] = [archive[name] for name in archive.files if name.startswith(f"{title}/")]
-            load_variables(model, model.optimizer, title, values)

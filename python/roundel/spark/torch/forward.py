@@ -11,17 +11,22 @@ from roundel.spark.common.plan import in_shape
 from roundel.spark.common.reader import Batch
 
 
-def tensors_of(
+def _inputs_of(
     model: torch.nn.Module, batch: Batch, names: Sequence[str], shapes: Sequence[Any] | None
 ) -> list[Tensor]:
-    """On the model's device and of its type, but that integers become int64, for embeddings and classes."""
+    """On the model's device and of its type. Integers stay such if it has an embedding."""
+    embeds = any(isinstance(each, torch.nn.Embedding | torch.nn.EmbeddingBag) for each in model.modules())
     like = next((each for each in model.parameters() if each.is_floating_point()), torch.empty(0))
     arrays = (
         in_shape(name, batch[name], shape)
         for name, shape in zip(names, shapes or [None] * len(names), strict=True)
     )
     return [
-        torch.tensor(array, dtype=torch.int64 if array.dtype.kind in "iu" else like.dtype, device=like.device)
+        torch.tensor(
+            array,
+            dtype=torch.int64 if embeds and array.dtype.kind in "iu" else like.dtype,
+            device=like.device,
+        )
         for array in arrays
     ]
 
@@ -33,7 +38,7 @@ def outputs_of(
     shapes: Sequence[Any] | None,
     labels: Sequence[str],
 ) -> list[Tensor]:
-    inputs = tensors_of(model, batch, names, shapes)
+    inputs = _inputs_of(model, batch, names, shapes)
     if shapes is None:
         inputs = [each[:, None] if each.dim() == 1 else each for each in inputs]
     result = model(*inputs)

@@ -11,13 +11,16 @@ import torch
 from torch import Tensor
 
 from roundel.common import basics
-from roundel.spark.common.plan import Outcome, Plan, Run
+from roundel.numpy import Array
+from roundel.spark.common.plan import Outcome, Plan, Run, in_shape
 from roundel.spark.common.reader import Batch
 from roundel.spark.torch import forward
 from roundel.torch import mpi_ops
 from roundel.torch.compression import Compression
 from roundel.torch.functions import broadcast_parameters
 from roundel.torch.optimizer import DistributedOptimizer
+
+_CLASS_LOSSES = (torch.nn.functional.cross_entropy, torch.nn.functional.nll_loss)
 
 
 def train(plan: Plan) -> Outcome | None:
@@ -36,12 +39,7 @@ def train(plan: Plan) -> Outcome | None:
             run.end_epoch(record, trainer.state())
             if run.values["verbose"]:
                 print(record)
-    with torch.no_grad():
-        batch = next(batches)
-        trainer.model.eval()
-        rows = len(batch[run.values["label_cols"][0]])
-        widths = [output.numel() // rows for output in trainer.outputs(batch)]
-    return run.finish(trainer.model.cpu().state_dict(), widths) if basics.rank() == 0 else None
+    return run.finish(trainer.model.cpu().state_dict(), trainer.widths) if basics.rank() == 0 else None
 
 
 class _Trainer:
@@ -52,12 +50,20 @@ class _Trainer:
         if torch.cuda.is_available():
             torch.cuda.set_device(basics.local_rank())
             self.model.cuda()
-        state = {"model": self.model.state_dict(), "optimizer": optimizer.state_dict()}
+        with torch.no_grad():  # This also gives lazy modules their parameters.
+            batch = next(run.training_batches())
+            self.model.eval()
+            self.widths = [
+                each.numel() // len(batch[values["label_cols"][0]]) for each in self._outputs(batch)
+            ]
+        own = optimizer.state_dict()
         if run.progress.state:
-            state = torch.load(io.BytesIO(run.progress.state), map_location="cpu", weights_only=True)
-        # This also takes the optimizer's state to the model's device.
-        self.model.load_state_dict(state["model"])
-        optimizer.load_state_dict(state["optimizer"])
+            with run.resuming():
+                saved = torch.load(io.BytesIO(run.progress.state), map_location="cpu", weights_only=True)
+                self.model.load_state_dict(saved["model"])
+                own["state"] = saved["optimizer"]
+        optimizer.load_state_dict(own)  # This also takes its state to the model's device.
+        broadcast_parameters(self.model.state_dict(), 0)
         self._optimizer = DistributedOptimizer(
             optimizer,
             self.model.named_parameters(),
@@ -71,10 +77,12 @@ class _Trainer:
 
     def state(self) -> bytes:
         data = io.BytesIO()
-        torch.save({"model": self.model.state_dict(), "optimizer": self._optimizer.state_dict()}, data)
+        torch.save(
+            {"model": self.model.state_dict(), "optimizer": self._optimizer.state_dict()["state"]}, data
+        )
         return data.getvalue()
 
-    def outputs(self, batch: Batch) -> list[Tensor]:
+    def _outputs(self, batch: Batch) -> list[Tensor]:
         values = self._values
         return forward.outputs_of(
             self.model, batch, values["feature_cols"], values["input_shapes"], values["label_cols"]
@@ -107,15 +115,15 @@ class _Trainer:
         }
 
     def _judge(self, batch: Batch) -> tuple[Tensor, list[float]]:
-        values, outputs = self._values, self.outputs(batch)
-        labels = forward.tensors_of(self.model, batch, values["label_cols"], values["label_shapes"])
-        if values["label_shapes"] is None:
-            labels = [
-                label.to(output.dtype).view_as(output) if label.numel() == output.numel() else label
-                for output, label in zip(outputs, labels, strict=True)
-            ]
+        values, outputs = self._values, self._outputs(batch)
+        shapes = values["label_shapes"] or [None] * len(outputs)
+        columns = zip(values["label_cols"], shapes, outputs, self._losses, strict=True)
+        labels = [
+            _label(in_shape(name, batch[name], shape), shape, output, loss)
+            for name, shape, output, loss in columns
+        ]
         name = values["sample_weight_col"]
-        weights = None if name is None else forward.tensors_of(self.model, batch, [name], None)[0]
+        weights = None if name is None else torch.tensor(batch[name]).to(outputs[0])
         factors = values["loss_weights"] or [1] * len(labels)
         terms = zip(factors, self._losses, outputs, labels, strict=True)
         parts = [
@@ -128,6 +136,15 @@ class _Trainer:
             for output, label in zip(outputs, labels, strict=True)
         ]
         return loss, metrics
+
+
+def _label(array: Array, shape: Any, output: Tensor, loss: Any) -> Tensor:
+    """It is like its output if it has as many numbers. Otherwise integers are classes."""
+    label = torch.tensor(array, device=output.device)
+    if label.numel() == output.numel():
+        return label.to(output.dtype).view(label.shape if shape else output.shape)
+    wants_classes = isinstance(loss, torch.nn.CrossEntropyLoss | torch.nn.NLLLoss) or loss in _CLASS_LOSSES
+    return label.to(output.dtype) if label.is_floating_point() and not wants_classes else label.long()
 
 
 def _loss(function: Callable[..., Tensor], output: Tensor, label: Tensor, weights: Tensor | None) -> Tensor:
