@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 from harness import BUILD, ROOT, wait_until
+from harness.processes import living_processes
 
 TOOLS = ROOT / ".venv" / "clusters" / "bin"
 IMAGE = "localhost/roundel:latest"
@@ -56,6 +57,15 @@ class Kubernetes:
 
     def get(self, *what):
         return json.loads(self.run("kubectl", "get", *what, "-o", "json").stdout)
+
+    def processes(self):
+        """Those of this node and its pods. The machine may be running real jobs too."""
+        everyone = list(living_processes())
+        found, parents = [], {self._holder.pid}
+        while children := [process for process in everyone if process.parent in parents]:
+            found += children
+            parents = {child.pid for child in children}
+        return found
 
     def close(self):
         if self._holder:

@@ -9,7 +9,6 @@ import pytest
 
 from harness import ROOT, ROUNDEL
 from harness.elastic import WORKER
-from harness.processes import living_processes
 from kubernetes_node import IMAGE, Kubernetes
 from release import CHART, Release
 
@@ -36,9 +35,9 @@ def release(kubernetes, tmp_path):
     made.remove()
 
 
-def workers_in_pods():
+def workers_in_pods(kubernetes):
     """By host: the process of its worker."""
-    found = (process for process in living_processes() if process.name == WORKER)
+    found = (process for process in kubernetes.processes() if process.name == WORKER)
     return {
         each.environment["HOROVOD_HOSTNAME"]: each for each in found if "KUBERNETES_PORT" in each.environment
     }
@@ -127,11 +126,12 @@ def test_an_elastic_job_survives_all_that_befalls_its_pods_and_then_all_of_them_
         lambda: "\nroundel_workers 4" in kubernetes.run("python3", "-c", fetch).stdout, "the metrics"
     )
 
-    workers = workers_in_pods()
+    workers = workers_in_pods(kubernetes)
+    assert len(workers) == 4
     for kill in (True, False):
         launcher = release.running()
         if kill:
-            for process in living_processes():
+            for process in kubernetes.processes():
                 if process.environment.get("ROUNDEL_POD_ROLE") == "launcher":
                     process.kill()
         else:
@@ -146,7 +146,7 @@ def test_an_elastic_job_survives_all_that_befalls_its_pods_and_then_all_of_them_
         assert "took over the job, with 4 of its 4 workers" in later["events"][0]["text"]
         assert later["generation"] == status["generation"]
         assert later["commit"] > status["commit"]
-        assert workers_in_pods() == workers
+        assert workers_in_pods(kubernetes) == workers
 
     assert (
         release.execute(release.running(), "roundel", "drain", "train-2").stdout
@@ -162,7 +162,7 @@ def test_an_elastic_job_survives_all_that_befalls_its_pods_and_then_all_of_them_
     assert all(pod["status"]["phase"] in ("Succeeded", "Failed") for pod in release.pods())
     assert (release.folder / "starts").read_text() == starts
     assert len(starts.split()) == 6
-    assert not workers_in_pods()
+    assert not workers_in_pods(kubernetes)
 
 
 def test_a_failing_elastic_job_fails_with_the_workers_status_and_is_not_run_again(release):

@@ -67,6 +67,11 @@ class Slurm:
         command = [shutil.which("sbatch"), "--parsable", "--output=output", *map(str, words)]
         return self.run(f"cd {folder}; PATH={self.path} {shlex.join(command)}").strip()
 
+    def processes_of(self, job):
+        """On our own nodes: another Slurm on this machine may have a job with the same number."""
+        guests = filter(self._cluster.hosts_guest, living_processes())
+        return [process for process in guests if process.environment.get("SLURM_JOB_ID") == job]
+
     def await_end(self, job):
         """Returns its state and its exit code."""
 
@@ -87,10 +92,6 @@ def slurm(tmp_path_factory):
         for host in cluster.hosts:
             rules.enter_context(cluster.firewall(host, "tcp dport 22 reject"))
         yield Slurm(cluster, tmp_path_factory.mktemp("slurm"))
-
-
-def processes_of(job):
-    return [process for process in living_processes() if process.environment.get("SLURM_JOB_ID") == job]
 
 
 def output_in(folder):
@@ -134,9 +135,9 @@ def test_scancel_leaves_nothing_behind(slurm, tmp_path):
         tmp_path, "-N3", "-n6", "--wrap", f"roundel run --grace-period 1 sh -c {shlex.quote(script)}"
     )
     wait_until(lambda: output_in(tmp_path).count(":up\n") == 6, lambda: output_in(tmp_path), 60)
-    assert len(processes_of(job)) > 12
+    assert len(slurm.processes_of(job)) > 12
     slurm.run(f"scancel {job}")
-    wait_until(lambda: not processes_of(job), lambda: f"{processes_of(job)} to end", 20)
+    wait_until(lambda: not slurm.processes_of(job), lambda: f"{slurm.processes_of(job)} to end", 20)
     assert slurm.await_end(job)[0] == "CANCELLED"
     slurm.await_idle()
 
@@ -155,7 +156,7 @@ def test_an_elastic_job_gets_a_lost_agent_back_through_a_new_step(slurm, tmp_pat
         tmp_path, "-N3", "--wrap", f"roundel run --min-np 2 {program(WORKER)} until=until step_us=5000"
     )
     wait_until(lambda: "running as rank 0 of 3" in output_in(tmp_path), lambda: output_in(tmp_path), 60)
-    agents = [each for each in processes_of(job) if each.name == "roundel-agent"]
+    agents = [each for each in slurm.processes_of(job) if each.name == "roundel-agent"]
     next(agent for agent in agents if agent.environment["SLURMD_NODENAME"] == "n08").kill()
     wait_until(
         lambda: "on n08 joined; going on with 3" in output_in(tmp_path), lambda: output_in(tmp_path), 60
