@@ -148,7 +148,8 @@ def test_a_signal_for_the_steps_reaches_each_worker(slurm, tmp_path):
     wait_until(lambda: output_in(tmp_path).count(":up\n") == 2, lambda: output_in(tmp_path), 60)
     slurm.run(f"scancel --signal=USR1 {job}")
     assert slurm.await_end(job) == ("COMPLETED", 0), output_in(tmp_path)
-    assert output_in(tmp_path).count(":saved\n") == 2
+    # Slurm signals the workers itself too, so a handler may run twice.
+    assert set(re.findall(r"\[(\d+)\]<stdout>:saved\n", output_in(tmp_path))) == {"0", "1"}
 
 
 def test_an_elastic_job_gets_a_lost_agent_back_through_a_new_step(slurm, tmp_path):
