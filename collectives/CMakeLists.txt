@@ -1,7 +1,9 @@
 find_package(hwy REQUIRED)
 
+# The tests' mutants each replace one object.
+set(mutated "/(lane|cuda_device|communicators)\\.cc$")
 if(ROUNDEL_HAS_CUDA)
-  roundel_add_folder(EXCLUDE "/no_cuda\\.cc$")
+  roundel_add_folder(EXCLUDE "/no_cuda\\.cc$" APART ${mutated})
   target_sources(roundel_collectives PRIVATE nccl/cuda/pass_kernel.cu)
   target_link_libraries(roundel_collectives PRIVATE roundel_cuda_headers ${CMAKE_DL_LIBS})
   # A target with the property ROUNDEL_STAND_IN brings a CUDA runtime of its own.
@@ -10,11 +12,11 @@ if(ROUNDEL_HAS_CUDA)
   add_library(roundel_no_cuda OBJECT nccl/no_cuda.cc)
   target_link_libraries(roundel_no_cuda PRIVATE roundel_collectives)
 else()
-  roundel_add_folder(EXCLUDE /nccl/cuda/)
+  roundel_add_folder(EXCLUDE /nccl/cuda/ APART ${mutated})
 endif()
 target_link_libraries(roundel_collectives PUBLIC roundel_common)
 # Highway's headers are all that is needed of it.
 target_include_directories(roundel_collectives SYSTEM PRIVATE $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
 
 # -O3 vectorises the integer loops. Fused multiply-adds would give different bits on different processors.
-set_source_files_properties(kernels/reduce.cc PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;$<$<CONFIG:Release>:-O3>")
+set_source_files_properties(kernels/reduce.cc PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;$<${ROUNDEL_IS_OPTIMISED}:-O3>")

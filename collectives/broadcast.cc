@@ -8,7 +8,7 @@ namespace roundel::collectives {
 namespace {
 
 // A socket's buffer holds about this much, so the network stays busy while a host copies a slab around.
-constexpr size_t kSlabBytes = size_t{1} << 20;
+constexpr size_t kBroadcastSlabBytes = size_t{1} << 20;
 
 }  // namespace
 
@@ -24,8 +24,8 @@ void broadcast(Group& group, const std::byte* input, std::byte* output, size_t b
   const int local_root = root - layout.leader(root_host);
   if (layout.hosts() == 1) return shm::broadcast(group.node(), input, output, bytes, local_root);
 
-  for (size_t at = 0; at < bytes; at += kSlabBytes) {
-    const size_t length = std::min(kSlabBytes, bytes - at);
+  for (size_t at = 0; at < bytes; at += kBroadcastSlabBytes) {
+    const size_t length = std::min(kBroadcastSlabBytes, bytes - at);
     std::byte* slab = output + at;
     if (layout.host() == root_host) {
       shm::broadcast(group.node(), input == nullptr ? nullptr : input + at, slab, length, local_root);

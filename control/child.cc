@@ -10,9 +10,11 @@
 #include <array>
 #include <climits>
 #include <cstddef>
+#include <system_error>
 
 #include "common/concat.h"
 #include "common/failure.h"
+#include "common/quiet_thread.h"
 #include "control/descriptors.h"
 #include "control/signals.h"
 
@@ -93,6 +95,24 @@ int become_program(void* shared) {
   ::_exit(1);
 }
 
+/// A descriptor that becomes readable once the child has ended, which it leaves to be reaped.
+Fd exit_notice(pid_t child) try {
+  constexpr long kPidfdOpen = 434;  // On every architecture. Headers from before Linux 5.3 lack it.
+  if (Fd pidfd{static_cast<int>(::syscall(kPidfdOpen, child, 0))}) return pidfd;
+
+  // On an older kernel or in a sandbox, a thread waits instead, and then closes a pipe.
+  const auto pipe = std::make_shared<Pipe>(make_pipe());
+  Fd notice = std::move(pipe->read);
+  start_quiet_thread("roundel-wait", [child, pipe] {
+    siginfo_t ending{};
+    ::waitid(P_PID, child, &ending, WEXITED | WNOWAIT);
+    pipe->write.reset();
+  }).detach();
+  return notice;
+} catch (const std::system_error& error) {
+  throw_errno("start a thread", error.code().value());
+}
+
 bool is_program(const std::string& path) {
   struct stat status {};
   return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && ::access(path.c_str(), X_OK) == 0;
@@ -114,18 +134,17 @@ Child::Child(EventLoop& loop, const Spawn& spawn, std::function<void(Exit)> on_e
                 inherited_descriptor_limit(), ::getpid()};
   // As posix_spawn does it, which can set neither a limit nor a parent-death signal.
   alignas(std::max_align_t) std::array<char, 65536> stack;
-  int pidfd = -1;
-  pid_ = ::clone(become_program, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK | CLONE_PIDFD | SIGCHLD,
-                 &launch, &pidfd);
+  pid_ = ::clone(become_program, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK | SIGCHLD, &launch);
   if (pid_ < 0) throw_errno(concat("start ", spawn.program));
-  pidfd_.reset(pidfd);
-  if (launch.error != 0 || !pidfd_) {
-    ::kill(pid_, SIGKILL);
-    ::waitpid(pid_, nullptr, 0);
+  try {
     if (launch.error != 0) throw_errno(concat("run ", spawn.program), launch.error);
-    throw Failure(Failure::Kind::kUnsupported, "this kernel has no pidfd; Roundel needs Linux 5.3 or later");
+    exit_notice_ = exit_notice(pid_);
+    watch_.emplace(loop, exit_notice_.get());
+  } catch (...) {
+    ::kill(-pid_, SIGKILL);
+    ::waitpid(pid_, nullptr, 0);
+    throw;
   }
-  watch_.emplace(loop, pidfd_.get());
   watch_->while_readable([this] { collect(); });
 }
 
@@ -143,14 +162,14 @@ void Child::collect() {
   int status = 0;
   if (!running() || ::waitpid(pid_, &status, WNOHANG) != pid_) return;
   watch_.reset();
-  pidfd_.reset();
+  exit_notice_.reset();
   std::exchange(on_exit_, nullptr)(Exit::from_wait_status(status));
 }
 
 void Child::abandon() {
   signal_group(SIGKILL);
   watch_.reset();
-  pidfd_.reset();
+  exit_notice_.reset();
 }
 
 std::vector<std::string> own_environment() {

@@ -77,7 +77,7 @@ class Child {
 
  private:
   pid_t pid_ = -1;
-  Fd pidfd_;
+  Fd exit_notice_;
   std::optional<Watch> watch_;
   std::function<void(Exit)> on_exit_;
 };

@@ -1,8 +1,10 @@
 #include "control/rpc.h"
 
 #include <malloc.h>
+#include <netinet/tcp.h>
 
 #include <deque>
+#include <list>
 #include <optional>
 #include <thread>
 
@@ -17,11 +19,21 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_posix.h>
+// Older releases have no such header.
+#if __has_include(<grpcpp/version_info.h>)
+#include <grpcpp/version_info.h>
+#endif
+#if GRPC_CPP_VERSION_MAJOR * 100 + GRPC_CPP_VERSION_MINOR >= 165
+#define ROUNDEL_GRPC_LOGS_WITH_ABSEIL
+#include <absl/log/globals.h>
+#endif
 
 #include "common/concat.h"
 #include "common/failure.h"
+#include "control/acceptor.h"
 #include "control/descriptors.h"
 #include "control/secret.h"
+#include "control/tcp.h"
 
 namespace roundel {
 namespace {
@@ -45,7 +57,12 @@ void keep_grpc_running() { [[maybe_unused]] static const bool started = (grpc_in
 
 /// gRPC would print each failed handshake in its own terms. We say what failed, and a stranger fills no log.
 void silence_grpc() {
-  if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args* /*line*/) {});
+  if (std::getenv("GRPC_VERBOSITY") != nullptr) return;
+#ifdef ROUNDEL_GRPC_LOGS_WITH_ABSEIL
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
+#else
+  gpr_set_log_function([](gpr_log_func_args* /*line*/) {});
+#endif
 }
 
 /// By default glibc gives a large message's memory back to the kernel, and faults it in again for the next.
@@ -223,7 +240,7 @@ DialTrouble explain_dial(const std::string& ending) {
   if (mentions("CERTIFICATE_VERIFY_FAILED") || mentions("certificate verify failed") || mentions("Peer name"))
     return {"it has another key; copy one key file to every host", false};
   if (mentions("Ssl handshake failed")) return {"something other than an agent answers there", false};
-  if (mentions("DNS resolution failed")) return {"its name does not resolve"};
+  if (mentions("DNS resolution failed") || mentions("errors resolving")) return {"its name does not resolve"};
   if (mentions("Connection refused")) return {"nothing listens there"};
   if (mentions("No route to host") || mentions("Network is unreachable")) return {"there is no route to it"};
   return {ending.empty() ? "the connection was closed" : ending};
@@ -283,23 +300,33 @@ struct RpcServer::State : std::enable_shared_from_this<State> {
                         }));
   }
 
-  /// Returns whether it could.
-  bool start(EventLoop& loop, grpc::ServerBuilder& builder) {
+  void start(EventLoop& loop, grpc::ServerBuilder& builder) {
     builder.RegisterAsyncGenericService(&service);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     queue = builder.AddCompletionQueue();
     server = builder.BuildAndStart();
     thread.emplace(loop, *queue);
-    if (server) accept();
-    return server != nullptr;
+    if (!server) throw Failure(Failure::Kind::kSystem, "cannot start a gRPC server");
+    accept();
+  }
+
+  void adopt(Fd connection) const {
+    const int on = 1;
+    ::setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
+    parameters.listener_fd = listeners.front().socket();
+    parameters.fd = connection.release();
+    intake->HandleNewConnection(&parameters);
   }
 
   OnCall on_call;
-  int port = 0;
   grpc::AsyncGenericService service;
   std::unique_ptr<grpc::ServerCompletionQueue> queue;
   std::unique_ptr<grpc::Server> server;
   std::optional<CompletionThread> thread;
+  // We accept connections and hand them over, since gRPC 1.51 stops for good once descriptors have run out.
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> intake;
+  std::list<Acceptor> listeners;
 };
 
 RpcServer::RpcServer(EventLoop& loop, Fd socket, OnCall on_call) {
@@ -308,7 +335,7 @@ RpcServer::RpcServer(EventLoop& loop, Fd socket, OnCall on_call) {
   state_ = std::make_shared<State>();
   state_->on_call = std::move(on_call);
   grpc::ServerBuilder builder;
-  if (!state_->start(loop, builder)) throw Failure(Failure::Kind::kSystem, "cannot start a gRPC server");
+  state_->start(loop, builder);
   make_nonblocking(socket.get());
   grpc::AddInsecureChannelFromFd(state_->server.get(), socket.release());
 }
@@ -319,23 +346,28 @@ RpcServer::RpcServer(EventLoop& loop, const std::string& address, const Key& key
   silence_grpc();
   state_ = std::make_shared<State>();
   state_->on_call = std::move(on_call);
+  try {
+    for (Fd& socket : bind_named(address))
+      state_->listeners.emplace_back(loop, std::move(socket), std::bind_front(&State::adopt, state_.get()));
+  } catch (const Failure& failure) {
+    throw Failure(failure.kind(),
+                  concat("cannot listen on ", address, ": ", failure.what(),
+                         "; check that the address is this host's, and that the port is free and permitted"));
+  }
   grpc::SslServerCredentialsOptions tls(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
   tls.pem_root_certs = key.certificate;
   tls.pem_key_cert_pairs.push_back({key.private_key, key.certificate});
   grpc::EnableDefaultHealthCheckService(true);
   grpc::ServerBuilder builder;
-  builder.AddListeningPort(address, grpc::SslServerCredentials(tls), &state_->port);
-  // Or else a second agent on the port would quietly get half of the calls.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  state_->intake = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+      grpc::SslServerCredentials(tls));
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMs);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleConnectionMs);
-  if (state_->start(loop, builder)) return;
-  throw Failure(Failure::Kind::kSystem,
-                concat("cannot listen on ", address,
-                       "; check that the address is this host's, and that the port is free and permitted"));
+  state_->start(loop, builder);
 }
 
-uint16_t RpcServer::port() const { return state_->port; }
+uint16_t RpcServer::port() const { return port_of(state_->listeners.front().socket()); }
 
 RpcServer::~RpcServer() { state_->server->Shutdown(gpr_inf_past(GPR_CLOCK_MONOTONIC)); }
 

@@ -13,6 +13,7 @@ FROM ${BUILD_BASE} AS build
 ARG CUDA=no
 WORKDIR /src
 COPY scripts/setup scripts/setup
+COPY scripts/setup.d scripts/setup.d
 RUN scripts/setup --packages-only product
 COPY . .
 RUN case "$CUDA" in \
@@ -24,7 +25,7 @@ RUN case "$CUDA" in \
 
 FROM ${BASE}
 RUN apt-get update -qq \
- && apt-get install -y -qq --no-install-recommends libssl3 libprometheus-cpp-pull1.0 \
+ && apt-get install -y -qq --no-install-recommends libssl3 \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 10001 --user-group --create-home roundel
 COPY --from=build /staged /usr/local

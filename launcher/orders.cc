@@ -56,8 +56,8 @@ std::string expected_program(const Options& options, const std::string& director
   return found;
 }
 
-void describe(wire::Contact& contact, uint32_t host, const std::string& name,
-              const AddressBook::Entry& entry) {
+void fill_contact(wire::Contact& contact, uint32_t host, const std::string& name,
+                  const AddressBook::Entry& entry) {
   contact.set_host(host);
   contact.set_name(name);
   contact.mutable_addresses()->Add(entry.addresses.begin(), entry.addresses.end());
@@ -178,7 +178,8 @@ std::string Orders::setup(uint32_t host, Purpose purpose) const {
 std::string Orders::probe(const std::vector<uint32_t>& targets) const {
   wire::ToAgent order;
   for (const uint32_t target : targets) {
-    describe(*order.mutable_probe()->add_targets(), target, options_.hosts[target].name, addresses_[target]);
+    fill_contact(*order.mutable_probe()->add_targets(), target, options_.hosts[target].name,
+                 addresses_[target]);
   }
   return order.SerializeAsString();
 }
@@ -238,7 +239,7 @@ std::string Orders::formation(const action::Form& form) const {
   form.generation.stamp(order);
   for (const auto& [host, slots] : form.ring) {
     wire::Formation::Member& member = *order.mutable_formation()->add_members();
-    describe(*member.mutable_contact(), host, options_.hosts[host].name, addresses_[host]);
+    fill_contact(*member.mutable_contact(), host, options_.hosts[host].name, addresses_[host]);
     member.mutable_slots()->Add(slots.begin(), slots.end());
     const std::string& machine = addresses_[host].machine;
     member.set_workers_on_machine(machine.empty() ? slots.size() : workers_by_machine[machine]);

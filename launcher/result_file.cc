@@ -24,7 +24,7 @@ constexpr int kMaxLinks = 40;
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
-const char* name_of(Cause::Kind kind) {
+const char* kind_name(Cause::Kind kind) {
   switch (kind) {
     case Cause::Kind::kWorker: return "worker";
     case Cause::Kind::kHost: return "host";
@@ -36,7 +36,7 @@ const char* name_of(Cause::Kind kind) {
 
 Json describe(const Cause& cause, const std::vector<std::string>& last_output) {
   Json json;
-  json["kind"] = name_of(cause.kind);
+  json["kind"] = kind_name(cause.kind);
   json["message"] = cause.reason;
   json["rank"] = cause.rank ? Json(*cause.rank) : Json();
   json["host"] = text_or_null(cause.host);

@@ -1,4 +1,4 @@
-include(nanopb.cmake)
+include(protobuf_c.cmake)
 if(ROUNDEL_BUILD_LAUNCHER)
   include(grpc.cmake)
 endif()

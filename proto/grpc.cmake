@@ -48,5 +48,8 @@ add_custom_command(
   VERBATIM)
 
 add_library(roundel_proto STATIC ${protobuf_sources})
+# Generated code gains little from more, and takes twice as long.
+target_compile_options(roundel_proto PRIVATE $<$<CONFIG:Release>:-O1>)
+set_target_properties(roundel_proto PROPERTIES ROUNDEL_UNINSTRUMENTED ON)
 target_include_directories(roundel_proto SYSTEM PUBLIC ${protobuf_root})
 target_link_libraries(roundel_proto PUBLIC roundel_protobuf)

@@ -1,12 +1,12 @@
 find_path(ROUNDEL_XXHASH_INCLUDE xxhash.h REQUIRED)
-find_package(Boost 1.81 REQUIRED)
 
 roundel_add_folder(EXCLUDE /runtime/api/)
 target_include_directories(roundel_runtime PUBLIC include PRIVATE ${ROUNDEL_XXHASH_INCLUDE})
-target_link_libraries(roundel_runtime PUBLIC roundel_collectives roundel_proto_nanopb Boost::headers)
+target_link_libraries(roundel_runtime PUBLIC roundel_collectives roundel_proto_c roundel_boost)
 
 file(GLOB api_sources CONFIGURE_DEPENDS api/*.cc)
 add_library(roundel_api OBJECT ${api_sources})
+roundel_unify(api ${api_sources})
 target_link_libraries(roundel_api PUBLIC roundel_runtime)
 target_compile_definitions(roundel_api PRIVATE ROUNDEL_VERSION="${PROJECT_VERSION}")
 

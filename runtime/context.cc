@@ -98,7 +98,7 @@ void Context::abort(std::string_view reason) {
 }
 
 void Context::publish_id(const std::string& key, std::string_view value) {
-  if (fate_.ended()) throw fate_.failure_of(concat("publishing the ID ", quoted(key)));
+  if (fate_.ended()) throw fate_.failure_of(concat("publishing the ID ", in_quotes(key)));
   agent_->publish_id(program_key(key), value);
 }
 
@@ -106,7 +106,7 @@ std::string Context::fetch_id(const std::string& key) {
   try {
     return agent_->fetch_id(program_key(key));
   } catch (const collectives::Interrupted&) {
-    throw fate_.failure_of(concat("fetching the ID ", quoted(key)));
+    throw fate_.failure_of(concat("fetching the ID ", in_quotes(key)));
   }
 }
 

@@ -24,7 +24,7 @@ uint64_t number_variable(const char* name, uint64_t fallback) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || end != text.data() + text.size()) {
     throw Failure(Failure::Kind::kInvalidArgument,
-                  concat(name, " is ", quoted(text), "; set it to a whole number, such as ", fallback));
+                  concat(name, " is ", in_quotes(text), "; set it to a whole number, such as ", fallback));
   }
   return number;
 }

@@ -42,6 +42,6 @@ std::string printable(std::string_view text, size_t max_bytes) {
   return line;
 }
 
-std::string quoted(std::string_view name) { return concat('\'', printable(name, 200), '\''); }
+std::string in_quotes(std::string_view name) { return concat('\'', printable(name, 200), '\''); }
 
 }  // namespace roundel::runtime

@@ -10,6 +10,6 @@ namespace roundel::runtime {
 [[nodiscard]] std::string printable(std::string_view text, size_t max_bytes);
 
 /// A name for use in a message: printable, shortened, and in quotes.
-[[nodiscard]] std::string quoted(std::string_view name);
+[[nodiscard]] std::string in_quotes(std::string_view name);
 
 }  // namespace roundel::runtime

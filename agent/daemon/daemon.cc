@@ -7,6 +7,7 @@
 #include "agent/session.h"
 #include "common/concat.h"
 #include "common/failure.h"
+#include "control/descriptors.h"
 #include "control/log.h"
 #include "control/protocol.h"
 #include "control/signals.h"
@@ -40,6 +41,7 @@ uint32_t count_cores() {
 
 Daemon::Daemon(EventLoop& loop, Settings settings, Callbacks callbacks)
     : loop_(loop), settings_(std::move(settings)), callbacks_(std::move(callbacks)), client_(loop) {
+  raise_descriptor_limit();
   wire::Setup count;
   count.set_inventory_only(true);
   count.set_survey_ms(kSurveyMs);

@@ -60,7 +60,7 @@ Indices read_list(const std::string& list, wire::Inventory& inventory) {
 void apply_mig(const Gpus& gpus, Indices& chosen) {
   std::erase_if(chosen, [&](uint32_t gpu) { return gpus[gpu].mig() && gpus[gpu].instances().empty(); });
   const auto first = std::ranges::find_if(chosen, [&](uint32_t gpu) { return gpus[gpu].mig(); });
-  if (first != chosen.end()) chosen = {*first};
+  if (first != chosen.end()) chosen = Indices(1, *first);
 }
 
 }  // namespace

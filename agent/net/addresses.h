@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "common/fd.h"
+#include "control/tcp.h"
 
 namespace roundel::agent {
 
@@ -26,8 +26,6 @@ struct PortRange {
 
 /// A TCP socket bound to a free port: on 127.0.0.1, or on every address of both families. Throws Failure.
 [[nodiscard]] Fd bind_free_port(Network network, PortRange ports = {});
-
-[[nodiscard]] uint16_t port_of(int socket);
 
 /// A non-blocking socket that becomes writable when its connection is made or has failed.
 /// Returns none, with errno set, if it failed at once.

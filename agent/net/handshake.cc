@@ -24,7 +24,7 @@ void put(std::string& bytes, Number number) {
 }
 
 template <class Number>
-Number take(std::string_view& bytes) {
+Number take_number(std::string_view& bytes) {
   uint64_t number = 0;
   for (size_t i = 0; i < sizeof(Number); ++i) number |= uint64_t{static_cast<uint8_t>(bytes[i])} << (8 * i);
   bytes.remove_prefix(sizeof(Number));
@@ -78,9 +78,11 @@ std::optional<AcceptorHandshake> AcceptorHandshake::begin(std::string_view job_t
                                                           std::string_view hello) {
   if (hello.size() != kHelloBytes || !hello.starts_with(kMagic)) return std::nullopt;
   std::string_view rest = hello.substr(kMagic.size());
-  if (take<uint32_t>(rest) != own_host) return std::nullopt;
-  LinkName link{{take<uint64_t>(rest), take<uint64_t>(rest)}, take<uint32_t>(rest), take<uint32_t>(rest)};
-  const size_t label_bytes = take<uint8_t>(rest);
+  if (take_number<uint32_t>(rest) != own_host) return std::nullopt;
+  LinkName link{{take_number<uint64_t>(rest), take_number<uint64_t>(rest)},
+                take_number<uint32_t>(rest),
+                take_number<uint32_t>(rest)};
+  const size_t label_bytes = take_number<uint8_t>(rest);
   if (label_bytes > kMaxLabelBytes) return std::nullopt;
   link.label = rest.substr(0, label_bytes);
 

@@ -7,7 +7,7 @@
 namespace roundel::agent {
 namespace {
 
-// From worker.options.
+// From worker.proto.
 constexpr size_t kMaxErrorBytes = 2047;
 constexpr size_t kMaxKeyBytes = 255;
 constexpr size_t kMaxIdBytes = 4096;

@@ -17,7 +17,7 @@ constexpr Duration kLastMoments{5000};
 constexpr Duration kLookInterval{40};
 constexpr int kPulsesPerTimeout = 8;
 
-// From worker.options.
+// From worker.proto.
 constexpr size_t kMaxReasonBytes = 2047;
 
 /// Fits a sentence of our own, which may quote a path in any encoding, into a `string` field.
@@ -85,6 +85,7 @@ void Roster::end(uint32_t slot, const std::string& how, wire::Ended ended) {
       worker.killed_because.empty() ? "" : ", from its agent, since " + worker.killed_because;
   const std::string reason = as_reason(concat(name_of(worker), ' ', how, why));
   const uint32_t status = ended.status();
+  const bool failed = status != 0 && !ended.stopped();
   ended.set_slot(slot);
   ended.set_reason(reason);
   ended.set_aborted(worker.aborted);
@@ -94,9 +95,8 @@ void Roster::end(uint32_t slot, const std::string& how, wire::Ended ended) {
 
   const bool was_member = std::exchange(worker.standing, Standing::kEnded) == Standing::kMember;
   worker.connection.reset();
-  if (services_ && worker.generation == generation_ && (was_member || status != 0)) {
+  if (services_ && worker.generation == generation_ && (was_member || failed))
     depart(worker, reason, status == 0);
-  }
 }
 
 bool Roster::is_member(uint32_t slot) const {

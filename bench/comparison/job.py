@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from comparison.failure import Failure
+from comparison.pidfd import open_pollable
 
 _DEADLINE_SECONDS = 600
 _GRACE_SECONDS = 5
@@ -88,7 +89,7 @@ def _read_until_exit(
     stream = launcher.stdout or launcher.stderr
     assert stream is not None
     output = bytearray()
-    with stream as pipe, open(os.pidfd_open(launcher.pid), "rb", buffering=0) as exited:
+    with stream as pipe, open(open_pollable(launcher.pid), "rb", buffering=0) as exited:
         waiting = [pipe, exited]
         while waiting:
             if watch:

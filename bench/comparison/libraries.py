@@ -70,7 +70,7 @@ class Roundel(Library):
     tagging = DEFAULTS
 
     def launcher(self) -> list[str]:
-        return [str(BUILD / "bin" / "roundel"), "run"]
+        return [os.environ.get("BENCH_ROUNDEL", str(BUILD / "bin" / "roundel")), "run"]
 
     def placement(self, layout: Layout) -> list[str]:
         return ["-H", layout.host_list] if layout.addresses else []

@@ -7,6 +7,9 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+from comparison.failure import Failure
+from comparison.pidfd import Pidfd
+
 
 class PeakMemory:
     """Watches a job for the most resident memory that its launcher's own process has had.
@@ -33,6 +36,17 @@ def descendants() -> list[int]:
     for pid in found:
         found += children[pid]
     return found
+
+
+def hold_descendant(pid: int) -> Pidfd:
+    """For an id that a job has printed. Raises Failure unless it still names a process below this one."""
+    try:
+        held = ancestor = Pidfd(pid)
+        while ancestor.pid != os.getpid():
+            ancestor = ancestor.parent()
+    except OSError:
+        raise Failure(f"process {pid} of a job has ended before its time") from None
+    return held
 
 
 def cpu_seconds(pid: int) -> float:

@@ -1,7 +1,6 @@
 """PyTorch and TensorFlow on Roundel, beside torch.distributed on Gloo under torchrun, and beside Horovod."""
 
 import dataclasses
-import os
 import re
 import shlex
 import signal
@@ -16,6 +15,7 @@ from comparison.failure import Failure
 from comparison.job import Job
 from comparison.layout import Layout
 from comparison.libraries import ROOT, ROUNDEL, Library, Variant
+from comparison.processes import hold_descendant
 
 STEP, KILL, JOIN = "time added to a step", "kill", "join"
 _PYTHON = str(ROOT / ".venv" / "bin" / "python")
@@ -139,7 +139,7 @@ class _Drill:
         self.samples[Point(JOIN)] = Sample(ended - last)
         for _ in range(20):
             yield from self._next_step()
-        os.kill(int(re.findall(r"worker (\d+)\n", self.output)[-1]), signal.SIGKILL)
+        hold_descendant(int(re.findall(r"worker (\d+)\n", self.output)[-1])).send_signal(signal.SIGKILL)
         killed, begun = time.monotonic(), 0.0
         while begun < killed:
             _, begun, ended = yield from self._next_step()

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 import re
 import shlex
 import signal
@@ -19,6 +18,8 @@ from comparison.hosts import REMOTE_SHELL, set_link
 from comparison.job import Job
 from comparison.layout import Layout
 from comparison.libraries import ROUNDEL, Library, Variant, bench_program
+from comparison.pidfd import Pidfd
+from comparison.processes import hold_descendant
 
 KILL, FROZEN_WORKER, FROZEN_HOST = "kill", "frozen worker", "frozen host"
 DRAIN, JOIN, LARGE_JOIN = "drain", "join", "join with much state"
@@ -53,14 +54,14 @@ class _Drill:
             for turn in range(count):
                 worker, agent = self._processes(self._hosts[turn % _HOSTS])
                 start = time.monotonic()
-                os.kill(worker, signal.SIGKILL if form == KILL else signal.SIGSTOP)
+                worker.send_signal(signal.SIGKILL if form == KILL else signal.SIGSTOP)
                 if form == FROZEN_HOST:
-                    os.kill(agent, signal.SIGSTOP)
+                    agent.send_signal(signal.SIGSTOP)
                 survivors = yield from self._await(_HOSTS - 1)
                 self.seconds[form].append(max(each.now for each in survivors) - start)
                 yield from self._await(_HOSTS)
         for _ in range(slow_tries):
-            os.kill(self._processes(self._hosts.pop(0))[1], signal.SIGTERM)
+            self._processes(self._hosts.pop(0))[1].send_signal(signal.SIGTERM)
             self.seconds[DRAIN].append(_pause((yield from self._await(_HOSTS - 1))))
             yield from self._add_host(JOIN)
         (self.folder / "stop").touch()
@@ -94,9 +95,9 @@ class _Drill:
         (self.folder / "new").write_text("".join(f"{host}:1\n" for host in hosts))
         (self.folder / "new").rename(self.folder / "hosts")
 
-    def _processes(self, host: str) -> tuple[int, int]:
+    def _processes(self, host: str) -> tuple[Pidfd, Pidfd]:
         worker, agent = re.findall(rf"worker {re.escape(host)} (\d+) (\d+)\n", self.output)[-1]
-        return int(worker), int(agent)
+        return hold_descendant(int(worker)), hold_descendant(int(agent))
 
     def _await(self, size: int) -> Generator[None, None, list[_Resumption]]:
         """Until every rank of a generation of that size has finished a step."""
@@ -192,8 +193,11 @@ def _standing_agents(roundel: Sequence[str], addresses: Sequence[str]) -> Iterat
         Job([*roundel, "keygen", key], {}).run()
         serve = shlex.join([*roundel, "agent", "--listen", "0.0.0.0", "--key", key])
         for address in addresses:
-            command = [str(REMOTE_SHELL / "ssh"), address, f"{serve} & read -r _; kill $!; wait"]
-            agents.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL))
+            # The agent stops with its shell, and has gone when its log ends.
+            command = [str(REMOTE_SHELL / "ssh"), address, f"setpriv --pdeathsig=TERM {serve} & read -r _"]
+            agents.callback(
+                subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE).communicate
+            )
         yield ["--agents", "--key", key]
 
 

@@ -29,7 +29,8 @@ void time_transfer(const roundel::Context& job, std::vector<char>& state) {
 
 void run(const char* stop_file, size_t megabytes) {
   const roundel::Context job;
-  const std::string host = std::getenv("HOROVOD_HOSTNAME");
+  const char* const name = std::getenv("HOROVOD_HOSTNAME");
+  const std::string host = name != nullptr ? name : "localhost";
   std::vector<char> ballast(megabytes * 1'000'000, 1);
   std::vector<int64_t> sums(512);
   int64_t step = 0;

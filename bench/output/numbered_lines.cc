@@ -61,6 +61,7 @@ void write_lines(size_t count) {
 void check_lines(size_t ranks, size_t count, const std::string& path) {
   constexpr std::string_view kTagEnd = "]<stdout>:";
   std::vector<Lines> expected;
+  expected.reserve(ranks);
   for (size_t rank = 0; rank < ranks; ++rank) expected.emplace_back(rank, count);
   std::vector<std::string_view> rest_of_line(ranks);
 

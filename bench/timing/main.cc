@@ -143,7 +143,7 @@ void weigh_points(const std::vector<Point>& points) {
   });
 }
 
-void run(std::span<const std::string> arguments) {
+void run_cases(std::span<const std::string> arguments) {
   const std::string mode = arguments.empty() ? "" : arguments[0];
   if (mode == "once" && arguments.size() == 1) {
     run_once();
@@ -161,7 +161,7 @@ void run(std::span<const std::string> arguments) {
 
 int main(int argc, char** argv) {
   try {
-    timing::run(std::vector<std::string>(argv + 1, argv + argc));
+    timing::run_cases(std::vector<std::string>(argv + 1, argv + argc));
     return 0;
   } catch (const std::invalid_argument& error) {
     std::cerr << argv[0] << ": " << error.what() << '\n' << timing::kUsage;

@@ -1,8 +1,12 @@
 #include "collectives/kernels/reduce.h"
 
 // AVX-512, AVX2, NEON and a scalar fallback. Each further set would add to the build's time and gain little.
-#define HWY_DISABLED_TARGETS \
-  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_EMU128 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+// The sets are named by what stays, since newer releases add some: among them SSE2, whose float16 is inexact.
+#if defined(__x86_64__)
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SCALAR))
+#else
+#define HWY_DISABLED_TARGETS (HWY_EMU128 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+#endif
 #define HWY_BROKEN_EMU128 1
 
 #undef HWY_TARGET_INCLUDE

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "collectives/wait/alarm.h"
-#include "collectives/wait/quiet_thread.h"
 #include "common/concat.h"
 #include "common/failure.h"
+#include "common/quiet_thread.h"
 
 namespace roundel::collectives::nccl {
 
@@ -34,7 +34,7 @@ std::shared_ptr<Lane> Lane::start(std::unique_ptr<Device> device, Settings setti
 }
 
 template <class Body>
-void Lane::reach_outside(Body body) {
+void Lane::reach_outside(const Body& body) {
   const Lock lock(outside_);
   if (!given_up_) body();
 }

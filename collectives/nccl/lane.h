@@ -96,7 +96,7 @@ class Lane {
   void finish(Task& task, Outcome::Kind kind);
   void fail_all(Outcome::Kind kind);
   template <class Body>
-  void reach_outside(Body body);
+  void reach_outside(const Body& body);
 
   void watch();
   void expect_idle_within(std::chrono::seconds limit, const char* complaint);

@@ -33,6 +33,7 @@ class Trays {
     node_.publish();
     swapped_ = !swapped_;
   }
+  // NOLINTNEXTLINE(bugprone-exception-escape): it is no swap of two values.
   [[nodiscard]] Node::Offers swap(const Node::Offer& offer) {
     swapped_ = !swapped_;
     return node_.publish(offer);

@@ -6,7 +6,7 @@ namespace roundel::collectives::tcp {
 namespace {
 
 // Short enough to keep both directions busy.
-constexpr size_t kPieceBytes = size_t{256} << 10;
+constexpr size_t kPairwisePieceBytes = size_t{256} << 10;
 
 /// Walks round the members on other hosts, in one direction.
 template <class Byte>
@@ -19,7 +19,9 @@ class Cursor {
 
   [[nodiscard]] bool active() const { return !rest_.empty(); }
   [[nodiscard]] Link* link() const { return link_; }
-  [[nodiscard]] std::span<Byte> piece() const { return rest_.first(std::min(rest_.size(), kPieceBytes)); }
+  [[nodiscard]] std::span<Byte> piece() const {
+    return rest_.first(std::min(rest_.size(), kPairwisePieceBytes));
+  }
 
   /// Returns whether there were any bytes.
   bool advance(size_t bytes) {

@@ -2,8 +2,8 @@
 
 #include <sys/eventfd.h>
 
-#include "collectives/wait/quiet_thread.h"
 #include "common/failure.h"
+#include "common/quiet_thread.h"
 
 namespace roundel::collectives::tcp {
 

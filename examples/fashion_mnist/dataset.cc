@@ -15,8 +15,8 @@ namespace {
 [[noreturn]] void refuse(const std::filesystem::path& path, const std::string& fault) {
   throw std::runtime_error(
       path.string() + ": " + fault +
-      "\n  Install the data with 'apt-get install --reinstall dataset-fashion-mnist', or name "
-      "the folder that holds it with --data.");
+      "\n  Install Debian's dataset-fashion-mnist, or run 'examples/fetch_fashion_mnist FOLDER' and name "
+      "that folder with --data.");
 }
 
 /// A gzipped IDX file: big-endian 32-bit words for the type and each dimension, then the values.

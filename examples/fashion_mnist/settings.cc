@@ -1,6 +1,7 @@
 #include "settings.h"
 
 #include <charconv>
+#include <cstdlib>
 #include <stdexcept>
 #include <string>
 
@@ -21,6 +22,7 @@ size_t parse_steps(const std::string& text) {
 
 Settings parse_settings(std::span<char* const> arguments) {
   Settings settings;
+  if (const char* folder = std::getenv("FASHION_MNIST")) settings.data = folder;
   for (auto next = arguments.begin(); next != arguments.end();) {
     const std::string flag = *next++;
     const auto value = [&]() -> std::string {

@@ -12,7 +12,7 @@ inline constexpr std::string_view kUsage = R"(usage: [roundel run -np N] train_f
 
 Trains a small classifier on Fashion-MNIST, by Zalando Research.
 
-  --data FOLDER           the four .gz files (default: /usr/share/datasets/fashion-mnist)
+  --data FOLDER           the four .gz files (default: $FASHION_MNIST, or /usr/share/datasets/fashion-mnist)
   --steps N               how many batches of 128 images to train on (default: 1500, about 3 epochs)
   --save-weights FOLDER   each rank writes its final weights to FOLDER/rank-R.f32, as raw float32
   --help                  show this text

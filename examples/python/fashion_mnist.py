@@ -1,4 +1,4 @@
-"""Fashion-MNIST, by Zalando Research, from Debian's dataset-fashion-mnist."""
+"""Fashion-MNIST, by Zalando Research."""
 
 import gzip
 import os
@@ -14,7 +14,8 @@ FOLDER = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist
 def _read(name: str, head: int) -> NDArray[np.uint8]:
     if not (FOLDER / name).exists():
         raise SystemExit(
-            f"{FOLDER / name} is missing; install dataset-fashion-mnist, or set FASHION_MNIST to its folder"
+            f"{FOLDER / name} is missing; install Debian's dataset-fashion-mnist, or run "
+            "`examples/fetch_fashion_mnist FOLDER` and set FASHION_MNIST to that folder"
         )
     return np.frombuffer(gzip.decompress((FOLDER / name).read_bytes()), np.uint8, offset=head)
 

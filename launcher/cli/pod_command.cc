@@ -16,7 +16,7 @@ namespace {
 
 constexpr const char* kDefaultKey = "/etc/roundel/key";
 
-constexpr std::string_view kIntroduction =
+constexpr std::string_view kPodIntroduction =
     R"(The entrypoint of every pod of a Kubernetes Indexed Job, or of a Kubeflow job. The first pod is also
 the launcher. An elastic job has one more pod for that, with ROUNDEL_POD_ROLE=launcher.
 
@@ -67,6 +67,7 @@ std::vector<Host> staff_pods(const Whereabouts& here, std::optional<uint32_t> sl
         "ROUNDEL_PODS");
   if (!slots && here.slots != 0) slots = here.slots;
   std::vector<Host> hosts;
+  hosts.reserve(here.peers.size());
   for (const std::string& name : here.peers)
     hosts.push_back({.name = name, .slots = slots.value_or(1), .gpu_slots = slots ? 0 : kMaxSlots});
   if (!workers) return hosts;
@@ -82,7 +83,7 @@ std::vector<Host> staff_pods(const Whereabouts& here, std::optional<uint32_t> sl
 Request parse_pod(std::span<const std::string> words, Notes& notes) {
   const FlagGroups flags = pod_flags();
   Arguments arguments(flags, words);
-  if (arguments.has("--help")) return Reply{0, concat(kIntroduction, describe_flags(flags))};
+  if (arguments.has("--help")) return Reply{0, concat(kPodIntroduction, describe_flags(flags))};
   if (arguments.command().empty())
     refuse("there is no command to run; write: roundel pod [options] -- COMMAND");
   fall_back_on_variable(arguments, "--pods", "ROUNDEL_PODS");

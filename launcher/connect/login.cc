@@ -11,7 +11,7 @@ namespace roundel::launcher {
 namespace {
 
 constexpr int kMaxAttempts = 7;
-constexpr Duration kFirstPause{50};
+constexpr Duration kFirstLoginPause{50};
 
 bool mentions(const std::string& words, std::initializer_list<std::string_view> phrases) {
   return std::any_of(phrases.begin(), phrases.end(),
@@ -95,7 +95,7 @@ void Login::attempt_failed(const Exit& exit) {
   if (!may_pass(words) || attempts_ >= kMaxAttempts) return fail(route_.explain(exit));
   log(concat("the login to ", route_.host, " was cut off; trying again"));
   // Logins that were turned away together should not come back together.
-  const Duration pause = kFirstPause * (1 << (attempts_ - 1));
+  const Duration pause = kFirstLoginPause * (1 << (attempts_ - 1));
   attempt_after(pause + Duration(std::hash<std::string>()(route_.host) % pause.count()));
 }
 

@@ -92,9 +92,10 @@ void Membership::handle(const event::Ended& ended) {
   Worker* worker = find_running(ended.worker);
   if (worker == nullptr || worker->batch != ended.batch) return;
   const Role role = worker->role;
-  if (role == Role::kVeteran && (worker->standing == Standing::kMember || ended.status != 0)) {
+  // One that has saved and left, as it was told to, must not cut its peers' last operation short.
+  const bool failed = ended.status != 0 && !ended.stopped;
+  if (role == Role::kVeteran && (worker->standing == Standing::kMember || failed))
     announce_departure(ended.worker, ended.reason, ended.status == 0);
-  }
   move(*worker, Standing::kEmpty);
   needs_staffing_ = restarting_ && counts_.running == 0;
   if (role == Role::kDismissed) return;

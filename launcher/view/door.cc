@@ -19,8 +19,6 @@ namespace {
 
 // Then the user, the process and a random part, so that nobody can take the name first.
 constexpr std::string_view kPrefix = "roundel-job/";
-constexpr size_t kMaxQueryBytes = 4096;
-constexpr size_t kMaxVisitors = 64;
 
 /// Gives none, with errno set, if `call` fails.
 Fd open_abstract(const std::string& name, int (*call)(int, const sockaddr*, socklen_t)) {
@@ -51,43 +49,15 @@ std::optional<uid_t> user_at(int socket) {
   return peer.uid;
 }
 
+bool is_own_user_or_root(int socket) {
+  const std::optional<uid_t> user = user_at(socket);
+  return user == ::geteuid() || user == 0U;
+}
+
 }  // namespace
 
 Door::Door(EventLoop& loop, std::function<void(const std::string&, Respond)> on_query)
-    : loop_(loop),
-      on_query_(std::move(on_query)),
-      acceptor_(loop, bind_door(), [this](Fd connection) { admit(std::move(connection)); }) {}
-
-void Door::admit(Fd connection) {
-  if (const std::optional<uid_t> user = user_at(connection.get()); user != ::geteuid() && user != 0U) return;
-  if (visitors_.size() == kMaxVisitors) visitors_.erase(visitors_.begin());
-  const uint64_t id = ++visits_;
-  visitors_.try_emplace(id, loop_, std::move(connection)).first->second.watch.while_readable([this, id] {
-    read(id);
-  });
-}
-
-void Door::read(uint64_t id) {
-  Visitor& visitor = visitors_.at(id);
-  const bool is_open = read_some(visitor.socket.get(), visitor.bytes);
-  if (visitor.bytes.size() > kMaxQueryBytes) return void(visitors_.erase(id));
-  if (is_open) return;
-  visitor.watch.pause();
-  on_query_(std::string(visitor.bytes), [this, id](std::string answer) {
-    if (!visitors_.contains(id)) return;
-    visitors_.at(id).bytes = std::move(answer);
-    write(id);
-  });
-}
-
-void Door::write(uint64_t id) {
-  Visitor& visitor = visitors_.at(id);
-  const ssize_t sent = ::send(visitor.socket.get(), visitor.bytes.data(), visitor.bytes.size(), MSG_NOSIGNAL);
-  if (sent > 0) visitor.bytes.erase(0, sent);
-  if (visitor.bytes.empty() || (sent < 0 && errno != EAGAIN && errno != EINTR))
-    return void(visitors_.erase(id));
-  visitor.watch.when_writable([this, id] { write(id); });
-}
+    : server_(loop, bind_door(), {.admits = is_own_user_or_root, .on_query = std::move(on_query)}) {}
 
 std::vector<DoorSign> find_doors() {
   std::set<std::string> names;

@@ -1,12 +1,11 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "control/acceptor.h"
+#include "control/query_server.h"
 
 // The socket on which a launcher answers `roundel status` and `roundel drain`. It is abstract, so it needs no
 // writable folder and is gone with its process. Each end asks the kernel who the other is before it reads or
@@ -17,29 +16,13 @@ namespace roundel::launcher {
 /// The launcher's end. Use it on the loop's thread.
 class Door {
  public:
-  /// May be called at any time while the Door lives.
-  using Respond = std::function<void(std::string answer)>;
+  using Respond = QueryServer::Respond;
 
   /// Throws Failure.
   Door(EventLoop& loop, std::function<void(const std::string& query, Respond)> on_query);
 
  private:
-  struct Visitor {
-    Visitor(EventLoop& loop, Fd connection) : socket(std::move(connection)), watch(loop, socket.get()) {}
-    Fd socket;
-    Watch watch;
-    std::string bytes;  ///< The query, and then what is left of the answer.
-  };
-
-  void admit(Fd connection);
-  void read(uint64_t id);
-  void write(uint64_t id);
-
-  EventLoop& loop_;
-  std::function<void(const std::string&, Respond)> on_query_;
-  uint64_t visits_ = 0;
-  std::map<uint64_t, Visitor> visitors_;
-  Acceptor acceptor_;
+  QueryServer server_;
 };
 
 /// A door in this network namespace, by what its name claims.

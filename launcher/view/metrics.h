@@ -1,29 +1,36 @@
 #pragma once
 
+#include <list>
 #include <string>
+#include <vector>
 
-#include "control/event_loop.h"
-#include "launcher/view/exposer.h"
+#include "control/query_server.h"
 
 namespace roundel::launcher {
 
-/// Serves a job's figures to Prometheus, on threads of its own. Use it on the loop's thread.
+struct Figures {
+  uint64_t workers = 0;
+  uint64_t hosts = 0;
+  uint64_t generation = 0;
+  uint64_t commits = 0;
+  uint64_t bytes = 0;
+};
+
+/// Serves a job's figures at /metrics, in Prometheus's text format. Use it on the loop's thread.
 class Metrics {
  public:
-  /// Loads the module, and listens at "ADDRESS:PORT". Throws Failure.
-  explicit Metrics(const std::string& address);
-  Metrics(const Metrics&) = delete;
-  Metrics& operator=(const Metrics&) = delete;
-  ~Metrics() { calls_->close(exposer_); }
+  /// Listens at "ADDRESS:PORT". Throws Failure.
+  Metrics(EventLoop& loop, const std::string& address);
 
-  void update(const Figures& figures) { calls_->update(exposer_, &figures); }
-  void note_recovery(Duration time) {
-    calls_->note_recovery(exposer_, std::chrono::duration<double>(time).count());
-  }
+  void update(const Figures& figures) { figures_ = figures; }
+  void note_recovery(Duration time) { recoveries_.push_back(time); }
 
  private:
-  const ExposerCalls* calls_ = nullptr;
-  void* exposer_ = nullptr;
+  [[nodiscard]] std::string page() const;
+
+  Figures figures_;
+  std::vector<Duration> recoveries_;
+  std::list<QueryServer> servers_;
 };
 
 }  // namespace roundel::launcher

@@ -39,7 +39,7 @@ Monitor::Monitor(EventLoop& loop, const Options& options, const Membership& memb
     log(concat(failure.what(), "; the job goes on without it"), LogLevel::kWarning);
   }
   if (options.metrics_address.empty()) return;
-  metrics_.emplace(options.metrics_address);
+  metrics_.emplace(loop, options.metrics_address);
   next_update_.start(Duration(0), [this] { keep_metrics(); });
 }
 

@@ -26,7 +26,7 @@ struct Joined {
   roundel_context* context = nullptr;
 };
 
-Joined join(const std::vector<std::vector<int32_t>>& process_sets) {
+Joined join_job(const std::vector<std::vector<int32_t>>& process_sets) {
   std::vector<roundel_ranks> sets;
   sets.reserve(process_sets.size());
   for (const std::vector<int32_t>& ranks : process_sets) sets.push_back({ranks.data(), ranks.size()});
@@ -73,7 +73,7 @@ Context::Use::Use(Context& context) : context_(context), handle_(context.handle_
 
 // There is nothing to abort yet, so it waits on a thread that an interrupt can leave behind.
 Context::Context(const std::vector<std::vector<int32_t>>& process_sets) {
-  std::packaged_task<Joined()> task([process_sets] { return join(process_sets); });
+  std::packaged_task<Joined()> task([process_sets] { return join_job(process_sets); });
   std::future<Joined> result = task.get_future();
   std::thread(std::move(task)).detach();
   const auto has_ended = [&] {

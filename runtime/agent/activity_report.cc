@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <utility>
 
 namespace roundel::runtime {
@@ -12,10 +13,10 @@ constexpr std::chrono::milliseconds kLongWait{900};
 constexpr size_t kMostNumbers = 250'000;
 
 template <class T>
-pb_size_t count_of(const std::vector<T>& values, size_t& budget) {
-  const size_t count = std::min<size_t>({values.size(), budget, PB_SIZE_MAX});
+size_t count_of(const std::vector<T>& values, size_t& budget) {
+  const size_t count = std::min(values.size(), budget);
   budget -= count;
-  return static_cast<pb_size_t>(count);
+  return count;
 }
 
 }  // namespace
@@ -49,27 +50,43 @@ void ActivityReporter::report(Activity activity, uint64_t inquiry) {
   const auto age = [now = Clock::now()](Clock::time_point since) -> uint64_t {
     return std::chrono::duration_cast<std::chrono::milliseconds>(now - since).count();
   };
-  std::vector<std::vector<roundel_wire_Activity_Wait>> waits(activity.sets.size());
-  std::vector<roundel_wire_Activity_Set> sets(activity.sets.size());
+  // The message points into these.
+  std::deque<Roundel__Wire__Activity__Wait> waits;
+  std::deque<std::vector<Roundel__Wire__Activity__Wait*>> wait_lists;
+  std::deque<Roundel__Wire__Activity__Set> sets;
+  std::vector<Roundel__Wire__Activity__Set*> set_list;
   size_t budget = kMostNumbers;
-  for (size_t i = 0; i < sets.size(); ++i) {
-    Activity::Set& set = activity.sets[i];
-    for (Activity::Wait& wait : set.oldest)
-      waits[i].push_back({wait.key, wait.title.data(), age(wait.since)});
-    sets[i] = {set.id,
-               count_of(set.ranks, budget),
-               set.ranks.data(),
-               set.joined,
-               count_of(set.keys, budget),
-               set.keys.data(),
-               static_cast<pb_size_t>(waits[i].size()),
-               waits[i].data()};
+  for (Activity::Set& set : activity.sets) {
+    auto& oldest = wait_lists.emplace_back();
+    for (Activity::Wait& wait : set.oldest) {
+      auto& entry = waits.emplace_back(Roundel__Wire__Activity__Wait ROUNDEL__WIRE__ACTIVITY__WAIT__INIT);
+      entry.key = wait.key;
+      entry.title = wait.title.data();
+      entry.milliseconds = age(wait.since);
+      oldest.push_back(&entry);
+    }
+    auto& entry = sets.emplace_back(Roundel__Wire__Activity__Set ROUNDEL__WIRE__ACTIVITY__SET__INIT);
+    entry.id = set.id;
+    entry.n_ranks = count_of(set.ranks, budget);
+    entry.ranks = set.ranks.data();
+    entry.joined = set.joined;
+    entry.n_keys = count_of(set.keys, budget);
+    entry.keys = set.keys.data();
+    entry.n_oldest = oldest.size();
+    entry.oldest = oldest.data();
+    set_list.push_back(&entry);
   }
-  send_(
-      {inquiry, static_cast<pb_size_t>(sets.size()), sets.data(), activity.last_finished.data(),
-       activity.last_finished.empty() ? 0 : age(activity.last_finished_at),
-       static_cast<float>(recent_seconds_ > 0 ? std::min(recent_blocked_seconds_ / recent_seconds_, 1.0) : 0),
-       bytes_, activity.commit});
+  Roundel__Wire__Activity message = ROUNDEL__WIRE__ACTIVITY__INIT;
+  message.inquiry = inquiry;
+  message.n_sets = set_list.size();
+  message.sets = set_list.data();
+  message.last_finished = activity.last_finished.data();
+  message.milliseconds_since_last = activity.last_finished.empty() ? 0 : age(activity.last_finished_at);
+  message.waiting_share =
+      static_cast<float>(recent_seconds_ > 0 ? std::min(recent_blocked_seconds_ / recent_seconds_, 1.0) : 0);
+  message.bytes = bytes_;
+  message.commit = activity.commit;
+  send_(message);
 }
 
 }  // namespace roundel::runtime

@@ -15,7 +15,7 @@ class ActivityReporter {
 
   using Observe = std::function<Activity()>;
   /// `send` is given the body of a message.
-  ActivityReporter(Observe observe, std::function<void(const roundel_wire_Activity&)> send)
+  ActivityReporter(Observe observe, std::function<void(Roundel__Wire__Activity&)> send)
       : observe_(std::move(observe)), send_(std::move(send)) {}
 
   /// Call every kInterval. Reports if a long wait has begun or ended.
@@ -28,7 +28,7 @@ class ActivityReporter {
   void report(Activity activity, uint64_t inquiry);
 
   Observe observe_;
-  std::function<void(const roundel_wire_Activity&)> send_;
+  std::function<void(Roundel__Wire__Activity&)> send_;
   Clock::time_point reported_;  ///< When the long wait that the launcher knows of began; zero for none.
 
   // As of the last observation.

@@ -2,41 +2,65 @@
 
 #include <algorithm>
 
-#include "collectives/wait/quiet_thread.h"
 #include "common/concat.h"
 #include "common/failure.h"
+#include "common/quiet_thread.h"
 #include "runtime/agent/activity_report.h"
 #include "runtime/printable.h"
 
 namespace roundel::runtime {
+namespace {
+
+// From worker.proto.
+constexpr size_t kMaxKeyBytes = 255;
+constexpr size_t kMaxReasonBytes = 2047;
+
+/// Packing only reads a message, but protobuf-c's fields are not const.
+char* lend(const std::string& text) { return const_cast<char*>(text.c_str()); }
+
+}  // namespace
 
 using collectives::Interrupted;
+
+template <class Body>
+void AgentClient::send(FromWorkerCase field, Body& body) {
+  FromWorker message = ROUNDEL__WIRE__FROM_WORKER__INIT;
+  if (field != ROUNDEL__WIRE__FROM_WORKER__BODY_JOIN) message.generation = &generation_;
+  message.body_case = field;
+  // The body is a union of pointers, so any member of it will do.
+  message.join = reinterpret_cast<Roundel__Wire__Join*>(&body);
+  connection_.send(message);
+}
 
 AgentClient::AgentClient(const std::string& address, const std::string& key, const Progress& progress)
     : connection_(address), roster_(join(key, progress)) {}
 
 Roster AgentClient::join(const std::string& key, const Progress& progress) {
-  FromWorker request = message(roundel_wire_FromWorker_join_tag);
-  request.has_generation = false;
-  request.body.join.protocol = roundel_wire_WorkerProtocol_WORKER_PROTOCOL_CURRENT;
-  set_text(request.body.join.key, printable(key, sizeof request.body.join.key - 1));
-  request.body.join.has_progress = true;
-  request.body.join.progress = {progress.keeps_state,
-                                true,
-                                {progress.commit.epoch, progress.commit.counter},
-                                progress.commit.sequence,
-                                progress.steps_lost};
-  connection_.send(request);
+  Roundel__Wire__Generation voted = ROUNDEL__WIRE__GENERATION__INIT;
+  voted.epoch = progress.commit.epoch;
+  voted.counter = progress.commit.counter;
+  Roundel__Wire__Progress brought = ROUNDEL__WIRE__PROGRESS__INIT;
+  brought.keeps_state = progress.keeps_state;
+  brought.generation = &voted;
+  brought.sequence = progress.commit.sequence;
+  brought.steps_lost = progress.steps_lost;
+  const std::string clean_key = printable(key, kMaxKeyBytes);
+  Roundel__Wire__Join request = ROUNDEL__WIRE__JOIN__INIT;
+  request.protocol = ROUNDEL__WIRE__WORKER_PROTOCOL__WORKER_PROTOCOL_CURRENT;
+  request.key = lend(clean_key);
+  request.progress = &brought;
+  send(ROUNDEL__WIRE__FROM_WORKER__BODY_JOIN, request);
 
   while (std::optional<Incoming> answer = connection_.receive()) {
-    const roundel_wire_ToWorker& reply = answer->message;
-    if (reply.which_body == roundel_wire_ToWorker_refusal_tag) {
-      if (reply.body.refusal.dismissed) throw Failure(Failure::Kind::kDismissed, reply.body.refusal.reason);
-      throw Failure(Failure::Kind::kAborted, concat("cannot join the job: ", reply.body.refusal.reason));
+    const ToWorker& reply = *answer->message;
+    if (reply.body_case == ROUNDEL__WIRE__TO_WORKER__BODY_REFUSAL) {
+      if (reply.refusal->dismissed) throw Failure(Failure::Kind::kDismissed, reply.refusal->reason);
+      throw Failure(Failure::Kind::kAborted, concat("cannot join the job: ", reply.refusal->reason));
     }
-    if (reply.which_body != roundel_wire_ToWorker_ring_tag) continue;
-    generation_ = reply.generation;
-    const roundel_wire_Ring& ring = reply.body.ring;
+    if (reply.body_case != ROUNDEL__WIRE__TO_WORKER__BODY_RING || reply.generation == nullptr) continue;
+    generation_.epoch = reply.generation->epoch;
+    generation_.counter = reply.generation->counter;
+    const Roundel__Wire__Ring& ring = *reply.ring;
     pulse_interval_ = std::chrono::milliseconds(ring.pulse_ms);
     link_timeout_ = ring.link_timeout_ms == 0 ? Provider::link_timeout()
                                               : std::chrono::milliseconds(ring.link_timeout_ms);
@@ -47,36 +71,39 @@ Roster AgentClient::join(const std::string& key, const Progress& progress) {
 }
 
 void AgentClient::start(Fate& fate, std::function<Activity()> observe) {
-  listener_ = collectives::start_quiet_thread(
-      "roundel-agent", [this, &fate, observe = std::move(observe)] { listen(fate, observe); });
+  listener_ = start_quiet_thread("roundel-agent",
+                                 [this, &fate, observe = std::move(observe)] { listen(fate, observe); });
 }
 
 void AgentClient::report_resumed(uint64_t sequence, bool from_disk) {
-  FromWorker notice = message(roundel_wire_FromWorker_resumed_tag);
-  notice.body.resumed = {sequence, from_disk};
-  connection_.send(notice);
+  Roundel__Wire__Resumed notice = ROUNDEL__WIRE__RESUMED__INIT;
+  notice.sequence = sequence;
+  notice.from_disk = from_disk;
+  send(ROUNDEL__WIRE__FROM_WORKER__BODY_RESUMED, notice);
+}
+
+void AgentClient::pulse(bool rejoins) {
+  Roundel__Wire__Pulse notice = ROUNDEL__WIRE__PULSE__INIT;
+  notice.rejoins = rejoins;
+  send(ROUNDEL__WIRE__FROM_WORKER__BODY_PULSE, notice);
 }
 
 void AgentClient::stop(bool rejoins) {
   if (!listener_.joinable()) return;
-  FromWorker last = message(roundel_wire_FromWorker_pulse_tag);
-  last.body.pulse.rejoins = true;
-  if (rejoins) connection_.send(last);
+  if (rejoins) pulse(true);
   connection_.close();
   listener_.join();
 }
 
 void AgentClient::listen(Fate& fate, std::function<Activity()> observe) {
-  ActivityReporter reporter(std::move(observe), [this](const roundel_wire_Activity& activity) {
-    FromWorker report = message(roundel_wire_FromWorker_activity_tag);
-    report.body.activity = activity;
-    connection_.send(report);
+  ActivityReporter reporter(std::move(observe), [this](Roundel__Wire__Activity& activity) {
+    send(ROUNDEL__WIRE__FROM_WORKER__BODY_ACTIVITY, activity);
   });
   Clock::time_point next_look = Clock::now() + ActivityReporter::kInterval;
   Clock::time_point next_pulse = pulse_interval_.count() == 0 ? Clock::time_point::max() : Clock::now();
   const auto pulse_if_due = [&] {
     if (Clock::now() < next_pulse) return;
-    connection_.send(message(roundel_wire_FromWorker_pulse_tag));
+    pulse(false);
     next_pulse = Clock::now() + pulse_interval_;
   };
   const auto look_until_readable = [&] {
@@ -91,17 +118,17 @@ void AgentClient::listen(Fate& fate, std::function<Activity()> observe) {
   std::string cause = "the agent closed it";
   try {
     while (std::optional<Incoming> incoming = look_until_readable()) {
-      const roundel_wire_ToWorker& received = incoming->message;
-      if (received.generation.epoch != generation_.epoch ||
-          received.generation.counter != generation_.counter) {
+      const ToWorker& received = *incoming->message;
+      if (received.generation == nullptr || received.generation->epoch != generation_.epoch ||
+          received.generation->counter != generation_.counter) {
         continue;
       }
-      if (received.which_body == roundel_wire_ToWorker_abort_tag) {
-        const roundel_wire_Abort& abort = received.body.abort;
-        fate.on_departure(static_cast<int>(abort.rank), abort.reason, abort.orderly);
-      } else if (received.which_body == roundel_wire_ToWorker_inquiry_tag) {
-        reporter.answer(received.body.inquiry.number);
-      } else if (received.which_body == roundel_wire_ToWorker_change_tag) {
+      if (received.body_case == ROUNDEL__WIRE__TO_WORKER__BODY_ABORT) {
+        const Roundel__Wire__Abort& abort = *received.abort;
+        fate.on_departure(static_cast<int>(abort.rank), abort.reason, abort.orderly != 0);
+      } else if (received.body_case == ROUNDEL__WIRE__TO_WORKER__BODY_INQUIRY) {
+        reporter.answer(received.inquiry->number);
+      } else if (received.body_case == ROUNDEL__WIRE__TO_WORKER__BODY_CHANGE) {
         change_pending_ = true;
       } else {
         file_answer(*incoming);
@@ -114,13 +141,13 @@ void AgentClient::listen(Fate& fate, std::function<Activity()> observe) {
 }
 
 void AgentClient::file_answer(Incoming& incoming) {
-  const roundel_wire_ToWorker& received = incoming.message;
+  const ToWorker& received = *incoming.message;
   const std::lock_guard lock(mutex_);
-  if (received.which_body == roundel_wire_ToWorker_grant_tag) {
-    grants_[received.body.grant.request] = {std::move(incoming.descriptor), received.body.grant.error};
-  } else if (received.which_body == roundel_wire_ToWorker_id_tag) {
-    const roundel_wire_Id& id = received.body.id;
-    ids_.try_emplace(id.key, reinterpret_cast<const char*>(id.value.bytes), id.value.size);
+  if (received.body_case == ROUNDEL__WIRE__TO_WORKER__BODY_GRANT) {
+    grants_[received.grant->request] = {std::move(incoming.descriptor), received.grant->error};
+  } else if (received.body_case == ROUNDEL__WIRE__TO_WORKER__BODY_ID) {
+    const ProtobufCBinaryData& value = received.id->value;
+    ids_.try_emplace(received.id->key, value.data, value.data + value.len);
   }
   answered_.notify_all();
 }
@@ -131,32 +158,25 @@ void AgentClient::interrupt() {
   answered_.notify_all();
 }
 
-FromWorker AgentClient::message(pb_size_t body) const {
-  FromWorker blank;
-  // Initialisation with braces would clear only the first member of the union.
-  std::fill_n(reinterpret_cast<char*>(&blank), sizeof blank, 0);
-  blank.has_generation = true;
-  blank.generation = generation_;
-  blank.which_body = body;
-  return blank;
-}
-
 void AgentClient::leave(Fate::Cause cause, const std::string& reason) {
-  FromWorker notice = message(roundel_wire_FromWorker_leave_tag);
-  roundel_wire_Leave& leave = notice.body.leave;
-  if (cause == Fate::Cause::kConsequence) leave.cause = roundel_wire_Leave_Cause_CONSEQUENCE;
-  if (cause == Fate::Cause::kFault) leave.cause = roundel_wire_Leave_Cause_FAULT;
-  set_text(leave.reason, printable(reason, sizeof leave.reason - 1));
-  connection_.send(notice);
+  const std::string clean_reason = printable(reason, kMaxReasonBytes);
+  Roundel__Wire__Leave notice = ROUNDEL__WIRE__LEAVE__INIT;
+  if (cause == Fate::Cause::kConsequence) notice.cause = ROUNDEL__WIRE__LEAVE__CAUSE__CONSEQUENCE;
+  if (cause == Fate::Cause::kFault) notice.cause = ROUNDEL__WIRE__LEAVE__CAUSE__FAULT;
+  notice.reason = lend(clean_reason);
+  send(ROUNDEL__WIRE__FROM_WORKER__BODY_LEAVE, notice);
 }
 
 void AgentClient::report_gpu(std::chrono::milliseconds abort_time) {
-  FromWorker notice = message(roundel_wire_FromWorker_uses_gpu_tag);
-  notice.body.uses_gpu.abort_ms = static_cast<uint32_t>(std::min<int64_t>(abort_time.count(), UINT32_MAX));
-  connection_.send(notice);
+  Roundel__Wire__UsesGpu notice = ROUNDEL__WIRE__USES_GPU__INIT;
+  notice.abort_ms = static_cast<uint32_t>(std::min<int64_t>(abort_time.count(), UINT32_MAX));
+  send(ROUNDEL__WIRE__FROM_WORKER__BODY_USES_GPU, notice);
 }
 
-void AgentClient::report_stuck() { connection_.send(message(roundel_wire_FromWorker_stuck_tag)); }
+void AgentClient::report_stuck() {
+  Roundel__Wire__Stuck notice = ROUNDEL__WIRE__STUCK__INIT;
+  send(ROUNDEL__WIRE__FROM_WORKER__BODY_STUCK, notice);
+}
 
 AgentClient::Grant AgentClient::await_grant(uint64_t request) {
   std::unique_lock lock(mutex_);
@@ -167,13 +187,13 @@ AgentClient::Grant AgentClient::await_grant(uint64_t request) {
 }
 
 Fd AgentClient::memory_file(const std::string& label, size_t bytes, int users) {
-  FromWorker request = message(roundel_wire_FromWorker_segment_tag);
-  request.body.segment.request = ++requests_;
-  set_text(request.body.segment.label, label);
-  request.body.segment.bytes = bytes;
-  request.body.segment.users = users;
-  connection_.send(request);
-  Grant grant = await_grant(request.body.segment.request);
+  Roundel__Wire__SegmentRequest request = ROUNDEL__WIRE__SEGMENT_REQUEST__INIT;
+  request.request = ++requests_;
+  request.label = lend(label);
+  request.bytes = bytes;
+  request.users = users;
+  send(ROUNDEL__WIRE__FROM_WORKER__BODY_SEGMENT, request);
+  Grant grant = await_grant(request.request);
   if (!grant.descriptor) {
     throw Failure(Failure::Kind::kSystem,
                   concat("cannot get ", bytes, " bytes of shared memory: ", grant.error));
@@ -183,12 +203,12 @@ Fd AgentClient::memory_file(const std::string& label, size_t bytes, int users) {
 
 std::vector<Fd> AgentClient::links(const std::string& label, std::span<const int> ranks) {
   const uint64_t first = requests_.fetch_add(ranks.size()) + 1;
-  FromWorker request = message(roundel_wire_FromWorker_link_tag);
-  set_text(request.body.link.label, label);
+  Roundel__Wire__LinkRequest request = ROUNDEL__WIRE__LINK_REQUEST__INIT;
+  request.label = lend(label);
   for (size_t i = 0; i < ranks.size(); ++i) {
-    request.body.link.request = first + i;
-    request.body.link.peer = ranks[i];
-    connection_.send(request);
+    request.request = first + i;
+    request.peer = ranks[i];
+    send(ROUNDEL__WIRE__FROM_WORKER__BODY_LINK, request);
   }
   std::vector<Fd> sockets;
   for (size_t i = 0; i < ranks.size(); ++i) {
@@ -205,17 +225,17 @@ std::vector<Fd> AgentClient::links(const std::string& label, std::span<const int
 }
 
 void AgentClient::publish_id(const std::string& key, std::string_view value) {
-  FromWorker notice = message(roundel_wire_FromWorker_publish_id_tag);
-  roundel_wire_Id& id = notice.body.publish_id;
-  set_text(id.key, key);
-  id.value.size = value.copy(reinterpret_cast<char*>(id.value.bytes), sizeof id.value.bytes);
-  connection_.send(notice);
+  std::vector<uint8_t> bytes(value.begin(), value.end());
+  Roundel__Wire__Id id = ROUNDEL__WIRE__ID__INIT;
+  id.key = lend(key);
+  id.value = {bytes.size(), bytes.data()};
+  send(ROUNDEL__WIRE__FROM_WORKER__BODY_PUBLISH_ID, id);
 }
 
 std::string AgentClient::fetch_id(const std::string& key) {
-  FromWorker request = message(roundel_wire_FromWorker_fetch_id_tag);
-  set_text(request.body.fetch_id.key, key);
-  connection_.send(request);
+  Roundel__Wire__IdRequest request = ROUNDEL__WIRE__ID_REQUEST__INIT;
+  request.key = lend(key);
+  send(ROUNDEL__WIRE__FROM_WORKER__BODY_FETCH_ID, request);
   std::unique_lock lock(mutex_);
   answered_.wait(lock, [&] { return interrupted_ || ids_.contains(key); });
   const auto found = ids_.find(key);

@@ -40,19 +40,24 @@ class AgentClient final : public Agent {
  private:
   [[nodiscard]] Fd memory_file(const std::string& label, size_t bytes, int users) override;
 
+  using FromWorkerCase = Roundel__Wire__FromWorker__BodyCase;
+
   struct Grant {
     Fd descriptor;
     std::string error;
   };
 
   [[nodiscard]] Roster join(const std::string& key, const Progress& progress);
-  [[nodiscard]] FromWorker message(pb_size_t body) const;
+  /// `field` is the member of FromWorker's body that `body` goes into.
+  template <class Body>
+  void send(FromWorkerCase field, Body& body);
+  void pulse(bool rejoins);
   [[nodiscard]] Grant await_grant(uint64_t request);
   void listen(Fate& fate, std::function<Activity()> observe);
   void file_answer(Incoming& incoming);
 
   AgentConnection connection_;
-  roundel_wire_Generation generation_{};
+  Roundel__Wire__Generation generation_ = ROUNDEL__WIRE__GENERATION__INIT;
   std::chrono::milliseconds pulse_interval_{};
   std::chrono::milliseconds link_timeout_{};
   Roster roster_;

@@ -1,12 +1,11 @@
 #include "runtime/agent/connection.h"
 
-#include <pb_decode.h>
-#include <pb_encode.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include <cstddef>
+#include <span>
 
 #include "common/concat.h"
 #include "common/failure.h"
@@ -38,40 +37,25 @@ bool await(int socket, short events, int milliseconds = -1) {
   return ::poll(&watched, 1, milliseconds) > 0;
 }
 
-bool decode_host(pb_istream_t* stream, const pb_field_t* /*field*/, void** hosts) {
-  roundel_wire_RingHost host{};
-  if (!pb_decode(stream, roundel_wire_RingHost_fields, &host)) return false;
-  if (host.workers == 0 || host.workers > kMostRanks) return false;
-  static_cast<std::vector<Roster::Host>*>(*hosts)->push_back({host.name, static_cast<int>(host.workers)});
-  return true;
-}
-
-// nanopb clears a oneof when it learns which member is present, so that member's callbacks are set only then.
-bool prepare_body(pb_istream_t* /*stream*/, const pb_field_t* field, void** hosts) {
-  if (field->tag == roundel_wire_ToWorker_ring_tag) {
-    pb_callback_t& callback = static_cast<roundel_wire_Ring*>(field->pData)->hosts;
-    callback.funcs.decode = decode_host;
-    callback.arg = *hosts;
-  }
-  return true;
-}
-
-bool makes_sense(const Incoming& incoming) {
-  if (incoming.message.which_body != roundel_wire_ToWorker_ring_tag) return true;
+/// Returns whether the ring makes sense.
+bool read_hosts(const Roundel__Wire__Ring& ring, std::vector<Roster::Host>& hosts) {
   int64_t size = 0;
-  for (const Roster::Host& host : incoming.hosts) size += host.workers;
-  return incoming.message.body.ring.rank < size && size <= kMostRanks;
+  for (const Roundel__Wire__RingHost* host : std::span(ring.hosts, ring.n_hosts)) {
+    size += host->workers;
+    if (host->workers == 0 || size > kMostRanks) return false;
+    hosts.push_back({host->name, static_cast<int>(host->workers)});
+  }
+  return ring.rank < size;
 }
 
 }  // namespace
 
 Incoming decode_incoming(Frame frame) {
   Incoming incoming;
-  incoming.message.cb_body.funcs.decode = prepare_body;
-  incoming.message.cb_body.arg = &incoming.hosts;
-  pb_istream_t stream =
-      pb_istream_from_buffer(reinterpret_cast<const pb_byte_t*>(frame.body.data()), frame.body.size());
-  if (!pb_decode(&stream, roundel_wire_ToWorker_fields, &incoming.message) || !makes_sense(incoming)) {
+  incoming.message.reset(roundel__wire__to_worker__unpack(
+      nullptr, frame.body.size(), reinterpret_cast<const uint8_t*>(frame.body.data())));
+  if (!incoming.message || (incoming.message->body_case == ROUNDEL__WIRE__TO_WORKER__BODY_RING &&
+                            !read_hosts(*incoming.message->ring, incoming.hosts))) {
     throw Failure(Failure::Kind::kAborted,
                   "the agent sent a malformed message; use the same release of roundel and libroundel");
   }
@@ -82,13 +66,8 @@ Incoming decode_incoming(Frame frame) {
 AgentConnection::AgentConnection(const std::string& name) : socket_(connect_to(name)) {}
 
 void AgentConnection::send(const FromWorker& message) {
-  size_t size = 0;
-  pb_get_encoded_size(&size, roundel_wire_FromWorker_fields, &message);
-  std::string body(size, '\0');
-  pb_ostream_t stream = pb_ostream_from_buffer(reinterpret_cast<pb_byte_t*>(body.data()), size);
-  if (!pb_encode(&stream, roundel_wire_FromWorker_fields, &message)) {
-    throw std::logic_error(concat("cannot encode a message to the agent: ", PB_GET_ERROR(&stream)));
-  }
+  std::string body(roundel__wire__from_worker__get_packed_size(&message), '\0');
+  roundel__wire__from_worker__pack(&message, reinterpret_cast<uint8_t*>(body.data()));
   const std::lock_guard lock(send_mutex_);
   writer_.push({std::move(body), Fd()});
   while (writer_.flush(socket_.get()) == FrameWriter::Flush::kWouldBlock) await(socket_.get(), POLLOUT);

@@ -1,36 +1,35 @@
 #pragma once
 
 #include <chrono>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "common/frames.h"
 #include "common/parent_only_fd.h"
-#include "proto/worker.nanopb.h"
+#include "proto/worker.pb-c.h"
 #include "runtime/roster.h"
 
 namespace roundel::runtime {
 
-using FromWorker = roundel_wire_FromWorker;
+using FromWorker = Roundel__Wire__FromWorker;
+using ToWorker = Roundel__Wire__ToWorker;
 
 /// One message from the agent.
 struct Incoming {
-  roundel_wire_ToWorker message{};
+  struct Free {
+    void operator()(ToWorker* decoded) const { roundel__wire__to_worker__free_unpacked(decoded, nullptr); }
+  };
+
+  std::unique_ptr<ToWorker, Free> message;
   std::vector<Roster::Host> hosts;  ///< Of a Ring.
   Fd descriptor;                    ///< Of a Grant.
 };
 
 /// Throws Failure if the frame is no message, or holds a ring that makes no sense.
 [[nodiscard]] Incoming decode_incoming(Frame frame);
-
-/// Fills one of nanopb's fixed fields, which is all zeroes so far. What does not fit is dropped.
-template <size_t Size>
-void set_text(char (&field)[Size], std::string_view text) {  // NOLINT(modernize-avoid-c-arrays)
-  text.copy(field, Size - 1);
-}
 
 /// The socket to this host's agent.
 class AgentConnection {

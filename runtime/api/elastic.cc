@@ -27,7 +27,7 @@ State& usable(roundel_state* handle) {
   return handle->state;
 }
 
-std::string read_name(const char* given) {
+std::string read_entry_name(const char* given) {
   std::string name(given, ::strnlen(&api::required(given, "name"), ROUNDEL_MAX_NAME_BYTES + 1));
   if (name.empty() || name.size() > ROUNDEL_MAX_NAME_BYTES)
     api::refuse("a name in the state must have 1 to ", int{ROUNDEL_MAX_NAME_BYTES}, " bytes");
@@ -41,7 +41,7 @@ Registry::Tensor read_tensor(const roundel_tensor* tensor) {
 
 void require_success(int32_t result, const char* callback, const std::string& name) {
   if (result != 0)
-    api::refuse("the program's '", callback, "' for ", roundel::runtime::quoted(name), " failed with ",
+    api::refuse("the program's '", callback, "' for ", roundel::runtime::in_quotes(name), " failed with ",
                 result);
 }
 
@@ -79,11 +79,11 @@ void roundel_state_free(roundel_state* state) {
 }
 
 roundel_status roundel_state_track(roundel_state* state, const char* name, const roundel_tensor* tensor) {
-  return api::guarded([&] { usable(state).registry().track(read_name(name), read_tensor(tensor)); });
+  return api::guarded([&] { usable(state).registry().track(read_entry_name(name), read_tensor(tensor)); });
 }
 
 roundel_status roundel_state_forget(roundel_state* state, const char* name) {
-  return api::guarded([&] { usable(state).registry().forget(read_name(name)); });
+  return api::guarded([&] { usable(state).registry().forget(read_entry_name(name)); });
 }
 
 roundel_status roundel_state_track_object(roundel_state* state, const char* name,
@@ -92,7 +92,7 @@ roundel_status roundel_state_track_object(roundel_state* state, const char* name
     const roundel_object given = api::read_struct(object, api::required(object, "object"), "roundel_object");
     if (given.save == nullptr || given.load == nullptr)
       api::refuse("the object's 'save' and 'load' must not be NULL");
-    const std::string key = read_name(name);
+    const std::string key = read_entry_name(name);
     const auto save = [given, key] {
       const void* data = nullptr;
       size_t bytes = 0;

@@ -5,15 +5,15 @@
 #include "runtime/printable.h"
 
 namespace api = roundel::runtime::api;
+using roundel::runtime::in_quotes;
 using roundel::runtime::printable;
-using roundel::runtime::quoted;
 
 namespace {
 
 std::string read_key(const char* given) {
   std::string key(given, ::strnlen(&api::required(given, "key"), ROUNDEL_MAX_ID_KEY_BYTES + 1));
   if (key.empty() || printable(key, ROUNDEL_MAX_ID_KEY_BYTES) != key) {
-    api::refuse("the ID key ", quoted(key), " must be 1 to ", int{ROUNDEL_MAX_ID_KEY_BYTES},
+    api::refuse("the ID key ", in_quotes(key), " must be 1 to ", int{ROUNDEL_MAX_ID_KEY_BYTES},
                 " bytes of printable UTF-8");
   }
   return key;

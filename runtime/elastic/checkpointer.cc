@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <utility>
 
-#include "collectives/wait/quiet_thread.h"
+#include "common/quiet_thread.h"
 #include "runtime/elastic/checkpoint_file.h"
 #include "runtime/environment.h"
 
@@ -28,7 +28,7 @@ void Checkpointer::offer(const Snapshot& snapshot, uint64_t sequence) {
   due_ = Clock::now() + interval_;
   writing_.store(&snapshot);
   try {
-    thread_ = collectives::start_quiet_thread("roundel-disk", [this, &snapshot, sequence] {
+    thread_ = start_quiet_thread("roundel-disk", [this, &snapshot, sequence] {
       write(snapshot, sequence);
       writing_.store(nullptr);
     });

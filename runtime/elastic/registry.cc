@@ -74,7 +74,7 @@ const Registry::Item& Registry::item_for(const Snapshot::Entry& entry) {
       found == items_.end() ? "no such thing" : (tensor == nullptr ? "an object" : describe(tensor->type));
   if (saved == live) return found->second;
   throw Failure(Failure::Kind::kMismatch,
-                concat("the saved state has ", quoted(entry.name), " as ", saved, ", but this worker has ",
+                concat("the saved state has ", in_quotes(entry.name), " as ", saved, ", but this worker has ",
                        live, "; track the same state on every worker, and in every job that resumes"));
 }
 

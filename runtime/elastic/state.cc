@@ -6,6 +6,7 @@
 
 #include "common/concat.h"
 #include "runtime/engine/own_operations.h"
+#include "runtime/printable.h"
 
 namespace roundel::runtime {
 namespace {
@@ -17,8 +18,9 @@ class Setback {
   void attempt(Body body) {
     try {
       if (!error_) body();
-    } catch (const std::exception&) {
+    } catch (const std::exception& error) {
       error_ = std::current_exception();
+      reason_ = printable(error.what(), 1000);
     }
   }
 
@@ -27,16 +29,24 @@ class Setback {
     return error_ ? context.roster().rank() + 1 : 0;
   }
 
-  void raise_if_any(uint64_t result, const Context& context, const char* task) const {
-    if (error_) std::rethrow_exception(error_);
+  /// Every rank learns the reason, since the first to exit may get the others stopped before they print
+  /// theirs.
+  void raise_if_any(uint64_t result, Context& context, const char* task) {
     if (result == 0) return;
+    const int failed = static_cast<int>(result) - 1;
+    try {
+      broadcast_text(*context.sets().engine(0), "reason", reason_, failed);
+    } catch (const Failure&) {
+      reason_ = "its own error says why";
+    }
+    if (error_) std::rethrow_exception(error_);
     throw Failure(Failure::Kind::kMismatch,
-                  concat(context.roster().describe(static_cast<int>(result) - 1), " could not ", task,
-                         " the state; its own error says why"));
+                  concat(context.roster().describe(failed), " could not ", task, " the state: ", reason_));
   }
 
  private:
   std::exception_ptr error_;
+  std::string reason_;
 };
 
 }  // namespace
@@ -169,7 +179,7 @@ void State::transfer(Context& context, const std::vector<uint64_t>& receivers, S
   ranks.insert(ranks.end(), receivers.begin(), receivers.end());
   context.sets().among(std::move(ranks), [&](Engine& engine) {
     std::string index = snapshot.index();
-    broadcast_text(engine, "index", index);
+    broadcast_text(engine, "index", index, 0);
     if (context.roster().rank() != 0) snapshot.lay_out(index, SIZE_MAX);
     broadcast_bytes(engine, "state", snapshot.contents(), 0);
   });

@@ -134,7 +134,7 @@ Description Description::decode(std::string_view& bytes) {
   return description;
 }
 
-std::string Description::label() const { return name.empty() ? concat('#', ordinal()) : quoted(name); }
+std::string Description::label() const { return name.empty() ? concat('#', ordinal()) : in_quotes(name); }
 
 bool Description::has_scalar() const {
   return std::any_of(tensors.begin(), tensors.end(),

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "collectives/wait/quiet_thread.h"
 #include "common/concat.h"
+#include "common/quiet_thread.h"
 
 namespace roundel::runtime {
 namespace {
@@ -57,7 +57,7 @@ void Engine::start(Operation& operation) {
   {
     const Lock lock(mutex_);
     if (!progress_.joinable() && !stopped_) {
-      progress_ = collectives::start_quiet_thread("roundel-rounds", [this] { serve(); });
+      progress_ = start_quiet_thread("roundel-rounds", [this] { serve(); });
     }
     admit(operation);
     if (driven_) return;

@@ -28,11 +28,11 @@ void broadcast_bytes(Engine& engine, const char* name, std::span<std::byte> byte
       {DataType::kUint8, {std::ssize(bytes)}}, {bytes.data(), bytes.data()});
 }
 
-void broadcast_text(Engine& engine, const char* name, std::string& text) {
+void broadcast_text(Engine& engine, const char* name, std::string& text, int root) {
   uint64_t length = text.size();
-  broadcast_bytes(engine, name, std::as_writable_bytes(std::span(&length, 1)), 0);
+  broadcast_bytes(engine, name, std::as_writable_bytes(std::span(&length, 1)), root);
   text.resize(length);
-  broadcast_bytes(engine, name, std::as_writable_bytes(std::span(text)), 0);
+  broadcast_bytes(engine, name, std::as_writable_bytes(std::span(text)), root);
 }
 
 std::vector<uint64_t> gather_all(Engine& engine, const char* name, std::span<const uint64_t> numbers) {

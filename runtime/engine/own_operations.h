@@ -13,8 +13,8 @@ void reduce_numbers(Engine& engine, const char* name, ReduceOp op, std::span<uin
 /// `root` is a rank of the job. All bring equally many bytes.
 void broadcast_bytes(Engine& engine, const char* name, std::span<std::byte> bytes, int root);
 
-/// From rank 0, whatever the others' lengths.
-void broadcast_text(Engine& engine, const char* name, std::string& text);
+/// Whatever the others' lengths.
+void broadcast_text(Engine& engine, const char* name, std::string& text, int root);
 
 /// Every member's, in rank order. Their lengths may differ.
 [[nodiscard]] std::vector<uint64_t> gather_all(Engine& engine, const char* name,

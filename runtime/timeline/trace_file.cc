@@ -18,8 +18,9 @@ TraceFile::TraceFile(const std::string& path)
     : path_(path), file_(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0666)) {
   if (file_) return;
   const std::string cause = errno_text(errno);
-  throw Failure(Failure::Kind::kInvalidArgument, concat("cannot write the timeline to ", quoted(path), ": ",
-                                                        cause, "; name a file in a folder that exists"));
+  throw Failure(Failure::Kind::kInvalidArgument,
+                concat("cannot write the timeline to ", in_quotes(path), ": ", cause,
+                       "; name a file in a folder that exists"));
 }
 
 void TraceFile::add(std::string_view object) {
@@ -50,7 +51,7 @@ void TraceFile::flush() {
   if (end_ != 0 && write_at_end(kClosing)) {
     [[maybe_unused]] const int ignored = ::ftruncate(file_.get(), static_cast<off_t>(end_ + kClosing.size()));
   }
-  throw_errno(concat("write the timeline to ", quoted(path_)), error);
+  throw_errno(concat("write the timeline to ", in_quotes(path_)), error);
 }
 
 std::string json_string(std::string_view text) {

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import signal
 import subprocess
 
 import pytest
@@ -107,9 +108,11 @@ def test_an_elastic_job_survives_all_that_befalls_its_pods_and_then_all_of_them_
 
     # Without the stop, the SIGTERM that comes just before the kill would be enough for a drain.
     victim = release.running(0)
-    release.execute(
-        victim, "sh", "-c", "for p in /proc/[0-9]*; do [ ${p#/proc/} = $$ ] || kill -STOP ${p#/proc/}; done"
-    )
+    namespace = workers_in_pods(kubernetes)["train-0"].pidfd.readlink("ns/pid")
+    for process in kubernetes.processes():
+        with contextlib.suppress(OSError):
+            if process.pidfd.readlink("ns/pid") == namespace:
+                process.kill(signal.SIGSTOP)
     kubernetes.run("kubectl", "delete", "pod", victim, "--force", "--grace-period=0")
     status = release.await_training(3, after=status["generation"] + 1)
     assert re.search(
@@ -143,7 +146,8 @@ def test_an_elastic_job_survives_all_that_befalls_its_pods_and_then_all_of_them_
         release.wait(lambda: not (release.folder / "ask").exists(), "a step")
         release.wait(lambda old=launcher: release.running() not in (None, old), "another launcher")
         later = release.await_training(4)
-        assert "took over the job, with 4 of its 4 workers" in later["events"][0]["text"]
+        # A launcher that takes over a second to find the pods says so first.
+        assert "took over the job, with 4 of its 4 workers" in str(later["events"])
         assert later["generation"] == status["generation"]
         assert later["commit"] > status["commit"]
         assert workers_in_pods(kubernetes) == workers

@@ -1,6 +1,7 @@
 # One suite, on the public API, which every worker of a real job runs: once for each layout of workers on hosts.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(conformance_cases OBJECT ${sources})
+roundel_unify(cases ${sources})
 target_link_libraries(conformance_cases PUBLIC Roundel::roundel roundel_test_support)
 add_executable(conformance)
 target_link_libraries(conformance PRIVATE conformance_cases)

@@ -86,8 +86,8 @@ TEST_CASE("a rank that cannot take or save the state fails the call on all, and 
   state.track("values", values);
   if (job.size() > 1) {
     CHECK_THAT(error_of(ROUNDEL_MISMATCH, [&] { state.sync(); }),
-               Contains(odd ? "'values' as float32 [2], but this worker has float32 [3]"
-                            : "could not take the state"));
+               Contains("'values' as float32 [2], but this worker has float32 [3]") &&
+                   Contains(odd ? "" : "could not take the state"));
   }
   state.track(
       "broken", [odd]() -> std::string { return odd ? throw std::length_error("no bytes") : ""; },

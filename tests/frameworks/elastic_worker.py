@@ -3,7 +3,6 @@
 `kind` is tape, v1 or keras. At step 4 rank 0 kills itself, once. Its replacement joins before the end.
 """
 
-import os
 import signal
 import sys
 from pathlib import Path
@@ -23,7 +22,7 @@ v1 = tf.compat.v1
 def die_once():
     if hvd.rank() == 0 and state.step == 4 and not Path("died").exists():
         Path("died").touch()
-        os.kill(os.getpid(), signal.SIGKILL)
+        signal.raise_signal(signal.SIGKILL)
 
 
 def make_model(optimizer):

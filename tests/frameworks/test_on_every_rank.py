@@ -16,11 +16,23 @@ SUITES = {
     "keras-on-torch": (["keras"], {"KERAS_BACKEND": "torch"}),
     "mxnet": (["mxnet"], {}),
 }
+TWO_RANKS, THREE_RANKS = "localhost:2", "localhost:2,127.0.0.2:1"
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("hosts", ["localhost:2", "localhost:2,127.0.0.2:1"])
-@pytest.mark.parametrize("kind", SUITES)
+@pytest.mark.parametrize(
+    ("kind", "hosts"),
+    [
+        ("tensorflow", THREE_RANKS),
+        ("keras-2", TWO_RANKS),
+        ("keras-on-torch", THREE_RANKS),
+        ("mxnet", TWO_RANKS),
+        ("mxnet", THREE_RANKS),
+        pytest.param("tensorflow", TWO_RANKS, marks=pytest.mark.long),
+        pytest.param("keras-2", THREE_RANKS, marks=pytest.mark.long),
+        pytest.param("keras-on-torch", TWO_RANKS, marks=pytest.mark.long),
+    ],
+)
 def test_on_every_rank(roundel, kind, hosts):
     names, env = SUITES[kind]
     python = ROOT / ".venv" / "mxnet" / "bin" / "python" if kind == "mxnet" else sys.executable

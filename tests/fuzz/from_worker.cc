@@ -80,7 +80,9 @@ void serve(const std::string& bytes, bool as_one_frame) {
 
 int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (size > roundel::agent::kMaxInputBytes) return 0;
+#if GOOGLE_PROTOBUF_VERSION < 4022000  // Later ones log through Abseil.
   const google::protobuf::LogSilencer no_complaints_about_utf8;
+#endif
   const std::string bytes(reinterpret_cast<const char*>(data), size);
   roundel::agent::serve(bytes, false);
   roundel::agent::serve(bytes, true);

@@ -1,7 +1,5 @@
 // Any bytes, as what an agent sends to the worker library.
 
-#include <algorithm>
-
 #include "common/failure.h"
 #include "runtime/agent/connection.h"
 #include "target.h"
@@ -24,31 +22,17 @@ std::vector<std::string> cut_into_frames(std::string_view bytes, size_t step) {
   return bodies;
 }
 
-template <class Field>
-bool is_terminated(const Field& text) {
-  return std::find(std::begin(text), std::end(text), '\0') != std::end(text);
-}
-
 void check(const Incoming& incoming) {
-  const auto& body = incoming.message.body;
-  switch (incoming.message.which_body) {
-    case roundel_wire_ToWorker_ring_tag: {
-      int64_t ranks = 0;
-      for (const Roster::Host& host : incoming.hosts) {
-        require(host.workers > 0, "each host of a ring has workers");
-        ranks += host.workers;
-      }
-      return require(body.ring.rank < ranks, "a ring holds the worker's own rank");
-    }
-    case roundel_wire_ToWorker_refusal_tag:
-      return require(is_terminated(body.refusal.reason), "a reason ends");
-    case roundel_wire_ToWorker_abort_tag: return require(is_terminated(body.abort.reason), "a reason ends");
-    case roundel_wire_ToWorker_grant_tag: return require(is_terminated(body.grant.error), "an error ends");
-    case roundel_wire_ToWorker_id_tag:
-      return require(is_terminated(body.id.key) && body.id.value.size <= sizeof body.id.value.bytes,
-                     "an ID fits its fields");
-    default: return;
+  const ToWorker& message = *incoming.message;
+  if (message.body_case == ROUNDEL__WIRE__TO_WORKER__BODY__NOT_SET) return;
+  require(message.ring != nullptr, "a message that names its body has one");
+  if (message.body_case != ROUNDEL__WIRE__TO_WORKER__BODY_RING) return;
+  int64_t ranks = 0;
+  for (const Roster::Host& host : incoming.hosts) {
+    require(host.workers > 0, "each host of a ring has workers");
+    ranks += host.workers;
   }
+  require(message.ring->rank < ranks, "a ring holds the worker's own rank");
 }
 
 void decode(std::string body) {

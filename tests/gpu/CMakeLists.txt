@@ -3,6 +3,7 @@
 function(roundel_add_gpu_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
   add_library(${name}_objects OBJECT ${arg_SOURCES})
+  roundel_unify(${name} ${arg_SOURCES})
   target_include_directories(${name}_objects PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime/include)
   target_link_libraries(${name}_objects PUBLIC roundel_cuda_headers ${arg_LINK})
   foreach(kind real stand_in)

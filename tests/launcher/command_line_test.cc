@@ -18,7 +18,7 @@ Request run(Words words) {
   return parse(words);
 }
 
-Options job(Words words) {
+Options options_of(Words words) {
   words.insert(words.begin(), {"-np", "2"});
   words.emplace_back("train");
   return std::get<Options>(run(words));
@@ -54,26 +54,26 @@ TEST_CASE("without -np every slot gets a worker, but horovodrun insists on it") 
 }
 
 TEST_CASE("each flag reaches its field") {
-  const Options options = job({"--remote-path",
-                               "/opt/bin",
-                               "--port-range",
-                               "2000-2019",
-                               "--grace-period=0.25",
-                               "--stdin",
-                               "1",
-                               "--result-file",
-                               "r.json",
-                               "--output-filename",
-                               "logs",
-                               "-prefix-timestamp",
-                               "--start-timeout",
-                               "7",
-                               "--log-level",
-                               "debug",
-                               "--log-hide-timestamp",
-                               "-x",
-                               "A=-b =c",
-                               "-xPATH"});
+  const Options options = options_of({"--remote-path",
+                                      "/opt/bin",
+                                      "--port-range",
+                                      "2000-2019",
+                                      "--grace-period=0.25",
+                                      "--stdin",
+                                      "1",
+                                      "--result-file",
+                                      "r.json",
+                                      "--output-filename",
+                                      "logs",
+                                      "-prefix-timestamp",
+                                      "--start-timeout",
+                                      "7",
+                                      "--log-level",
+                                      "debug",
+                                      "--log-hide-timestamp",
+                                      "-x",
+                                      "A=-b =c",
+                                      "-xPATH"});
   CHECK(options.ssh.remote_path == "/opt/bin");
   CHECK(options.network.ports.first == 2000);
   CHECK(options.network.ports.last == 2019);
@@ -87,19 +87,19 @@ TEST_CASE("each flag reaches its field") {
   CHECK(!options.log.timestamps);
   CHECK(options.exports.back() == "A=-b =c");
   CHECK(options.forwarded == Words{"PATH"});
-  CHECK(!job({"--stdin", "none"}).stdin_rank);
+  CHECK(!options_of({"--stdin", "none"}).stdin_rank);
 }
 
 TEST_CASE("a value that means something to the parser arrives as it was given") {
   const std::string value = GENERATE("[a,b]", "--", "++", "%%", "{}", "a,b", "--verbose", "'a b'", "-");
-  const Options options = job({"--output-filename=" + value});
+  const Options options = options_of({"--output-filename=" + value});
   CHECK(options.output.directory == value);
   CHECK(!options.verbose);
 }
 
 TEST_CASE("interfaces from both spellings are merged") {
-  CHECK(job({"--network-interface", "eth0", "--network-interfaces", "ib0, eth0,10.1.0.0/16",
-             "--network=fd00::/64"})
+  CHECK(options_of({"--network-interface", "eth0", "--network-interfaces", "ib0, eth0,10.1.0.0/16",
+                    "--network=fd00::/64"})
             .network.interfaces == Words{"eth0", "ib0", "10.1.0.0/16", "fd00::/64"});
 }
 

@@ -73,7 +73,7 @@ def test_run_in_an_elastic_job_whose_rank_0_dies():
         def train(state):
             while state.step < 5:
                 if hvd.rank() == 0 and state.step == 3 and hvd.size() == 4:
-                    os.kill(os.getpid(), signal.SIGKILL)
+                    signal.raise_signal(signal.SIGKILL)
                 state.step += 1
                 state.commit()
             return hvd.rank()

@@ -2,17 +2,33 @@
 
 import os
 import re
+import shutil
 import site
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
-from harness import ROOT, Job
+from harness import ROOT, Job, program
+from harness.needs import AS_ROOT, PATH, need, need_namespaces
 
 pytestmark = pytest.mark.timeout(1200)
 EXAMPLE = ROOT / "examples" / "python" / "train_torch.py"
+MANYLINUX = ROOT / ".venv" / "manylinux"
+DATA = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+
+# A root whose only libraries are those of the sysroot. The arguments before "--" are folders to keep.
+OLD_ROOT = """
+mkdir root; mount -t tmpfs root root
+mkdir root/etc root/usr root/tmp
+cp -a "$SYSROOT/lib64" root/lib64; ln -s ../lib64 root/usr/lib64
+echo "127.0.0.1 localhost" > root/etc/hosts
+while [ "$1" != -- ]; do mkdir -p "root$1"; mount --rbind "$1" "root$1"; shift; done
+shift
+exec "$CHROOT" root "$@"
+"""
 
 
 def output_of(*command, **options):
@@ -43,19 +59,31 @@ def install(folder, what, **options):
     return folder / "bin"
 
 
-def train(programs, hosts, folder, cluster=None):
-    command = [programs / "horovodrun", "-np", "2", "-H", hosts, "python", EXAMPLE, "--epochs", "1"]
-    job = Job(list(map(str, command)), {"PATH": f"{programs}:/usr/bin:/bin"}, folder, folder, cluster, {})
-    try:
-        result = job.wait(200)
-    finally:
-        job.kill()
+def start(command, env, folder, request, cluster=None):
+    job = Job(list(map(str, command)), env, folder, folder, cluster, {})
+    request.addfinalizer(job.kill)
+    return job
+
+
+def await_accuracy(job):
+    result = job.wait(300)
     assert result.status == 0, result
-    assert float(result.lines(0)[-1].removeprefix("test accuracy: ")) > 0.8
+    assert float(re.search(r"test accuracy: (.*)", result.stdout)[1]) > 0.8
+    return result
+
+
+def train_through_a_kill(job):
+    job.wait_for("epoch 1 is done, on 2 workers", timeout=300)
+    victim = job.worker(1)
+    libraries = victim.pidfd.read("maps")
+    victim.kill()
+    assert re.search(r"rank 1 on \S+ was killed by SIGKILL; going on", await_accuracy(job).verdict)
+    return libraries
 
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
+    need(MANYLINUX.exists(), "Debian 12's packages and micromamba, to build the wheel")
     folder = tmp_path_factory.mktemp("wheel")
     output_of(ROOT / "scripts" / "wheel", "--no-setup", folder)
     (made,) = folder.iterdir()
@@ -63,7 +91,9 @@ def wheel(tmp_path_factory):
 
 
 def test_one_wheel_serves_every_python_and_needs_no_framework_or_library_of_the_system(wheel, tmp_path):
-    assert re.fullmatch(r"roundel-[\d.]+-cp310-abi3-manylinux.*\.whl", wheel.name)
+    assert re.fullmatch(r"roundel-[\d.]+-cp310-abi3-manylinux_2_28_\w+\.whl", wheel.name)
+    shown = " ".join(output_of(sys.executable, "-m", "auditwheel", "show", wheel).split())
+    assert int(re.search(r'consistent with the following platform tag: "manylinux_2_(\d+)_', shown)[1]) <= 28
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path)
     (metadata,) = tmp_path.glob("*.dist-info/METADATA")
@@ -73,15 +103,16 @@ def test_one_wheel_serves_every_python_and_needs_no_framework_or_library_of_the_
     ]
     for binary in ("bin/roundel", "lib/libroundel.so.1", "_native.abi3.so"):
         outside = re.findall(r"=> /(?:usr/)?lib/\S*/(\S+)", output_of("ldd", tmp_path / "roundel" / binary))
-        assert set(outside) <= {"libc.so.6", "libm.so.6", "libresolv.so.2", "libgcc_s.so.1"}
+        names = {name.partition(".")[0] for name in outside}
+        assert {"libc"} <= names <= {"libc", "libm", "libdl", "librt", "libpthread", "libresolv", "libgcc_s"}
 
 
-def test_the_wheel_trains_the_example_over_ssh(wheel, cluster, tmp_path):
+def test_the_wheel_trains_the_example_on_two_hosts_and_survives_a_kill(wheel, cluster, tmp_path, request):
     programs = install(tmp_path / "environment", wheel)
     assert output_of(programs / "horovodrun", "--version") == "0.28.1\n"
-    assert "[X] TensorFlow\n    [X] PyTorch\n    [X] MXNet\n" in output_of(
-        programs / "roundel", "run", "--check-build"
-    )
+    build = output_of(programs / "roundel", "run", "--check-build")
+    assert "[X] TensorFlow\n    [X] PyTorch\n    [X] MXNet\n" in build
+    assert "CUDA 12.8" in build
     assert "allreduce" in output_of(programs / "roundel", "bench", "--max-bytes", "8")
     mistake = """
 import horovod.numpy as hvd, numpy
@@ -92,10 +123,52 @@ except Exception as error:
     print("refused:", error)
 """
     assert "refused:" in output_of(programs / "python", "-c", mistake, cwd=tmp_path)
-    train(programs, "h1:1,h2:1", tmp_path, cluster)
+    command = [
+        programs / "roundel",
+        "run",
+        "--min-np",
+        1,
+        "-H",
+        "h1:1,h2:1",
+        "python",
+        EXAMPLE,
+        "--epochs",
+        2,
+    ]
+    env = {"PATH": f"{programs}:{os.environ['PATH']}"}
+    libraries = train_through_a_kill(start(command, env, tmp_path, request, cluster))
+    assert re.search(rf"{tmp_path}/\S+/libroundel", libraries)
 
 
-def test_an_install_from_git_trains_the_example(tmp_path):
-    # With the options of scripts/wheel, it finds all in the compiler's cache.
+def test_the_wheel_runs_on_glibc_2_28_with_the_system_calls_of_linux_4_18(wheel, tmp_path, request):
+    need_namespaces()
+    (packages,) = install(tmp_path / "environment", wheel).parent.glob("lib/*/site-packages")
+    (sysroot,) = MANYLINUX.glob("*/sysroot")
+    env = {
+        "SYSROOT": str(sysroot),
+        "CHROOT": shutil.which("chroot", path=PATH),
+        "PYTHONPATH": f"{packages}:{site.getsitepackages()[0]}",
+        "LD_LIBRARY_PATH": str(MANYLINUX / "lib"),  # For libgcc_s, and PyTorch's libstdc++.
+        "USER": "tester",
+    }
+
+    def start_there(name, *arguments):
+        (tmp_path / name).mkdir()
+        keep = ["/proc", "/sys", "/dev", ROOT, DATA, packages]
+        inside = ["unshare", *AS_ROOT, "--mount", "sh", "-ec", OLD_ROOT, "-", *keep, "--"]
+        command = [program("old_kernel"), "ENOSYS", *inside, packages / "roundel" / "bin" / "roundel"]
+        return start([*command, *arguments], env, tmp_path / name, request)
+
+    result = start_there("bench", "bench", "-np", 2, "--max-bytes", 8).wait()
+    assert (result.status, "allreduce" in result.stdout) == (0, True), result
+    hosts = ["--min-np", 1, "-H", "127.0.0.1:1,127.0.0.2:1"]
+    job = start_there("train", "run", *hosts, MANYLINUX / "bin" / "python", EXAMPLE, "--epochs", 2)
+    assert "/lib64/libc-2.28.so" in train_through_a_kill(job)
+
+
+def test_an_install_from_git_trains_the_example(tmp_path, request):
+    # With the options of the release preset, it finds all in the compiler's cache.
     env = {**os.environ, "SKBUILD_CMAKE_DEFINE": "ROUNDEL_WARNINGS_AS_ERRORS=ON"}
-    train(install(tmp_path / "environment", f"git+file://{ROOT}", env=env), "localhost:2", tmp_path)
+    programs = install(tmp_path / "environment", f"git+file://{ROOT}", env=env)
+    command = [programs / "horovodrun", "-np", 2, programs / "python", EXAMPLE, "--epochs", 1]
+    await_accuracy(start(command, {}, tmp_path, request))

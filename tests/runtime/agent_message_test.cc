@@ -18,7 +18,7 @@ TEST_CASE("a ring is decoded with its hosts") {
   REQUIRE(incoming.hosts.size() == 2);
   CHECK(incoming.hosts[1].name == "b");
   CHECK(incoming.hosts[0].workers == 2);
-  CHECK(incoming.message.body.ring.rank == 2);
+  CHECK(incoming.message->ring->rank == 2);
 }
 
 TEST_CASE("a ring without this rank, and a cut message, are refused") {

@@ -121,6 +121,11 @@ uint64_t mix(uint64_t& state) {
 
 }  // namespace
 
+bool operator==(const Bytes& left, const Bytes& right) {
+  return left.size() == right.size() &&
+         (left.empty() || std::memcmp(left.data(), right.data(), left.size()) == 0);
+}
+
 std::vector<DataType> all_types() {
   std::vector<DataType> types(collectives::kDataTypes);
   for (size_t i = 0; i < types.size(); ++i) types[i] = static_cast<DataType>(i);

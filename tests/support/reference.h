@@ -9,6 +9,9 @@
 namespace roundel::tests {
 
 using Bytes = std::vector<std::byte>;
+
+/// std::vector compares std::byte one at a time, which is most of a test's work under a sanitizer.
+[[nodiscard]] bool operator==(const Bytes& left, const Bytes& right);
 using collectives::DataType;
 
 [[nodiscard]] std::vector<DataType> all_types();

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from harness import BUILD, ROOT, Job, wait_until
+from harness.needs import need, need_namespaces, need_programs
 
 LIBRARIES = ["roundel", "openmpi", "mpich"]
 SABOTAGE = str(BUILD / "tests" / "lib" / "libsabotage.so")
@@ -16,6 +17,10 @@ SABOTAGE = str(BUILD / "tests" / "lib" / "libsabotage.so")
 
 @pytest.fixture
 def compare(tmp_path, request):
+    need_namespaces()
+    need_programs("mpirun.openmpi", "mpirun.mpich", "ip", "tc")
+    need((BUILD / "bench" / "time_mpich").exists(), "a build with Debian's Open MPI and MPICH")
+
     def start(*arguments, env=None):
         command = [sys.executable, ROOT / "bench" / "compare", "--no-setup", *arguments]
         env = {"ROUNDEL_BUILD_DIR": str(BUILD), **(env or {})}

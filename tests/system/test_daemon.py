@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import signal
 import socket
@@ -110,6 +111,55 @@ def test_a_port_that_is_taken_is_an_error(roundel, daemons):
     address = daemons.start(A).address
     second = roundel.run("--listen", address, "--key", daemons.key, subcommand="agent", status=125)
     assert f"cannot listen on {address}" in second.stderr
+
+
+def descriptors_of(job):
+    return len(os.listdir(f"/proc/{job.launcher.pid}/fd"))
+
+
+def test_an_agent_that_ran_out_of_descriptors_keeps_its_job_and_serves_again(roundel, daemons):
+    limit = 128
+    daemon = daemons.start(A, "--slots", 2, prefix=["prlimit", f"--nofile={limit // 2}:{limit}"])
+    job = ElasticJob(roundel, *daemons.flags(), "--min-np", 1)
+    job.await_size(1)
+    assert re.search(r"open files +64 +128", job.workers()[0].pidfd.read("limits"))
+    before = descriptors_of(daemon.job)
+    with contextlib.ExitStack() as idlers:
+        for _ in range(2 * limit):
+            idlers.enter_context(socket.create_connection((A, daemon.port), 20))
+        wait_until(lambda: descriptors_of(daemon.job) == limit, "the agent to run out")
+        assert job.size_now() == 1
+    wait_until(lambda: descriptors_of(daemon.job) <= before, "the agent to close the connections")
+    assert (
+        "is serving"
+        in roundel.run("--check", daemon.address, "--key", daemons.key, subcommand="agent").stdout
+    )
+    assert roundel.run(*daemons.flags(), "echo", "in").lines(0) == ["in"]
+    assert job.finish().verdict == ""
+
+
+@pytest.mark.parametrize("host", ["localhost", "[::1]"])
+def test_an_agent_listens_on_a_name_or_on_ipv6(ssh, daemons, host):
+    port = 7200
+    agent = ssh.start("--listen", f"{host}:{port}", "--key", daemons.key, subcommand="agent")
+    agent.wait_for(f"listening on {host}:{port}")
+    assert (
+        "is serving" in ssh.run("--check", f"{host}:{port}", "--key", daemons.key, subcommand="agent").stdout
+    )
+
+
+def test_a_port_that_the_kernel_chose_is_free_again_although_a_connection_lingers(roundel, daemons):
+    first = daemons.start(B)
+    with socket.create_connection((B, first.port)):
+        roundel.run("--check", first.address, "--key", daemons.key, subcommand="agent")
+        first.job.launcher.kill()
+        first.job.wait(linger=5)
+        assert daemons.start(B, port=first.port).port == first.port
+
+
+def test_an_address_of_another_host_is_an_error(ssh, cluster, daemons):
+    result = ssh.run("--listen", "h2", "--key", daemons.key, subcommand="agent", status=125)
+    assert "cannot listen on h2:7117: Cannot assign requested address; check that" in result.stderr
 
 
 def exchange(connection, message):

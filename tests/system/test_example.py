@@ -1,6 +1,7 @@
 """The example trains a real model, and the number of workers does not change what it learns."""
 
 import gzip
+import os
 import re
 import struct
 import subprocess
@@ -8,7 +9,8 @@ from array import array
 
 import pytest
 
-from harness import program
+from harness import ROOT, program
+from harness.needs import need_programs
 
 WEIGHTS = 784 * 64 + 64 + 64 * 10 + 10
 IMAGES, LABELS = "train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz"
@@ -57,12 +59,15 @@ def tiny_data(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("slots", [[1], [1, 1], [2, 1, 1]], ids=str)
+@pytest.mark.parametrize(
+    "slots", [[2, 1, 1], *(pytest.param(slots, marks=pytest.mark.long) for slots in ([1], [1, 1]))], ids=str
+)
 def test_it_reaches_its_accuracy_across_hosts(anywhere, tmp_path, slots):
     lines, _ = train(*anywhere, slots, tmp_path)
     assert accuracy(lines) >= 0.85
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("workers", [2, 4])
 def test_it_reaches_its_accuracy_on_one_host(roundel, tmp_path, workers):
     lines, _ = train(roundel, ["localhost"], [workers], tmp_path)
@@ -167,6 +172,21 @@ def test_missing_data_fails_the_job_and_names_the_package(roundel, tmp_path):
     result = roundel.run("-np", 2, program("train_fashion_mnist"), "--data", tmp_path, status=1)
     assert f"{tmp_path / IMAGES}: No such file or directory" in result.stderr
     assert "dataset-fashion-mnist" in result.stderr
+
+
+def test_data_is_fetched_from_a_mirror_whole_or_not_at_all(tiny_data, tmp_path):
+    need_programs("curl")
+
+    def fetch(folder):
+        env = {**os.environ, "FASHION_MNIST_URL": tiny_data.as_uri()}
+        command = [ROOT / "examples" / "fetch_fashion_mnist", folder]
+        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=30)
+
+    assert fetch(tmp_path / "my data").returncode == 0
+    assert "training on 3 images" in train_alone("--data", tmp_path / "my data", "--steps", 1).stdout
+    (tiny_data / LABELS).write_text("<html>Not Found</html>")
+    assert f"cannot get {tiny_data.as_uri()}/{LABELS}" in fetch(tmp_path / "other").stderr
+    assert not (tmp_path / "other").exists()
 
 
 def test_weights_that_cannot_be_saved_are_an_error(tiny_data):

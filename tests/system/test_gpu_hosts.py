@@ -11,11 +11,12 @@ import pytest
 
 from harness import ROUNDEL, program, python, wait_until
 from harness.gpus import GPU_IS_LOST, LIBRARIES, NO_DRIVER, NO_PERMISSION, VERSION_MISMATCH, Gpu, Gpus
+from harness.needs import AS_ROOT, need_namespaces
 
 SAY_PLACE = ["sh", "-c", "echo $HOROVOD_HOSTNAME $LOCAL_RANK/$LOCAL_WORLD_SIZE $RANK/$WORLD_SIZE"]
 SAY_DEVICES = ["sh", "-c", "echo ${CUDA_VISIBLE_DEVICES-unset}"]
 SAY_CORES = python("import os; print(*sorted(os.sched_getaffinity(0)), '/', os.environ['OMP_NUM_THREADS'])")
-IN_OWN_MOUNTS = ["unshare", *([] if os.geteuid() == 0 else ["--map-root-user"]), "--mount"]
+IN_OWN_MOUNTS = ["unshare", *AS_ROOT, "--mount"]
 
 
 @pytest.fixture
@@ -98,6 +99,7 @@ def test_np_auto_without_gpus_starts_one_worker_and_says_so(roundel, gpus, run, 
 
 
 def test_nvml_is_found_through_the_loaders_cache(roundel, gpus, run, tmp_path):
+    need_namespaces()
     gpus.give(gpus.here, 2)
     (tmp_path / "conf").write_text(str(LIBRARIES))
     script = (
@@ -230,6 +232,7 @@ def cores():
 @pytest.fixture
 def two_nodes(gpus, cores):
     """A prefix under which each of two cores is a node. The first GPU by bus is on the second."""
+    need_namespaces()
     gpus.give(gpus.here, [Gpu(0xAF), Gpu(0x3B)])
     script = gpus.numa_script(cores, {0x3B: 1, 0xAF: 0})
     return [*IN_OWN_MOUNTS, "sh", "-ec", f'{script}; exec "$@"', "sh", "taskset", "-c", ",".join(cores)]

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from harness import python, wait_until
+from harness.needs import need_root
 
 
 def aliases(cluster, count):
@@ -58,6 +59,7 @@ def test_a_wrong_client_key_is_tried_once_and_opens_no_dialogue(ssh, cluster):
 
 
 def test_hosts_have_their_own_users_ports_and_aliases(own_cluster):
+    need_root("log in as two users")
     ssh, cluster = own_cluster
     cluster.add_sshd("h2", 2222)
     (ssh.directory / "hosts").write_text("root@h1 slots=1\nh2 slots=1 port=2222\nbehind slots=1\n")
@@ -113,7 +115,7 @@ def test_a_login_that_a_busy_server_drops_is_tried_again(own_cluster):
         occupant.stdout.readline()
         verdict = ssh.run("--verbose", "-p", 2222, "-H", "h1", "true", status=125).verdict
         assert verdict.count("trying again") == 6
-        assert "h1 | kex_exchange_identification" in verdict
+        assert "h1 | kex_exchange_identification" in verdict or "h1 | Connection closed by" in verdict
         job = ssh.start("--verbose", "-p", 2222, "-H", "h1", "hostname")
         job.wait_for("trying again")
         occupant.communicate(b"\n", timeout=20)

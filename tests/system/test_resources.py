@@ -26,6 +26,7 @@ def after(script):
     return ["sh", "-c", f'{script}; exec "$@"', "sh"]
 
 
+@pytest.mark.alone
 def test_a_worker_that_the_kernel_kills_is_out_of_memory(join_small_group, ssh, cluster):
     script = f"[ $RANK = 1 ] && exec {GREEDY}; exec sleep 600"
     with cluster.home_file(".bashrc", f"[ $(hostname) != h2 ] || {join_small_group}"):
@@ -42,6 +43,7 @@ def test_a_worker_that_the_kernel_kills_is_out_of_memory(join_small_group, ssh, 
     )
 
 
+@pytest.mark.alone
 def test_a_worker_whose_child_the_kernel_kills_is_told_apart(join_small_group, roundel):
     result = roundel.start("-np", 1, "sh", "-c", f"{GREEDY} || exit 3", prefix=after(join_small_group)).wait()
     assert (
@@ -50,6 +52,7 @@ def test_a_worker_whose_child_the_kernel_kills_is_told_apart(join_small_group, r
     )
 
 
+@pytest.mark.alone
 def test_a_kill_from_before_the_job_is_no_evidence(join_small_group, roundel):
     prefix = after(f"{join_small_group}; {GREEDY}; echo $?")
     result = roundel.start("-np", 1, "sh", "-c", "kill -KILL $$", prefix=prefix).wait()

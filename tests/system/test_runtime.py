@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from harness import program
+from harness.needs import need_programs
 
 
 def test_conformance_across_ssh_hosts(ssh):
@@ -109,6 +110,7 @@ def test_init_explains_a_bad_environment(variables, advice):
     "launcher", [["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"], ["mpirun.mpich"]]
 )
 def test_processes_of_a_bare_mpirun_do_not_train_alone(cluster, tmp_path, launcher):
+    need_programs(launcher[0])
     worker = program("endless_collectives")
     command = cluster.on_head([*launcher, "-np", "2", str(worker), "it's", "0"], tmp_path)
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60)
@@ -134,6 +136,7 @@ def test_a_process_runs_alone_only_if_it_is_meant_to(variables, runs):
     assert ("roundel run -np" in done.stderr) != runs
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("hosts", ["localhost:2", "localhost:1,127.0.0.2:1"])
 def test_a_tensor_of_more_than_2_to_the_31_elements(roundel, hosts):
     result = roundel.run("-np", 2, "-H", hosts, program("huge_tensor"), timeout=240)

@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 
 from harness import ROUNDEL
+from harness.needs import need_root
 
 SLEEPS = ["sh", "-c", "echo ready; exec sleep 600"]
 
@@ -141,6 +142,7 @@ def test_x_takes_a_host_bound_variable_along_and_no_value_shows(ssh):
 
 
 def test_home_goes_along_only_to_the_same_user(ssh, cluster):
+    need_root("log in as two users")
     env = {"USER": "tester", "HOME": "/scratch"}
     result = ssh.run("-H", "h1,root@h2", "sh", "-c", "echo $USER $HOME", env=env)
     assert (result.lines(0), result.lines(1)) == (["tester /scratch"], [f"root {cluster.home}"])

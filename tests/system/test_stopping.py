@@ -1,7 +1,6 @@
 """How a job ends, and that nothing outlives it. Job.wait checks the latter in every test."""
 
 import fcntl
-import os
 import signal
 import subprocess
 
@@ -67,7 +66,7 @@ def test_a_stop_signal_reaches_each_worker_once(anywhere, number):
     """
     job = launcher.start("-H", f"{a},{b}", *python(source), prefix=["env", "--default-signal=HUP"])
     job.wait_for("ready", count=2)
-    os.killpg(job.launcher.pid, number)  # As a terminal does it.
+    job.signal_group(number)
     result = job.wait()
     assert result.status == 128 + number
     assert result.lines(0) == result.lines(1) == ["ready", f"{number.name} None"]
@@ -149,7 +148,7 @@ def test_collectives_work_while_a_handler_saves(anywhere, number, status):
     launcher, (a, b, _) = anywhere
     job = launcher.start("--grace-period", 60, "-H", f"{a}:2,{b}", program("saves_on_signal"))
     job.wait_for("ready", count=3)
-    os.killpg(job.launcher.pid, number)
+    job.signal_group(number)
     job.wait_for("saving", count=3)
     (launcher.directory / "saved").touch()
     result = job.wait()
@@ -188,7 +187,7 @@ def test_nothing_outlives_a_killed_agent_or_keeper(anywhere, victim):
     job = launcher.start("-H", hosts[0], *WITH_STUBBORN_CHILD)
     job.wait_for("ready")
     agent = job.agent(0)
-    os.kill(agent.pid if victim == "agent" else agent.parent, signal.SIGKILL)
+    (agent if victim == "agent" else job.parent_of(agent)).kill()
     result = job.wait(timeout=5, linger=3)
     assert is_unlocked(launcher.directory)
     assert result.status == 125

@@ -21,6 +21,7 @@ def launch(roundel, daemons):
 
 def orphan(job):
     job.await_size(3)
+    job.job.wait_for("running as", count=3)  # What a host has not sent yet would go to the next launcher.
     job.job.launcher.kill()
     job.job.launcher.wait()
     return job

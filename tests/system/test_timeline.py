@@ -9,6 +9,7 @@ from collections import defaultdict
 import pytest
 
 from harness import program
+from harness.needs import AS_ROOT, need_namespaces
 
 
 def tracks_of(path):
@@ -105,11 +106,12 @@ def test_a_path_that_cannot_be_written_fails_init_on_every_rank(roundel):
 
 
 def test_a_full_disk_ends_the_timeline_whole_and_not_the_job(tmp_path):
+    need_namespaces()
     (tmp_path / "disk").mkdir()
     script = 'mount -t tmpfs -o size=16k disk disk && "$@" && cp disk/t.json .'
     command = [
         "unshare",
-        "--map-root-user",
+        *AS_ROOT,
         "--mount",
         "sh",
         "-c",

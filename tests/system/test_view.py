@@ -1,5 +1,6 @@
 """`roundel status`, `roundel drain` and the metrics."""
 
+import contextlib
 import json
 import os
 import re
@@ -10,9 +11,11 @@ import urllib.request
 from pathlib import Path
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from harness import program, python, wait_until
 from harness.elastic import ElasticJob
+from harness.needs import need_root
 
 THREE = ("-H", "localhost:1,127.0.0.2:1,127.0.0.3:1")
 
@@ -113,7 +116,7 @@ def door_of(job):
 def test_malformed_queries_harm_nothing(roundel):
     job = ElasticJob(roundel, "-np", 2)
     job.await_size(2)
-    for query, answer in ((b"", b"does not know"), (b"\xff" * 9, b"does not know"), (b"x" * 5000, b"")):
+    for query, answer in ((b"", b"does not know"), (b"\xff" * 9, b"does not know"), (b"x" * 16385, b"")):
         with socket.socket(socket.AF_UNIX) as visitor:
             visitor.settimeout(20)
             visitor.connect("\0" + door_of(job.job))
@@ -124,8 +127,8 @@ def test_malformed_queries_harm_nothing(roundel):
     assert job.finish().verdict == ""
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
 def test_another_user_is_turned_away_unheard(roundel):
+    need_root("become another user")
     job = ElasticJob(roundel, *THREE, "--min-np", 1)
     job.await_size(3)
     visitor = f"""
@@ -155,13 +158,15 @@ def test_another_user_is_turned_away_unheard(roundel):
     job.finish()
 
 
-def scrape(port):
+def scrape(port, path="/metrics"):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://127.0.0.1:{port}/metrics", timeout=20) as response:
-        return {
-            name: float(value)
-            for name, value in re.findall(r"(?m)^(roundel_\S+) (\S+)$", response.read().decode())
-        }
+    with opener.open(f"http://127.0.0.1:{port}{path}", timeout=20) as response:
+        assert response.headers["Content-Type"].startswith("text/plain; version=0.0.4")
+        families = list(text_string_to_metric_families(response.read().decode()))
+    assert {family.type for family in families} == {"gauge", "counter", "histogram"}
+    return {
+        each.name + each.labels.get("le", ""): each.value for family in families for each in family.samples
+    }
 
 
 def test_metrics_follow_the_job(roundel):
@@ -182,9 +187,18 @@ def test_metrics_follow_the_job(roundel):
     )
     with socket.create_connection(("127.0.0.1", port), 20) as stranger:
         stranger.sendall(os.urandom(1000))
+    with contextlib.ExitStack() as idlers:
+        for _ in range(200):
+            idlers.enter_context(socket.create_connection(("127.0.0.1", port), 20))
+        assert scrape(port)["roundel_workers"] == 3
+    with pytest.raises(urllib.error.HTTPError, match="404"):
+        scrape(port, "/")
     job.workers()[0].kill()
     after = wait_until(lambda: (now := scrape(port))["roundel_generation"] == 3 and now, "the replacement")
     assert after["roundel_recoveries_total"] == after["roundel_recovery_seconds_count"] == 1
     (milliseconds,) = re.findall(r"SIGKILL; going on.* after (\d+) ms", job.finish().verdict)
     assert after["roundel_recovery_seconds_sum"] == pytest.approx(int(milliseconds) / 1000)
+    buckets = {float(name.split("bucket")[1]): count for name, count in after.items() if "bucket" in name}
+    limits = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, float("inf"))
+    assert buckets == {limit: int(milliseconds) / 1000 <= limit for limit in limits}
     assert after["roundel_collective_bytes_total"] >= before["roundel_collective_bytes_total"]

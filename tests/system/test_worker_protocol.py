@@ -148,7 +148,7 @@ def test_a_death_is_pushed_to_every_member_though_a_child_holds_the_socket(anywh
         agent = join()
         agent.barrier("all here")
         if RANK == 2:
-            signal.pause() if os.fork() == 0 else os.kill(os.getpid(), signal.SIGKILL)
+            signal.pause() if os.fork() == 0 else signal.raise_signal(signal.SIGKILL)
         print(json.dumps(agent.abort()))
         agent.leave(CONSEQUENCE)
         sys.exit(1)
@@ -178,6 +178,34 @@ def test_a_rank_that_fails_first_but_exits_last_is_the_cause(anywhere):
     result = job.wait()
     assert result.status == 42
     assert f" s: rank 1 on {b} exited with status 42" in result.verdict
+
+
+def test_a_rank_that_saves_and_exits_on_a_signal_does_not_interrupt_slower_ones(roundel):
+    source = """
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGUSR1])
+        agent = join()
+        print("ready")
+        signal.sigwait([signal.SIGTERM])
+        if RANK == 0:
+            agent.leave()
+            sys.exit(143)
+        signal.sigwait([signal.SIGUSR1])
+        # The other's ID comes through the launcher, behind whatever that has said of rank 0.
+        agent.send(PUBLISH, f"id {RANK}", b"")
+        agent.fetch(f"id {3 - RANK}")
+        print(json.dumps(agent.aborts_so_far()))
+        agent.leave()
+    """
+    job = roundel.start("--verbose", "--grace-period", 60, "-H", "localhost:2,127.0.0.2", *worker(source))
+    job.wait_for("<stdout>:ready", count=3)
+    job.launcher.terminate()
+    job.wait_for("rank 0 on localhost exited with status 143")
+    for rank in (1, 2):
+        job.worker(rank).kill(signal.SIGUSR1)
+    result = job.wait()
+    for rank in (1, 2):
+        aborts = json.loads(result.lines(rank)[1])
+        assert [abort for abort in aborts if abort[0] == 0] == [[0, "rank 0 on localhost left the job", 1]]
 
 
 def test_members_hear_of_a_lost_host(anywhere):

@@ -31,7 +31,7 @@ const Contexts& contexts() {
   return functions;
 }
 
-std::string version_text(int version) { return concat(version / 1000, '.', version % 1000 / 10); }
+std::string cuda_version_text(int version) { return concat(version / 1000, '.', version % 1000 / 10); }
 
 std::string explain_missing_devices(cudaError_t status) {
   int driver = 0;
@@ -40,8 +40,8 @@ std::string explain_missing_devices(cudaError_t status) {
            "the tensor to the CPU";
   }
   if (status == cudaErrorInsufficientDriver) {
-    return concat("the NVIDIA driver supports CUDA ", version_text(driver),
-                  ", but libroundel was built with ", version_text(CUDART_VERSION),
+    return concat("the NVIDIA driver supports CUDA ", cuda_version_text(driver),
+                  ", but libroundel was built with ", cuda_version_text(CUDART_VERSION),
                   "; update the driver, or build with an older toolkit");
   }
   if (status == cudaSuccess || status == cudaErrorNoDevice) {
@@ -79,6 +79,7 @@ OnDevice::OnDevice(int index) {
   check(cudaSetDevice(index), "use the tensor's GPU");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the functions.
 OnDevice::~OnDevice() { contexts().set_current(previous_); }
 
 CudaEvent::CudaEvent(int device, cudaStream_t stream) : device_(device) {

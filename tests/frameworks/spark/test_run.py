@@ -7,11 +7,11 @@ import signal
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import horovod.spark
 import pytest
 
+from harness import ROOT
 from roundel.spark.channel import Channel, Reception
 
 
@@ -58,11 +58,16 @@ def test_a_failure_names_its_rank(spark):
 
 
 def test_the_job_ends_with_the_task_that_has_its_agent(spark):
+    bench = str(ROOT / "bench")
+
     def work():
-        process = os.getpid()
-        while b"pyspark" not in Path(f"/proc/{process}/cmdline").read_bytes():
-            process = int(Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[1])
-        os.kill(process, signal.SIGKILL)
+        sys.path.append(bench)
+        from comparison.pidfd import Pidfd
+
+        task = Pidfd(os.getpid())
+        while "\0pyspark.daemon\0" not in task.read("cmdline"):
+            task = task.parent()
+        task.send_signal(signal.SIGKILL)
         signal.pause()
 
     with pytest.raises(RuntimeError, match=r"127\.0\.0\.1"):

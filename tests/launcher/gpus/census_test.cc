@@ -10,7 +10,7 @@ namespace {
 using Words = std::vector<std::string>;
 using Hosts = std::vector<Host>;
 
-Options job(Words words) {
+Options job_of(Words words) {
   words.insert(words.begin(), {"roundel", "run"});
   words.emplace_back("train");
   Notes notes;
@@ -18,7 +18,7 @@ Options job(Words words) {
 }
 
 Census count(const Words& words, const std::vector<uint32_t>& gpus) {
-  Census census(job(words));
+  Census census(job_of(words));
   for (uint32_t host = 0; host < gpus.size(); ++host) census.enter(host, gpus[host]);
   REQUIRE(census.is_complete());
   return census;
@@ -44,10 +44,10 @@ TEST_CASE("a number of workers fills the counted slots in order") {
 }
 
 TEST_CASE("GPUs are counted only where that can change the job") {
-  CHECK(Census(job({"-np", "4"})).is_complete());
-  CHECK(Census(job({"-np", "1", "-H", "a,b"})).is_complete());
-  CHECK(Census(job({"-np", "3", "-H", "a:2,b,c"})).is_complete());
-  CHECK(job({"-np", "2", "-H", "a,b,c"}).hosts.size() == 2);
+  CHECK(Census(job_of({"-np", "4"})).is_complete());
+  CHECK(Census(job_of({"-np", "1", "-H", "a,b"})).is_complete());
+  CHECK(Census(job_of({"-np", "3", "-H", "a:2,b,c"})).is_complete());
+  CHECK(job_of({"-np", "2", "-H", "a,b,c"}).hosts.size() == 2);
 }
 
 TEST_CASE("options that ask for more than was counted are refused") {

@@ -26,7 +26,7 @@ class Job {
       Member& member = members_[rank];
       member.roster.emplace(named, rank, 0, size());
       member.fate.emplace(*member.roster,
-                          Fate::Hooks{[&member] { member.engine->wind_down(); }, [](auto, auto) {}});
+                          Fate::Hooks{[&member] { member.engine->wind_down(); }, [](auto, const auto&) {}});
     }
   }
 

@@ -1,10 +1,12 @@
 """Control groups of a test's own, below the one that the test runs in. They need root."""
 
 import contextlib
+import os
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from harness.needs import need, need_root
 from harness.waiting import wait_until
 
 MOUNT = Path("/sys/fs/cgroup")
@@ -26,7 +28,9 @@ def cgroup(controller: str, v1: Mapping[str, object], v2: Mapping[str, object]) 
 
     Gives the shell command with which a process joins it.
     """
+    need_root("make a cgroup")
     parent, version = own_group(controller)
+    need(os.access(parent, os.W_OK), f"a writable {parent}")
     if version == 2:
         # Only a group with no processes of its own can pass a controller on.
         parent = next(

@@ -109,14 +109,11 @@ class Chaos:
         return self._random.choice(["h1", "h3"])
 
     def _signal(self, victim: Process | None, number: int, agent: bool = False) -> bool:
-        targets = [
-            p
-            for p in self.job.job.processes()
-            if victim and p.pid == (victim.parent if agent else victim.pid)
-        ]
-        for target in targets:
-            target.kill(number)
-        return bool(targets)
+        if victim and agent:
+            victim = next((p for p in self.job.job.processes() if p.pid == victim.parent), None)
+        if victim:
+            victim.kill(number)
+        return victim is not None
 
     def _kill(self, _: contextlib.ExitStack) -> bool:
         return self._signal(self._victim(), signal.SIGKILL)

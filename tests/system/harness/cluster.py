@@ -7,11 +7,13 @@ reads a pipe from the test, so the cluster vanishes with the test, however that 
 
 import contextlib
 import os
+import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from harness.gpus import hide_real_gpus
+from harness.needs import AS_ROOT, PATH, need_namespaces, need_programs
 from harness.processes import Process
 from harness.waiting import wait_until
 
@@ -19,6 +21,7 @@ HEAD_SCRIPT = """
 mount -t tmpfs run /run
 mkdir -m 755 /run/sshd
 mount --bind passwd /etc/passwd
+[ ! -e /etc/shadow ] || mount --bind shadow /etc/shadow
 mount --bind hosts /etc/hosts
 hostname head
 ip link set lo up
@@ -35,7 +38,7 @@ shift
 mount -t tmpfs shm /dev/shm
 ip link set lo up
 echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start
-"$@" /usr/sbin/sshd -D -e -f "$PWD/sshd_config" &
+"$@" -D -e -f "$PWD/sshd_config" &
 read -r _
 """
 
@@ -50,17 +53,19 @@ class Cluster:
     hosts = ("h1", "h2", "h3")
 
     def __init__(self, folder: Path) -> None:
+        need_namespaces()
+        need_programs("ip", "ss", "tc", "sshd", "ssh", "hostname")
         self.home = folder / "home"
         self.identity = folder / "identity"
         self._folder = folder
         self._privileged = os.geteuid() == 0
         self._holders: dict[str, subprocess.Popen[bytes]] = {}
         self._networks: set[str] = set()
-        self._env = {**os.environ, "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
+        self._env = {**os.environ, "PATH": PATH}
+        self._sshd = shutil.which("sshd", path=PATH)
         try:
             self._write_files()
-            as_root = [] if self._privileged else ["--map-root-user"]
-            unshare = ["unshare", *as_root, "--net", "--mount", "--uts"]
+            unshare = ["unshare", *AS_ROOT, "--net", "--mount", "--uts"]
             self._hold("head", [*unshare, "bash", "-ec", HEAD_SCRIPT, "-", self.address("head")], "ready")
             for host in self.hosts:
                 self._add_host(host)
@@ -101,6 +106,7 @@ class Cluster:
     @contextlib.contextmanager
     def firewall(self, host: str, rule: str) -> Iterator[None]:
         """Applies an nftables rule to what the host receives, such as "ip saddr 10.77.0.2 drop"."""
+        need_programs("nft")
         chain = "add chain inet test input { type filter hook input priority 0; }"
         self.run(host, f"nft 'add table inet test; {chain}; add rule inet test input {rule}'")
         try:
@@ -130,7 +136,7 @@ class Cluster:
 
     def add_sshd(self, host: str, port: int, options: str = "") -> None:
         """Starts one more server, which lasts as long as the cluster."""
-        sshd = f"/usr/sbin/sshd -f '{self._folder}/sshd_config' -p {port} {options}"
+        sshd = f"'{self._sshd}' -f '{self._folder}/sshd_config' -p {port} {options}"
         self.run(host, " ".join([*self._as_own_user(), sshd]))
         wait_until(lambda: self.run(host, f"ss -Hltn sport = {port}"), f"sshd on {host} to listen")
 
@@ -171,18 +177,26 @@ class Cluster:
 
     def _add_host(self, host: str) -> None:
         unshare = ["unshare", "--net", "--mount", "--uts", "--ipc", "--pid", "--mount-proc", "--kill-child"]
-        script = ["bash", "-ec", HOST_SCRIPT, "-", host, *self._as_own_user()]
+        script = ["bash", "-ec", HOST_SCRIPT, "-", host, *self._as_own_user(), self._sshd]
         self._hold(host, self.on_head([*unshare, *script], self._folder), "Server listening")
         pid = self._holders[host].pid
         self._networks.add(os.readlink(f"/proc/{pid}/ns/net"))
         self.run("head", f"ip link add {host} up master switch type veth peer name eth0 netns {pid}")
         self.run(host, f"ip address add {self.address(host)}/24 dev eth0; ip link set eth0 up")
 
+    def _without_penalties(self) -> list[str]:
+        """From OpenSSH 9.8 on, one test's failed logins would lock the next test out."""
+        setting = "PerSourcePenalties no"
+        check = [self._sshd, "-G", "-f", os.devnull, "-o", setting]
+        return [setting] if subprocess.run(check, capture_output=True, timeout=30).returncode == 0 else []
+
     def _write_files(self) -> None:
         folder = self._folder
         (self.home / ".ssh").mkdir(parents=True)
         for key in (self.identity, folder / "host_key"):
             subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True, timeout=30)
+        sanitizers = {name: value for name, value in os.environ.items() if name.endswith("SAN_OPTIONS")}
+        variables = [f'"{name}={value}"' for name, value in (hide_real_gpus() | sanitizers).items()]
         files = {
             "hosts": [
                 "127.0.0.1 localhost",
@@ -193,13 +207,15 @@ class Cluster:
                 f"tester:*:{os.geteuid()}:{os.getegid()}::{self.home}:/bin/bash",
                 "sshd:*:65534:65534::/run/sshd:/bin/false",
             ],
+            "shadow": ["root:*:::::::", "tester:*:::::::"],  # The machine's own may lock these names.
             "sshd_config": [
                 f"HostKey {folder}/host_key",
                 f"AuthorizedKeysFile {self.identity}.pub",
                 "StrictModes no",
                 "UsePAM no",
                 "PidFile none",
-                *(f"SetEnv {name}={value}" for name, value in hide_real_gpus().items()),
+                *self._without_penalties(),
+                *(["SetEnv " + " ".join(variables)] if variables else []),
             ],
             "home/.ssh/known_hosts": ["* " + (folder / "host_key.pub").read_text().strip()],
             "home/.ssh/config": [

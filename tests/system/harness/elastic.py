@@ -2,7 +2,7 @@
 
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from harness.jobs import Launcher, Result
@@ -36,6 +36,7 @@ class ElasticJob:
         settings: str = "",
         wrapper: str = "",
         env: Mapping[str, str] | None = None,
+        prefix: Sequence[str] = (),
     ) -> None:
         self.directory = launcher.directory
         self._until = self.directory / "until"
@@ -44,7 +45,7 @@ class ElasticJob:
             self.list_hosts(hosts)
             flags = (*flags, "--host-discovery-script", "sh ./discover")
         command = f"{wrapper}\nexec {self.worker_command()} until=until ask=ask step_us=2000 {settings}"
-        self.job = launcher.start(*flags, "sh", "-c", command, env=env)
+        self.job = launcher.start(*flags, "sh", "-c", command, env=env, prefix=prefix)
         self._announced = 0
 
     def list_hosts(self, hosts: str) -> None:
@@ -93,8 +94,7 @@ class ElasticJob:
         return sorted(found, key=lambda p: (p.environment["HOROVOD_HOSTNAME"], p.environment["LOCAL_RANK"]))
 
     def agent(self, host: str) -> Process:
-        parent = self.workers(host)[0].parent
-        return next(process for process in self.job.processes() if process.pid == parent)
+        return self.job.parent_of(self.workers(host)[0])
 
     def finish(self, linger: float = 0) -> Result:
         """Lets the job end. It must succeed, with the result of one that was left alone."""

@@ -1,6 +1,7 @@
 """The fixtures of the system tests. conftest.py shows their use."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,6 +9,12 @@ import pytest
 
 from harness import Cluster, Launcher, Terminal
 from harness.daemons import Daemons
+
+
+@pytest.fixture(autouse=True)
+def keep_alone(request: pytest.FixtureRequest) -> None:
+    if request.node.get_closest_marker("alone") and "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("must not run beside other tests; leave out -n")
 
 
 @pytest.fixture

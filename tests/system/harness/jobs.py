@@ -102,8 +102,16 @@ class Job:
 
     def agent(self, rank: int) -> Process:
         """The agent above that rank. Its parent is the keeper."""
-        parent = self.worker(rank).parent
-        return next(process for process in self.processes() if process.pid == parent)
+        return self.parent_of(self.worker(rank))
+
+    def parent_of(self, child: Process) -> Process:
+        return next(process for process in self.processes() if process.pid == child.parent)
+
+    def signal_group(self, number: int) -> None:
+        """Signals the launcher's process group, as a terminal does."""
+        for process in self.processes():
+            if process.group == self.launcher.pid:
+                process.kill(number)
 
     def wait(self, timeout: float = 60, linger: float = 0) -> Result:
         """Waits for the launcher to exit, and fails the test if any process of the job is left.

@@ -97,6 +97,9 @@ class Connection:
         """[rank, reason, orderly]"""
         return values(self.receive("abort")[1], 0, "", 0)
 
+    def aborts_so_far(self):
+        return [self.abort() for _ in range(len(self._inbox["abort"]))]
+
     def ask(self, kind, *fields):
         """Asks for a SEGMENT or LINK. Returns its descriptor, or else the error."""
         self.send(kind, 7, *fields)

@@ -1,10 +1,10 @@
-#include "collectives/wait/quiet_thread.h"
+#include "common/quiet_thread.h"
 
 #include <pthread.h>
 
 #include <csignal>
 
-namespace roundel::collectives {
+namespace roundel {
 namespace {
 
 // A thread inherits its creator's mask, so it has no moment in which signals could reach it.
@@ -35,4 +35,4 @@ std::thread start_quiet_thread(const char* name, std::function<void()> body) {
   });
 }
 
-}  // namespace roundel::collectives
+}  // namespace roundel
