@@ -22,27 +22,32 @@ std::vector<int> signals_to_keep() {
   return numbers;
 }
 
-Exit await_agent(pid_t agent, int signals) {
-  std::array<pollfd, 2> waits{{{.fd = signals, .events = POLLIN}, {.fd = STDIN_FILENO, .events = POLLRDHUP}}};
+/// `launcher` is the connection to the launcher, or -1 if there is none.
+Exit await_agent(pid_t agent, int signals, int launcher) {
+  std::array<pollfd, 2> waits{{{.fd = signals, .events = POLLIN}, {.fd = launcher, .events = POLLRDHUP}}};
+  int options = WNOHANG;
   while (true) {
     ::poll(waits.data(), waits.size(), -1);
     if (waits[1].revents != 0) {
-      // The launcher has gone. An agent that somebody stopped would never notice.
-      ::kill(agent, SIGCONT);
+      // The launcher has gone, which a stopped agent would never notice. Only such an agent gets SIGCONT,
+      // since that discards the SIGSTOP that an attaching debugger or LeakSanitizer waits for.
+      options |= WUNTRACED;
       waits[1].fd = -1;
     }
     const int number = next_signal(signals);
     if (number != 0 && number != SIGCHLD) ::kill(agent, number);
     int status = 0;
-    for (pid_t ended = 0; (ended = ::waitpid(-1, &status, WNOHANG)) > 0;) {
-      if (ended == agent) return Exit::from_wait_status(status);
+    for (pid_t child = 0; (child = ::waitpid(-1, &status, options)) > 0;) {
+      if (child != agent) continue;
+      if (!WIFSTOPPED(status)) return Exit::from_wait_status(status);
+      ::kill(agent, SIGCONT);
     }
   }
 }
 
 [[noreturn]] void keep(pid_t agent, int signals) {
   ::prctl(PR_SET_NAME, "roundel-keeper");
-  const Exit exit = await_agent(agent, signals);
+  const Exit exit = await_agent(agent, signals, STDIN_FILENO);
   // Our copies would hide the agent's end from the launcher.
   ::close(STDIN_FILENO);
   ::close(STDOUT_FILENO);
@@ -59,7 +64,7 @@ void fork_under_init() {
   const pid_t child = ::fork();
   if (child < 0) throw_errno("start a process");
   // The kernel ends all others with us.
-  if (child > 0) ::_exit(await_agent(child, signals.get()).status());
+  if (child > 0) ::_exit(await_agent(child, signals.get(), -1).status());
 }
 
 Fd fork_under_keeper() {

@@ -210,3 +210,15 @@ def test_an_interrupt_ends_a_job_whose_agent_is_frozen(roundel):
     job.agent(0).kill(signal.SIGSTOP)
     job.launcher.terminate()
     assert job.wait(timeout=15).status == 143
+
+
+def test_an_agent_that_is_frozen_after_the_launcher_has_gone_still_ends(roundel):
+    worker = "trap 'touch told' TERM; echo ready; until [ -e done ]; do sleep 0.05; done"
+    job = roundel.start("--grace-period", 600, "-np", 1, "sh", "-c", worker)
+    job.wait_for("ready")
+    agent = job.agent(0)
+    job.launcher.kill()
+    wait_until((roundel.directory / "told").exists, "the worker to get SIGTERM")
+    agent.kill(signal.SIGSTOP)
+    (roundel.directory / "done").touch()
+    assert job.wait(linger=20).status == -signal.SIGKILL
