@@ -17,6 +17,7 @@ class Failure : public std::runtime_error {
     kAborted,          ///< A peer or the job went away.
     kUnsupported,      ///< Valid input that this build cannot serve.
     kSystem,           ///< The operating system refused something.
+    kGpuMemory,        ///< This worker's GPU is out of memory.
     kHostsChanged,     ///< Nothing is wrong: workers are joining or leaving.
     kDismissed,        ///< Nothing is wrong: the job does not need this worker.
   };

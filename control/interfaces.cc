@@ -5,7 +5,9 @@
 #include <net/if.h>
 
 #include <array>
+#include <fstream>
 #include <memory>
+#include <sstream>
 
 #include "common/failure.h"
 
@@ -25,6 +27,18 @@ std::vector<InterfaceAddress> interface_addresses() {
     }
   }
   return found;
+}
+
+// The kernel lists the routes to one destination by their metric.
+std::string default_interface() {
+  std::ifstream routes("/proc/self/net/route");
+  for (std::string line; std::getline(routes, line);) {
+    std::string interface;
+    std::string destination;
+    std::istringstream(line) >> interface >> destination;
+    if (destination == "00000000") return interface;
+  }
+  return "";
 }
 
 std::string numeric_address(const sockaddr& address) {

@@ -18,6 +18,9 @@ struct InterfaceAddress {
 /// nothing without an interface of the dialler's. Throws Failure.
 [[nodiscard]] std::vector<InterfaceAddress> interface_addresses();
 
+/// The interface of the best default route for IPv4. Empty if there is none.
+[[nodiscard]] std::string default_interface();
+
 /// An IPv4 or IPv6 address as text, without its port. Empty for any other family.
 [[nodiscard]] std::string numeric_address(const sockaddr& address);
 

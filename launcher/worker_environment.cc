@@ -49,7 +49,7 @@ bool is_named_by_user(const Options& options, std::string_view variable) {
 /// The interface at which most peers reached the host, then the others that --network-interfaces allows.
 std::vector<std::string> interfaces_of(const AddressBook::Entry& host) {
   const std::vector<std::string>& chosen = host.chosen_interfaces;
-  const std::string& best = host.interfaces.at(host.addresses.at(0));
+  const std::string& best = host.best_interface();
   std::vector<std::string> names;
   if (chosen.empty() || std::count(chosen.begin(), chosen.end(), best) > 0) names.push_back(best);
   for (const std::string& name : chosen) {
@@ -85,9 +85,12 @@ HostEnvironment host_environment(const Options& options, const AddressBook::Entr
                    "HOROVOD_CPU_OPERATIONS=gloo"},
       // A worker writes to a pipe, where Python would hold its lines back.
       .defaults = {"PYTHONUNBUFFERED=1"}};
+  // NVIDIA requires this of a process that goes on after an abort.
+  if (options.elastic.policy.rescales()) environment.defaults.emplace_back("NCCL_NVLS_ENABLE=0");
   std::vector<std::string>& network =
       options.network.interfaces.empty() ? environment.defaults : environment.assigned;
-  network.insert(network.end(), {"NCCL_SOCKET_IFNAME=" + list, "GLOO_SOCKET_IFNAME=" + interfaces.front(),
+  // Without a second "=", NCCL takes each name as a prefix, and eth1 matches eth10.
+  network.insert(network.end(), {"NCCL_SOCKET_IFNAME==" + list, "GLOO_SOCKET_IFNAME=" + interfaces.front(),
                                  "HOROVOD_GLOO_IFACE=" + interfaces.front()});
   std::erase_if(environment.assigned,
                 [&](const std::string& each) { return is_named_by_user(options, each); });

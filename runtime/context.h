@@ -47,7 +47,7 @@ class Context {
     newest_commit_.store(sequence, std::memory_order_relaxed);
     return agent_->name_commit(sequence);
   }
-  void report_resumed(uint64_t sequence, bool from_disk) { agent_->report_resumed(sequence, from_disk); }
+  void report_resumed(const Resumption& resumption) { agent_->report_resumed(resumption); }
 
   void publish_id(const std::string& key, std::string_view value);
   [[nodiscard]] std::string fetch_id(const std::string& key);
@@ -58,7 +58,7 @@ class Context {
   void shut_down(bool rejoins = false);
 
   Rounds::Settings round_settings_;
-  Gpu::Lane::Settings gpu_settings_;
+  Gpu::Settings gpu_settings_;
   std::atomic<uint64_t> newest_commit_ = 0;
   std::unique_ptr<Agent> agent_;
   Fate fate_;

@@ -62,6 +62,9 @@ void Fate::on_current_exception() {
   } catch (const std::bad_alloc&) {
     on_fault(concat(roster_.describe(roster_.rank()), " ran out of memory in a collective operation"));
   } catch (const std::exception& error) {
+    const auto* failure = dynamic_cast<const Failure*>(&error);
+    if (failure != nullptr && failure->kind() == Failure::Kind::kGpuMemory && !ended())
+      lacks_gpu_memory_ = true;
     on_fault(concat(roster_.describe(roster_.rank()), " failed: ", error.what()));
   }
 }
@@ -80,7 +83,8 @@ Failure Fate::failure_of(const std::string& action, bool join_would_help) {
   leave(Cause::kConsequence, "");
   const char* advice =
       orderly_ && join_would_help ? "; if it only ran out of work, let every rank call join at its end" : "";
-  return {Failure::Kind::kAborted, concat(action, " failed: ", reason_, advice)};
+  return {lacks_gpu_memory_ ? Failure::Kind::kGpuMemory : Failure::Kind::kAborted,
+          concat(action, " failed: ", reason_, advice)};
 }
 
 }  // namespace roundel::runtime

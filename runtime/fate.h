@@ -61,6 +61,7 @@ class Fate {
   collectives::Alarm alarm_;
   std::atomic<bool> ended_ = false;
   std::atomic<bool> left_ = false;
+  std::atomic<bool> lacks_gpu_memory_ = false;  ///< That has ended it, so rejoining would not help.
   std::mutex mutex_;
   std::condition_variable has_ended_;
   // Written once, before `ended_`.

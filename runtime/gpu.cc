@@ -22,10 +22,10 @@ std::chrono::seconds seconds_variable(const char* name, std::chrono::seconds fal
 
 }  // namespace
 
-Gpu::Lane::Settings Gpu::settings_from_environment() {
+Gpu::Settings Gpu::settings_from_environment() {
   const Lane::Settings defaults;
-  return {seconds_variable("ROUNDEL_NCCL_TIMEOUT", defaults.timeout),
-          seconds_variable("ROUNDEL_NCCL_ABORT_TIMEOUT", defaults.abort_timeout),
+  return {{seconds_variable("ROUNDEL_NCCL_TIMEOUT", defaults.timeout),
+           seconds_variable("ROUNDEL_NCCL_ABORT_TIMEOUT", defaults.abort_timeout)},
           number_variable("HOROVOD_ENABLE_ASYNC_COMPLETION", 0) != 0};
 }
 
@@ -49,6 +49,17 @@ void Gpu::admit(Operation& operation) {
       device.check_memory(buffers.output, "output");
   }
   for (void* stream : part.streams) part.ready.push_back(device.mark(stream));
+  ++admitted_;
+  const bool asks_for_launch = operation.completion == Completion::kAtLaunch;
+  part.finishes_at_launch =
+      asks_for_launch || (operation.completion == Completion::kDefault && settings_.finishes_at_launch);
+  // An elastic job must abort, and its vote keeps the garbage out of commits.
+  part.forbids_abort = asks_for_launch && !is_elastic_;
+}
+
+void Gpu::synchronize() {
+  Lane* lane = lane_.load();
+  if (lane != nullptr && !lane->await_launched()) throw fate_.failure_of("an operation on the GPU");
 }
 
 Gpu::Lane& Gpu::lane() {
@@ -63,13 +74,13 @@ Gpu::Lane& Gpu::open(int index) {
   Lane::Hooks hooks{[this](const std::string& key, const std::string& id) { agent_.publish_id(key, id); },
                     [this](const std::string& key) { return agent_.fetch_id(key); },
                     [this] { fate_.on_current_exception(); }, [this] { fate_.before_gpu_abort(); },
-                    [this] {
+                    [this](bool has_aborted) {
                       is_stuck_ = true;
-                      agent_.report_stuck();
+                      agent_.report_stuck(has_aborted);
                     }};
   owned_ = Lane::start(nccl::open_device(index, nccl::staging_bytes(fusion_threshold_), is_elastic_),
-                       settings_, std::move(hooks));
-  agent_.report_gpu(settings_.abort_timeout);
+                       settings_.lane, std::move(hooks));
+  agent_.report_gpu(settings_.lane.abort_timeout);
   index_ = index;
   lane_.store(owned_.get());
   if (fate_.ended()) wind_down();

@@ -15,10 +15,15 @@ class Gpu {
  public:
   using Lane = collectives::nccl::Lane;
 
-  /// Throws Failure for a bad variable.
-  [[nodiscard]] static Lane::Settings settings_from_environment();
+  struct Settings {
+    Lane::Settings lane;
+    bool finishes_at_launch = false;  ///< For operations that leave it open.
+  };
 
-  Gpu(Agent& agent, Fate& fate, Lane::Settings settings, uint64_t fusion_threshold, bool is_elastic)
+  /// Throws Failure for a bad variable.
+  [[nodiscard]] static Settings settings_from_environment();
+
+  Gpu(Agent& agent, Fate& fate, Settings settings, uint64_t fusion_threshold, bool is_elastic)
       : agent_(agent),
         fate_(fate),
         settings_(settings),
@@ -32,12 +37,24 @@ class Gpu {
   /// A rank that has joined without ever bringing a GPU tensor takes the GPU of its local rank.
   [[nodiscard]] Lane& lane();
 
+  /// Waits for the GPU to do what has finished at its launch. Throws Failure if that has failed after all.
+  void synchronize();
+
+  /// GpuPart::kNone until a tensor has decided.
+  [[nodiscard]] int index() const { return lane_.load() == nullptr ? GpuPart::kNone : index_; }
+  /// How many operations it has admitted.
+  [[nodiscard]] uint64_t admitted() const { return admitted_; }
+  /// After stop().
+  [[nodiscard]] Clock::duration abort_time() const {
+    return owned_ ? owned_->abort_time() : Clock::duration();
+  }
+
   /// Call before leaving by choice, so that no peer is left with half an operation.
   void drain();
   /// Call when the generation has ended.
   void wind_down();
   void stop();
-  /// An abort has overrun.
+  /// Work stays on the GPU for good.
   [[nodiscard]] bool is_stuck() const { return is_stuck_; }
 
  private:
@@ -45,10 +62,11 @@ class Gpu {
 
   Agent& agent_;
   Fate& fate_;
-  Lane::Settings settings_;
+  Settings settings_;
   uint64_t fusion_threshold_;
   bool is_elastic_;
   std::atomic<bool> is_stuck_ = false;
+  std::atomic<uint64_t> admitted_ = 0;
 
   std::mutex opening_;
   std::shared_ptr<Lane> owned_;

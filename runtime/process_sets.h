@@ -42,6 +42,8 @@ class ProcessSets {
 
   /// Throws Failure unless this rank is in such a set.
   [[nodiscard]] std::shared_ptr<Engine> engine(int id) const;
+  /// Of the sets that this rank is in, by id.
+  [[nodiscard]] std::map<int, std::shared_ptr<Engine>> engines() const;
   /// Each gives -1 if there is none.
   [[nodiscard]] int size(int id) const;
   [[nodiscard]] int position(int id) const;
@@ -65,7 +67,6 @@ class ProcessSets {
   int form(Ranks ranks);
   void form_as(int id, Ranks ranks);
   [[nodiscard]] Set find(int id) const;
-  [[nodiscard]] std::map<int, std::shared_ptr<Engine>> engines() const;
 
   Agent& agent_;
   Fate& fate_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <compare>
 #include <cstdint>
 
@@ -19,6 +20,13 @@ struct Progress {
   bool keeps_state = false;
   CommitId commit;
   uint32_t steps_lost = 0;
+};
+
+/// As Resumed in proto/worker.proto.
+struct Resumption {
+  uint64_t sequence = 0;
+  bool from_disk = false;
+  std::chrono::milliseconds nccl_time{};
 };
 
 }  // namespace roundel::runtime

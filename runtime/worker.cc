@@ -58,21 +58,29 @@ void Worker::join() {
   current_.store(context_.get(), std::memory_order_release);
 }
 
+// Returns false if the GPU is stuck.
+bool Worker::leave() {
+  planned_ = context_->roster().place();
+  settings_.inheritance = context_->sets().bequeath();
+  for (const auto& [id, engine] : context_->sets().engines()) {
+    if (engine->has_communicator()) gpu_history.sets.insert(id);
+  }
+  current_.store(nullptr);
+  const bool has_left = context_->leave_to_rejoin();
+  gpu_history.gpu = std::max(gpu_history.gpu, context_->gpu().index());
+  gpu_history.nccl_time += context_->gpu().abort_time();
+  context_.reset();
+  return has_left;
+}
+
 void Worker::rejoin() {
   const std::lock_guard lock(mutex_);
   if (refusal_) throw Failure(*refusal_);
-  if (context_) {
-    planned_ = context_->roster().place();
-    settings_.inheritance = context_->sets().bequeath();
-    current_.store(nullptr);
-    const bool is_stuck = !context_->leave_to_rejoin();
-    context_.reset();
-    if (is_stuck) {
-      refusal_.emplace(
-          Failure::Kind::kSystem,
-          "this worker cannot rejoin, since NCCL's abort did not end; let it exit, and it is replaced");
-      throw Failure(*refusal_);
-    }
+  if (context_ && !leave()) {
+    refusal_.emplace(
+        Failure::Kind::kSystem,
+        "this worker cannot rejoin, since NCCL's abort did not end; let it exit, and it is replaced");
+    throw Failure(*refusal_);
   }
   join();
 }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <set>
 
 #include "runtime/context.h"
 
@@ -48,9 +49,17 @@ class Worker {
   /// What it says when it asks for a place. For the one State, on the thread that uses that.
   Progress progress;
 
+  /// What its earlier generations have had on the GPU. For the same thread.
+  struct GpuHistory {
+    int gpu = GpuPart::kNone;
+    std::set<int> sets;           ///< The ids of those with a communicator.
+    Clock::duration nccl_time{};  ///< For aborting and connecting, since training last went on.
+  } gpu_history;
+
  private:
   Context& admit();
   void join();
+  [[nodiscard]] bool leave();
   [[nodiscard]] ProcessSets::Ranks planned_set(int id) const;
 
   const bool is_elastic_;

@@ -17,12 +17,16 @@ Bindings::Bindings(const wire::Inventory& inventory, const std::vector<uint32_t>
     const wire::Gpu& gpu = inventory.gpus(inventory.visible(slot));
     if (gpu.has_numa_node()) slots_by_node[gpu.numa_node()].push_back(slot);
   }
+  size_t reached_cores = 0;
   for (const auto& [node, its_slots] : slots_by_node) {
     Binding binding{.node = node};
     std::ranges::set_intersection(numa.cores_of(node), allowed, std::back_inserter(binding.cores));
+    reached_cores += binding.cores.size();
     if (binding.cores.size() < its_slots.size() || binding.cores.size() == allowed.size()) continue;
     for (const uint32_t slot : its_slots) by_slot_[slot] = binding;
   }
+  // Data loaders need the idle nodes' cores more than they need to be near the GPU.
+  if (reached_cores < allowed.size()) by_slot_.clear();
 }
 
 std::optional<Binding> Bindings::of(uint32_t slot) const {

@@ -21,7 +21,7 @@ class Bindings {
   Bindings() = default;
 
   /// `allowed` are the cores that the agent may use, in ascending order. The workers of a node are bound only
-  /// if it has one of those cores for each.
+  /// if it has one of those cores for each, and none is bound if some are on a node without a worker's GPU.
   Bindings(const wire::Inventory& inventory, const std::vector<uint32_t>& slots, const Numa& numa,
            const std::vector<uint32_t>& allowed);
 

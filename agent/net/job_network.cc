@@ -24,6 +24,7 @@ void describe_network(const wire::Setup& setup, wire::Prepared& prepared) {
   }
   // With no network at all, the peers can only be on this machine.
   if (!spans_machines || addresses.empty()) addresses = {{"lo", "127.0.0.1"}};
+  if (wanted.empty()) prepared.set_default_interface(default_interface());
   for (const auto& [interface, address] : addresses) {
     prepared.add_addresses(address);
     prepared.add_interfaces(interface);

@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <fstream>
+
 #include "common/concat.h"
 #include "common/failure.h"
 #include "control/own_executable.h"
@@ -15,6 +17,19 @@ constexpr const char* kDefaultPath = "/usr/bin:/bin";
 std::string value_or(const Variables& variables, const std::string& name, const std::string& fallback) {
   const auto found = variables.find(name);
   return found == variables.end() ? fallback : found->second;
+}
+
+/// NCCL reads these files too, but a variable would override them.
+bool is_in_nccl_conf(const std::string& name, const Variables& variables) {
+  const std::string own =
+      value_or(variables, "NCCL_CONF_FILE", value_or(variables, "HOME", "") + "/.nccl.conf");
+  for (const std::string& path : {own, std::string("/etc/nccl.conf")}) {
+    std::ifstream file(path);
+    for (std::string line; std::getline(file, line);) {
+      if (line.starts_with(name + '=')) return true;
+    }
+  }
+  return false;
 }
 
 template <class Strings>
@@ -126,7 +141,9 @@ Command::Command(const wire::Setup& setup)
 
 void Command::set_default(const std::string& variable) {
   const size_t equals = variable.find('=');
-  variables_.try_emplace(variable.substr(0, equals), variable.substr(equals + 1));
+  const std::string name = variable.substr(0, equals);
+  if (name == "NCCL_SOCKET_IFNAME" && is_in_nccl_conf(name, variables_)) return;
+  variables_.try_emplace(name, variable.substr(equals + 1));
 }
 
 Spawn Command::spawn(const std::vector<std::string>& environment, Variables defaults) const {

@@ -32,7 +32,8 @@ class Command {
   /// Throws a Failure that names the host if the directory or the program is missing.
   explicit Command(const wire::Setup& setup);
 
-  /// Sets a NAME=value, unless the job has a variable of that name.
+  /// Sets a NAME=value, unless the job has a variable of that name, or this host's nccl.conf has chosen the
+  /// interface.
   void set_default(const std::string& variable);
 
   /// One worker's process, with `environment` laid over the job's, and `defaults` under it. The caller adds

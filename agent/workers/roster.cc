@@ -232,7 +232,7 @@ void Roster::hear(uint32_t id, const std::string& bytes) {
       throw Failure(Failure::Kind::kInvalidArgument, "it cannot be decoded");
     if (slot.silence) slot.silence = Duration(0);
     slot.rejoins = slot.rejoins || message.pulse().rejoins();
-    if (message.has_stuck()) return doom(id);
+    if (message.has_stuck()) return doom(id, message.stuck().is_held());
     if (message.has_uses_gpu()) slot.abort_time = Duration(message.uses_gpu().abort_ms());
     if (slot.standing == Standing::kOutside && Generation::of(message) == generation_ &&
         message.leave().cause() == wire::Leave::FAULT) {
@@ -247,10 +247,11 @@ void Roster::hear(uint32_t id, const std::string& bytes) {
   }
 }
 
-void Roster::doom(uint32_t id) {
+void Roster::doom(uint32_t id, bool is_held) {
   Slot& slot = slots_.at(id);
   if (slot.last_moments.pending()) return;
-  slot.last_moments.start(kLastMoments, [this, id] { kill(id, "NCCL's abort did not end"); });
+  const char* reason = is_held ? "its GPU waits in a collective that has failed" : "NCCL's abort did not end";
+  slot.last_moments.start(kLastMoments, [this, id, reason] { kill(id, reason); });
 }
 
 void Roster::hang_up(uint32_t id) {

@@ -84,7 +84,7 @@ class Roster {
   void hear(uint32_t id, const std::string& bytes);
   void look_for_frozen();
   void kill(uint32_t id, std::string because);
-  void doom(uint32_t id);
+  void doom(uint32_t id, bool is_held);
   void hang_up(uint32_t id);
   void leave(uint32_t id, const wire::Leave& leave);
   void escalate(uint32_t id, const std::string& reason);

@@ -1,4 +1,5 @@
 // A float32 sum through Roundel beside direct calls of a blocking NCCL communicator, with a worker per GPU.
+// An average runs beside the same sum, which shows what the division costs.
 // usage: roundel run -np auto allreduce_beside_nccl [MIB...]
 #include <deque>
 #include <roundel/roundel.hpp>
@@ -31,7 +32,7 @@ ncclComm_t connect(const roundel::Context& job) {
 }
 
 void measure(const roundel::Context& job, ncclComm_t communicator, cudaStream_t stream, size_t mebibytes,
-             bool waits_for_each) {
+             bool waits_for_each, roundel_reduce_op op) {
   const size_t bytes = mebibytes << 20;
   const size_t count = bytes / sizeof(float);
   // The last rank alone brings something, so that a sum has the same bytes.
@@ -43,10 +44,13 @@ void measure(const roundel::Context& job, ncclComm_t communicator, cudaStream_t 
         .on_device(ROUNDEL_CUDA, job.local_rank(), stream);
   };
 
+  // The pass that divides is made all the same, and leaves the bytes as they are.
+  const double prescale = op == ROUNDEL_AVERAGE ? job.size() : 1;
   const auto through_roundel = [&] {
     std::vector<roundel::Request> requests;
     for (int call = 0; call < kCalls; ++call) {
-      requests.push_back(job.allreduce_async(view(input), view(outputs[call]), {.op = ROUNDEL_SUM}));
+      requests.push_back(
+          job.allreduce_async(view(input), view(outputs[call]), {.op = op, .prescale = prescale}));
       if (waits_for_each) requests.back().wait();
     }
     for (roundel::Request& request : requests) request.wait();
@@ -61,8 +65,10 @@ void measure(const roundel::Context& job, ncclComm_t communicator, cudaStream_t 
   const gpu_bench::Times times = gpu_bench::race(9, through_roundel, directly);
   for (const Buffer& output : outputs) output.require("\x3c");
   if (job.rank() != 0) return;
-  gpu_bench::print_row(roundel::concat(mebibytes, " MiB, ", waits_for_each ? "each awaited" : "8 under way"),
-                       static_cast<double>(bytes) * kCalls, times, mebibytes >= 16 ? 97 : 0);
+  gpu_bench::print_row(roundel::concat(mebibytes, " MiB, ", waits_for_each ? "each awaited" : "8 under way",
+                                       op == ROUNDEL_AVERAGE ? ", average" : ""),
+                       static_cast<double>(bytes) * kCalls, times,
+                       mebibytes >= 16 && op == ROUNDEL_SUM ? 97 : 0);
 }
 
 }  // namespace
@@ -78,7 +84,8 @@ int main(int argc, char** argv) try {
   if (job.rank() == 0) gpu_bench::print_heading("NCCL");
   for (const std::string& size : sizes) {
     for (const bool waits_for_each : {false, true})
-      measure(job, communicator, stream, std::stoul(size), waits_for_each);
+      measure(job, communicator, stream, std::stoul(size), waits_for_each, ROUNDEL_SUM);
+    measure(job, communicator, stream, std::stoul(size), false, ROUNDEL_AVERAGE);
   }
   require(Library::get().destroy(communicator));
   job.barrier();

@@ -19,7 +19,8 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  // Any thread.
+  // Any thread, also during and after close(): a round may still be planning work that will never be
+  // launched.
 
   /// Memory for fusing and staging. Its uses are ordered by the stream.
   [[nodiscard]] virtual std::span<std::byte> staging() const = 0;
@@ -53,8 +54,5 @@ class Device {
 [[nodiscard]] int count_devices();
 /// `must_recover`: the worker is to go on after an abort, which older releases of NCCL do not allow.
 [[nodiscard]] std::unique_ptr<Device> open_device(int index, size_t staging_bytes, bool must_recover);
-
-/// Copies between the host and a GPU after all that is on the stream, and waits. `bytes` may be 0.
-void copy_and_wait(int index, void* stream, void* to, const void* from, size_t bytes, bool to_gpu);
 
 }  // namespace roundel::collectives::nccl

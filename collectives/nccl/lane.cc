@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "collectives/wait/alarm.h"
@@ -40,6 +41,7 @@ void Lane::reach_outside(const Body& body) {
 }
 
 void Lane::run() {
+  bool is_free = true;
   try {
     device_->attach();
     serve();
@@ -47,14 +49,36 @@ void Lane::run() {
   } catch (const std::exception&) {
     if (!interrupted_) reach_outside(hooks_.on_exception);
     interrupt();
-    if (started_first()) reach_outside(hooks_.before_abort);
-    device_->abort();
+    is_free = abort_or_hold();
   }
-  reach_outside([this] { fail_all(Kind::kAborted); });
-  device_->close();
+  if (is_free) {
+    reach_outside([this] { fail_all(Kind::kAborted); });
+    device_->close();
+  }
   const Lock lock(mutex_);
   closed_ = true;
   changed_.notify_all();
+}
+
+// Returns whether the stream is empty.
+bool Lane::abort_or_hold() {
+  const std::shared_ptr<Task> oldest = started_first();
+  const bool is_busy = oldest != nullptr;
+  if (is_busy) reach_outside(hooks_.before_abort);
+  if (is_busy && !may_abort_ && oldest->launched != Clock::time_point()) {
+    reach_outside([this] {
+      hooks_.on_stuck(false);
+      fail_all(Kind::kHeld);
+    });
+    // Freeing anything would wait for that kernel.
+    static auto* const held = new std::vector<std::shared_ptr<Lane>>;
+    held->push_back(shared_from_this());
+    return false;
+  }
+  const Clock::time_point began = Clock::now();
+  device_->abort();
+  abort_time_ = Clock::now() - began;
+  return true;
 }
 
 // Returns only if the lane was drained, and otherwise throws.
@@ -67,7 +91,7 @@ void Lane::serve() {
     if (interrupted_) throw Interrupted();
     const std::shared_ptr<Task> task = order_.has_due() ? started_.emplace_back(order_.take_due()) : nullptr;
     lock.unlock();
-    if (task) launch(*task);
+    if (task) launch(task);
     if (finish_first_if_done() || task) {
       since = Clock::now();
     } else {
@@ -76,21 +100,29 @@ void Lane::serve() {
   }
 }
 
-void Lane::launch(Task& task) {
-  const Team& team = task.work.team;
+void Lane::launch(const std::shared_ptr<Task>& task) {
+  const Work& work = task->work;
+  const Team& team = work.team;
   // Making or ending a communicator allocates or frees, which waits for every kernel on the GPU.
-  if (task.work.disbands || !device_->is_connected(team)) {
-    for (const Clock::time_point since = Clock::now(); started_first().get() != &task;) {
+  if (work.disbands || !device_->is_connected(team)) {
+    for (const Clock::time_point since = Clock::now(); started_first() != task;) {
       if (interrupted_) throw Interrupted();
       if (!finish_first_if_done()) pause(since);
     }
-    if (!task.work.disbands) connect(team);
+    if (!work.disbands) connect(team);
   }
   const Pause pauses = pauses_for(settings_.timeout, "start an operation", true);
-  if (task.work.disbands) device_->disconnect(team, pauses);
-  task.launched = Clock::now();
-  task.done = device_->launch(task.work, pauses);
-  if (settings_.finishes_at_launch && !interrupted_) reach_outside([&] { finish(task, Kind::kLaunched); });
+  if (work.disbands) device_->disconnect(team, pauses);
+  may_abort_ = may_abort_ && !work.forbids_abort;
+  task->launched = Clock::now();
+  task->done = device_->launch(work, pauses);
+  if (!work.finishes_at_launch) return;
+  if (interrupted_) throw Interrupted();
+  {
+    const Lock lock(mutex_);
+    ++finished_at_launch_;
+  }
+  reach_outside([&] { finish(task, Kind::kLaunched); });
 }
 
 void Lane::connect(const Team& team) {
@@ -116,10 +148,11 @@ bool Lane::finish_first_if_done() {
   // Once any rank aborts, a kernel may end as if nothing had happened.
   if (interrupted_) throw Interrupted();
   reach_outside([&] {
-    finish(*task, Kind::kDone);
+    finish(task, Kind::kDone);
     const Lock lock(mutex_);
     started_.pop_front();
-    if (draining_) changed_.notify_all();
+    confirmed_ += task->work.finishes_at_launch ? 1 : 0;
+    if (waiters_ != 0) changed_.notify_all();
   });
   return true;
 }
@@ -127,13 +160,18 @@ bool Lane::finish_first_if_done() {
 // CUDA has no wait that an abort could interrupt. Sleeping for a 64th of the time so far bounds the delay.
 void Lane::pause(Clock::time_point since, bool until_work_is_due) {
   const Clock::duration waited = Clock::now() - since;
-  if (waited < 2ms) {
-    ::sched_yield();
-    return;
-  }
   Lock lock(mutex_);
-  if (until_work_is_due && order_.has_due()) return;
-  due_.wait_for(lock, std::min<Clock::duration>(waited / 64, 5ms));
+  if (until_work_is_due && (order_.has_due() || interrupted_)) return;
+  // If nobody waits for the GPU, polls would only compete with the program's launches for the driver's locks.
+  const auto is_finished = [](const auto& task) { return task->work.finishes_at_launch; };
+  if (until_work_is_due && waiters_ == 0 && std::ranges::all_of(started_, is_finished)) {
+    due_.wait_for(lock, 5ms);
+  } else if (waited >= 2ms) {
+    due_.wait_for(lock, std::min<Clock::duration>(waited / 64, 5ms));
+  } else {
+    lock.unlock();
+    ::sched_yield();
+  }
 }
 
 Pause Lane::pauses_for(std::chrono::seconds limit, std::string task, bool heeds_interrupt) {
@@ -150,12 +188,12 @@ Pause Lane::pauses_for(std::chrono::seconds limit, std::string task, bool heeds_
   };
 }
 
-void Lane::finish(Task& task, Kind kind) {
-  const Finish callback = std::exchange(task.finish, nullptr);
+void Lane::finish(const std::shared_ptr<Task>& task, Kind kind) {
+  const Finish callback = std::exchange(task->finish, nullptr);
   if (!callback) return;
+  if (kind == Kind::kLaunched) return callback({kind, task->launched, task->done, task});
   // The watchdog may be the caller, while the thread is still launching.
-  if (kind == Kind::kAborted || kind == Kind::kStuck) return callback({kind});
-  callback({kind, task.launched, kind == Kind::kLaunched ? task.done : nullptr});
+  callback({kind, kind == Kind::kDone ? task->launched : Clock::time_point()});
 }
 
 void Lane::fail_all(Kind kind) {
@@ -166,7 +204,7 @@ void Lane::fail_all(Kind kind) {
   started_.clear();
   changed_.notify_all();
   lock.unlock();
-  for (const auto& task : tasks) finish(*task, kind);
+  for (const auto& task : tasks) finish(task, kind);
 }
 
 void Lane::watch() {
@@ -188,7 +226,7 @@ void Lane::watch() {
       lock.unlock();
       const Lock outside(outside_);
       given_up_ = true;
-      if (had_work) hooks_.on_stuck();
+      if (had_work) hooks_.on_stuck(true);
       return fail_all(Kind::kStuck);
     } else if (idle() || drained_) {
       deadline_ = Clock::now() + settings_.abort_timeout;
@@ -213,11 +251,23 @@ void Lane::expect_idle_within(std::chrono::seconds limit, const char* complaint)
   changed_.notify_all();
 }
 
+bool Lane::await_launched() {
+  Lock lock(mutex_);
+  const uint64_t goal = finished_at_launch_;
+  if (confirmed_ == goal) return true;
+  ++waiters_;
+  due_.notify_one();
+  changed_.wait(lock, [&] { return confirmed_ >= goal || failed_all_; });
+  --waiters_;
+  return confirmed_ >= goal;
+}
+
 void Lane::drain() {
   Lock lock(mutex_);
-  draining_ = true;
+  ++waiters_;
   expect_idle_within(settings_.timeout, "it shut down, but its operations on the GPU did not finish");
   changed_.wait(lock, [this] { return interrupted_ || idle(); });
+  --waiters_;
   drained_ = !interrupted_;
 }
 

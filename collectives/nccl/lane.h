@@ -17,14 +17,13 @@ namespace roundel::collectives::nccl {
 ///
 /// That thread can get stuck in the driver for good. So a watchdog keeps the deadlines, and if need be gives
 /// the thread up, which from then on touches nothing outside the lane.
-class Lane {
+class Lane : public std::enable_shared_from_this<Lane> {
  public:
   using Clock = std::chrono::steady_clock;
 
   struct Settings {
     std::chrono::seconds timeout{300};       ///< For making a communicator, and for drain().
     std::chrono::seconds abort_timeout{10};  ///< For ending them, and for work that a peer has left behind.
-    bool finishes_at_launch = false;
   };
 
   struct Hooks {
@@ -35,8 +34,8 @@ class Lane {
     std::function<void()> on_exception;
     /// Called after that, or after interrupt(), if work is about to be aborted.
     std::function<void()> before_abort;
-    /// Called when the thread is given up with work unfinished.
-    std::function<void()> on_stuck;
+    /// Called when work stays on the GPU for good: the abort has overrun, or else it was forbidden.
+    std::function<void(bool has_aborted)> on_stuck;
   };
 
   struct Outcome {
@@ -45,10 +44,12 @@ class Lane {
       kLaunched,  ///< It will be done at `event`.
       kAborted,   ///< Its memory is no longer in use, and its outputs are garbage.
       kStuck,     ///< The abort overran, so its memory may still be in use.
+      kHeld,      ///< The abort was forbidden, so the same holds.
     };
     Kind kind;
     Clock::time_point launched{};
     SharedEvent event{};
+    std::weak_ptr<const void> running{};  ///< For kLaunched: it expires when the GPU is done.
 
     [[nodiscard]] bool succeeded() const { return kind == Kind::kDone || kind == Kind::kLaunched; }
   };
@@ -61,6 +62,12 @@ class Lane {
                                                    Hooks hooks);
 
   [[nodiscard]] const Device& device() const { return *device_; }
+
+  /// Waits until the GPU is done with what has finished at its launch. Returns false if some of it has
+  /// failed.
+  [[nodiscard]] bool await_launched();
+  /// How long the abort took. After stop().
+  [[nodiscard]] Clock::duration abort_time() const { return abort_time_; }
 
   /// Waits until all work is done or has failed. Later work is not started, and the end will be an orderly
   /// one.
@@ -87,13 +94,14 @@ class Lane {
 
   void run();
   void serve();
-  void launch(Task& task);
+  [[nodiscard]] bool abort_or_hold();
+  void launch(const std::shared_ptr<Task>& task);
   void connect(const Team& team);
   [[nodiscard]] std::shared_ptr<Task> started_first();
   bool finish_first_if_done();
   void pause(Clock::time_point since, bool until_work_is_due = false);
   [[nodiscard]] Pause pauses_for(std::chrono::seconds limit, std::string task, bool heeds_interrupt);
-  void finish(Task& task, Outcome::Kind kind);
+  void finish(const std::shared_ptr<Task>& task, Outcome::Kind kind);
   void fail_all(Outcome::Kind kind);
   template <class Body>
   void reach_outside(const Body& body);
@@ -107,19 +115,23 @@ class Lane {
   const Hooks hooks_;
   std::thread thread_;
   std::thread watchdog_;
+  bool may_abort_ = true;  ///< The thread's own.
+  std::atomic<Clock::duration> abort_time_{};
 
   std::mutex outside_;  ///< Held while the thread calls a hook or a Finish. Taken before `mutex_`.
   bool given_up_ = false;
 
   std::mutex mutex_;                 ///< Guards all below.
   std::condition_variable due_;      ///< For the thread.
-  std::condition_variable changed_;  ///< For the watchdog and drain().
+  std::condition_variable changed_;  ///< For the watchdog and the waiters.
   Order order_;
   std::deque<std::shared_ptr<Task>> started_;  ///< Oldest first.
   Clock::time_point deadline_ = Clock::time_point::max();
   Clock::time_point retire_at_ = Clock::time_point::max();  ///< If idle then, after hurry().
   const char* complaint_ = "";                              ///< If there is work left at the deadline.
-  bool draining_ = false;
+  uint64_t finished_at_launch_ = 0;                         ///< So many tasks,
+  uint64_t confirmed_ = 0;                                  ///< of which the GPU has since done so many.
+  int waiters_ = 0;                                         ///< In drain() or await_launched().
   bool drained_ = false;
   std::atomic<bool> interrupted_ = false;  ///< Also read without the lock.
   bool failed_all_ = false;

@@ -1,5 +1,6 @@
 // Takes the place of cuda/ in a build without a CUDA toolkit.
 #include "collectives/nccl/device.h"
+#include "collectives/nccl/memory.h"
 #include "common/failure.h"
 
 namespace roundel::collectives::nccl {
@@ -17,9 +18,14 @@ int count_devices() { refuse(); }
 std::unique_ptr<Device> open_device(int /*index*/, size_t /*staging_bytes*/, bool /*must_recover*/) {
   refuse();
 }
-void copy_and_wait(int /*index*/, void* /*stream*/, void* /*to*/, const void* /*from*/, size_t /*bytes*/,
-                   bool /*to_gpu*/) {
+MemoryInfo memory_info(int /*gpu*/) { refuse(); }
+int gpu_of(const void* /*memory*/) { refuse(); }
+std::shared_ptr<std::byte> allocate(int /*gpu*/, size_t /*bytes*/, const char* /*purpose*/) { refuse(); }
+std::shared_ptr<void> pin(int /*gpu*/, std::span<std::byte> /*memory*/) { refuse(); }
+SharedEvent enqueue_copies(Stream /*stream*/, std::span<const Copy> /*copies*/, bool /*within_gpu*/) {
   refuse();
 }
+void copy_and_wait(int /*gpu*/, Copy /*copy*/) { refuse(); }
+void synchronize(Stream /*stream*/) { refuse(); }
 
 }  // namespace roundel::collectives::nccl

@@ -1,7 +1,6 @@
 #include "collectives/nccl/plan.h"
 
 #include <algorithm>
-#include <bit>
 
 namespace roundel::collectives::nccl {
 namespace {
@@ -58,11 +57,11 @@ Plan::Route Plan::route_of(const Reduction& reduction, Kind kind) const {
               {.kind = kind, .type = widened(type), .op = op}};
   if (reduction.divisor == 1 || !is_floating(type)) return route;
 
-  // Dividing first keeps a sum of halves from overflowing. NCCL does it for free, but multiplies by 1/N
-  // rounded to the element's type, which in a half type would bias every result.
-  route.blank.unpack.divisor = 1;
-  route.call.averages = size_of(type) > 2 || std::has_single_bit(static_cast<unsigned>(team_.size));
-  if (!route.call.averages) route.blank.pack.divisor = reduction.divisor;
+  // Dividing first keeps a sum from overflowing. A reducescatter would have to stage its input for that,
+  // which only float16's narrow range is worth. ncclAvg is no way out: it rounds 1/N to the element's type,
+  // and keeps NCCL from reducing in the switch (NVLS).
+  if (kind == Kind::kAllreduce || type == DataType::kFloat16)
+    std::swap(route.blank.pack.divisor, route.blank.unpack.divisor);
   return route;
 }
 

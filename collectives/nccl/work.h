@@ -25,7 +25,6 @@ struct Call {
   int peer = 0;  ///< Or the root.
   DataType type = DataType::kUint8;
   Operator op = Operator::kSum;
-  bool averages = false;
 };
 
 /// A kernel, one group of calls, and a kernel. Any of them may be empty.
@@ -41,6 +40,8 @@ class Event {
   virtual ~Event() = default;
   /// What is put on `stream` from now on runs after this point. Does not block.
   virtual void hold_back(void* stream) const = 0;
+  /// Blocks until the GPU has got there. Not for a point that only this thread's abort could let it reach.
+  virtual void synchronize() const = 0;
 };
 using SharedEvent = std::shared_ptr<const Event>;
 
@@ -50,6 +51,10 @@ struct Work {
   std::vector<SharedEvent> after{};
   std::vector<Step> steps{};
   bool disbands = false;  ///< In place of steps: the team has no further work.
+  bool finishes_at_launch = false;
+  /// From this work on, a failure leaves what is on the stream waiting for good. An abort would let garbage
+  /// through to a program that has been told of a success.
+  bool forbids_abort = false;
 };
 
 }  // namespace roundel::collectives::nccl

@@ -4,7 +4,14 @@
 
 namespace roundel::launcher {
 
+const std::string& AddressBook::Entry::best_interface() const {
+  const auto is_default = [this](const auto& entry) { return entry.second == default_interface; };
+  return !is_probed && std::ranges::any_of(interfaces, is_default) ? default_interface
+                                                                   : interfaces.at(addresses.at(0));
+}
+
 void AddressBook::confirm(uint32_t host, const std::vector<std::string>& addresses) {
+  if (!addresses.empty()) entries_.at(host).is_probed = true;
   std::map<std::string, uint32_t>& counts = confirmations_.at(host);
   for (const std::string& address : addresses) ++counts[address];
   // The others stay on the list: a host that has not probed may have a route to one of them only.

@@ -18,6 +18,12 @@ class AddressBook {
     std::map<std::string, std::string> interfaces;  ///< By address.
     std::vector<std::string> chosen_interfaces;     ///< Those that match --network-interfaces.
     uint32_t master_port = 0;                       ///< Free there, if one was asked for.
+    std::string default_interface{};
+    bool is_probed = false;
+
+    /// That at which most peers have reached the host. Before any has tried, the default route is the best
+    /// guess.
+    [[nodiscard]] const std::string& best_interface() const;
   };
 
   explicit AddressBook(uint32_t hosts) : entries_(hosts), confirmations_(hosts) {}

@@ -50,7 +50,10 @@ void Job::perform(const action::Start& start) {
   }
   open_log_files(highest_tag);
   started_ = true;
-  for (auto& [host, order] : orders_.start(start, cores_, reader)) fleet_.send(host, std::move(order));
+  for (auto& [host, order] : orders_.start(start, cores_, reader)) {
+    if (!addresses_[host].is_probed) guessed_interfaces_[host] = addresses_[host].best_interface();
+    fleet_.send(host, std::move(order));
+  }
   if (reader) relay_input(reader->host);
 }
 

@@ -48,7 +48,8 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
       set_joining({host, message.joined().slot()}, true);
       return feed(joined_event(host, message.joined()));
     case wire::FromAgent::kResumed:
-      return feed(event::Resumed{generation, message.resumed().sequence(), message.resumed().from_disk()});
+      return feed(event::Resumed{generation, message.resumed().sequence(), message.resumed().from_disk(),
+                                 message.resumed().nccl_ms()});
     case wire::FromAgent::kDraining: return feed(event::HostDraining{host});
     case wire::FromAgent::kActivity: {
       const wire::RankActivity& news = message.activity();
@@ -146,10 +147,29 @@ void Job::prepared(uint32_t host, const wire::Prepared& prepared) {
     fleet_.send(each, orders_.probe(addresses_.probe_targets(each)));
 }
 
+// NCCL reads its interface once for the life of a process.
+void Job::check_guessed_interface(uint32_t prober, const wire::Contact& target) {
+  if (target.addresses().empty()) return;
+  const auto guess = guessed_interfaces_.extract(target.host());
+  if (!guess) return;
+  std::string reached;
+  for (const auto& [address, interface] : addresses_[target.host()].interfaces) {
+    if (std::ranges::count(target.addresses(), address) == 0) continue;
+    if (interface == guess.mapped()) return;
+    reached = interface;
+  }
+  log(concat(name(prober), " reaches ", target.name(), " at ", reached, " but not at ", guess.mapped(),
+             ", which NCCL is given in the workers that started there alone. If the job uses GPUs, start it "
+             "with "
+             "--network-interfaces"),
+      LogLevel::kWarning);
+}
+
 void Job::probed(uint32_t host, const wire::Probed& probed) {
   for (const wire::Contact& target : probed.targets()) {
     // An earlier launcher has asked, which had other numbers for the hosts.
     if (target.host() >= options_.hosts.size() || target.name() != name(target.host())) return;
+    check_guessed_interface(host, target);
     addresses_.confirm(target.host(), {target.addresses().begin(), target.addresses().end()});
     for (const std::string& address : target.addresses()) {
       log(concat(name(host), " reaches ", name(target.host()), " at ", address));

@@ -50,6 +50,7 @@ class Job {
   void place_workers();
   void prepared(uint32_t host, const wire::Prepared& prepared);
   void enter_host(uint32_t host, const wire::Prepared& prepared);
+  void check_guessed_interface(uint32_t prober, const wire::Contact& target);
   void probed(uint32_t host, const wire::Probed& probed);
   void set_joining(WorkerId worker, bool joining);
   void found(uint32_t host, const wire::Tenure& tenure);
@@ -106,7 +107,8 @@ class Job {
   Timer next_tick_{loop_};
   Timer give_up_{loop_};
   std::set<uint32_t> prepared_hosts_;
-  uint32_t size_ = count_workers(options_);  ///< The latest.
+  std::map<uint32_t, std::string> guessed_interfaces_;  ///< Of hosts whose workers started before any probe.
+  uint32_t size_ = count_workers(options_);             ///< The latest.
   bool started_ = false;
   bool finished_ = false;
   uint32_t connected_ = 0;

@@ -19,6 +19,7 @@ namespace roundel::launcher {
   for (int i = 0; i < std::min(prepared.addresses_size(), prepared.interfaces_size()); ++i)
     entry.interfaces[prepared.addresses(i)] = prepared.interfaces(i);
   entry.master_port = prepared.master_port();
+  entry.default_interface = prepared.default_interface();
   return entry;
 }
 

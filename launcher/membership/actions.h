@@ -59,7 +59,7 @@ struct Release {
 /// A line for the user.
 struct Note {
   std::string text;
-  std::optional<Duration> recovery{};  ///< If it tells of one: from the failure until all had the state.
+  std::optional<Duration> recovery{};  ///< If it tells of one: from the failure until all could train.
 };
 
 /// Tell a waiting worker that no generation will come.

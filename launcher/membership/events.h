@@ -121,11 +121,12 @@ struct Joined {
   Progress progress{};
 };
 
-/// Every member has the state.
+/// Every member has the state, and the communicators work.
 struct Resumed {
   Generation generation;
   uint64_t sequence = 0;
   bool from_disk = false;
+  uint64_t nccl_ms = 0;  ///< NCCL's share of the time.
 };
 
 struct Left {

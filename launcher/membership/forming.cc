@@ -33,7 +33,7 @@ void Membership::handle(const event::Resumed& resumed) {
   if (resumed.generation != generation_) return;
   if (resumed.from_disk)
     actions_.emplace_back(action::Note{concat("resumed from the checkpoint of commit ", resumed.sequence)});
-  report_change(concat(" from commit ", resumed.sequence));
+  report_change(concat(" from commit ", resumed.sequence), resumed.nccl_ms);
 }
 
 void Membership::handle(const event::Inherited& inherited) {
@@ -229,7 +229,7 @@ void Membership::note_change(const std::string& what, bool is_failure) {
   }
 }
 
-void Membership::report_change(const std::string& resumption) {
+void Membership::report_change(const std::string& resumption, uint64_t nccl_ms) {
   const std::optional<Changes> changes = std::exchange(changes_, std::nullopt);
   if (!changes || changes->first.empty()) return;
   const auto count = [](uint32_t number, const char* noun) {
@@ -241,7 +241,7 @@ void Membership::report_change(const std::string& resumption) {
              changes->more == 0 ? "" : concat(" (and ", count(changes->more, "more change"), ')'),
              "; going on with ", count(size_, "worker"), resumption,
              resumption.empty() ? "" : concat(", ", count(changes->steps_lost, "step"), " lost,"), " after ",
-             taken.count(), " ms"),
+             taken.count(), " ms", nccl_ms == 0 ? "" : concat(" (", nccl_ms, " ms for NCCL)")),
       changes->has_failure ? std::optional(taken) : std::nullopt});
 }
 

@@ -184,7 +184,7 @@ class Membership {
                                                           std::optional<WorkerId> first) const;
   void form(std::vector<action::Form::Member> ring);
   void note_change(const std::string& what, bool is_failure = false);
-  void report_change(const std::string& resumption);
+  void report_change(const std::string& resumption, uint64_t nccl_ms = 0);
   void refuse(WorkerId id);
   void dismiss(WorkerId id, const std::string& reason);
   void close_doors(const std::string& reason);

@@ -62,7 +62,8 @@ std::string Metrics::page() const {
       single("roundel_collective_bytes_total", "counter",
              "Bytes that the workers have given to collective operations", figures_.bytes),
       single("roundel_recoveries_total", "counter", "Failures that the job has survived", recoveries_.size()),
-      histogram("roundel_recovery_seconds", "From the news of a failure until all workers had the state",
+      histogram("roundel_recovery_seconds",
+                "From the news of a failure until all workers had the state and their communicators",
                 recoveries_));
 }
 

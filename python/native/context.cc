@@ -11,10 +11,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-[[noreturn]] void raise(roundel_status status, const std::string& message) {
+[[noreturn]] void raise(roundel_status status, const std::string& message, bool lacks_gpu_memory = false) {
   if (PyErr_CheckSignals() == 0) {
-    const nb::object error = nb::module_::import_("roundel.common.exceptions")
-                                 .attr("error_for")(status, nb::bytes(message.data(), message.size()));
+    const nb::object error =
+        nb::module_::import_("roundel.common.exceptions")
+            .attr("error_for")(status, nb::bytes(message.data(), message.size()), lacks_gpu_memory);
     PyErr_SetObject(error.type().ptr(), error.ptr());
   }
   throw nb::python_error();
@@ -42,7 +43,7 @@ Joined join_job(const std::vector<std::vector<int32_t>>& process_sets) {
 }  // namespace
 
 void check(roundel_status status) {
-  if (status != ROUNDEL_OK) raise(status, roundel_last_error());
+  if (status != ROUNDEL_OK) raise(status, roundel_last_error(), roundel_ran_out_of_gpu_memory() != 0);
 }
 
 Tensors::Tensors(nb::handle views) {

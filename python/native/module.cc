@@ -51,6 +51,12 @@ void bind(nb::module_& module) {
   module.attr("VERSION") = roundel_version();
   module.attr("NCCL_VERSION") = ROUNDEL_NCCL_VERSION;
 
+  module.def("gpu_of", [](uintptr_t address) {
+    int32_t gpu = -1;
+    check(roundel_gpu_of(reinterpret_cast<const void*>(address), &gpu));
+    return gpu;
+  });
+
   nb::class_<Context> context(module, "Context");
   context.def(nb::init<const std::vector<std::vector<int32_t>>&>())
       .def("shutdown", &Context::shutdown)
@@ -67,6 +73,7 @@ void bind(nb::module_& module) {
       .def("process_set_rank", ask<roundel_process_set_rank, int32_t>)
       .def("add_process_set", add_process_set)
       .def("remove_process_set", run<roundel_process_set_remove, int32_t>)
+      .def("synchronize", run<roundel_synchronize>)
       .def("start_timeline", [](Context& self, const nb::bytes& path,
                                 bool marks) { run<roundel_timeline_start>(self, path.c_str(), marks); })
       .def("stop_timeline", run<roundel_timeline_stop>);

@@ -16,6 +16,7 @@ class State {
   /// gives a view.
   State(Context& context, nb::object provide) : context_(context), provide_(std::move(provide)) {
     check(roundel_state_create(Context::Use(context).get(), &handle_));
+    check(roundel_state_set_completion(handle_, ROUNDEL_COMPLETE_AT_LAUNCH));
     const roundel_object outline{sizeof(roundel_object), save, load, this};
     check(roundel_state_track_object(handle_, "python", &outline));
     check(roundel_state_on_missing(handle_, make_missing, this));

@@ -8,11 +8,13 @@ _Allocate: TypeAlias = Callable[[int, list[int]], int]
 VERSION: str
 NCCL_VERSION: int
 
+def gpu_of(address: int, /) -> int: ...
+
 class Request:
     @property
     def received_splits(self) -> list[int]: ...
     def poll(self) -> bool: ...
-    def wait(self) -> None: ...
+    def wait(self, stream: int | None) -> None: ...
 
 class Context:
     def __init__(self, process_sets: Sequence[Sequence[int]], /) -> None: ...
@@ -30,6 +32,7 @@ class Context:
     def process_set_rank(self, process_set: int, /) -> int: ...
     def add_process_set(self, ranks: Sequence[int], /) -> int: ...
     def remove_process_set(self, process_set: int, /) -> None: ...
+    def synchronize(self) -> None: ...
     def start_timeline(self, path: bytes, mark_cycles: bool, /) -> None: ...
     def stop_timeline(self) -> None: ...
     def reduce(
@@ -44,11 +47,19 @@ class Context:
         prescale: float,
         postscale: float,
         alone: bool,
+        completion: int,
         blocks: bool,
         /,
     ) -> Request | None: ...
     def allgather(
-        self, inputs: Sequence[_View], allocate: _Allocate, name: str, process_set: int, blocks: bool, /
+        self,
+        inputs: Sequence[_View],
+        allocate: _Allocate,
+        name: str,
+        process_set: int,
+        completion: int,
+        blocks: bool,
+        /,
     ) -> Request: ...
     def alltoall(
         self,
@@ -57,6 +68,7 @@ class Context:
         allocate: _Allocate,
         name: str,
         process_set: int,
+        completion: int,
         blocks: bool,
         /,
     ) -> Request: ...
@@ -68,6 +80,7 @@ class Context:
         root: int,
         name: str,
         process_set: int,
+        completion: int,
         blocks: bool,
         /,
     ) -> Request | None: ...

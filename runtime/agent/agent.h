@@ -26,13 +26,13 @@ class Agent : public collectives::Provider {
   /// A failure may now take this long to surface.
   virtual void report_gpu(std::chrono::milliseconds abort_time) = 0;
   /// Has the agent end this worker soon, which a library must not do itself.
-  virtual void report_stuck() = 0;
+  virtual void report_stuck(bool has_aborted) = 0;
 
   /// The launcher wants all members to rejoin at their next commit.
   [[nodiscard]] virtual bool is_change_pending() const = 0;
   /// For a commit that this generation has voted for.
   [[nodiscard]] virtual CommitId name_commit(uint64_t sequence) const = 0;
-  virtual void report_resumed(uint64_t sequence, bool from_disk) = 0;
+  virtual void report_resumed(const Resumption& resumption) = 0;
 
   /// Makes every call that waits for the agent throw Interrupted, now and later.
   virtual void interrupt() = 0;

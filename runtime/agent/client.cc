@@ -75,10 +75,11 @@ void AgentClient::start(Fate& fate, std::function<Activity()> observe) {
                                  [this, &fate, observe = std::move(observe)] { listen(fate, observe); });
 }
 
-void AgentClient::report_resumed(uint64_t sequence, bool from_disk) {
+void AgentClient::report_resumed(const Resumption& resumption) {
   Roundel__Wire__Resumed notice = ROUNDEL__WIRE__RESUMED__INIT;
-  notice.sequence = sequence;
-  notice.from_disk = from_disk;
+  notice.sequence = resumption.sequence;
+  notice.from_disk = resumption.from_disk;
+  notice.nccl_ms = resumption.nccl_time.count();
   send(ROUNDEL__WIRE__FROM_WORKER__BODY_RESUMED, notice);
 }
 
@@ -173,8 +174,9 @@ void AgentClient::report_gpu(std::chrono::milliseconds abort_time) {
   send(ROUNDEL__WIRE__FROM_WORKER__BODY_USES_GPU, notice);
 }
 
-void AgentClient::report_stuck() {
+void AgentClient::report_stuck(bool has_aborted) {
   Roundel__Wire__Stuck notice = ROUNDEL__WIRE__STUCK__INIT;
+  notice.is_held = !has_aborted;
   send(ROUNDEL__WIRE__FROM_WORKER__BODY_STUCK, notice);
 }
 

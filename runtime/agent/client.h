@@ -25,11 +25,11 @@ class AgentClient final : public Agent {
   [[nodiscard]] CommitId name_commit(uint64_t sequence) const override {
     return {generation_.epoch, generation_.counter, sequence};
   }
-  void report_resumed(uint64_t sequence, bool from_disk) override;
+  void report_resumed(const Resumption& resumption) override;
   [[nodiscard]] std::chrono::milliseconds link_timeout() const override { return link_timeout_; }
   void leave(Fate::Cause cause, const std::string& reason) override;
   void report_gpu(std::chrono::milliseconds abort_time) override;
-  void report_stuck() override;
+  void report_stuck(bool has_aborted) override;
   void interrupt() override;
 
   [[nodiscard]] std::vector<Fd> links(const std::string& label, std::span<const int> ranks) override;

@@ -18,13 +18,13 @@ class SoloAgent : public Agent {
   void stop(bool /*rejoins*/) override {}
   [[nodiscard]] bool is_change_pending() const override { return false; }
   [[nodiscard]] CommitId name_commit(uint64_t sequence) const override { return {1, 1, sequence}; }
-  void report_resumed(uint64_t /*sequence*/, bool /*from_disk*/) override {}
+  void report_resumed(const Resumption& /*resumption*/) override {}
   void leave(Fate::Cause /*cause*/, const std::string& /*reason*/) override {}
 
   [[nodiscard]] std::vector<Fd> links(const std::string& label, std::span<const int> ranks) override;
 
   void report_gpu(std::chrono::milliseconds /*abort_time*/) override {}
-  void report_stuck() override {}
+  void report_stuck(bool /*has_aborted*/) override {}
   void interrupt() override;
   void publish_id(const std::string& key, std::string_view value) override;
   [[nodiscard]] std::string fetch_id(const std::string& key) override;

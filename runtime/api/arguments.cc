@@ -24,6 +24,16 @@ void read_name(const char* name, Description& description) {
   if (length != 0) description.name.append(name, length);
 }
 
+/// For a struct that has grown: what the caller's lacks keeps its default.
+template <class Struct>
+Struct read_grown(const Struct* given, Struct defaults, std::initializer_list<size_t> older_sizes,
+                  const char* name) {
+  if (given == nullptr || std::ranges::count(older_sizes, given->struct_size) == 0)
+    return read_struct(given, defaults, name);
+  std::memcpy(&defaults, given, given->struct_size);
+  return defaults;
+}
+
 std::span<const int64_t> shape_of(const roundel_tensor& tensor, const char* role) {
   if (tensor.ndim < 0 || tensor.ndim > ROUNDEL_MAX_DIMENSIONS) {
     refuse("the ", role, " has ", tensor.ndim, " dimensions; use 0 to ", int{ROUNDEL_MAX_DIMENSIONS});
@@ -138,23 +148,27 @@ void refuse_struct_size(const char* name, size_t size, size_t known_size) {
   refuse("the struct_size of a ", name, " is ", size, "; start the struct from its ROUNDEL_*_INIT value");
 }
 
+Completion read_completion(roundel_completion given) {
+  if (given < 0 || given > ROUNDEL_COMPLETE_WHEN_DONE)
+    refuse("unknown completion ", given, "; use a constant such as ROUNDEL_COMPLETE_AT_LAUNCH");
+  return static_cast<Completion>(given);
+}
+
 int read_options(Kind kind, const roundel_options* options, Operation& operation) {
-  static constexpr roundel_options kDefaults = ROUNDEL_OPTIONS_INIT;
-  const roundel_options& given = read_struct(options, kDefaults, "roundel_options");
+  const auto given =
+      read_grown(options, ROUNDEL_OPTIONS_INIT, {offsetof(roundel_options, completion)}, "roundel_options");
+  operation.completion = read_completion(given.completion);
   read_name(given.name, operation.description);
   operation.description.terms = {.kind = kind};
   return given.process_set;
 }
 
 int read_options(Kind kind, const roundel_reduce_options* options, Operation& operation) {
-  static constexpr roundel_reduce_options kDefaults = ROUNDEL_REDUCE_OPTIONS_INIT;
-  constexpr size_t kFirstSize = offsetof(roundel_reduce_options, alone);
-  roundel_reduce_options given = kDefaults;
-  if (options != nullptr && options->struct_size == kFirstSize) {
-    std::memcpy(&given, options, kFirstSize);
-  } else {
-    given = read_struct(options, kDefaults, "roundel_reduce_options");
-  }
+  const auto given =
+      read_grown(options, ROUNDEL_REDUCE_OPTIONS_INIT,
+                 {offsetof(roundel_reduce_options, alone), offsetof(roundel_reduce_options, completion)},
+                 "roundel_reduce_options");
+  operation.completion = read_completion(given.completion);
   if (given.op < 0 || given.op >= kReduceOps) {
     refuse("unknown reduce op ", given.op, "; use a constant such as ROUNDEL_SUM");
   }

@@ -11,14 +11,15 @@ namespace roundel::runtime::api {
 
 [[noreturn]] void refuse_struct_size(const char* name, size_t size, size_t known_size);
 
-/// The caller's size-tagged struct, or `defaults` for NULL. The reader of a struct that has grown must first
-/// lay its older sizes over the defaults.
+/// The caller's size-tagged struct, or `defaults` for NULL. Only for one that has never grown.
 template <class Struct>
 const Struct& read_struct(const Struct* given, const Struct& defaults, const char* name) {
   if (given == nullptr) return defaults;
   if (given->struct_size != sizeof(Struct)) refuse_struct_size(name, given->struct_size, sizeof(Struct));
   return *given;
 }
+
+[[nodiscard]] Completion read_completion(roundel_completion given);
 
 /// Each sets the name and terms of the operation, and returns the process set.
 int read_options(Kind kind, const roundel_options* options, Operation& operation);

@@ -1,4 +1,5 @@
 // The C functions for a context as a whole.
+#include "collectives/nccl/memory.h"
 #include "runtime/api/arguments.h"
 #include "runtime/api/handles.h"
 
@@ -40,6 +41,17 @@ void roundel_abort(roundel_context* context, const char* reason) {
     auto* member = api::worker_of(context).context_if_any();
     if (member != nullptr) member->abort(reason == nullptr ? "no reason was given" : reason);
   });
+}
+
+roundel_status roundel_synchronize(roundel_context* context) {
+  return api::guarded([&] {
+    if (auto* member = api::worker_of(context).context_if_any()) member->gpu().synchronize();
+  });
+}
+
+roundel_status roundel_gpu_of(const void* memory, int32_t* device_index) {
+  return api::guarded(
+      [&] { api::required(device_index, "device_index") = roundel::collectives::nccl::gpu_of(memory); });
 }
 
 int32_t roundel_rank(const roundel_context* context) { return ask_place(context, &Place::rank); }

@@ -118,6 +118,10 @@ roundel_status roundel_state_on_missing(roundel_state* state, roundel_provide pr
   });
 }
 
+roundel_status roundel_state_set_completion(roundel_state* state, roundel_completion completion) {
+  return api::guarded([&] { usable(state).set_completion(api::read_completion(completion)); });
+}
+
 roundel_status roundel_state_sync(roundel_state* state) {
   return api::guarded([&] { usable(state).sync(); });
 }

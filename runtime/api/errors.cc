@@ -9,9 +9,11 @@ namespace {
 
 // It has no destructor, so calls from exit handlers find it intact.
 thread_local std::array<char, 4096> last_error{};
+thread_local bool last_was_gpu_memory = false;
 
 roundel_status remember(roundel_status status, const char* prefix, const char* message) {
   std::snprintf(last_error.data(), last_error.size(), "%s%s", prefix, message);
+  last_was_gpu_memory = false;
   return status;
 }
 
@@ -21,7 +23,8 @@ roundel_status status_of(Failure::Kind kind) {
     case Failure::Kind::kMismatch: return ROUNDEL_MISMATCH;
     case Failure::Kind::kAborted: return ROUNDEL_ABORTED;
     case Failure::Kind::kUnsupported: return ROUNDEL_UNSUPPORTED;
-    case Failure::Kind::kSystem: return ROUNDEL_SYSTEM_ERROR;
+    case Failure::Kind::kSystem:
+    case Failure::Kind::kGpuMemory: return ROUNDEL_SYSTEM_ERROR;
     case Failure::Kind::kHostsChanged: return ROUNDEL_HOSTS_CHANGED;
     case Failure::Kind::kDismissed: return ROUNDEL_DISMISSED;
   }
@@ -31,7 +34,9 @@ roundel_status status_of(Failure::Kind kind) {
 }  // namespace
 
 roundel_status report(const Failure& failure) noexcept {
-  return remember(status_of(failure.kind()), "", failure.what());
+  const roundel_status status = remember(status_of(failure.kind()), "", failure.what());
+  last_was_gpu_memory = failure.kind() == Failure::Kind::kGpuMemory;
+  return status;
 }
 
 roundel_status report_current_exception() noexcept {
@@ -51,3 +56,5 @@ roundel_status report_current_exception() noexcept {
 }  // namespace roundel::runtime::api
 
 const char* roundel_last_error(void) { return roundel::runtime::api::last_error.data(); }
+
+int32_t roundel_ran_out_of_gpu_memory(void) { return roundel::runtime::api::last_was_gpu_memory ? 1 : 0; }

@@ -39,12 +39,19 @@ roundel_status roundel_wait(roundel_request* request, int64_t timeout_ms) {
   return request->operation.failure ? api::report(*request->operation.failure) : ROUNDEL_OK;
 }
 
+roundel_status roundel_wait_on_stream(roundel_request* request, void* stream) {
+  const roundel_status status = roundel_wait(request, -1);
+  if (status != ROUNDEL_OK || !request->operation.gpu.done) return status;
+  return api::guarded([&] { request->operation.gpu.done->hold_back(stream); });
+}
+
 void roundel_request_free(roundel_request* request) {
   if (request == nullptr || !request->birthplace.is_here()) return;
   api::guarded([&] {
     request->engine->wait(request->operation);
     std::unique_ptr<roundel_request> owned(request);
     owned->operation.gpu.conclude();
+    owned->operation.gpu.clear();
     owned->engine.reset();
     const auto home = std::move(owned->home);
     home->keep(std::move(owned));

@@ -19,6 +19,7 @@ roundel_status run_blocking(roundel_context* handle, Prepare prepare) {
     const auto operation = handle->spare.borrow();
     make_ready(context, *operation, prepare)->run(*operation);
     operation->gpu.conclude();
+    operation->gpu.clear();
     if (operation->failure) throw Failure(*operation->failure);
   });
 }

@@ -44,14 +44,16 @@ std::span<std::byte> bytes_of(T& value) {
   return std::as_writable_bytes(std::span(&value, 1));
 }
 
-uint64_t checksum(const Head& head, std::string_view index, std::span<const std::byte> contents) {
-  XXH3_state_t state{};
-  XXH3_64bits_reset(&state);
-  XXH3_64bits_update(&state, &head, sizeof head);
-  XXH3_64bits_update(&state, index.data(), index.size());
-  XXH3_64bits_update(&state, contents.data(), contents.size());
-  return XXH3_64bits_digest(&state);
-}
+class Checksum {
+ public:
+  Checksum() { XXH3_64bits_reset(&state_); }
+
+  void add(std::span<const std::byte> bytes) { XXH3_64bits_update(&state_, bytes.data(), bytes.size()); }
+  [[nodiscard]] uint64_t value() const { return XXH3_64bits_digest(&state_); }
+
+ private:
+  XXH3_state_t state_{};
+};
 
 std::string name_for(uint64_t sequence) {
   const std::string digits = concat(sequence);
@@ -117,10 +119,19 @@ uint64_t read_file(const fs::path& path, Snapshot& snapshot) {
   } catch (const Failure&) {
     throw Damage{"its list of contents is malformed"};
   }
+  // On the host, since this job may have no GPU.
+  snapshot.gpu_buffer().release();
+  if (snapshot.gpu_bytes() != 0) snapshot.gpu_buffer().allocate(snapshot.gpu_bytes());
+  Checksum sum;
+  sum.add(bytes_of(head));
+  sum.add(std::as_bytes(std::span(index)));
+  for (const Snapshot::Entry& entry : snapshot.entries()) {
+    read_fully(file, snapshot.contents(entry), path);
+    sum.add(snapshot.contents(entry));
+  }
   uint64_t stored = 0;
-  read_fully(file, snapshot.contents(), path);
   read_fully(file, bytes_of(stored), path);
-  if (stored != checksum(head, index, snapshot.contents())) throw Damage{"its checksum is wrong"};
+  if (stored != sum.value()) throw Damage{"its checksum is wrong"};
   return head.sequence;
 }
 
@@ -145,12 +156,18 @@ void write_checkpoint(const fs::path& folder, uint64_t sequence, const Snapshot&
   if (!file) throw_errno(concat("write the checkpoint ", path.string()));
   try {
     const std::string index = snapshot.index();
-    Head head{kMagic, kFormat, sequence, index.size(), snapshot.contents().size()};
-    uint64_t sum = checksum(head, index, snapshot.contents());
-    write_fully(file, bytes_of(head), path);
-    write_fully(file, std::as_bytes(std::span(index)), path);
-    write_fully(file, snapshot.contents(), path);
-    write_fully(file, bytes_of(sum), path);
+    Head head{kMagic, kFormat, sequence, index.size(), 0};
+    for (const Snapshot::Entry& entry : snapshot.entries()) head.content_bytes += entry.type.bytes();
+    Checksum sum;
+    const auto append = [&](std::span<const std::byte> bytes) {
+      sum.add(bytes);
+      write_fully(file, bytes, path);
+    };
+    append(bytes_of(head));
+    append(std::as_bytes(std::span(index)));
+    snapshot.read_all(append);
+    uint64_t value = sum.value();
+    write_fully(file, bytes_of(value), path);
     if (::fsync(file.get()) != 0 || ::rename(unfinished.c_str(), path.c_str()) != 0)
       throw_errno(concat("write the checkpoint ", path.string()));
   } catch (const std::exception&) {

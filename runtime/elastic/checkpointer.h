@@ -19,6 +19,8 @@ class Checkpointer {
   Checkpointer& operator=(const Checkpointer&) = delete;
   ~Checkpointer() { await(); }
 
+  [[nodiscard]] bool is_on() const { return !folder_.empty(); }
+
   /// See read_newest_checkpoint().
   [[nodiscard]] std::optional<uint64_t> resume(Snapshot& snapshot);
 
@@ -29,12 +31,13 @@ class Checkpointer {
 
   /// Returns once this commit is on disk, or has failed to get there.
   void finish(const Snapshot& snapshot, uint64_t sequence);
+  /// Returns once none is being written.
+  void await();
 
  private:
   using Clock = std::chrono::steady_clock;
 
   void write(const Snapshot& snapshot, uint64_t sequence);
-  void await();
 
   std::filesystem::path folder_;
   std::chrono::seconds interval_;

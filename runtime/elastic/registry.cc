@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "collectives/nccl/device.h"
+#include "collectives/scratch.h"
 #include "common/concat.h"
 #include "common/failure.h"
 #include "runtime/printable.h"
@@ -10,34 +10,35 @@
 namespace roundel::runtime {
 namespace {
 
-void copy(const Registry::Tensor& tensor, std::byte* to, const std::byte* from) {
-  if (!tensor.type.on_gpu) return collectives::copy_bytes(to, from, tensor.type.bytes());
-  const bool to_gpu = to == tensor.data;
-  collectives::nccl::copy_and_wait(tensor.gpu, tensor.stream, to, from, tensor.type.bytes(), to_gpu);
-}
+namespace nccl = collectives::nccl;
+
+using CopiesByStream = std::map<nccl::Stream, std::vector<nccl::Copy>>;
 
 std::string describe(const TensorType& type) { return concat(name_of(type.element), ' ', type.shape_text()); }
 
 }  // namespace
 
-size_t Registry::tensor_bytes() const {
-  size_t bytes = 0;
+Registry::Footprint Registry::footprint() const {
+  Footprint footprint;
   for (const auto& [name, item] : items_) {
-    if (const auto* tensor = std::get_if<Tensor>(&item)) bytes += tensor->type.bytes();
+    const auto* tensor = std::get_if<Tensor>(&item);
+    if (tensor == nullptr) continue;
+    footprint.host_bytes += tensor->type.on_gpu ? 0 : tensor->type.bytes();
+    footprint.gpu_bytes += Snapshot::gpu_bytes_of(tensor->type);
+    if (tensor->type.on_gpu && footprint.gpu < 0) footprint.gpu = tensor->gpu;
   }
-  return bytes;
+  return footprint;
 }
 
 void Registry::prepare() {
   saved_objects_.clear();
-  std::set<std::pair<int, void*>> streams;
+  std::set<nccl::Stream> streams;
   for (const auto& [name, item] : items_) {
     if (const auto* object = std::get_if<Object>(&item)) saved_objects_.push_back(object->save());
     const auto* tensor = std::get_if<Tensor>(&item);
-    if (tensor != nullptr && tensor->type.on_gpu) streams.emplace(tensor->gpu, tensor->stream);
+    if (tensor != nullptr && tensor->type.on_gpu) streams.insert({tensor->gpu, tensor->stream});
   }
-  for (const auto& [gpu, stream] : streams)
-    collectives::nccl::copy_and_wait(gpu, stream, nullptr, nullptr, 0, false);
+  for (const nccl::Stream& stream : streams) nccl::synchronize(stream);
 }
 
 void Registry::save(Snapshot& snapshot) {
@@ -54,14 +55,17 @@ void Registry::save(Snapshot& snapshot) {
 
   object = saved_objects_.begin();
   auto entry = snapshot.entries().begin();
+  CopiesByStream from_gpu;
   for (const auto& [name, item] : items_) {
     const std::span<std::byte> to = snapshot.contents(*entry++);
-    if (const auto* tensor = std::get_if<Tensor>(&item)) {
-      copy(*tensor, to.data(), tensor->data);
-    } else {
-      collectives::copy_bytes(to.data(), object++->data(), to.size());
+    const auto* tensor = std::get_if<Tensor>(&item);
+    if (tensor == nullptr || !tensor->type.on_gpu) {
+      collectives::copy_bytes(to.data(), tensor == nullptr ? object++->data() : tensor->data, to.size());
+    } else if (!to.empty()) {
+      from_gpu[{tensor->gpu, tensor->stream}].push_back({to.data(), tensor->data, to.size()});
     }
   }
+  for (const auto& [stream, copies] : from_gpu) snapshot.gpu_buffer().enqueue(stream, copies);
 }
 
 const Registry::Item& Registry::item_for(const Snapshot::Entry& entry) {
@@ -80,13 +84,23 @@ const Registry::Item& Registry::item_for(const Snapshot::Entry& entry) {
 
 void Registry::load(const Snapshot& snapshot) {
   for (const Snapshot::Entry& entry : snapshot.entries()) (void)item_for(entry);
+  // A tensor may have been saved on another kind of device than it is on now.
+  std::map<const Buffer*, CopiesByStream> to_gpu;
   for (const Snapshot::Entry& entry : snapshot.entries()) {
     const Item& item = items_.at(entry.name);
-    if (const auto* tensor = std::get_if<Tensor>(&item)) {
-      copy(*tensor, tensor->data, snapshot.contents(entry).data());
+    const auto* tensor = std::get_if<Tensor>(&item);
+    if (tensor == nullptr) std::get<Object>(item).load(snapshot.contents(entry));
+    if (tensor == nullptr || entry.type.bytes() == 0) continue;
+    const nccl::Copy copy{tensor->data, snapshot.contents(entry).data(), entry.type.bytes()};
+    if (tensor->type.on_gpu) {
+      to_gpu[&snapshot.buffer_of(entry)][{tensor->gpu, tensor->stream}].push_back(copy);
     } else {
-      std::get<Object>(item).load(snapshot.contents(entry));
+      snapshot.buffer_of(entry).copy(copy, -1);
     }
+  }
+  for (const auto& [buffer, by_stream] : to_gpu) {
+    for (const auto& [stream, copies] : by_stream) buffer->enqueue(stream, copies);
+    buffer->await();
   }
 }
 

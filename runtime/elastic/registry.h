@@ -31,11 +31,18 @@ class Registry {
   /// For a tensor that a snapshot has and the program has not made yet.
   void set_provider(Provide provide) { provide_ = std::move(provide); }
 
-  [[nodiscard]] size_t tensor_bytes() const;
+  /// What the tensors take of a snapshot.
+  struct Footprint {
+    size_t host_bytes = 0;
+    size_t gpu_bytes = 0;
+    int gpu = -1;  ///< That of the first tensor that is on one.
+  };
+  [[nodiscard]] Footprint footprint() const;
 
   /// The part of a save that may fail or wait: it asks the objects for their bytes, and waits for the GPU.
   void prepare();
-  /// After prepare().
+  /// After prepare(), into a snapshot that has its GPU buffer. Copies from a GPU are only put on their
+  /// streams.
   void save(Snapshot& snapshot);
 
   /// What the snapshot lacks is left alone. No tensor is written unless all fit.

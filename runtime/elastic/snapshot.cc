@@ -1,7 +1,6 @@
 #include "runtime/elastic/snapshot.h"
 
-#include <sys/mman.h>
-
+#include "collectives/scratch.h"
 #include "common/failure.h"
 
 namespace roundel::runtime {
@@ -25,38 +24,52 @@ void take(std::string_view& index, void* to, size_t bytes) {
   index.remove_prefix(index.copy(static_cast<char*>(to), bytes));
 }
 
-/// With small pages, most of the time that it takes to fill a new snapshot is faults.
-void ask_for_huge_pages(std::byte* memory, size_t bytes) {
-  constexpr size_t kHugePage = 2 << 20;
-  void* first = memory;
-  if (std::align(kHugePage, kHugePage, first, bytes) != nullptr)
-    ::madvise(first, bytes - bytes % kHugePage, MADV_HUGEPAGE);
-}
-
 }  // namespace
+
+// The copying kernel is fastest between aligned addresses.
+size_t Snapshot::gpu_bytes_of(const TensorType& type) {
+  return type.on_gpu ? collectives::round_up(type.bytes(), 256) : 0;
+}
 
 void Snapshot::lay_out(std::vector<Entry> entries) {
   entries_.clear();
-  bytes_ = 0;
-  size_t bytes = 0;
+  host_bytes_ = gpu_bytes_ = 0;
+  size_t host_bytes = 0;
+  size_t gpu_bytes = 0;
   for (Entry& entry : entries) {
-    entry.offset = bytes;
-    bytes += entry.type.bytes();
+    entry.offset = entry.type.on_gpu ? gpu_bytes : host_bytes;
+    gpu_bytes += gpu_bytes_of(entry.type);
+    host_bytes += entry.type.on_gpu ? 0 : entry.type.bytes();
   }
   // An object that grows a little with each commit must not cost a new buffer each time.
-  if (bytes > capacity_) {
-    capacity_ = 0;
-    ask_for_huge_pages(memory_.reserve(bytes + bytes / 8), bytes);
-    capacity_ = bytes + bytes / 8;
-  }
+  if (!host_.holds(host_bytes)) host_.allocate(host_bytes + host_bytes / 8);
   entries_ = std::move(entries);
-  bytes_ = bytes;
+  host_bytes_ = host_bytes;
+  gpu_bytes_ = gpu_bytes;
 }
 
 void Snapshot::warm_up(size_t bytes) {
   constexpr size_t kPage = 4096;
   lay_out({{.type = {DataType::kUint8, {static_cast<int64_t>(bytes)}}}});
-  for (size_t offset = 0; offset < bytes; offset += kPage) memory_.data()[offset] = {};
+  for (size_t offset = 0; offset < bytes; offset += kPage) host_.data()[offset] = {};
+}
+
+void Snapshot::read_all(const std::function<void(std::span<const std::byte>)>& take) const {
+  constexpr size_t kPieceBytes = 16 << 20;
+  gpu_.await();
+  collectives::Scratch piece;
+  for (const Entry& entry : entries_) {
+    const std::span<const std::byte> whole = contents(entry);
+    if (!buffer_of(entry).is_on_device()) {
+      take(whole);
+      continue;
+    }
+    for (size_t at = 0; at < whole.size(); at += kPieceBytes) {
+      const size_t bytes = std::min(kPieceBytes, whole.size() - at);
+      gpu_.copy({piece.reserve(kPieceBytes), whole.data() + at, bytes}, -1);
+      take({piece.data(), bytes});
+    }
+  }
 }
 
 std::string Snapshot::index() const {
@@ -76,7 +89,9 @@ void Snapshot::lay_out(std::string_view index, size_t most_bytes) {
   while (!index.empty()) {
     EntryHead head{};
     take(index, &head, sizeof head);
-    if (head.element >= collectives::kDataTypes || head.name_bytes > index.size()) throw_malformed();
+    if (head.element >= collectives::kDataTypes || (head.is_object != 0 && head.on_gpu != 0) ||
+        head.name_bytes > index.size())
+      throw_malformed();
     Entry& entry = entries.emplace_back(Entry{
         std::string(head.name_bytes, '\0'),
         head.is_object != 0,

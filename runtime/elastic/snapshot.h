@@ -1,15 +1,19 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "collectives/scratch.h"
+#include "runtime/elastic/buffer.h"
 #include "runtime/engine/description.h"
 
 namespace roundel::runtime {
 
-/// A whole copy of a program's state, in the host's memory. Filling it again reuses that memory.
+/// A whole copy of a program's state. Filling it again reuses its memory.
+///
+/// Tensors from a GPU lie in a buffer of their own, which may be on that GPU. All else is in the host's
+/// memory.
 class Snapshot {
  public:
   /// A tensor, or else the bytes that an object has been saved as.
@@ -17,32 +21,45 @@ class Snapshot {
     std::string name;
     bool is_object = false;
     TensorType type;
-    size_t offset = 0;
+    size_t offset = 0;  ///< In its buffer.
   };
 
-  /// Sets the entries' offsets, and makes room. The contents are lost.
+  /// What a tensor takes of the GPU buffer.
+  [[nodiscard]] static size_t gpu_bytes_of(const TensorType& type);
+
+  /// Sets the entries' offsets, and makes room on the host. The contents are lost. The caller provides a GPU
+  /// buffer of gpu_bytes(), before or after.
   void lay_out(std::vector<Entry> entries);
-
-  /// Makes room for so many bytes, and has the kernel back it with memory now. The contents are lost.
-  void warm_up(size_t bytes);
-
-  [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
-  [[nodiscard]] std::span<std::byte> contents() const { return {memory_.data(), bytes_}; }
-  [[nodiscard]] std::span<std::byte> contents(const Entry& entry) const {
-    return contents().subspan(entry.offset, entry.type.bytes());
-  }
-
-  /// The list of entries, as docs/elastic.md describes it for checkpoints.
-  [[nodiscard]] std::string index() const;
-  /// lay_out() with the entries of an index. Throws Failure if that is malformed or needs more than
+  /// The same with the entries of an index. Throws Failure if that is malformed or needs more than
   /// `most_bytes`.
   void lay_out(std::string_view index, size_t most_bytes);
 
+  /// Makes room for so many bytes on the host, and has the kernel back it with memory now. The contents are
+  /// lost.
+  void warm_up(size_t bytes);
+
+  [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+  /// The list of entries, as docs/elastic.md describes it for checkpoints.
+  [[nodiscard]] std::string index() const;
+
+  [[nodiscard]] std::span<std::byte> host_contents() const { return {host_.data(), host_bytes_}; }
+  [[nodiscard]] size_t gpu_bytes() const { return gpu_bytes_; }
+  [[nodiscard]] Buffer& gpu_buffer() { return gpu_; }
+  [[nodiscard]] const Buffer& buffer_of(const Entry& entry) const { return entry.type.on_gpu ? gpu_ : host_; }
+  /// In the entry's buffer, where the host may be unable to read it.
+  [[nodiscard]] std::span<std::byte> contents(const Entry& entry) const {
+    return {buffer_of(entry).data() + entry.offset, entry.type.bytes()};
+  }
+
+  /// Passes every entry's contents, in their order, in pieces that the host can read.
+  void read_all(const std::function<void(std::span<const std::byte>)>& take) const;
+
  private:
   std::vector<Entry> entries_;
-  collectives::Scratch memory_;
-  size_t bytes_ = 0;
-  size_t capacity_ = 0;
+  Buffer host_;
+  Buffer gpu_;
+  size_t host_bytes_ = 0;
+  size_t gpu_bytes_ = 0;
 };
 
 }  // namespace roundel::runtime

@@ -60,22 +60,26 @@ State::State(Worker& worker) : worker_(worker) {
 
 State::~State() {
   const bool is_first = worker_.context_if_any() != nullptr && worker_.place().rank == 0;
-  if (current_ != nullptr && is_first) checkpointer_.finish(*current_, sequence());
+  if (pool_.current != nullptr && is_first) checkpointer_.finish(*pool_.current, sequence());
+  checkpointer_.await();  // The snapshots go first.
   worker_.progress = {};
 }
 
-Snapshot& State::spare() {
-  for (Snapshot& snapshot : snapshots_) {
-    if (&snapshot != current_ && !checkpointer_.is_writing(snapshot)) return snapshot;
-  }
-  return snapshots_.emplace_back();
-}
-
 void State::adopt(Snapshot& snapshot, Context& context, uint64_t number) {
-  current_ = &snapshot;
+  pool_.current = &snapshot;
   worker_.progress.commit = context.name_commit(number);
   worker_.progress.steps_lost = unsaved_steps_ = 0;
-  if (context.roster().rank() == 0) checkpointer_.offer(snapshot, number);
+  const bool is_first = context.roster().rank() == 0;
+  if (is_first) checkpointer_.offer(snapshot, number);
+  pool_.trim(is_first && checkpointer_.is_on());
+}
+
+SnapshotPool::Need State::prepare_to_save() {
+  registry_.prepare();
+  // Those streams are behind the step's collectives, so this seldom waits.
+  worker_.context().gpu().synchronize();
+  const Registry::Footprint footprint = registry_.footprint();
+  return {footprint.gpu_bytes, footprint.gpu, has_trained_};
 }
 
 bool State::step(bool saves) {
@@ -83,9 +87,13 @@ bool State::step(bool saves) {
   Engine& world = *context.sets().engine(0);
   at_change_ = false;
   Setback setback;
-  if (saves) setback.attempt([this] { registry_.prepare(); });
+  // Some programs commit before their first step.
+  has_trained_ = has_trained_ || context.gpu().admitted() > admitted_at_sync_;
+  Snapshot* snapshot = nullptr;
+  if (saves) setback.attempt([&] { snapshot = &pool_.for_commit(prepare_to_save()); });
   std::array<uint64_t, 3> vote{setback.ballot(context), context.is_change_pending(), sequence()};
   reduce_numbers(world, saves ? "commit" : "check", ReduceOp::kMax, vote);
+  has_trained_ = true;
   const auto& [failed, changes, newest] = vote;
   setback.raise_if_any(failed, context, "save");
   if (!saves) {
@@ -95,35 +103,35 @@ bool State::step(bool saves) {
   }
 
   // The live state is whole and voted for, so the older copy is no longer the only one.
-  Snapshot& snapshot = current_ != nullptr && !checkpointer_.is_writing(*current_) ? *current_ : spare();
-  if (&snapshot == current_) {
-    current_ = nullptr;
+  if (snapshot == pool_.current) {
+    pool_.current = nullptr;
     worker_.progress.commit = {};
   }
-  registry_.save(snapshot);
-  adopt(snapshot, context, newest + 1);
+  registry_.save(*snapshot);
+  if (awaits_copies_) snapshot->gpu_buffer().await();
+  adopt(*snapshot, context, newest + 1);
   return at_change_ = changes != 0;
 }
 
 void State::restore() {
-  if (current_ != nullptr) registry_.load(*current_);
+  if (pool_.current != nullptr) registry_.load(*pool_.current);
 }
 
 void State::sync() {
   // Once a newcomer is admitted, the others wait for it.
-  if (worker_.context_if_any() == nullptr) spare().warm_up(registry_.tensor_bytes());
+  if (worker_.context_if_any() == nullptr) pool_.spare().warm_up(registry_.footprint().host_bytes);
   synchronise(false);
 }
 
 void State::recover() {
   bool rolls_back = !std::exchange(at_change_, false);
-  if (rolls_back && current_ != nullptr) worker_.progress.steps_lost = unsaved_steps_ + 1;
+  if (rolls_back && pool_.current != nullptr) worker_.progress.steps_lost = unsaved_steps_ + 1;
   for (;; rolls_back = true) {
     // First, so that no peer of the old generation can still write into memory that it shares with us.
     worker_.rejoin();
     try {
       if (rolls_back) restore();
-      return synchronise(current_ != nullptr);
+      return synchronise(pool_.current != nullptr);
     } catch (const Failure& failure) {
       if (failure.kind() != Failure::Kind::kAborted || !worker_.is_elastic()) throw;
     }
@@ -132,18 +140,19 @@ void State::recover() {
 
 State::Offer State::make_offer(bool at_commit, Snapshot*& offered) {
   if (at_commit) {
-    offered = current_;
+    offered = pool_.current;
     return {worker_.progress.commit, sequence()};
   }
-  offered = &spare();
+  offered = &pool_.spare();
   if (const std::optional<uint64_t> stored =
-          current_ == nullptr ? checkpointer_.resume(*offered) : std::nullopt) {
+          pool_.current == nullptr ? checkpointer_.resume(*offered) : std::nullopt) {
     registry_.load(*offered);
     return {.sequence = *stored, .from_disk = 1};
   }
-  registry_.prepare();
+  pool_.provide(*offered, prepare_to_save());
   registry_.save(*offered);
-  return {.sequence = current_ == nullptr ? 0 : sequence() + 1};
+  offered->gpu_buffer().await();
+  return {.sequence = pool_.current == nullptr ? 0 : sequence() + 1};
 }
 
 // `at_commit`: the live state is this worker's newest commit.
@@ -154,35 +163,27 @@ void State::synchronise(bool at_commit) {
   at_change_ = false;
   Setback setback;
   Offer offer;
-  Snapshot* snapshot = current_;
+  Snapshot* snapshot = pool_.current;
   if (rank == 0) setback.attempt([&] { offer = make_offer(at_commit, snapshot); });
+  if (rank == 0 && snapshot != nullptr) offer.gpu_bytes = snapshot->gpu_bytes();
+  offer.has_trained = has_trained_ && snapshot != nullptr && snapshot->gpu_buffer().is_on_device();
   offer.failed = setback.ballot(context);
   broadcast_bytes(world, "offer", std::as_writable_bytes(std::span(&offer, 1)), 0);
   setback.raise_if_any(offer.failed, context, "provide");
 
   const bool receives = rank != 0 && !(at_commit && offer.id == worker_.progress.commit);
-  const std::vector<uint64_t> receivers = gather_all(world, "receivers", {&rank, receives ? 1U : 0U});
-  if (receives) snapshot = &spare();
-  if (!receivers.empty()) transfer(context, receivers, *snapshot);
+  transfer_.prepare(receives, registry_.footprint().gpu);
+  if (receives) snapshot = &pool_.spare();
+  transfer_.run(*snapshot, offer.gpu_bytes, offer.has_trained != 0);
   if (receives) setback.attempt([&] { registry_.load(*snapshot); });
 
   uint64_t failed = setback.ballot(context);
   reduce_numbers(world, "sync", ReduceOp::kMax, {&failed, 1});
   setback.raise_if_any(failed, context, "take");
   adopt(*snapshot, context, offer.sequence);
-  if (rank == 0) context.report_resumed(offer.sequence, offer.from_disk != 0);
-}
-
-// Among rank 0 and the receivers alone.
-void State::transfer(Context& context, const std::vector<uint64_t>& receivers, Snapshot& snapshot) {
-  ProcessSets::Ranks ranks{0};
-  ranks.insert(ranks.end(), receivers.begin(), receivers.end());
-  context.sets().among(std::move(ranks), [&](Engine& engine) {
-    std::string index = snapshot.index();
-    broadcast_text(engine, "index", index, 0);
-    if (context.roster().rank() != 0) snapshot.lay_out(index, SIZE_MAX);
-    broadcast_bytes(engine, "state", snapshot.contents(), 0);
-  });
+  admitted_at_sync_ = context.gpu().admitted();
+  const std::chrono::milliseconds nccl_time = transfer_.take_nccl_time();
+  if (rank == 0) context.report_resumed({offer.sequence, offer.from_disk != 0, nccl_time});
 }
 
 }  // namespace roundel::runtime

@@ -1,10 +1,7 @@
 #pragma once
 
-#include <deque>
-
-#include "runtime/elastic/checkpointer.h"
 #include "runtime/elastic/registry.h"
-#include "runtime/worker.h"
+#include "runtime/elastic/transfer.h"
 
 namespace roundel::runtime {
 
@@ -22,6 +19,8 @@ class State {
 
   [[nodiscard]] Registry& registry() { return registry_; }
   [[nodiscard]] uint64_t sequence() const { return worker_.progress.commit.sequence; }
+
+  void set_completion(Completion completion) { awaits_copies_ = completion != Completion::kAtLaunch; }
 
   /// Gives every member rank 0's state, and commits that.
   void sync();
@@ -42,20 +41,24 @@ class State {
     uint64_t sequence = 0;
     uint64_t from_disk = 0;
     uint64_t failed = 0;
+    uint64_t gpu_bytes = 0;
+    uint64_t has_trained = 0;
   };
 
   void synchronise(bool at_commit);
   [[nodiscard]] Offer make_offer(bool at_commit, Snapshot*& offered);
-  void transfer(Context& context, const std::vector<uint64_t>& receivers, Snapshot& snapshot);
-  /// Neither the current one nor the one on its way to the disk.
-  [[nodiscard]] Snapshot& spare();
+  /// The part of a save that may fail or wait.
+  [[nodiscard]] SnapshotPool::Need prepare_to_save();
   void adopt(Snapshot& snapshot, Context& context, uint64_t number);
 
   Worker& worker_;
   Registry registry_;
-  std::deque<Snapshot> snapshots_;
-  Snapshot* current_ = nullptr;  ///< Holds the worker's newest commit.
   Checkpointer checkpointer_;
+  SnapshotPool pool_{checkpointer_};
+  Transfer transfer_{worker_, pool_};
+  bool has_trained_ = false;       ///< As in SnapshotPool::Need.
+  uint64_t admitted_at_sync_ = 0;  ///< Operations on the GPU.
+  bool awaits_copies_ = true;
   uint32_t unsaved_steps_ = 0;
   bool at_change_ = false;  ///< The last step has saved, and announced a change.
 };

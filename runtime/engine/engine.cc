@@ -29,9 +29,13 @@ class PoliteWakeUp {
   bool changed_;
 };
 
-constexpr const char* kStuckAdvice =
-    ". NCCL's abort did not end within ROUNDEL_NCCL_ABORT_TIMEOUT, so the GPU may still use this operation's "
-    "tensors, and this worker must end";
+std::string advice_for(GpuRun::Lane::Outcome::Kind kind) {
+  using enum GpuRun::Lane::Outcome::Kind;
+  if (kind == kAborted) return "";
+  return concat(kind == kStuck ? ". NCCL's abort did not end within ROUNDEL_NCCL_ABORT_TIMEOUT"
+                               : ". NCCL is left waiting, to keep garbage from the program's streams",
+                ", so the GPU may still use this operation's tensors, and this worker must end");
+}
 
 size_t input_bytes(const Operation& operation) {
   size_t bytes = 0;
@@ -221,18 +225,19 @@ void Engine::conclude_round(const Operations& settled) {
     on_gpu_.push_back(operation);
   }
   runs_on_gpu_ += 1;
+  has_communicator_ = true;
   hand_back(settled);
   if (!submitted) finish_on_gpu(operations, {GpuRun::Lane::Outcome::Kind::kAborted});
 }
 
 void Engine::finish_on_gpu(const Operations& operations, const GpuRun::Lane::Outcome& outcome) {
+  if (outcome.kind == GpuRun::Lane::Outcome::Kind::kLaunched) launched_.add(operations, outcome.running);
   for (Operation* operation : operations) {
     operation->gpu.handed_over = false;
     operation->gpu.done = outcome.event;
     if (outcome.succeeded()) continue;
     const Failure failure = fate_.failure_of(operation->description.title());
-    const bool stuck = outcome.kind == GpuRun::Lane::Outcome::Kind::kStuck;
-    operation->failure.emplace(failure.kind(), concat(failure.what(), stuck ? kStuckAdvice : ""));
+    operation->failure.emplace(failure.kind(), concat(failure.what(), advice_for(outcome.kind)));
   }
   std::erase_if(on_gpu_, [](const Operation* operation) { return !operation->gpu.handed_over; });
   for (Operation* operation : operations) finish(*operation);
@@ -285,11 +290,18 @@ void Engine::observe(int id, Activity& activity) {
   activity.bytes += bytes_;
   Operations waiting = on_gpu_;
   waiting.insert(waiting.end(), unfinished_.begin(), unfinished_.end());
-  if (waiting.empty()) return;
+  const std::vector<Activity::Wait> running = launched_.observe(now);
+  if (waiting.empty() && running.empty()) return;
   Activity::Set& set = activity.sets.emplace_back();
   set.id = id;
   if (id != 0) set.ranks.assign(layout_.ranks().begin(), layout_.ranks().end());
   set.joined = join_ != nullptr;
+  for (const Activity::Wait& wait : running) {
+    // Its name may be in use again.
+    if (std::ranges::count(waiting, wait.key, &Operation::key) != 0) continue;
+    set.keys.push_back(wait.key);
+    if (set.oldest.size() < kMostWaits) set.oldest.push_back(wait);
+  }
   for (Operation* operation : waiting) {
     if (operation->first_seen == Clock::time_point()) operation->first_seen = now;
     set.keys.push_back(operation->key);

@@ -9,6 +9,7 @@
 
 #include "runtime/activity.h"
 #include "runtime/engine/blocked_time.h"
+#include "runtime/engine/launched_runs.h"
 #include "runtime/engine/rounds.h"
 #include "runtime/fate.h"
 
@@ -28,6 +29,8 @@ class Engine {
   ~Engine() { stop(); }
 
   [[nodiscard]] const collectives::Layout& layout() const { return layout_; }
+  /// Whether the set has had work for the GPU.
+  [[nodiscard]] bool has_communicator() const { return has_communicator_; }
 
   /// Both throw Failure, and leave the operation alone, if its name is in use or the generation has ended.
   void start(Operation& operation);
@@ -74,6 +77,8 @@ class Engine {
   const collectives::Layout layout_;
   Fate& fate_;
 
+  std::atomic<bool> has_communicator_ = false;
+
   // The driver's own.
   std::unique_ptr<Rounds> rounds_;
   Operations pending_;
@@ -81,6 +86,7 @@ class Engine {
   std::mutex mutex_;       ///< Guards all below.
   Operations unfinished_;  ///< Apart from these, which no round needs any more:
   Operations on_gpu_;
+  LaunchedRuns launched_;
   int runs_on_gpu_ = 0;                        ///< Those of a joined rank have no operations.
   boost::unordered_flat_set<uint64_t> names_;  ///< The keys of those that have one.
   uint64_t unnamed_ = 0;                       ///< The number of the latest unnamed operation.

@@ -22,6 +22,9 @@ struct Buffers {
   void* stream = nullptr;  ///< Of an input on a GPU.
 };
 
+/// As roundel_completion.
+enum class Completion : uint8_t { kDefault, kAtLaunch, kWhenDone };
+
 /// What an operation has if some of its tensors are on a GPU.
 struct GpuPart {
   static constexpr int kNone = -1;
@@ -29,6 +32,8 @@ struct GpuPart {
   int index = kNone;
   std::vector<void*> streams;                         ///< Of those tensors, each once.
   std::vector<collectives::nccl::SharedEvent> ready;  ///< Where those streams were at submission.
+  bool finishes_at_launch = false;
+  bool forbids_abort = false;  ///< As in nccl::Work.
   collectives::nccl::SharedEvent
       done;                  ///< If it finished at its launch: the streams must still wait for this.
   bool handed_over = false;  ///< The lane has it. The engine's own.
@@ -37,12 +42,13 @@ struct GpuPart {
     if (index != kNone) *this = {};
   }
 
-  /// For the caller, once the operation has finished.
+  /// For the caller, once the operation has finished. Only `done` stays, for further streams.
   void conclude() {
     if (done) {
       for (void* stream : streams) done->hold_back(stream);
     }
-    clear();
+    ready.clear();
+    streams.clear();
   }
 };
 
@@ -52,6 +58,7 @@ struct Operation {
   Description description;
   std::vector<Buffers> buffers;  ///< One for each of the description's tensors.
   GpuPart gpu;
+  Completion completion = Completion::kDefault;
 
   /// For allgather and alltoall: provides the output for one tensor, or throws.
   std::function<std::byte*(const Operation& self, size_t index, const TensorType& output)> allocate;

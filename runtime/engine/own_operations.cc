@@ -6,9 +6,10 @@ namespace roundel::runtime {
 namespace {
 
 void run(Engine& engine, Operation& operation, const char* name, Terms terms, TensorType type,
-         Buffers buffers) {
+         Buffers buffers, Gpu* gpu = nullptr) {
   operation.description = {concat("roundel.", name), 0, terms, {std::move(type)}};
   operation.buffers = {buffers};
+  if (gpu != nullptr) gpu->admit(operation);
   engine.run(operation);
   if (operation.failure) throw Failure(*operation.failure);
 }
@@ -33,6 +34,14 @@ void broadcast_text(Engine& engine, const char* name, std::string& text, int roo
   broadcast_bytes(engine, name, std::as_writable_bytes(std::span(&length, 1)), root);
   text.resize(length);
   broadcast_bytes(engine, name, std::as_writable_bytes(std::span(text)), root);
+}
+
+void run_on_gpu(Engine& engine, Gpu& gpu, const char* name, Terms terms, TensorType type, std::byte* memory,
+                int index) {
+  Operation operation;
+  operation.gpu.index = index;
+  operation.completion = Completion::kWhenDone;
+  run(engine, operation, name, terms, std::move(type), {memory, memory}, &gpu);
 }
 
 std::vector<uint64_t> gather_all(Engine& engine, const char* name, std::span<const uint64_t> numbers) {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "runtime/engine/engine.h"
+#include "runtime/gpu.h"
 
 // Blocking collectives for the runtime's own use. Their names begin with "roundel.". They throw Failure.
 namespace roundel::runtime {
@@ -15,6 +16,10 @@ void broadcast_bytes(Engine& engine, const char* name, std::span<std::byte> byte
 
 /// Whatever the others' lengths.
 void broadcast_text(Engine& engine, const char* name, std::string& text, int root);
+
+/// In place, on memory of GPU `index` that no stream is using. Returns when the GPU is done.
+void run_on_gpu(Engine& engine, Gpu& gpu, const char* name, Terms terms, TensorType type, std::byte* memory,
+                int index);
 
 /// Every member's, in rank order. Their lengths may differ.
 [[nodiscard]] std::vector<uint64_t> gather_all(Engine& engine, const char* name,

@@ -10,7 +10,7 @@ namespace {
 using collectives::Parcel;
 
 // Changes with anything that ranks send each other or keep in shared memory.
-constexpr uint64_t kDataProtocol = 2;
+constexpr uint64_t kDataProtocol = 3;
 
 }  // namespace
 

@@ -29,6 +29,21 @@ TEST_CASE("options of their first size are read no further, and all ranks must a
   CHECK_NOTHROW(reduce());
 }
 
+TEST_CASE("options of the first release are read no further", "[cpu]") {
+  const Context job;
+  Call call;
+  roundel_options plain = ROUNDEL_OPTIONS_INIT;
+  plain.completion = call.options.completion = 7;
+  const auto reduce = [&] { check(roundel_allreduce(job.get(), &call.input, &call.output, &call.options)); };
+  const auto meet = [&] { check(roundel_barrier(job.get(), &plain)); };
+  CHECK_THAT(error_of(ROUNDEL_INVALID_ARGUMENT, reduce), Contains("unknown completion 7"));
+  CHECK_THAT(error_of(ROUNDEL_INVALID_ARGUMENT, meet), Contains("unknown completion 7"));
+  call.options.struct_size = 48;
+  plain.struct_size = 24;
+  CHECK_NOTHROW(reduce());
+  CHECK_NOTHROW(meet());
+}
+
 TEST_CASE("an allreduce that travels alone has the same bits whatever else is under way", "[cpu]") {
   const Context job;
   std::vector<Values> apart;

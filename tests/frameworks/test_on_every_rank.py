@@ -11,7 +11,7 @@ from harness.paths import ROOT
 FOLDER = Path(__file__).with_name("on_every_rank")
 ONE_THREAD = {"TF_NUM_INTEROP_THREADS": "1"}
 SUITES = {
-    "tensorflow": (["tf_collectives", "tf_order", "tf_training", "tf_slices", "keras"], ONE_THREAD),
+    "tensorflow": (["tf_collectives", "tf_order", "tf_training", "tf_slices", "tf_gpu", "keras"], ONE_THREAD),
     "keras-2": (["keras", "keras_2"], {"TF_USE_LEGACY_KERAS": "1"}),
     "keras-on-torch": (["keras"], {"KERAS_BACKEND": "torch"}),
     "mxnet": (["mxnet"], {}),

@@ -15,6 +15,11 @@ roundel_add_stand_in(cuda_stand_in breach.cc ${sources})
 file(GLOB sources CONFIGURE_DEPENDS nccl/*.cc)
 roundel_add_stand_in(nccl_stand_in ${sources})
 target_link_libraries(nccl_stand_in PRIVATE cuda_stand_in)
+# Its calls of its own functions must not reach the real NCCL that PyTorch has loaded.
+target_link_options(nccl_stand_in PRIVATE LINKER:-Bsymbolic)
+# PyTorch opens the driver by this name.
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/driver)
+file(CREATE_LINK ../libcuda_stand_in.so ${CMAKE_CURRENT_BINARY_DIR}/driver/libcuda.so.1 SYMBOLIC)
 roundel_add_stand_in(nccl_incomplete incomplete_nccl.cc)
 
 function(roundel_add_library_on_stand_in target)
@@ -25,7 +30,8 @@ function(roundel_add_library_on_stand_in target)
   add_dependencies(${target} nccl_stand_in)
 endfunction()
 
-roundel_add_library_on_stand_in(roundel_on_stand_in)
+roundel_add_library_on_stand_in(roundel_on_stand_in hidden_nccl.cc)
+target_link_options(roundel_on_stand_in PRIVATE LINKER:--wrap=dlopen)
 
 # mutants/<name>/libroundel.so has one deliberate bug, which the tests must catch.
 function(roundel_add_mutant name source right wrong)

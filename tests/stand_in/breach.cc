@@ -10,6 +10,8 @@ namespace roundel::stand_in {
 
 void end_with_breach(const std::string& what) {
   std::fprintf(stderr, "stand-in: breach: %s\n", what.c_str());
+  // For a debugger, or for the traceback of PYTHONFAULTHANDLER=1.
+  if (!setting("STAND_IN_ABORTS").empty()) std::abort();
   ::_exit(kBreachStatus);
 }
 

@@ -4,15 +4,14 @@ The operations themselves are the business of tests/gpu/suite.
 """
 
 import json
-import os
 import re
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import BUILD, ROOT, program
+from harness import BUILD, program
+from harness.gpus import gpu_check
 
 STAND_IN = BUILD / "tests" / "stand_in"
 PROGRAMS = BUILD / "tests" / "gpu" / "stand_in"
@@ -33,7 +32,7 @@ def assert_no_breach_and_no_garbage(result):
 
 
 def check_generations(roundel, env):
-    env = {**env, "ROUNDEL_NCCL_TIMEOUT": "10"}
+    env = {**env, "ROUNDEL_NCCL_TIMEOUT": "10", "STAND_IN_NO_FAILURES": "1"}
     result = roundel.run(*THREE, STEPS, "steps=3", "generations=3", "pair=1", env=env, status=None)
     assert_no_breach_and_no_garbage(result)
     assert [result.lines(rank)[-1:] for rank in range(3)] == [["done"]] * 3, result
@@ -158,19 +157,56 @@ def test_a_rank_that_then_aborts_tells_the_others_to_distrust_their_results(roun
 ELASTIC = (*THREE, "--min-np", 1, "--on-failure", "ban-host", STEPS, "elastic=1", "steps=20")
 
 
+# The first sync has two kernels that connect the ranks, and a third with the state.
 @pytest.mark.parametrize("seed", [0, 1])
-@pytest.mark.parametrize("where", ["init", 1, 7])
-def test_an_elastic_job_rolls_its_gpu_state_back_after_a_death_inside_nccl(roundel, env, where, seed):
+@pytest.mark.parametrize(("where", "launch"), [("init", 0), (1, 0), (3, 0), (4, 0), (9, 0), (9, 1)])
+def test_an_elastic_job_rolls_its_gpu_state_back_after_a_death_inside_nccl(roundel, env, where, launch, seed):
+    env |= {"STAND_IN_FAULT": f"2:die:{where}", "STAND_IN_SEED": str(seed)}
+    result = roundel.run(*ELASTIC, f"launch={launch}", env=env)
+    assert_no_breach_and_no_garbage(result)
+    before = ["training with 3"] if where in (4, 9) else []
+    assert result.lines(0) == result.lines(1) == [*before, "training with 2", "done"]
+
+
+def test_a_state_whose_sender_dies_half_way_is_not_taken(roundel, env):
+    flags = ("-H", "localhost:1,127.0.0.2:2", *ELASTIC[2:])
+    result = roundel.run(*flags, env={**env, "STAND_IN_FAULT": "0:die:3"})
+    assert_no_breach_and_no_garbage(result)
+    assert result.lines(1) == result.lines(2) == ["training with 2", "done"]
+
+
+def test_the_time_to_recover_runs_until_communicators_work(roundel, env):
+    env |= {"STAND_IN_FAULT": "2:die:9", "STAND_IN_ABORT_MS": "300", "STAND_IN_INIT_MS": "400"}
+    verdict = roundel.run(*ELASTIC, "pair=1", env=env).verdict
+    times = re.search(r"after (\d+) ms \((\d+) ms for NCCL\)", verdict)
+    assert int(times[1]) >= 2 * 400
+    assert int(times[2]) >= 300 + 2 * 400
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_static_job_lets_no_garbage_through_to_streams_that_wait(roundel, env, seed):
     result = roundel.run(
-        *ELASTIC, env={**env, "STAND_IN_FAULT": f"2:die:{where}", "STAND_IN_SEED": str(seed)}
+        *THREE,
+        STEPS,
+        "launch=1",
+        env={**env, "STAND_IN_FAULT": "2:die:5", "STAND_IN_SEED": str(seed), "STAND_IN_MAY_LEAK": "1"},
+        status=137,
     )
     assert_no_breach_and_no_garbage(result)
-    assert result.lines(0) == result.lines(1) == ["training with 3", "training with 2", "done"]
+    assert "rank 2 on 127.0.0.2 was killed" in result.verdict
+
+
+def test_a_kernel_that_hangs_after_its_operation_has_finished_is_reported(roundel, env):
+    flags = ("--stall-check-warning-time-seconds", 1, "--stall-check-shutdown-time-seconds", 2)
+    env |= {"STAND_IN_FAULT": "2:hang:2", "ROUNDEL_NCCL_ABORT_TIMEOUT": "1", "STAND_IN_MAY_LEAK": "1"}
+    result = roundel.run(*THREE, *flags, STEPS, "launch=1", env=env, status=None)
+    assert result.status != 0
+    assert "allreduce 'sum' has not finished after" in result.stderr
 
 
 def test_an_elastic_job_goes_on_without_a_worker_whose_abort_hangs(roundel, env):
     env |= {
-        "STAND_IN_FAULT": "2:die:5,1:hang:abort",
+        "STAND_IN_FAULT": "2:die:8,1:hang:abort",
         "ROUNDEL_NCCL_ABORT_TIMEOUT": "1",
         "STAND_IN_MAY_LEAK": "1",
     }
@@ -264,9 +300,8 @@ def test_the_timeline_shows_nccls_part(roundel, env, tmp_path):
     assert begun == ["NEGOTIATE_ALLREDUCE", "ALLREDUCE", "QUEUE", "NCCL_ALLREDUCE"] * 3
 
 
+@pytest.mark.timeout(300)
 def test_the_check_for_real_gpus_passes_on_the_stand_in(tmp_path):
-    command = [ROOT / "scripts" / "gpu-check", "--stand-in", BUILD]
-    env = {**os.environ, "TMPDIR": str(tmp_path)}
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=280)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert re.findall(r"(?m)^(\w+) +\d+ s  ", done.stdout) == ["passed"] * 6
+    results = gpu_check(tmp_path, "library")
+    assert [case["outcome"] for case in results] == ["passed"] * 7, results
+    assert results[0]["120 x 4 KiB, float32"]["percent"] > 0

@@ -242,11 +242,11 @@ def two_nodes(gpus, cores):
     ("flags", "expected"),
     [
         ("-np auto", ["{1} / 1", "{0} / 1"]),
-        ("-np 1", ["{1} / 1"]),
+        ("-np 1", ["{0} {1} / 2"]),
         ("-np 3", ["{1} / 1", "{0} / 1", "{0} {1} / 1"]),
-        ("-np 1 -x CUDA_VISIBLE_DEVICES=1 -x OMP_NUM_THREADS=5", ["{0} / 5"]),
+        ("-np 2 -x CUDA_VISIBLE_DEVICES=1,0 -x OMP_NUM_THREADS=5", ["{0} / 5", "{1} / 5"]),
         ("-np 1 -x CUDA_VISIBLE_DEVICES=", ["{0} {1} / 2"]),
-        ("-np 1 --bind-to none", ["{0} {1} / 2"]),
+        ("-np 2 --bind-to none", ["{0} {1} / 1", "{0} {1} / 1"]),
     ],
 )
 def test_workers_run_on_the_node_of_their_gpu(roundel, run, two_nodes, cores, flags, expected):
@@ -285,9 +285,9 @@ def test_a_bound_worker_is_told_of_its_own_nodes_workers(roundel, run, two_nodes
 
 def test_gpus_that_differ_are_bound_only_in_the_order_of_the_bus(roundel, gpus, run, two_nodes, cores):
     gpus.give(gpus.here, [Gpu(0x3B, "Tesla T4"), Gpu(0xAF)])
-    assert by_rank(run(roundel, "-np", 1, *SAY_CORES, prefix=two_nodes)) == [f"{' '.join(cores)} / 2"]
-    by_bus = run(roundel, "-np", 1, *SAY_CORES, env={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, prefix=two_nodes)
-    assert by_rank(by_bus) == [f"{cores[1]} / 1"]
+    assert by_rank(run(roundel, "-np", 2, *SAY_CORES, prefix=two_nodes)) == 2 * [f"{' '.join(cores)} / 1"]
+    by_bus = run(roundel, "-np", 2, *SAY_CORES, env={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, prefix=two_nodes)
+    assert by_rank(by_bus) == [f"{cores[1]} / 1", f"{cores[0]} / 1"]
 
 
 def test_a_job_goes_on_unbound_if_nvml_hangs(roundel, gpus, run, two_nodes, cores):

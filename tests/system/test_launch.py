@@ -54,7 +54,23 @@ def test_the_users_choices_beat_the_launchers_defaults(roundel):
     result = roundel.run("-x", "MASTER_PORT", "-np", 1, "sh", "-c", script, env=env)
     assert result.lines(0) == ["^docker 1/"]
     result = roundel.run("--network-interfaces", "lo", "-np", 1, "sh", "-c", script, env=env)
-    assert re.fullmatch(r"lo \d{4,5}/", result.lines(0)[0])
+    assert re.fullmatch(r"=lo \d{4,5}/", result.lines(0)[0])
+
+
+@pytest.mark.parametrize(
+    ("line", "told"), [("NCCL_SOCKET_IFNAME=ib\r", "none"), ("#NCCL_SOCKET_IFNAME=ib", "=lo")]
+)
+def test_an_interface_in_nccl_conf_is_not_overridden(roundel, tmp_path, line, told):
+    (tmp_path / ".nccl.conf").write_text(f"NCCL_DEBUG=WARN\n{line}\n")
+    result = roundel.run("-np", 1, "sh", "-c", "echo ${NCCL_SOCKET_IFNAME-none}", env={"HOME": str(tmp_path)})
+    assert result.lines(0) == [told]
+
+
+def test_only_an_elastic_job_turns_nvls_off(roundel):
+    show = ("-np", 1, "sh", "-c", "echo ${NCCL_NVLS_ENABLE-default}")
+    assert roundel.run("--min-np", 1, *show).lines(0) == ["0"]
+    assert roundel.run("--min-np", 1, *show, env={"NCCL_NVLS_ENABLE": "1"}).lines(0) == ["1"]
+    assert roundel.run("--max-restarts", 1, *show).lines(0) == roundel.run(*show).lines(0) == ["default"]
 
 
 def test_every_rank_reaches_rank_0_at_the_master_address(anywhere):

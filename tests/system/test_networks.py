@@ -2,7 +2,10 @@
 
 import re
 
+import pytest
+
 from harness import program
+from harness.elastic import ElasticJob
 
 SHOW_NETWORK = ["sh", "-c", 'echo $NCCL_SOCKET_IFNAME $GLOO_SOCKET_IFNAME $MASTER_ADDR; exec "$0"']
 
@@ -28,7 +31,30 @@ def test_each_host_gets_the_interface_that_its_peers_reach(own_cluster, tmp_path
             ip address add 10.77.0.1{host[1]}/32 dev lo
             """,
         )
-    assert networks_of(ssh, "-H", "h1,h2", ranks=2) == ["eno1 eno1 10.77.0.2", "bond0 bond0 10.77.0.2"]
+    assert networks_of(ssh, "-H", "h1,h2", ranks=2) == ["=eno1 eno1 10.77.0.2", "=bond0 bond0 10.77.0.2"]
+
+
+@pytest.mark.parametrize(("gateway", "guess"), [("10.77.0.1", "bond0"), ("172.17.0.9", "docker0")])
+def test_a_host_that_starts_alone_takes_its_default_route_and_a_wrong_guess_is_named(
+    own_cluster, gateway, guess
+):
+    ssh, cluster = own_cluster
+    cluster.run(
+        "h1",
+        f"""
+        ip link add docker0 up type bridge; ip address add 172.17.0.1/16 dev docker0
+        ip link add bond0 up type bridge; ip address add {cluster.address("h1")}/24 dev bond0
+        ip address flush eth0; ip link set eth0 master bond0
+        ip route replace default via {gateway}
+        """,
+    )
+    job = ElasticJob(ssh, "--min-np", 1, hosts="h1:1", wrapper="echo $NCCL_SOCKET_IFNAME")
+    job.await_size(1)
+    job.list_hosts("h1:1 h2:1")
+    job.await_size(2)
+    result = job.finish()
+    assert result.lines(0)[0] == f"={guess}"
+    assert ("h2 reaches h1 at bond0 but not at docker0" in result.stderr) == (guess == "docker0")
 
 
 def test_hosts_with_ipv6_alone(own_cluster):
@@ -37,7 +63,7 @@ def test_hosts_with_ipv6_alone(own_cluster):
     for number, host in enumerate(["h1", "h2"], 2):
         cluster.run(host, f"ip -4 address flush eth0; ip address add fd00::{number}/64 dev eth0 nodad")
     told = networks_of(ssh, "-i", cluster.identity, "-H", "[fd00::2]:2,[fd00::3]:1", ranks=3)
-    assert told == 3 * ["eth0 eth0 fd00::2"]
+    assert told == 3 * ["=eth0 eth0 fd00::2"]
 
 
 def test_interfaces_can_be_chosen_by_name_or_network(own_cluster):
@@ -48,7 +74,7 @@ def test_interfaces_can_be_chosen_by_name_or_network(own_cluster):
         cluster.give_interface(f"ib{number}", host, f"10.88.0.{number}/24")
     for choice in ("ib1,ib2", "10.88.0.0/16"):
         told = networks_of(ssh, "--network-interfaces", choice, "-H", "h1,h2", ranks=2)
-        assert told == ["ib1 ib1 10.88.0.1", "ib2 ib2 10.88.0.1"]
+        assert told == ["=ib1 ib1 10.88.0.1", "=ib2 ib2 10.88.0.1"]
     verdict = ssh.run("--network-interfaces", "ib1", "-H", "h1,h2", "true", status=125).verdict
     assert re.search("nothing in --network-interfaces matches on h2, which has .*ib2 10.88.0.2", verdict)
 

@@ -34,7 +34,7 @@ ncclRedOp_t operator_of(const Call& call) {
     case Operator::kMin: return ncclMin;
     case Operator::kMax: return ncclMax;
     case Operator::kProduct: return ncclProd;
-    default: return call.averages ? ncclAvg : ncclSum;
+    default: return ncclSum;
   }
 }
 
@@ -47,6 +47,13 @@ void Communicators::check(ncclResult_t result, const char* action) const {
     text += concat(" (", detail, ')');
   }
   if (result == ncclRemoteError || result == ncclSystemError) throw Interrupted(Interrupted::kNoPeer, text);
+  // NCCL has no code for this.
+  for (const char* words : {"out of memory", "Failed to CUDA calloc", "Failed to CUDA malloc"}) {
+    if (text.find(words) != std::string::npos) {
+      throw Failure(Failure::Kind::kGpuMemory, concat("the GPU is out of memory: ", text,
+                                                      "; leave about 1 GiB free for NCCL's buffers"));
+    }
+  }
   if (text.find("Duplicate GPU") != std::string::npos) text += "; let each worker pick its GPU by local rank";
   throw Failure(Failure::Kind::kSystem, text);
 }

@@ -4,6 +4,7 @@
 #include "collectives/nccl/cuda/communicators.h"
 #include "collectives/nccl/cuda/driver.h"
 #include "collectives/nccl/cuda/pass_kernel.h"
+#include "collectives/nccl/memory.h"
 #include "common/concat.h"
 #include "common/failure.h"
 
@@ -12,24 +13,18 @@ namespace {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(int index, size_t staging_bytes) : index_(index), staging_bytes_(staging_bytes) {
+  CudaDevice(int index, size_t staging_bytes)
+      : index_(index),
+        memory_(allocate(index, staging_bytes, "fusion, which HOROVOD_FUSION_THRESHOLD lowers")),
+        staging_(memory_.get(), staging_bytes) {
     const OnDevice on(index_);
-    check(load_pass_kernel(), "load Roundel's kernel");
     int lowest = 0;
     int highest = 0;
     check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "make a stream");
     check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, highest), "make a stream");
-    if (const cudaError_t status = cudaMalloc(&staging_, staging_bytes_); status != cudaSuccess) {
-      cudaStreamDestroy(stream_);
-      check(status, concat("allocate ", staging_bytes_ >> 20,
-                           " MiB for fusion, which HOROVOD_FUSION_THRESHOLD lowers")
-                        .c_str());
-    }
   }
 
-  [[nodiscard]] std::span<std::byte> staging() const override {
-    return {static_cast<std::byte*>(staging_), staging_bytes_};
-  }
+  [[nodiscard]] std::span<std::byte> staging() const override { return staging_; }
 
   void check_memory(const void* memory, const char* role) const override {
     const OnDevice on(index_);
@@ -105,7 +100,7 @@ class CudaDevice final : public Device {
   void close() noexcept override {
     marks_.clear();
     cudaStreamDestroy(stream_);
-    cudaFree(staging_);
+    memory_.reset();
   }
 
  private:
@@ -130,10 +125,10 @@ class CudaDevice final : public Device {
   }
 
   const int index_;
-  const size_t staging_bytes_;
+  std::shared_ptr<std::byte> memory_;  ///< The owning thread's.
+  const std::span<std::byte> staging_;
   Communicators communicators_;
   cudaStream_t stream_ = nullptr;
-  void* staging_ = nullptr;
   std::deque<SharedEvent> marks_;
   int unmarked_ = 0;
 };

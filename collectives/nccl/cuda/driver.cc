@@ -7,20 +7,6 @@
 namespace roundel::collectives::nccl {
 namespace {
 
-template <class Function>
-Function* driver_function(const char* name) {
-  void* function = nullptr;
-  cudaDriverEntryPointQueryResult found{};
-#if CUDART_VERSION >= 12050
-  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, &found),
-        "load its driver");
-#else
-  check(cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, &found), "load its driver");
-#endif
-  if (function == nullptr) check(cudaErrorSymbolNotFound, "load its driver");
-  return reinterpret_cast<Function*>(function);
-}
-
 struct Contexts {
   int (*get_current)(void**) = driver_function<int(void**)>("cuCtxGetCurrent");
   int (*set_current)(void*) = driver_function<int(void*)>("cuCtxSetCurrent");
@@ -54,7 +40,8 @@ std::string explain_missing_devices(cudaError_t status) {
 
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
-  throw Failure(Failure::Kind::kSystem, concat("CUDA cannot ", action, ": ", cudaGetErrorString(status)));
+  throw Failure(status == cudaErrorMemoryAllocation ? Failure::Kind::kGpuMemory : Failure::Kind::kSystem,
+                concat("CUDA cannot ", action, ": ", cudaGetErrorString(status)));
 }
 
 int count_devices() {
@@ -64,23 +51,30 @@ int count_devices() {
   throw Failure(Failure::Kind::kUnsupported, concat("cannot use a GPU: ", explain_missing_devices(status)));
 }
 
-void copy_and_wait(int index, void* stream, void* to, const void* from, size_t bytes, bool to_gpu) {
-  (void)count_devices();
-  const OnDevice on(index);
-  auto* const handle = static_cast<cudaStream_t>(stream);
-  if (bytes != 0)
-    check(cudaMemcpyAsync(to, from, bytes, to_gpu ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost, handle),
-          "copy the state");
-  check(cudaStreamSynchronize(handle), "finish the step");
+void* driver_entry_point(const char* name) {
+  void* function = nullptr;
+  cudaDriverEntryPointQueryResult found{};
+#if CUDART_VERSION >= 12050
+  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, &found),
+        "load its driver");
+#else
+  check(cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, &found), "load its driver");
+#endif
+  if (function == nullptr) check(cudaErrorSymbolNotFound, "load its driver");
+  return function;
 }
 
 OnDevice::OnDevice(int index) {
   contexts().get_current(&previous_);
   check(cudaSetDevice(index), "use the tensor's GPU");
+  cudaThreadExchangeStreamCaptureMode(&capture_mode_);
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the functions.
-OnDevice::~OnDevice() { contexts().set_current(previous_); }
+OnDevice::~OnDevice() {
+  cudaThreadExchangeStreamCaptureMode(&capture_mode_);
+  contexts().set_current(previous_);
+}
 
 CudaEvent::CudaEvent(int device, cudaStream_t stream) : device_(device) {
   const OnDevice on(device_);
@@ -99,12 +93,12 @@ CudaEvent::CudaEvent(int device, cudaStream_t stream) : device_(device) {
 }
 
 CudaEvent::~CudaEvent() {
-  try {
-    const OnDevice on(device_);
-    cudaEventDestroy(event_);
-  } catch (const Failure&) {
-    // The GPU has failed or the process is exiting, and the event goes with its context.
-  }
+  release_on(device_, [this] { cudaEventDestroy(event_); });
+}
+
+void CudaEvent::synchronize() const {
+  const OnDevice on(device_);
+  check(cudaEventSynchronize(event_), "finish a copy");
 }
 
 void CudaEvent::hold_back(void* stream) const {

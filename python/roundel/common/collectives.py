@@ -1,5 +1,7 @@
 """The collective operations on any framework's tensors."""
 
+import enum
+import functools
 import itertools
 import warnings
 from collections.abc import Callable, Sequence
@@ -33,26 +35,46 @@ class Framework(Protocol[T]):
     def assign(self, target: T, source: T) -> None: ...
 
 
+class Completion(enum.IntEnum):
+    """As roundel_completion."""
+
+    AT_LAUNCH = 1
+    WHEN_DONE = 2
+
+
+class Streams(Protocol[T]):
+    """For a framework whose streams can wait for an operation, in place of the host."""
+
+    def completion(self) -> Completion: ...
+
+    def current(self, gpu: int) -> int: ...
+
+    def record(self, tensors: list[T]) -> None:
+        """Tells their allocator that the current stream uses them too."""
+
+
 class Pending(Generic[R]):
     """An operation that may still be under way."""
 
-    __slots__ = ("_conclude", "_request")
+    __slots__ = ("_conclude", "_request", "_wait")
 
-    def __init__(self, request: _native.Request | None, conclude: Callable[[], R]) -> None:
+    def __init__(
+        self, request: _native.Request | None, wait: Callable[[], None], conclude: Callable[[], R]
+    ) -> None:
         self._request = request
+        self._wait = wait
         self._conclude = conclude
 
     def poll(self) -> bool:
         return self._request is None or self._request.poll()
 
     def result(self) -> R:
-        if self._request is not None:
-            self._request.wait()
+        self._wait()
         return self._conclude()
 
     def then(self, function: Callable[[R], T]) -> "Pending[T]":
         conclude = self._conclude
-        return Pending(self._request, lambda: function(conclude()))
+        return Pending(self._request, self._wait, lambda: function(conclude()))
 
 
 class Handles:
@@ -95,8 +117,9 @@ def choose_op(average: bool | None, op: int | None) -> int:
 class Collectives(Generic[T]):
     """With `blocks`, an operation runs on the caller's thread, and its Pending comes back finished."""
 
-    def __init__(self, framework: Framework[T]) -> None:
+    def __init__(self, framework: Framework[T], streams: Streams[T] | None = None) -> None:
         self._framework = framework
+        self._streams = streams
 
     def allreduce(
         self,
@@ -128,10 +151,14 @@ class Collectives(Generic[T]):
             prescale,
             postscale,
             alone,
+            self._completion(),
             blocks,
         )
-        return Pending(
-            request, (lambda: self._write_back(tensors, outputs)) if in_place else (lambda: outputs)
+        return self._pending(
+            request,
+            sources,
+            outputs,
+            (lambda: self._write_back(tensors, outputs)) if in_place else (lambda: outputs),
         )
 
     def reducescatter(
@@ -168,16 +195,19 @@ class Collectives(Generic[T]):
             prescale,
             postscale,
             False,
+            self._completion(),
             blocks,
         )
-        return Pending(request, lambda: outputs)
+        return self._pending(request, sources, outputs, lambda: outputs)
 
     def allgather(
         self, tensors: Sequence[T], name: str | None, process_set: ProcessSet, *, blocks: bool
     ) -> Pending[list[T]]:
         sources, outputs, allocate = self._with_open_rows(tensors)
-        request = session.for_operation().allgather(sources, allocate, name or "", id_of(process_set), blocks)
-        return Pending(request, lambda: outputs)
+        request = session.for_operation().allgather(
+            sources, allocate, name or "", id_of(process_set), self._completion(), blocks
+        )
+        return self._pending(request, sources, outputs, lambda: outputs)
 
     def alltoall(
         self,
@@ -192,9 +222,9 @@ class Collectives(Generic[T]):
         if splits is not None and not (splits and all(type(rows) is int for rows in splits)):
             raise ValueError(f"splits must be one whole number for each rank, not {splits!r}")
         request = session.for_operation().alltoall(
-            source, splits, allocate, name or "", id_of(process_set), blocks
+            source, splits, allocate, name or "", id_of(process_set), self._completion(), blocks
         )
-        return Pending(request, lambda: (outputs[0], request.received_splits))
+        return self._pending(request, [source], outputs, lambda: (outputs[0], request.received_splits))
 
     def broadcast(
         self,
@@ -210,9 +240,48 @@ class Collectives(Generic[T]):
         sources = [self._framework.view(inputs[0])]
         outputs, targets = (inputs, sources) if in_place else self._outputs(inputs, sources)
         request = session.for_operation().broadcast(
-            sources[0], targets[0], (inputs, outputs), root_rank, name or "", id_of(process_set), blocks
+            sources[0],
+            targets[0],
+            (inputs, outputs),
+            root_rank,
+            name or "",
+            id_of(process_set),
+            self._completion(),
+            blocks,
         )
-        return Pending(request, lambda: (self._write_back([tensor], outputs) if in_place else outputs)[0])
+        return self._pending(
+            request,
+            sources,
+            outputs,
+            lambda: (self._write_back([tensor], outputs) if in_place else outputs)[0],
+        )
+
+    def _completion(self) -> int:
+        return int(Completion.WHEN_DONE if self._streams is None else self._streams.completion())
+
+    def _pending(
+        self,
+        request: _native.Request | None,
+        sources: list[View],
+        outputs: list[T],
+        conclude: Callable[[], R],
+    ) -> Pending[R]:
+        return Pending(request, functools.partial(self._wait, request, sources, outputs), conclude)
+
+    def _wait(self, request: _native.Request | None, sources: list[View], outputs: list[T]) -> None:
+        """The caller's stream may be another than it was at the submission."""
+        if request is None:
+            return
+        on_gpu = next((view for view in sources if view[3] >= 0), None)
+        if (
+            self._streams is None
+            or on_gpu is None
+            or (stream := self._streams.current(on_gpu[3])) == on_gpu[4]
+        ):
+            request.wait(None)
+        else:
+            request.wait(stream)
+            self._streams.record(outputs)
 
     def _outputs(
         self,

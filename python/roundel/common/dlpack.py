@@ -23,7 +23,7 @@ _open = ctypes.PYFUNCTYPE(ctypes.POINTER(_Tensor), ctypes.py_object, ctypes.c_ch
 )
 
 
-def locate(capsule: object) -> tuple[int, int]:
-    """Gives the address, and the GPU or -1. The capsule is not consumed."""
+def locate(capsule: object) -> tuple[int, bool]:
+    """Gives the address, and whether it is on a GPU. The capsule is not consumed."""
     tensor = _open(capsule, b"dltensor").contents
-    return tensor.data + tensor.byte_offset, tensor.device_id if tensor.device_type == _CUDA else -1
+    return tensor.data + tensor.byte_offset, tensor.device_type == _CUDA

@@ -60,6 +60,9 @@ class State:
 
     def commit(self) -> None:
         """Agrees with all ranks that the step is done, and saves. Planned changes of size happen here."""
+        if self._save_can_vote and not type(self).save.__module__.startswith("roundel."):
+            # A subclass may copy something before its save() leads to the vote.
+            session.for_operation().synchronize()
         if not self._save_can_vote:
             self._hosts_change = self._keeper.step(self._contents(), saves=True)
         with self._called_by(_Caller.COMMIT if self._save_can_vote else _Caller.LIBRARY_IS_DONE):
@@ -212,7 +215,11 @@ def run(
                     state._install(state._keeper.sync(state._contents()))
                 with translating():
                     state._enter_generation(is_first, rolls_back)
-                    return func(state, *args, **kwargs)
+                    result = func(state, *args, **kwargs)
+                    # What the GPU has done since the last commit may yet turn out to be garbage.
+                    if session.context is not None:
+                        session.context.synchronize()
+                    return result
             except HostsUpdatedInterrupt:
                 rolls_back = False
             except HorovodInternalError as error:

@@ -33,9 +33,12 @@ class HorovodVersionMismatchError(ImportError):
 # By roundel_status.
 _ERRORS: dict[int, type[Exception]] = {1: ValueError, 2: UsageError, 3: AbortedError, 4: NotImplementedError}
 _DISMISSED = 9
+# A framework that has a class for a full GPU puts it here.
+gpu_memory_error: type[Exception] = MemoryError
 
 
-def error_for(status: int, message: bytes) -> BaseException:
+def error_for(status: int, message: bytes, lacks_gpu_memory: bool) -> BaseException:
     if status == _DISMISSED:
         return SystemExit(0)
-    return _ERRORS.get(status, HorovodInternalError)(message.decode(errors="replace"))
+    kind = gpu_memory_error if lacks_gpu_memory else _ERRORS.get(status, HorovodInternalError)
+    return kind(message.decode(errors="replace"))

@@ -1,22 +1,24 @@
 """Lays a program's state out as the library keeps it: tensors, used where they lie, and an outline."""
 
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import cloudpickle
 
 from roundel import _native
 from roundel.common import session
 from roundel.common.collectives import DTYPES, View
-from roundel.common.objects import dump_outline, load_outline
+from roundel.common.objects import Loaders, dump_outline, load_outline
 
 # Checkpoints hold it. docs/elastic.md describes it.
 _FORMAT = 1
 
 
 class TensorAccess(Protocol):
+    types: tuple[type, ...]  # split() takes no others.
+
     def split(self, value: Any) -> tuple[Any, Any] | None:
         """For a tensor that can be kept where it lies: a dense one over its memory, and how to get back from
         that.
@@ -30,6 +32,31 @@ class TensorAccess(Protocol):
 
     def edition(self, dense: Any) -> int:
         """It changes when the tensor is written."""
+
+    def identify(self, value: Any) -> Hashable:
+        """Equal for values that split() and view() would treat alike; None if that is unclear."""
+        return None
+
+    def loaders(self) -> Loaders:
+        """For tensors that have been pickled whole."""
+        return {}
+
+    def make_room(self) -> None:
+        """Called before NCCL may allocate."""
+        return
+
+    def guard_copies(self) -> None:
+        """Called when a commit has put copies on the tensors' streams. No other stream may overtake them."""
+        return
+
+
+class _Known(NamedTuple):
+    """All that an outline needs of a tensor. Holding it keeps its address from being used again."""
+
+    tracked: tuple[Any, View]
+    memory: tuple[int, tuple[int, ...], int]  # Address, shape and type.
+    type_text: str
+    way_back: Any
 
 
 @dataclass
@@ -47,14 +74,19 @@ class Keeper:
         self._access = access
         self._state: _native.State | None = None
         self._tracked: dict[str, tuple[Any, View]] = {}
+        self._known: dict[Hashable, _Known] = {}  # From the latest outline, so that each commit is quick.
 
     def step(self, contents: Contents, saves: bool) -> bool:
         """Votes. Returns whether workers are joining or leaving, in which case it has saved anyway."""
-        self.outline(contents)
-        return self._open().step(saves)
+        self._outline(contents, self._known)
+        changes = self._open().step(saves)
+        if self._access and (saves or changes):
+            self._access.guard_copies()
+        return changes
 
     def sync(self, contents: Contents) -> Contents | None:
         self.outline(contents)
+        self._make_room()
         return self.fill(self._open().sync())
 
     def restore(self) -> Contents | None:
@@ -66,6 +98,7 @@ class Keeper:
         return self.fill(self._open().restore())
 
     def recover(self) -> Contents | None:
+        self._make_room()
         return self.fill(self._open().recover())
 
     def sequence(self) -> int:
@@ -81,17 +114,23 @@ class Keeper:
         )
 
     def outline(self, contents: Contents) -> bytes:
+        return self._outline(contents, {})
+
+    def _outline(self, contents: Contents, known: Mapping[Hashable, _Known]) -> bytes:
         state = self._open()
+        self._known = {}
         tracked: dict[str, tuple[Any, View]] = {}
         holders = {
-            key: self._outline_holder(key, holder, tracked) for key, holder in contents.tensor_holders.items()
+            key: self._outline_holder(key, holder, tracked, known)
+            for key, holder in contents.tensor_holders.items()
         }
         values = {key: _pickled(key, value) for key, value in contents.values.items()}
         for name in self._tracked.keys() - tracked.keys():
             state.forget(name)
-        for name, (_, view) in tracked.items():
-            if name not in self._tracked or self._tracked[name][1] != view:
-                state.track(name, view)
+        for name, entry in tracked.items():
+            earlier = self._tracked.get(name)
+            if earlier is not entry and (earlier is None or earlier[1] != entry[1]):
+                state.track(name, entry[1])
         self._tracked = tracked
         outline = pickle.dumps((_FORMAT, values, holders))
         state.set_outline(outline)
@@ -103,30 +142,40 @@ class Keeper:
         version, *parts = pickle.loads(outline)
         if version != _FORMAT:
             raise ValueError(f"the saved state is in format {version}, from a later Roundel; update this one")
+        loaders = self._access.loaders() if self._access else None
         values, holders = (
-            {key: load_outline(data, self._find) for key, data in part.items()} for part in parts
+            {key: load_outline(data, self._find, loaders) for key, data in part.items()} for part in parts
         )
         return Contents(values, holders)
 
-    def _outline_holder(self, key: str, holder: Any, tracked: dict[str, tuple[Any, View]]) -> bytes:
+    def _outline_holder(
+        self, key: str, holder: Any, tracked: dict[str, tuple[Any, View]], known: Mapping[Hashable, _Known]
+    ) -> bytes:
         access = self._access
         assert access is not None
         names: dict[tuple[int, tuple[int, ...], int], str] = {}
 
+        types, identify, seen = access.types, access.identify, self._known
+
         def stand_in(value: Any) -> tuple[str, Any] | None:
-            parts = access.split(value)
-            if parts is None:
+            if not isinstance(value, types):
                 return None
-            dense, way_back = parts
-            view = address, shape, dtype, _, _ = access.view(dense)
+            identity = identify(value)
+            tensor = known.get(identity) or _learn(access, value)
+            if tensor is None:
+                return None
+            if identity is not None:
+                seen[identity] = tensor
             # With its type in the name, a tensor that has changed shape is a new one. Tied weights are one.
-            name = names.setdefault(
-                (address, tuple(shape), dtype), f"{key}/{len(names)} {DTYPES[dtype]}{list(shape)}"
-            )
-            tracked[name] = (dense, view)
-            return name, way_back
+            name = names.setdefault(tensor.memory, f"{key}/{len(names)} {tensor.type_text}")
+            tracked[name] = tensor.tracked
+            return name, tensor.way_back
 
         return dump_outline(holder, stand_in)
+
+    def _make_room(self) -> None:
+        if self._access:
+            self._access.make_room()
 
     def _find(self, stand_in: tuple[str, Any]) -> Any:
         assert self._access is not None
@@ -148,6 +197,14 @@ class Keeper:
             self._tracked = {}
             self._state = session.state = _native.State(context, self._provide)
         return self._state
+
+
+def _learn(access: TensorAccess, value: Any) -> _Known | None:
+    if (parts := access.split(value)) is None:
+        return None
+    dense, way_back = parts
+    view = address, shape, dtype, _, _ = access.view(dense)
+    return _Known((dense, view), (address, tuple(shape), dtype), f"{DTYPES[dtype]}{list(shape)}", way_back)
 
 
 def _pickled(key: str, value: Any) -> bytes:

@@ -3,8 +3,8 @@
 import ctypes
 import io
 import pickle
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import cloudpickle
 
@@ -13,6 +13,9 @@ from roundel.common.collectives import Collectives, View
 from roundel.common.process_sets import ProcessSet, global_process_set
 
 __all__ = ["allgather_object", "broadcast_object"]
+
+# By module and name: what to call in place of the function that a pickle names.
+Loaders: TypeAlias = Mapping[tuple[str, str], Callable[..., Any]]
 
 
 class _Bytes:
@@ -66,24 +69,26 @@ def dump_outline(obj: Any, stand_in: Callable[[Any], Any]) -> bytes:
     return stream.getvalue()
 
 
-def load_outline(outline: bytes, find: Callable[[Any], Any]) -> Any:
+def load_outline(outline: bytes, find: Callable[[Any], Any], loaders: Loaders | None = None) -> Any:
     """The reverse: `find` gives the part for a stand-in."""
-    return _Filler(outline, find).load()
+    return _Filler(outline, find, loaders or {}).load()
 
 
 class _Outliner(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, stream: io.BytesIO, stand_in: Callable[[Any], Any]) -> None:
+        # It is called for every object, so no method goes in between.
+        self.persistent_id = stand_in
         super().__init__(stream)
-        self._stand_in = stand_in
-
-    def persistent_id(self, obj: Any) -> Any:
-        return self._stand_in(obj)
 
 
 class _Filler(pickle.Unpickler):
-    def __init__(self, outline: bytes, find: Callable[[Any], Any]) -> None:
+    def __init__(self, outline: bytes, find: Callable[[Any], Any], loaders: Loaders) -> None:
         super().__init__(io.BytesIO(outline))
         self._find = find
+        self._loaders = loaders
+
+    def find_class(self, module: str, name: str) -> Any:
+        return self._loaders.get((module, name)) or super().find_class(module, name)
 
     def persistent_load(self, pid: Any) -> Any:
         return self._find(pid)

@@ -1,6 +1,5 @@
 """This process's one context, and what must be told when it leaves a generation."""
 
-import os
 import weakref
 from typing import Protocol
 
@@ -31,11 +30,6 @@ def for_operation() -> _native.Context:
     if context is None:
         raise UsageError(_UNINITIALISED)
     return context
-
-
-def wait_for_gpus() -> None:
-    """For a framework whose streams the library cannot make wait. Call it before init()."""
-    os.environ.pop("HOROVOD_ENABLE_ASYNC_COMPLETION", None)
 
 
 def close_state() -> None:

@@ -11,12 +11,12 @@ import numpy as np
 
 from roundel.common.collectives import DTYPES, View
 from roundel.common.elastic import ObjectState
-from roundel.common.keeper import Contents
+from roundel.common.keeper import Contents, TensorAccess
 from roundel.numpy import Array
 
 
-class _Copies:
-    """The TensorAccess of roundel.common.keeper."""
+class _Copies(TensorAccess):
+    types = (np.ndarray,)
 
     def split(self, value: Any) -> tuple[Array, Any] | None:
         if type(value) is not np.ndarray or value.dtype.name not in DTYPES:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import mxnet as mx
 import numpy as np
 
-from roundel.common import arguments, session
+from roundel.common import arguments
 from roundel.common.collectives import DTYPES, Collectives, View
 
 Tensor: TypeAlias = Any  # MXNet has no types.
@@ -46,6 +46,5 @@ class _Arrays:
         source.copyto(target)
 
 
-session.wait_for_gpus()
 ARRAYS = _Arrays()
 collectives: Collectives[Tensor] = Collectives(ARRAYS)

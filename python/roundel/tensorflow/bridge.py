@@ -92,19 +92,25 @@ def _at_once(work: Work, inputs: Sequence[Tensor], outputs: Sequence[Any]) -> li
         raise tf.errors.FailedPreconditionError(None, None, str(error)) from None
     except NotImplementedError as error:
         raise tf.errors.UnimplementedError(None, None, str(error)) from None
+    except MemoryError as error:
+        raise tf.errors.ResourceExhaustedError(None, None, str(error)) from None
     except HorovodInternalError as error:
         raise tf.errors.UnknownError(None, None, f"{_ABORTED}{error}") from None
     return [tf.convert_to_tensor(each, output.dtype) for each, output in zip(results, outputs, strict=True)]
 
 
 def _in_graph(work: Work) -> Work:
-    """TensorFlow makes a ValueError an InvalidArgumentError, and most others an UnknownError."""
+    """TensorFlow makes a ValueError an InvalidArgumentError, a MemoryError a ResourceExhaustedError, and most
+    others an UnknownError.
+    """
 
     def run(*inputs: Tensor) -> list[Any]:
         try:
             return list(work(*inputs))
         except (UsageError, tf.errors.FailedPreconditionError, tf.errors.InvalidArgumentError) as error:
             raise ValueError(str(error)) from None
+        except tf.errors.ResourceExhaustedError as error:
+            raise MemoryError(error.message) from None
         except HorovodInternalError as error:
             raise AbortedError(f"{_ABORTED}{error}") from None
 

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from roundel.common.basics import Average, Sum
 from roundel.common.process_sets import ProcessSet, id_of
-from roundel.tensorflow import bridge, place
-from roundel.tensorflow.tensors import Tensor, collectives
+from roundel.tensorflow import bridge, packing, place
+from roundel.tensorflow.tensors import Tensor, collectives, is_on_gpu
 
 Rule: TypeAlias = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
@@ -44,22 +44,24 @@ def with_open_rows(tensor: Tensor) -> Any:
 
 
 def _by_device(
-    operation: Callable[[list[Tensor], str | None], Any], tensors: Sequence[Tensor], name: str | None
+    operation: Callable[[list[Tensor], str | None], list[Tensor]], tensors: Sequence[Tensor], name: str | None
 ) -> list[Tensor]:
     """A group has one device, and TensorFlow keeps some tensors on the host whatever it is told."""
     groups: dict[str, list[int]] = defaultdict(list)
     for index, tensor in enumerate(tensors):
-        groups[tensor.backing_device].append(index)
+        groups[tensor.backing_device if is_on_gpu(tensor) else ""].append(index)
     results: dict[int, Tensor] = {}
     for group in groups.values():
-        results.update(zip(group, operation([tensors[index] for index in group], name).result(), strict=True))
+        results.update(zip(group, operation([tensors[index] for index in group], name), strict=True))
     return [results[index] for index in range(len(tensors))]
 
 
 def gather(tensors: Sequence[Tensor], name: str | None, process_set: ProcessSet) -> list[Tensor]:
     """Of eager tensors."""
     return _by_device(
-        lambda group, name: collectives.allgather(group, name, process_set, blocks=True), tensors, name
+        lambda group, name: collectives.allgather(group, name, process_set, blocks=True).result(),
+        tensors,
+        name,
     )
 
 
@@ -71,10 +73,12 @@ def allreduce(
     postscale: float,
     process_set: ProcessSet,
 ) -> list[Tensor]:
-    def start(group: list[Tensor], name: str | None) -> Any:
+    def start(group: list[Tensor], name: str | None) -> list[Tensor]:
+        if len(group) > 1 and is_on_gpu(group[0]):
+            return packing.allreduce(group, name, op, prescale, postscale, process_set)
         return collectives.allreduce(
             group, name, op, prescale, postscale, process_set, in_place=False, blocks=True
-        )
+        ).result()
 
     return _apply(
         lambda inputs: bridge.collective(lambda *eager: _by_device(start, eager, name), inputs, inputs),
@@ -163,8 +167,10 @@ def reducescatter(
     postscale: float,
     process_set: ProcessSet,
 ) -> list[Tensor]:
-    def start(group: list[Tensor], name: str | None) -> Any:
-        return collectives.reducescatter(group, name, op, prescale, postscale, process_set, blocks=True)
+    def start(group: list[Tensor], name: str | None) -> list[Tensor]:
+        return collectives.reducescatter(
+            group, name, op, prescale, postscale, process_set, blocks=True
+        ).result()
 
     def backward(gradients: Sequence[Tensor]) -> list[Tensor]:
         size = place.size_op(id_of(process_set)) if op == Sum else 1

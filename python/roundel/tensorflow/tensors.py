@@ -1,12 +1,17 @@
 """How the library gets at TensorFlow's eager tensors."""
 
 import contextlib
+import functools
+import os
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from roundel.common import dlpack, session
+from roundel import _native
+from roundel.common import dlpack
 from roundel.common.collectives import DTYPES, Collectives, View
 
 # Or whatever converts to one. TensorFlow has no types.
@@ -14,6 +19,30 @@ Tensor: TypeAlias = Any
 
 _CODES = {tf.as_dtype(name): code for code, name in enumerate(DTYPES)}
 _HAVE_EMPTY = (tf.float16, tf.float32, tf.float64, tf.int64)
+# No kernel makes these in a GPU's memory.
+_STAY_ON_HOST = (tf.int32, tf.uint32, tf.uint64)
+
+
+def is_on_gpu(tensor: Tensor) -> bool:
+    """Whether the library gets it there."""
+    return "GPU:" in tensor.backing_device and tensor.dtype not in _STAY_ON_HOST
+
+
+@functools.cache
+def _gpu_number(device: str) -> int:
+    """TensorFlow counts only its visible GPUs, and CUDA all. An empty tensor would have no address to ask."""
+    _offer_nccl_of_wheel()
+    with tf.__internal__.eager_context.eager_mode(), tf.device(device):
+        probe = tf.raw_ops.Empty(shape=[1], dtype=tf.float32)
+    return _native.gpu_of(dlpack.locate(tf.experimental.dlpack.to_dlpack(probe))[0])
+
+
+def _offer_nccl_of_wheel() -> None:
+    """`tensorflow[and-cuda]` brings one off the loader's path, and loads it only for its own collectives."""
+    for folder in sys.path:
+        library = Path(folder, "nvidia/nccl/lib/libnccl.so.2")
+        if not os.environ.get("ROUNDEL_NCCL_LIBRARY") and library.exists():
+            os.environ["ROUNDEL_NCCL_LIBRARY"] = str(library.absolute())
 
 
 class _Tensors:
@@ -25,11 +54,15 @@ class _Tensors:
                 f"a tensor of {tensor.dtype.name} cannot be sent; use integers, floats or bool, or "
                 "broadcast_object and allgather_object"
             )
+        if tensor.dtype in _STAY_ON_HOST and "GPU:" in tensor.backing_device:
+            with tf.device("CPU:0"):
+                return tf.identity(tensor)
         return tensor
 
     def view(self, dense: Tensor) -> View:
         # TensorFlow waits for the GPU's stream before it gives the capsule, so the default stream will do.
-        address, gpu = dlpack.locate(tf.experimental.dlpack.to_dlpack(dense))
+        address, on_gpu = dlpack.locate(tf.experimental.dlpack.to_dlpack(dense))
+        gpu = _gpu_number(dense.backing_device) if on_gpu else -1
         return (address, dense.shape.as_list(), _CODES[dense.dtype], gpu, 0)
 
     def empty(self, like: Tensor, shape: Sequence[int], stream: int) -> Tensor:
@@ -43,8 +76,11 @@ class _Tensors:
         raise TypeError("TensorFlow's tensors cannot be written")
 
 
-session.wait_for_gpus()
-collectives: Collectives[Tensor] = Collectives(_Tensors())
+# Any other process waits for its first GPU tensor, since it may launch workers on hosts that lack this path.
+if "ROUNDEL_AGENT" in os.environ:
+    _offer_nccl_of_wheel()
+TENSORS = _Tensors()
+collectives: Collectives[Tensor] = Collectives(TENSORS)
 
 
 def on_device(device: str) -> Any:

@@ -1,17 +1,18 @@
 """Fixed groups of gradients, each reduced as one tensor. None is fused, so a run repeats bit for bit."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from roundel.common.basics import Average
+from roundel.common.basics import Average, Sum
 from roundel.common.collectives import Pending
 from roundel.common.process_sets import ProcessSet, global_process_set
 from roundel.torch.compression import Compression
-from roundel.torch.tensors import SharedBuffer, collectives
+from roundel.torch.gradient_copies import CpuCopies, GpuCopies
+from roundel.torch.tensors import SharedBuffer, step_collectives
 
 _BUCKET_BYTES = 25 << 20
 # Each gradient begins on a cache line, as one of its own would.
@@ -33,7 +34,7 @@ class Terms:
     def start(self, tensor: Tensor, name: str) -> Pending[None]:
         """An allreduce in place."""
         sent, ctx = self.compression.compress(tensor)
-        pending = collectives.allreduce(
+        pending = step_collectives.allreduce(
             [sent],
             name,
             self.op,
@@ -67,9 +68,15 @@ class Bucket:
         firsts = [0]
         for parameter in parameters:
             firsts.append(firsts[-1] + -(-parameter.numel() // unit) * unit)
+        self._copies: CpuCopies | GpuCopies
         if like.is_cpu:
+            self._copies = CpuCopies()
             part = SharedBuffer(firsts[-1], like.dtype).part
         else:
+            # Dividing on the way in saves the library a pass over the bucket.
+            divides = terms.op == Average and terms.predivide == 1 and terms.compression in _ELEMENTWISE
+            self._terms = replace(terms, op=Sum) if divides else terms
+            self._copies = GpuCopies(like.device, 1 / (terms.process_set.size() or 1) if divides else 1)
             whole = torch.zeros(firsts[-1], dtype=like.dtype, device=like.device)
             part = lambda first, count: whole.narrow(0, first, count)  # noqa: E731
         self._slots = {
@@ -81,38 +88,24 @@ class Bucket:
         self._whole = part(0, firsts[-1]) if terms.compression in _ELEMENTWISE else self._slots[id(like)]
         # For each parameter that has been given: its `.grad` then, and that tensor's version.
         self._given: dict[int, tuple[Tensor | None, int]] = {}
-        # Writes through `.data` and GradScaler.unscale_() change no version, so some values are compared too.
-        self._sample: tuple[Tensor, Tensor] | None = None
-        self._streams: set[torch.cuda.Stream] = set()
         self._pending: Pending[None] | None = None
 
     def give(self, parameter: Tensor) -> None:
-        if id(parameter) in self._given:
+        key = id(parameter)
+        if key in self._given:
             return
         self.wait()
-        slot, gradient = self._slots[id(parameter)], parameter.grad
-        with torch.no_grad():
-            if gradient is None or gradient.is_sparse:
-                slot.zero_()
-                if gradient is not None and self._terms.sparse_as_dense:
-                    slot.add_(gradient)
-            elif gradient.data_ptr() == slot.data_ptr():
-                parameter.grad = gradient = gradient.clone()
-            else:
-                slot.copy_(gradient)
-        self._given[id(parameter)] = (gradient, 0 if gradient is None else gradient._version)
-        if self._sample is None and gradient is not None and not gradient.is_sparse and gradient.dim():
-            values = gradient.detach()[
-                tuple(slice(None, None, -(-length // 4) or 1) for length in gradient.shape)
-            ]
-            self._sample = (values, values.clone())
-        if slot.is_cuda:
-            self._streams.add(torch.cuda.current_stream(slot.device))
-        if len(self._given) < len(self.parameters):
-            return
-        while self._streams:
-            torch.cuda.current_stream(slot.device).wait_stream(self._streams.pop())
-        self._pending = self._terms.start(self._whole, self._name)
+        slot, gradient = self._slots[key], parameter.grad
+        if gradient is None or (gradient.is_sparse and not self._terms.sparse_as_dense):
+            self._copies.add(slot, None)
+        else:
+            if not gradient.is_sparse and gradient.is_set_to(slot):
+                parameter.grad = gradient = gradient.detach().clone()
+            self._copies.add(slot, gradient)
+        self._given[key] = (gradient, 0 if gradient is None else gradient._version)
+        if len(self._given) == len(self.parameters):
+            self._copies.finish()
+            self._pending = self._terms.start(self._whole, self._name)
 
     def give_all(self) -> None:
         for parameter in self.parameters:
@@ -124,7 +117,7 @@ class Bucket:
             gradient, version = self._given[id(parameter)]
             if parameter.grad is not gradient or (gradient is not None and gradient._version != version):
                 return True
-        return self._sample is not None and not torch.allclose(*self._sample, rtol=0, atol=0, equal_nan=True)
+        return self._copies.has_changed()
 
     def wait(self) -> None:
         pending, self._pending = self._pending, None
@@ -133,7 +126,7 @@ class Bucket:
 
     def empty(self) -> None:
         self._given.clear()
-        self._sample = None
+        self._copies.clear()
 
     def result(self, parameter: Tensor) -> Tensor:
         """Valid until the next backward pass."""

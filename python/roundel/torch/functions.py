@@ -9,6 +9,7 @@ from torch import Tensor
 from roundel.common import basics
 from roundel.common.objects import allgather_object, broadcast_object, dump_outline, load_outline
 from roundel.common.process_sets import global_process_set
+from roundel.torch.optimizer import parameters_of
 from roundel.torch.tensors import TENSORS, collectives
 
 __all__ = ["allgather_object", "broadcast_object", "broadcast_optimizer_state", "broadcast_parameters"]
@@ -51,6 +52,7 @@ def broadcast_optimizer_state(
         raise ValueError("the state of LBFGS cannot be broadcast; make it anew on every rank")
     is_root = basics.rank() == root_rank
     tensors: list[Tensor] = []
+    TENSORS.note_gpu_of(parameters_of(optimizer))
 
     def stand_in(value: Any) -> tuple[Any, ...] | None:
         if (parts := TENSORS.split(value)) is None:

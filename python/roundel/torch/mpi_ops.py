@@ -19,7 +19,7 @@ from roundel.common.compression import compressed
 from roundel.common.exceptions import UsageError
 from roundel.common.process_sets import *  # noqa: F403
 from roundel.common.process_sets import ProcessSet, global_process_set, id_of
-from roundel.torch import gradients
+from roundel.torch import gradients, sparse
 from roundel.torch.compression import Compression
 from roundel.torch.tensors import collectives
 
@@ -231,20 +231,7 @@ def sparse_allreduce_async(
     tensor: Tensor, name: str | None, op: int, process_set: ProcessSet = global_process_set
 ) -> Callable[[], Tensor]:
     """Gives a function that waits, and gives all ranks' entries in one tensor, not coalesced."""
-    if not tensor.is_sparse or op not in (Average, Sum):
-        raise ValueError("sparse_allreduce_async takes a sparse COO tensor, and Average or Sum")
-    shape, members = tensor.shape, process_set.size() or 1
-    pending = collectives.allgather(
-        [tensor._indices().t(), tensor._values()], name, process_set, blocks=False
-    )
-
-    def result() -> Tensor:
-        indices, values = pending.result()
-        return torch.sparse_coo_tensor(
-            indices.t(), values / members if op == Average else values, shape, check_invariants=False
-        )
-
-    return result
+    return sparse.start_allreduce(collectives, tensor, name, op, process_set).result
 
 
 def allgather(

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import warnings
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -141,6 +142,24 @@ def _step_with_adasum(optimizer: Optimizer, local_step: Callable[[], Any], terms
     return loss
 
 
+_all_distributed: "weakref.WeakSet[_Distributed]" = weakref.WeakSet()
+
+
+@functools.cache
+def _watch_grad_scalers() -> None:
+    """On a GPU, only a look at the values would show that unscale_() has changed a gradient in flight."""
+    unscale = torch.amp.GradScaler.unscale_
+
+    @functools.wraps(unscale)
+    def unscale_(self: torch.amp.GradScaler, optimizer: Optimizer) -> None:
+        for each in _all_distributed if self.is_enabled() else ():
+            if optimizer is each or optimizer is each._wrapped:
+                each._reducer.note_change()
+        unscale(self, optimizer)
+
+    torch.amp.GradScaler.unscale_ = unscale_  # type: ignore[method-assign]
+
+
 @functools.cache
 def _distributed_class(base: type[Optimizer]) -> type[_Distributed]:
     return type(base.__name__, (_Distributed, base), {"__module__": base.__module__})
@@ -196,6 +215,7 @@ def DistributedOptimizer(
     names = _read_names(optimizer, named_parameters)
     basics.size()  # Says so if init() has not been called.
 
+    _watch_grad_scalers()
     base: type = type(optimizer)
     distributed = object.__new__(_distributed_class(base))
     # A scheduler has put a `step` there that leads to the wrapped one.
@@ -208,4 +228,5 @@ def DistributedOptimizer(
         [] if op == Adasum else parameters_of(optimizer), names, distributed._terms
     )
     distributed.set_backward_passes_per_step(backward_passes_per_step)
+    _all_distributed.add(distributed)
     return distributed

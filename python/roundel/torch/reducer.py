@@ -12,8 +12,10 @@ from torch.utils.hooks import RemovableHandle
 from roundel.common import heap, session
 from roundel.common.basics import Max
 from roundel.common.process_sets import has_peers, id_of
-from roundel.torch import mpi_ops
+from roundel.torch import mpi_ops, streams
 from roundel.torch.buckets import Bucket, Terms, make_buckets
+from roundel.torch.sparse import start_allreduce
+from roundel.torch.tensors import TENSORS, step_collectives
 
 
 class _Numbers:
@@ -53,6 +55,7 @@ class Reducer:
         self._hooks: dict[int, tuple[Tensor, RemovableHandle]] = {}
         self._passes: Counter[int] = Counter()
         self._number = 0
+        self._is_outdated = False
         self._sparse: dict[int, int] = {}
         self._buckets: list[Bucket] = []
         self._bucket_of: dict[int, Bucket] = {}
@@ -73,8 +76,13 @@ class Reducer:
         """Also before the step's last backward pass."""
         return bool(self._passes)
 
+    def note_change(self) -> None:
+        """The gradients have been changed in a way that leaves no trace on them."""
+        self._is_outdated = self.has_unreduced
+
     def forget_step(self) -> None:
         self._passes.clear()
+        self._is_outdated = False
         for bucket in self._buckets:
             bucket.empty()
 
@@ -89,6 +97,8 @@ class Reducer:
     def synchronize(self, parameters: Sequence[Tensor], fills_unused: bool) -> None:
         """Leaves the reduced gradients in `.grad`. One that no rank has becomes zero, or else stays None."""
         session.for_operation()
+        if parameters and parameters[0].is_cuda:
+            streams.current(parameters[0].get_device())  # Also a lone worker's commits must know of it.
         if self.is_active:
             self._watch(parameters)
             try:
@@ -150,16 +160,18 @@ class Reducer:
                 indices = torch.empty((dimensions, 0), dtype=torch.int64, device=parameter.device)
                 values = parameter.new_empty((0, *parameter.shape[dimensions:]))
                 gradient = torch.sparse_coo_tensor(indices, values, parameter.shape, check_invariants=False)
-            sparse = gradient if gradient.is_sparse else gradient.to_sparse(dimensions)
-            return mpi_ops.sparse_allreduce_async(sparse, name, self._terms.op, self._terms.process_set)
+            entries = gradient if gradient.is_sparse else gradient.to_sparse(dimensions)
+            terms = self._terms
+            return start_allreduce(step_collectives, entries, name, terms.op, terms.process_set).result
         dense = torch.zeros_like(parameter) if gradient is None else gradient.to_dense()
         return self._terms.start(dense, name).then(lambda _: dense).result
 
     def _agree(self, parameters: Sequence[Tensor]) -> _Plan:
         set_id = id_of(self._terms.process_set)
         gradients = [parameter.grad for parameter in parameters]
+        has_changed = self._is_outdated or any(bucket.is_outdated() for bucket in self._buckets)
         own = [
-            *(self._number, _numbers.taken[set_id], any(bucket.is_outdated() for bucket in self._buckets)),
+            *(self._number, _numbers.taken[set_id], has_changed),
             *(gradient is not None for gradient in gradients),
             *(
                 gradient.sparse_dim() if gradient is not None and gradient.is_sparse else 0
@@ -189,6 +201,8 @@ class Reducer:
         self._bucket_of = {
             id(parameter): bucket for bucket in self._buckets for parameter in bucket.parameters
         }
+        TENSORS.note_gpu_of(parameters)
+        TENSORS.make_room()
 
     def _give_all(self) -> None:
         for bucket in self._buckets:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from roundel.common import basics
-from roundel.torch import mpi_ops
+from roundel.torch import fused_batch_norm, mpi_ops
 
 
 def _other_axes(tensor: Tensor) -> list[int]:
@@ -60,6 +60,8 @@ class SyncBatchNorm(_BatchNorm):
         if not (self.training or self.running_mean is None) or basics.size() == 1:
             return super().forward(input)
         self._check_input_dim(input)
+        if input.is_cuda:
+            return self._forward_on_gpu(input)
         batch = input.to(torch.promote_types(input.dtype, torch.float32))
         with torch.no_grad():
             count, mean, variance = _statistics(batch)
@@ -72,10 +74,34 @@ class SyncBatchNorm(_BatchNorm):
             output = output + _by_channel(self.bias, batch)
         return output.to(input.dtype)
 
+    def _forward_on_gpu(self, input: Tensor) -> Tensor:
+        batch = fused_batch_norm.dense(input)
+        ranks = fused_batch_norm.gather_statistics(batch.detach(), self.eps)
+        if not len(ranks):
+            return input.clone()
+        with torch.no_grad():
+            running = (self.running_mean, self.running_var, self.momentum)
+            if self.training and fused_batch_norm.can_track(ranks, *running):
+                assert self.num_batches_tracked is not None
+                self.num_batches_tracked += 1
+                mean, scale = fused_batch_norm.combine(batch, ranks, self.eps, *running)
+            else:
+                # With a momentum of 1, these become the batch's own.
+                own_mean, variance = ranks.new_zeros((2, batch.shape[1]))
+                mean, scale = fused_batch_norm.combine(batch, ranks, self.eps, own_mean, variance, 1.0)
+                if self.training:
+                    self._track(own_mean, variance.where(ranks[:, -1].sum() > 1, 0))
+        output: Tensor = fused_batch_norm.Normalise.apply(
+            batch, self.weight, self.bias, mean, scale, ranks[:, -1], self.eps
+        )
+        return output
+
     def _track(self, mean: Tensor, variance: Tensor) -> None:
         if self.running_mean is None or self.running_var is None or self.num_batches_tracked is None:
             return
         self.num_batches_tracked += 1
-        weight = 1 / int(self.num_batches_tracked) if self.momentum is None else self.momentum
+        weight: Any = self.momentum
+        if weight is None:
+            weight = (1 / self.num_batches_tracked.double()).to(self.running_mean.dtype)
         self.running_mean.lerp_(mean.to(self.running_mean.dtype), weight)
         self.running_var.lerp_(variance.to(self.running_var.dtype), weight)

@@ -1,17 +1,22 @@
 """How the library gets at PyTorch's tensors."""
 
 import ctypes
-from collections.abc import Sequence
+import io
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from roundel import _native
-from roundel.common import session
+from roundel.common import exceptions, session
 from roundel.common.collectives import DTYPES, Collectives, View
+from roundel.common.objects import Loaders
+from roundel.torch import streams
 
 _CODES = {getattr(torch, name): code for code, name in enumerate(DTYPES) if hasattr(torch, name)}
+_KEPT_IN_PLACE = (Tensor, torch.nn.Parameter)
+_ROOM_FOR_NCCL = 2 << 30
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -20,6 +25,15 @@ def _is_plain(tensor: Tensor) -> bool:
 
 class Tensors:
     """The Framework of roundel.common.collectives, and the TensorAccess of roundel.common.keeper."""
+
+    types: tuple[type, ...] = (Tensor,)
+
+    def __init__(self) -> None:
+        self._gpu: int | None = None
+
+    def note_gpu_of(self, tensors: Iterable[Tensor]) -> None:
+        """Tensors that arrive from other ranks are made there, since a program need not call set_device()."""
+        self._gpu = next((tensor.get_device() for tensor in tensors if tensor.is_cuda), self._gpu)
 
     def dense(self, tensor: Tensor) -> Tensor:
         if not isinstance(tensor, Tensor):
@@ -40,27 +54,38 @@ class Tensors:
     def view(self, dense: Tensor) -> View:
         if dense.is_cpu:
             return (dense.data_ptr(), dense.shape, _CODES[dense.dtype], -1, 0)
-        stream = torch.cuda.current_stream(dense.device).cuda_stream
-        return (dense.data_ptr(), dense.shape, _CODES[dense.dtype], dense.get_device(), stream)
+        gpu = self._gpu = dense.get_device()
+        return (dense.data_ptr(), dense.shape, _CODES[dense.dtype], gpu, streams.current(gpu))
 
     def empty(self, like: Tensor, shape: Sequence[int], stream: int) -> Tensor:
-        if like.is_cpu or torch.cuda.current_stream(like.device).cuda_stream == stream:
+        if like.is_cpu or streams.current(like.get_device()) == stream:
             return torch.empty(shape, dtype=like.dtype, device=like.device)
         # On the library's thread. Memory that PyTorch hands out is free only in the order of the current
         # stream.
-        own = (
-            torch.cuda.ExternalStream(stream, like.device)
-            if stream
-            else torch.cuda.default_stream(like.device)
-        )
-        with torch.cuda.stream(own):
+        with torch.cuda.device(like.device), torch.cuda.stream(streams.wrap(stream, like.device)):
             return torch.empty(shape, dtype=like.dtype, device=like.device)
 
     def assign(self, target: Tensor, source: Tensor) -> None:
         target.detach().copy_(source)
 
+    def identify(self, value: Tensor) -> Hashable:
+        if (
+            type(value) not in _KEPT_IN_PLACE
+            or value.layout is not torch.strided
+            or not value.is_contiguous()
+        ):
+            return None
+        gpu = value.get_device()
+        return (
+            value.data_ptr(),
+            value.shape,
+            value.dtype,
+            streams.current(gpu) if value.is_cuda else None,
+            gpu,
+        )
+
     def split(self, value: Any) -> tuple[Tensor, tuple[int, ...] | None] | None:
-        if type(value) not in (Tensor, torch.nn.Parameter) or not _is_plain(value):
+        if type(value) not in _KEPT_IN_PLACE or not _is_plain(value):
             return None
         tensor = value.detach()
         if tensor.is_contiguous():
@@ -72,15 +97,47 @@ class Tensors:
         return dense if way_back is None else dense.permute(way_back)
 
     def make(self, shape: Sequence[int], dtype: int, on_gpu: bool) -> Tensor:
-        device = "cuda" if on_gpu and torch.cuda.is_available() else "cpu"
+        device = self._gpu_device() if on_gpu else "cpu"
         return torch.empty(shape, dtype=getattr(torch, DTYPES[dtype]), device=device)
+
+    def loaders(self) -> Loaders:
+        return {("torch.storage", "_load_from_bytes"): self._load_storage}
 
     def edition(self, dense: Tensor) -> int:
         return dense._version
 
+    def make_room(self) -> None:
+        """NCCL allocates at its first allreduce, when PyTorch's cache may still hold a step's peak."""
+        if self._gpu is not None and torch.cuda.mem_get_info(self._gpu)[0] < _ROOM_FOR_NCCL:
+            with torch.cuda.device(self._gpu):
+                torch.cuda.empty_cache()
+
+    def guard_copies(self) -> None:
+        if self._gpu is not None:
+            streams.hold_back_others(self._gpu)
+
+    def _gpu_device(self) -> str:
+        if self._gpu is not None:
+            return f"cuda:{self._gpu}"
+        return "cuda" if torch.cuda.is_available() else "cpu"
+
+    def _load_storage(self, data: bytes) -> Any:
+        """Left to itself, PyTorch would put it on the GPU that has the sender's number."""
+
+        def place(storage: Any, location: str) -> Any:
+            return torch.serialization.default_restore_location(
+                storage, self._gpu_device() if location.startswith("cuda") else location
+            )
+
+        return torch.load(io.BytesIO(data), map_location=place, weights_only=False)
+
 
 TENSORS = Tensors()
-collectives = Collectives(TENSORS)
+# For the program's own calls.
+collectives = Collectives(TENSORS, streams.Streams(is_in_step=False))
+# For gradients and batch statistics, which the program sees only through the step's result.
+step_collectives = Collectives(TENSORS, streams.Streams(is_in_step=True))
+exceptions.gpu_memory_error = torch.cuda.OutOfMemoryError
 
 
 class SharedBuffer:

@@ -110,23 +110,40 @@ class Gather {
   std::vector<uint64_t> rows_;  ///< By member, then item.
 };
 
-void run_alltoall(Workplace& place, Item& item) {
-  struct Notice {
-    size_t rows;       ///< For the member that gets this notice.
-    size_t most_rows;  ///< For any member.
-  };
-  const Operation& operation = *item.operation;
-  const size_t members = place.layout().size();
-  const size_t own_most = *std::max_element(operation.splits.begin(), operation.splits.end());
-  std::vector<Notice> sent(members);
+/// What an alltoall's sender tells one receiver.
+struct Notice {
+  size_t rows;
+  size_t most_rows;  ///< For any member.
+};
+
+/// By sender.
+std::vector<Notice> exchange_sizes(collectives::Group& group, std::span<const uint64_t> splits, bool on_gpu) {
+  const size_t members = splits.size();
   std::vector<Notice> received(members);
+  // Round the ring. An alltoall would connect every pair of ranks, and only data on the CPU needs that.
+  if (on_gpu) {
+    const std::vector<uint64_t> all = collectives::gather_numbers(group, splits);
+    for (size_t member = 0; member < members; ++member)
+      received[member].rows = all[member * members + group.layout().me()];
+    return received;
+  }
+  const size_t own_most = *std::max_element(splits.begin(), splits.end());
+  std::vector<Notice> sent(members);
   std::vector<Trade> trades(members);
   for (size_t member = 0; member < members; ++member) {
-    sent[member] = {static_cast<size_t>(operation.splits[member]), own_most};
+    sent[member] = {splits[member], own_most};
     trades[member] = {std::as_bytes(std::span(&sent[member], 1)),
                       std::as_writable_bytes(std::span(&received[member], 1))};
   }
-  collectives::alltoall(place.group, trades, sizeof(Notice));
+  collectives::alltoall(group, trades, sizeof(Notice));
+  return received;
+}
+
+void run_alltoall(Workplace& place, Item& item) {
+  const Operation& operation = *item.operation;
+  const size_t members = place.layout().size();
+  const std::vector<uint64_t> sent(operation.splits.begin(), operation.splits.end());
+  const std::vector<Notice> received = exchange_sizes(place.group, sent, item.type().on_gpu);
 
   size_t rows = 0;
   size_t most_rows = 0;
@@ -136,11 +153,12 @@ void run_alltoall(Workplace& place, Item& item) {
   }
   allocate_output(place, item, rows);
 
+  std::vector<Trade> trades(members);
   const size_t row_bytes = item.type().row_bytes();
   Slice out;
   Slice in;
   for (size_t member = 0; member < members; ++member) {
-    out = {out.end(), sent[member].rows};
+    out = {out.end(), sent[member]};
     in = {in.end(), received[member].rows};
     trades[member] = {out.of(item.buffers().input, row_bytes), in.of(item.buffers().output, row_bytes)};
     if (operation.received_splits != nullptr)

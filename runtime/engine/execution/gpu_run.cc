@@ -8,6 +8,9 @@ namespace roundel::runtime {
 
 void GpuRun::add(Operation& operation) {
   if (operation.stand_in) return;
+  work_.finishes_at_launch =
+      operation.gpu.finishes_at_launch && (operations_.empty() || work_.finishes_at_launch);
+  work_.forbids_abort = work_.forbids_abort || operation.gpu.forbids_abort;
   operations_.push_back(&operation);
   work_.after.insert(work_.after.end(), operation.gpu.ready.begin(), operation.gpu.ready.end());
 }

@@ -82,6 +82,10 @@ ROUNDEL_API roundel_status roundel_state_sync(roundel_state* state);
  * save: call roundel_state_recover before changing the state again. */
 ROUNDEL_API roundel_status roundel_state_commit(roundel_state* state);
 
+/* With ROUNDEL_COMPLETE_AT_LAUNCH, a commit returns once the copies of GPU tensors are on their streams. The
+ * tensors may then be written or freed only in the order of those. Otherwise it waits for the copies. */
+ROUNDEL_API roundel_status roundel_state_set_completion(roundel_state* state, roundel_completion completion);
+
 /* For the steps between commits. It saves only if it returns ROUNDEL_HOSTS_CHANGED. */
 ROUNDEL_API roundel_status roundel_state_check(roundel_state* state);
 

@@ -49,6 +49,8 @@ class State {
   /// run() calls these whenever ranks or sizes may have changed, once the state is in place.
   void on_reset(std::function<void()> callback) { reset_callbacks_.push_back(std::move(callback)); }
 
+  void set_completion(roundel_completion when) { call(roundel_state_set_completion(get(), when)); }
+
   void sync() { call(roundel_state_sync(get())); }
   /// These two throw an Error with ROUNDEL_HOSTS_CHANGED, which run() handles.
   void commit() { call(roundel_state_commit(get())); }

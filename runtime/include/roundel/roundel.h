@@ -49,6 +49,9 @@ enum {
 /* Why the calling thread's last failed call failed. Valid until its next failed call. */
 ROUNDEL_API const char* roundel_last_error(void);
 
+/* 1 if that error was the ROUNDEL_SYSTEM_ERROR of a worker whose own GPU is out of memory. */
+ROUNDEL_API int32_t roundel_ran_out_of_gpu_memory(void);
+
 /* The library's version, as "major.minor.patch". */
 ROUNDEL_API const char* roundel_version(void);
 
@@ -86,12 +89,15 @@ typedef struct roundel_tensor {
   roundel_dtype dtype;
   roundel_device_type device_type;
   /* Both are ignored on the CPU. A worker keeps to one GPU. The operation begins after all that is on the
-   * stream, a cudaStream_t, at submission; it has finished when the GPU has. */
+   * stream, a cudaStream_t, at submission; roundel_completion says when it has finished. */
   int32_t device_index;
   void* stream;
 } roundel_tensor;
 #define ROUNDEL_TENSOR_INIT \
   { sizeof(roundel_tensor), NULL, NULL, 0, ROUNDEL_FLOAT32, ROUNDEL_CPU, 0, NULL }
+
+/* The device_index of memory on a GPU, for a framework that numbers its devices in its own way. */
+ROUNDEL_API roundel_status roundel_gpu_of(const void* memory, int32_t* device_index);
 
 /* ---- Joining a job ---- */
 
@@ -183,9 +189,29 @@ typedef struct roundel_request roundel_request;
  * ROUNDEL_PENDING. May be repeated, also after roundel_shutdown. */
 ROUNDEL_API roundel_status roundel_wait(roundel_request* request, int64_t timeout_ms);
 
+/* Waits for good. If the operation finishes at its launch, `stream` then waits for it too. */
+ROUNDEL_API roundel_status roundel_wait_on_stream(roundel_request* request, void* stream);
+
 /* Waits for the operation, so that its tensors are no longer in use, and frees the request. NULL is allowed.
  */
 ROUNDEL_API void roundel_request_free(roundel_request* request);
+
+/* When an operation on GPU tensors counts as finished. Ranks may choose differently. */
+typedef int32_t roundel_completion;
+enum {
+  /* When the GPU is done. With HOROVOD_ENABLE_ASYNC_COMPLETION=1, at its launch, and a failure then lets
+   * garbage through to the tensors' streams. */
+  ROUNDEL_COMPLETE_BY_DEFAULT = 0,
+  /* Once every rank has submitted it and it is launched. A wait makes the tensors' streams wait for the GPU,
+   * so the tensors may then be used and freed in the order of those. A failure shows in a later call. In an
+   * elastic job the streams then go on with garbage, which no commit takes; in any other they wait for good.
+   */
+  ROUNDEL_COMPLETE_AT_LAUNCH = 1,
+  ROUNDEL_COMPLETE_WHEN_DONE = 2
+};
+
+/* Waits for the GPU to do the operations that have finished at their launch, and tells if one has failed. */
+ROUNDEL_API roundel_status roundel_synchronize(roundel_context* context);
 
 typedef int32_t roundel_reduce_op;
 enum {
@@ -207,9 +233,11 @@ typedef struct roundel_reduce_options {
   /* 1: it is fused with no other operation, so its rounding does not depend on what else is under way. */
   int32_t alone;
   int32_t reserved; /* 0. */
+  roundel_completion completion;
+  int32_t reserved2; /* 0. */
 } roundel_reduce_options;
 #define ROUNDEL_REDUCE_OPTIONS_INIT \
-  { sizeof(roundel_reduce_options), NULL, 0, ROUNDEL_AVERAGE, 1.0, 1.0, 0, 0 }
+  { sizeof(roundel_reduce_options), NULL, 0, ROUNDEL_AVERAGE, 1.0, 1.0, 0, 0, 0, 0 }
 
 /* For operations that reduce nothing. */
 typedef struct roundel_options {
@@ -217,9 +245,11 @@ typedef struct roundel_options {
   const char* name;
   int32_t process_set;
   int32_t reserved; /* 0. Fills the padding, so that a later field changes struct_size. */
+  roundel_completion completion;
+  int32_t reserved2; /* 0. */
 } roundel_options;
 #define ROUNDEL_OPTIONS_INIT \
-  { sizeof(roundel_options), NULL, 0, 0 }
+  { sizeof(roundel_options), NULL, 0, 0, 0, 0 }
 
 /* output = postscale * reduce(prescale * input), with the same bits on every rank. `output` has the type and
  * shape of `input`, and is either the same memory or apart from it. */

@@ -20,8 +20,11 @@ namespace roundel {
 struct Options {
   std::string name{};
   int32_t process_set = 0;
+  roundel_completion completion = ROUNDEL_COMPLETE_BY_DEFAULT;
 
-  [[nodiscard]] roundel_options c() const { return {sizeof(roundel_options), name.c_str(), process_set, 0}; }
+  [[nodiscard]] roundel_options c() const {
+    return {sizeof(roundel_options), name.c_str(), process_set, 0, completion, 0};
+  }
 };
 
 struct ReduceOptions {
@@ -31,10 +34,19 @@ struct ReduceOptions {
   double postscale = 1.0;
   int32_t process_set = 0;
   bool alone = false;
+  roundel_completion completion = ROUNDEL_COMPLETE_BY_DEFAULT;
 
   [[nodiscard]] roundel_reduce_options c() const {
-    return {
-        sizeof(roundel_reduce_options), name.c_str(), process_set, op, prescale, postscale, alone ? 1 : 0, 0};
+    return {sizeof(roundel_reduce_options),
+            name.c_str(),
+            process_set,
+            op,
+            prescale,
+            postscale,
+            alone ? 1 : 0,
+            0,
+            completion,
+            0};
   }
 };
 
@@ -62,6 +74,7 @@ class [[nodiscard]] Request {
       : request_(request, Release{std::move(context)}) {}
 
   void wait() { check(roundel_wait(request_.get(), -1)); }
+  void wait_on_stream(void* stream) { check(roundel_wait_on_stream(request_.get(), stream)); }
 
   /// Whether the operation has finished. Throws if it failed.
   [[nodiscard]] bool wait_for(std::chrono::milliseconds timeout) {
@@ -137,6 +150,7 @@ class Context {
   }
   void stop_timeline() const { check(roundel_timeline_stop(get())); }
 
+  void synchronize() const { check(roundel_synchronize(get())); }
   void abort(const std::string& reason) const { roundel_abort(get(), reason.c_str()); }
 
   void allreduce(const Tensor& input, const Tensor& output, const ReduceOptions& options = {}) const {

@@ -57,10 +57,18 @@ TEST_CASE_METHOD(TwoSockets, "a worker is bound to the node of the GPU that has 
   CHECK(cores(bind(6), 3) == Numbers{0, 1, 2, 3, 8, 9, 10, 11});
   CHECK(!bind(6).of(4));
   CHECK(!bind(6).of(5));
-  inventory.set_visible(0, 2);
-  CHECK(cores(bind(1), 0).front() == 0);
+  inventory.set_visible(0, 1);
+  inventory.set_visible(1, 0);
+  CHECK(cores(bind(2), 0).front() == 0);
   inventory.set_order_unknown(true);
+  CHECK(!bind(2).of(0));
+}
+
+TEST_CASE_METHOD(TwoSockets, "no worker is bound if that would leave a node's cores idle") {
   CHECK(!bind(1).of(0));
+  inventory.mutable_gpus(0)->set_numa_node(0);
+  CHECK(!bind(4).of(0));
+  CHECK(bind(4).threads(0, 4) == 4);
 }
 
 TEST_CASE_METHOD(TwoSockets, "a binding stays within the allowed cores, and leaves each worker one") {

@@ -23,11 +23,10 @@ std::vector<Step> plan_allreduce(const Reduction& reduction, const std::vector<s
   return plan.finish();
 }
 
-TEST_CASE("a single tensor goes to NCCL with no copy, also for an average and beyond 2^31 elements") {
-  const auto [type, divisor] = GENERATE(
-      table<DataType, uint32_t>({{DataType::kFloat32, 3}, {DataType::kBfloat16, 8}, {DataType::kInt8, 1}}));
+TEST_CASE("a single tensor goes to NCCL with no copy, also beyond 2^31 elements") {
+  const DataType type = GENERATE(DataType::kFloat32, DataType::kInt8);
   const size_t count = GENERATE(size_t{1}, size_t{3} << 30);
-  const std::vector<Step> steps = plan_allreduce({type, type, Operator::kSum, divisor}, {count});
+  const std::vector<Step> steps = plan_allreduce({type, type, Operator::kSum}, {count});
   REQUIRE(steps.size() == 1);
   CHECK(steps[0].pack.size + steps[0].unpack.size == 0);
   REQUIRE(steps[0].calls.size() == 1);
@@ -54,11 +53,23 @@ TEST_CASE("a threshold of 0 fuses nothing") {
   CHECK(steps[0].calls.size() == 3);
 }
 
-TEST_CASE("an average of halves is not left to a rounded 1/N") {
-  const std::vector<Step> steps =
-      plan_allreduce({DataType::kBfloat16, DataType::kBfloat16, Operator::kSum, 3}, {5});
-  CHECK_FALSE(steps.at(0).calls.at(0).averages);
-  CHECK(steps[0].pack.divisor == 3);
+TEST_CASE("an average is divided on its way into the output, and summed there") {
+  const DataType type = GENERATE(DataType::kFloat16, DataType::kBfloat16, DataType::kFloat32);
+  const std::vector<Step> steps = plan_allreduce({type, type, Operator::kSum, 4}, {5});
+  CHECK(steps.at(0).pack.divisor == 4);
+  CHECK(steps[0].calls.at(0).from == address(3));
+  CHECK(steps[0].unpack.size == 0);
+}
+
+TEST_CASE("a scattered average is one ncclReduceScatter, and only the own block is divided") {
+  Plan plan({0, 2, 0}, address(1), 128 << 20);
+  const std::vector<size_t> offsets{0, 8, 16};
+  plan.reducescatter({DataType::kFloat32, DataType::kFloat32, Operator::kSum, 2}, address(2), address(3),
+                     offsets);
+  const std::vector<Step> steps = plan.finish();
+  CHECK(steps.at(0).pack.size == 0);
+  CHECK(steps[0].calls.at(0).kind == nccl::Call::Kind::kReducescatter);
+  CHECK(steps[0].unpack.divisor == 2);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // What only GPU tensors have: streams, devices, staging memory and one order of launches.
 #include <deque>
+#include <filesystem>
 #include <future>
 
 #include "tests/conformance/worker.h"
@@ -67,6 +68,36 @@ TEST_CASE(
   REQUIRE(late.read() == job.size());
 }
 
+TEST_CASE("an operation may finish at its launch, and any stream may then wait for it") {
+  const Unmirrored unmirrored;
+  const Context job;
+  const GpuStream first;
+  const GpuStream second;
+  require_usable_on_gpu(job, first);
+  const Number sum(first, 1);
+  Gate gate(first);
+  const ReduceOptions options{.name = "again", .op = ROUNDEL_SUM, .completion = ROUNDEL_COMPLETE_AT_LAUNCH};
+  job.allreduce(sum.view(), sum.view(), options);
+  Request request = job.allreduce_async(sum.view(), sum.view(), options);
+  request.wait();
+  request.wait_on_stream(second.get());
+  gate.open();
+  int32_t value = 0;
+  check_cuda(cudaMemcpyAsync(&value, sum.memory.data(), 4, cudaMemcpyDeviceToHost, second.get()));
+  check_cuda(cudaStreamSynchronize(second.get()));
+  REQUIRE(value == job.size() * job.size());
+  job.synchronize();
+}
+
+TEST_CASE("memory tells its GPU, also to a thread that has chosen none") {
+  const GpuStream stream;
+  const Number number(stream, 1);
+  int32_t gpu = -1;
+  std::async(std::launch::async, [&] { check(roundel_gpu_of(number.memory.data(), &gpu)); }).get();
+  CHECK(gpu == stream.device());
+  CHECK(roundel_gpu_of(&gpu, &gpu) == ROUNDEL_INVALID_ARGUMENT);
+}
+
 TEST_CASE("an output on another stream waits for that stream too") {
   const Unmirrored unmirrored;
   const Context job;
@@ -76,6 +107,23 @@ TEST_CASE("an output on another stream waits for that stream too") {
   const Number output(second, -1);
   job.allreduce(input.view(), output.view(), {.op = ROUNDEL_SUM});
   REQUIRE(output.read() == 2 * job.size());
+}
+
+TEST_CASE("an alltoall on GPUs opens no connections of its own for the sizes") {
+  const Context job;
+  const auto sockets = [] {
+    const std::filesystem::directory_iterator descriptors("/proc/self/fd");
+    return std::count_if(begin(descriptors), end(descriptors),
+                         [](const auto& each) { return each.is_socket(); });
+  };
+  const std::vector<int32_t> rows(job.size(), job.rank());
+  std::vector<int32_t> output;
+  job.allgather(rows, output);
+  const auto before = sockets();
+  job.alltoall(rows, output);
+  CHECK(sockets() == before);
+  CHECK(output.back() == job.size() - 1);
+  job.barrier();
 }
 
 TEST_CASE("a group may have tensors on both devices") {

@@ -5,6 +5,7 @@
 //   quitter      this rank exits after its first step is launched, with status 0 and no shutdown
 //   victim       this rank dies by SIGKILL in its third step, while the others' kernels wait for it
 //   elastic      1 keeps the sums in an elastic state, and goes on when a rank is lost
+//   launch       1 has the sums finish at their launch
 //   gpu          the index that the tensors claim
 #include <unistd.h>
 
@@ -23,6 +24,10 @@ using namespace roundel::tests;
 using Settings = std::map<std::string, long>;
 
 constexpr int64_t kCount = 1 << 18;
+
+roundel_completion completion(Settings& settings) {
+  return settings["launch"] != 0 ? ROUNDEL_COMPLETE_AT_LAUNCH : ROUNDEL_COMPLETE_BY_DEFAULT;
+}
 
 void die_soon(void* /*unused*/) {
   std::this_thread::sleep_for(std::chrono::seconds(1));
@@ -52,7 +57,8 @@ bool run_step(const roundel::Context& job, const GpuStream& stream, const std::v
       check_cuda(cudaLaunchHostFunc(stream.get(), die_soon, nullptr));
     roundel::Tensor view = memory.view(ROUNDEL_INT32, {kCount});
     if (settings["gpu"] >= 0) view.on_device(ROUNDEL_CUDA, settings["gpu"], stream.get());
-    requests.push_back(job.allreduce_async(view, view, {"sum", ROUNDEL_SUM, 1, 1, set}));
+    requests.push_back(
+        job.allreduce_async(view, view, {"sum", ROUNDEL_SUM, 1, 1, set, false, completion(settings)}));
   }
   for (size_t i = 0; i < sets.size(); ++i) {
     await(requests[i]);
@@ -89,7 +95,9 @@ bool run_elastic(Settings& settings) {
   std::vector<int32_t> values(kCount);
   total.write(values.data());
   int32_t step = 0;
+  const int pair = settings["pair"] != 0 ? job.add_process_set({0, 1}) : 0;
   roundel::State state(job);
+  state.set_completion(completion(settings));
   state.track("total", view);
   state.track("step", roundel::Tensor::scalar(step));
   const char* role = std::getenv("ROUNDEL_ROLE");
@@ -103,7 +111,9 @@ bool run_elastic(Settings& settings) {
       if (job.rank() == job.size() - 1) total.write(std::vector<int32_t>(kCount, step + 1).data());
       if (!is_newcomer && job.rank() == settings["victim"] && step == 3)
         check_cuda(cudaLaunchHostFunc(stream.get(), die_soon, nullptr));
-      job.allreduce(view, view, {.op = ROUNDEL_MAX});
+      job.allreduce(view, view, {.op = ROUNDEL_MAX, .completion = completion(settings)});
+      if (pair != 0 && job.process_set_rank(pair) >= 0)
+        job.allreduce(view, view, {.op = ROUNDEL_MAX, .process_set = pair});
       ++step;
     }
   });
@@ -114,7 +124,7 @@ bool run_elastic(Settings& settings) {
 
 int main(int argc, char** argv) try {
   Settings settings{{"steps", -1},  {"generations", 1}, {"pair", 0}, {"quitter", -1},
-                    {"victim", -1}, {"elastic", 0},     {"gpu", -1}};
+                    {"victim", -1}, {"elastic", 0},     {"gpu", -1}, {"launch", 0}};
   for (const std::string& argument : std::vector<std::string>(argv + 1, argv + argc)) {
     settings.at(argument.substr(0, argument.find('='))) = std::stol(argument.substr(argument.find('=') + 1));
   }

@@ -34,8 +34,9 @@ TEST_CASE_METHOD(Elastic, "the survivor with the newest commit becomes rank 0, a
   CHECK(rejoin(1, 1, 5).empty());
   CHECK(rejoin(2, 1, 6) == "form 7.2: 1/0 0/1");
   now += Duration(12);
-  CHECK(on(event::Resumed{{7, 2}, 6}) ==
-        "\"rank 0 gave 137; going on with 2 workers from commit 6, 1 step lost, after 12 ms\"");
+  CHECK(
+      on(event::Resumed{{7, 2}, 6, false, 9}) ==
+      "\"rank 0 gave 137; going on with 2 workers from commit 6, 1 step lost, after 12 ms (9 ms for NCCL)\"");
 }
 
 TEST_CASE_METHOD(Elastic, "a replacement is not waited for, and is taken in at a commit") {

@@ -2,7 +2,9 @@
 
 import copy
 import io
+import os
 import random
+import resource
 import time
 import warnings
 
@@ -467,6 +469,24 @@ def test_a_state_is_synced_committed_and_rolled_back_in_place():
     state.history = (each for each in ())
     with pytest.raises(ValueError, match="'history' cannot be pickled"):
         state.commit()
+
+
+def test_a_commit_after_a_fork_copies_no_pages():
+    pages = 16384
+    state = TorchState(nn.ParameterList([torch.ones(pages * 1024)]))
+    state.commit()
+    reading, writing = os.pipe()
+    if (child := os.fork()) == 0:
+        os.close(writing)
+        os.read(reading, 1)
+        os._exit(0)
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+    state.commit()
+    faults = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+    os.close(writing)
+    os.close(reading)
+    os.waitpid(child, 0)
+    assert faults < pages / 8
 
 
 def test_a_programs_own_handler_and_an_error_that_it_raises_itself(monkeypatch):

@@ -1,6 +1,7 @@
-// The runtime's functions for devices and memory. STAND_IN_GPUS is the number of GPUs, and STAND_IN_DRIVER
-// the driver's CUDA version.
-#include <cstring>
+// The runtime's functions for devices, and the driver's. STAND_IN_GPUS is the number of GPUs, and
+// STAND_IN_DRIVER the driver's CUDA version.
+#include <algorithm>
+#include <string_view>
 
 #include "tests/stand_in/breach.h"
 #include "tests/stand_in/cuda/machine.h"
@@ -18,6 +19,15 @@ int set_context(void* context) {
   Machine::current_device() = static_cast<int>(reinterpret_cast<intptr_t>(context)) - 1;
   return 0;
 }
+
+int gpu_of_pointer(void* result, int /*attribute*/, const void* address) {
+  const std::lock_guard lock(Machine::get().mutex);
+  const auto allocation = Machine::get().allocation_at(address);
+  if (allocation) *static_cast<int*>(result) = allocation->device();
+  return allocation ? 0 : 1;
+}
+
+int unknown_function() { return cudaErrorNotSupported; }
 
 int gpus() { return std::stoi(setting("STAND_IN_GPUS", "8")); }
 
@@ -54,84 +64,56 @@ cudaError_t cudaGetDevice(int* device) {
   return cudaSuccess;
 }
 
-cudaError_t cudaDeviceSynchronize() { end_with_breach("the whole device is synchronised"); }
+cudaError_t cudaDeviceSynchronize() {
+  require(is_framework(__builtin_return_address(0)), "the whole device is synchronised");
+  (void)Machine::get().use_current_device();
+  Machine::get().synchronize();
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
+  *properties = {.name = "stand-in"};
+  properties->totalGlobalMem = total_memory();
+  properties->major = 9;
+  properties->multiProcessorCount = 132;
+  properties->warpSize = 32;
+  properties->maxThreadsPerBlock = 1024;
+  properties->maxThreadsPerMultiProcessor = 2048;
+  properties->sharedMemPerBlock = 48 << 10;
+  std::ranges::fill(properties->maxThreadsDim, 1024);
+  std::ranges::fill(properties->maxGridSize, 65535);
+  return cudaSuccess;
+}
+
+// As libcuda.so.1.
+extern "C" {
+int cuInit(unsigned /*flags*/) { return 0; }
+int cuCtxGetCurrent(void** context) { return get_context(context); }
+int cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* is_active) {
+  *flags = 0;
+  *is_active = Machine::get().context == device ? 1 : 0;
+  return 0;
+}
+}
 
 #if CUDART_VERSION >= 12050
 cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned /*version*/,
                                              unsigned long long /*flags*/,
-                                             cudaDriverEntryPointQueryResult* /*found*/) {
+                                             cudaDriverEntryPointQueryResult* found) {
 #else
 cudaError_t cudaGetDriverEntryPoint(const char* name, void** function, unsigned long long /*flags*/,
-                                    cudaDriverEntryPointQueryResult* /*found*/) {
+                                    cudaDriverEntryPointQueryResult* found) {
 #endif
-  *function = nullptr;
-  if (std::strcmp(name, "cuCtxGetCurrent") == 0) *function = reinterpret_cast<void*>(get_context);
-  if (std::strcmp(name, "cuCtxSetCurrent") == 0) *function = reinterpret_cast<void*>(set_context);
-  return cudaSuccess;
-}
-
-cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t /*stream*/) {
-  Machine& machine = Machine::get();
-  if (bytes > std::stoull(setting("STAND_IN_MEMORY", "17179869184"))) return cudaErrorMemoryAllocation;
-  auto allocation = std::make_shared<Allocation>(machine.use_current_device(), bytes);
-  *address = allocation->address();
-  const std::lock_guard lock(machine.mutex);
-  machine.allocations[*address] = std::move(allocation);
-  return cudaSuccess;
-}
-
-cudaError_t cudaMalloc(void** address, size_t bytes) {
-  require(Machine::get().pending_collectives == 0, "cudaMalloc could wait for a collective that is pending");
-  return cudaMallocAsync(address, bytes, nullptr);
-}
-
-cudaError_t cudaFreeAsync(void* address, cudaStream_t stream) {
-  Launch launch(stream, "a free");
-  auto& allocations = Machine::get().allocations;
-  require(allocations.contains(address), "memory is freed that was not allocated");
-  (void)launch.write(address, allocations[address]->bytes());
-  allocations.erase(address);
-  launch.run([] {});
-  return cudaSuccess;
-}
-
-cudaError_t cudaFree(void* address) {
-  require(Machine::get().pending_collectives == 0, "cudaFree would wait for a collective that is pending");
-  return cudaFreeAsync(address, nullptr);
-}
-
-cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
-  Machine& machine = Machine::get();
-  (void)machine.use_current_device();
-  const std::lock_guard lock(machine.mutex);
-  const auto allocation = machine.allocation_at(address);
-  *attributes = {};
-  attributes->type = allocation ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered;
-  attributes->device = allocation ? allocation->device() : -2;
-  return cudaSuccess;
-}
-
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
-                            cudaStream_t stream) {
-  if (bytes == 0) return cudaSuccess;
-  Launch launch(stream, "a copy");
-  if (kind == cudaMemcpyHostToDevice) {
-    // CUDA takes pageable memory before it returns.
-    launch.run(
-        [target = launch.write(to, bytes), taken = std::string(static_cast<const char*>(from), bytes)] {
-          std::memcpy(target, taken.data(), taken.size());
-        });
-    return cudaSuccess;
-  }
-  const std::byte* source = launch.read(from, bytes);
-  void* target = kind == cudaMemcpyDeviceToHost ? to : launch.write(to, bytes);
-  launch.run([=] { std::memcpy(target, source, bytes); });
-  return cudaSuccess;
-}
-
-cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
-  Launch launch(stream, "a fill");
-  launch.run([=, target = launch.write(to, bytes)] { std::memset(target, value, bytes); });
+  const std::map<std::string_view, void*> known{
+      {"cuCtxGetCurrent", reinterpret_cast<void*>(get_context)},
+      {"cuCtxSetCurrent", reinterpret_cast<void*>(set_context)},
+      {"cuDevicePrimaryCtxGetState", reinterpret_cast<void*>(cuDevicePrimaryCtxGetState)},
+      {"cuPointerGetAttribute", reinterpret_cast<void*>(gpu_of_pointer)}};
+  *function = known.contains(name) ? known.at(name) : reinterpret_cast<void*>(unknown_function);
+  if (found != nullptr) *found = cudaDriverEntryPointSuccess;
   return cudaSuccess;
 }
 

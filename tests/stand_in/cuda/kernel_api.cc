@@ -1,5 +1,5 @@
 // The runtime's functions for kernels, among them those that nvcc's generated code calls. A launch of
-// Roundel's kernel runs its body on the CPU, thread by thread.
+// Roundel's kernel runs its body on the CPU, thread by thread. A framework's kernels are only counted.
 #include <array>
 #include <cstring>
 #include <span>
@@ -21,6 +21,14 @@ struct Kernel {
 
 // A program may link the kernel beside the library's copy.
 std::array<Kernel, 4> kernels;
+
+bool is_own(const void* function) { return std::ranges::count(kernels, function, &Kernel::function) != 0; }
+
+cudaError_t count_framework_kernel() {
+  (void)Machine::get().use_current_device();
+  ++Machine::get().counts.framework_kernels;
+  return cudaSuccess;
+}
 
 Kernel& kernel_for(const void* function) {
   const auto found = std::ranges::find(kernels, function, &Kernel::function);
@@ -49,25 +57,46 @@ void __cudaUnregisterFatBinary(void** /*handle*/) {}
 
 void __cudaRegisterFunction(void** /*handle*/, const char* function, char* /*device_function*/,
                             const char* name) {
+  if (std::strstr(name, "roundel") == nullptr) return;
   require(std::strstr(name, "pass_kernel") != nullptr, "there is no body for the kernel ", name);
   kernel_for(nullptr).function = function;
 }
+void __cudaRegisterVar() {}
 
 // Only a launch with <<< >>> gets here.
-void __cudaPopCallConfiguration() { end_with_breach("a kernel is launched with no look at the result"); }
-void __cudaGetKernel() { __cudaPopCallConfiguration(); }
-void __cudaLaunchKernel() { __cudaPopCallConfiguration(); }
+unsigned __cudaPushCallConfiguration() { return 0; }
+cudaError_t __cudaPopCallConfiguration() { return cudaSuccess; }
+cudaError_t __cudaGetKernel(const void** kernel, const void* function) {
+  require(!is_own(function), "a kernel is launched with no look at the result");
+  *kernel = function;
+  return cudaSuccess;
+}
+cudaError_t __cudaLaunchKernel() { return count_framework_kernel(); }
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* /*config*/, const void* /*function*/,
+                                void** /*arguments*/) {
+  return count_framework_kernel();
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* /*function*/,
+                                                                   int /*threads*/, size_t /*shared*/,
+                                                                   unsigned /*flags*/) {
+  *blocks = 1;
+  return cudaSuccess;
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* function) {
   (void)Machine::get().use_current_device();
   *attributes = {};
-  load(kernel_for(function));
+  if (is_own(function)) load(kernel_for(function));
   return cudaSuccess;
 }
 
 cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments, size_t /*shared*/,
                              cudaStream_t stream) {
+  if (!is_own(function)) return count_framework_kernel();
+  ++Machine::get().counts.own_kernels;
   require(kernel_for(function).loaded,
           "a kernel is left to load at its first launch, which could wait for a collective");
   if (grid.x == 0 || grid.x >= 1U << 31 || block.x == 0 || block.x > 1024)

@@ -1,8 +1,17 @@
 #include "tests/stand_in/cuda/machine.h"
 
+#include <dlfcn.h>
+
+#include <cstring>
+
 #include "tests/stand_in/breach.h"
 
 namespace roundel::stand_in {
+
+bool is_framework(const void* caller) {
+  Dl_info found{};
+  return ::dladdr(caller, &found) != 0 && std::strstr(found.dli_fname, "/torch/") != nullptr;
+}
 
 Machine& Machine::get() {
   static auto* machine = new Machine;
@@ -43,6 +52,25 @@ std::shared_ptr<Allocation> Machine::allocation_at(const void* address) const {
   if (after == allocations.begin()) return nullptr;
   const std::shared_ptr<Allocation>& allocation = std::prev(after)->second;
   return address < allocation->address() + allocation->bytes() ? allocation : nullptr;
+}
+
+bool Machine::is_pinned(const void* address) const {
+  const auto after = pinned.upper_bound(address);
+  if (after == pinned.begin()) return false;
+  const auto& [first, bytes] = *std::prev(after);
+  return address < static_cast<const std::byte*>(first) + bytes;
+}
+
+void Machine::synchronize() {
+  ++counts.synchronisations;
+  std::unique_lock lock(mutex);
+  std::vector<std::pair<std::shared_ptr<Stream>, uint64_t>> ends;
+  ends.reserve(streams.size());
+  for (const auto& [handle, each] : streams) ends.emplace_back(each, each->pushed);
+  lock.unlock();
+  for (const auto& [each, tick] : ends) each->await(tick);
+  lock.lock();
+  for (const auto& [each, tick] : ends) seen.add(Moment{each->id, tick});
 }
 
 Launch::Launch(cudaStream_t handle, std::string name, bool keeps_promise)

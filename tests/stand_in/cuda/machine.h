@@ -13,6 +13,19 @@
 
 namespace roundel::stand_in {
 
+/// What tests read through stand_in_counts(), in this order.
+struct Counts {
+  std::atomic<uint64_t> synchronisations = 0;  ///< Calls that block the host until the GPU has caught up.
+  std::atomic<uint64_t> own_kernels = 0;
+  std::atomic<uint64_t> framework_kernels = 0;
+  std::atomic<uint64_t> bytes_to_host = 0;
+  std::atomic<uint64_t> pageable_bytes_to_host = 0;
+  std::atomic<uint64_t> nccl_bytes = 0;  ///< Of the outputs of its calls.
+};
+
+/// Whether the code at this address is PyTorch's, which may do some things that Roundel must not.
+[[nodiscard]] bool is_framework(const void* caller);
+
 /// The GPUs of this process. There is one, which is never destroyed.
 struct Machine {
   [[nodiscard]] static Machine& get();
@@ -22,7 +35,11 @@ struct Machine {
   /// -1 until the thread has chosen one, and then CUDA takes GPU 0.
   [[nodiscard]] static int& current_device();
 
+  /// Blocks until every stream is empty.
+  void synchronize();
+
   // With the lock held.
+  [[nodiscard]] bool is_pinned(const void* address) const;
   [[nodiscard]] std::shared_ptr<Stream> stream(cudaStream_t handle);
   [[nodiscard]] cudaStream_t add_stream(int priority);
   [[nodiscard]] std::shared_ptr<Allocation> allocation_at(const void* address) const;
@@ -30,6 +47,8 @@ struct Machine {
   std::mutex mutex;
   std::map<cudaStream_t, std::shared_ptr<Stream>> streams;
   std::map<const void*, std::shared_ptr<Allocation>> allocations;
+  std::map<const void*, size_t> pinned;
+  Counts counts;
   Past seen;  ///< What the host has seen to be over.
   int streams_made = 0;
   std::atomic<int> context = -1;

@@ -15,6 +15,8 @@ constexpr std::align_val_t kAlignment{256};
 
 }  // namespace
 
+size_t total_memory() { return std::stoull(setting("STAND_IN_MEMORY", "17179869184")); }
+
 Allocation::Allocation(int device, size_t bytes)
     : device_(device),
       bytes_(bytes),

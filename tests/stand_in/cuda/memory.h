@@ -8,6 +8,9 @@
 
 namespace roundel::stand_in {
 
+/// STAND_IN_MEMORY, which may change at any time.
+[[nodiscard]] size_t total_memory();
+
 /// An allocation of device memory. Its addresses fault on the host; the bytes lie elsewhere.
 class Allocation {
  public:

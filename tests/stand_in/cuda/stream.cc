@@ -5,7 +5,7 @@
 namespace roundel::stand_in {
 
 Stream::Stream(int stream_id, int its_device, int its_priority)
-    : id(stream_id), device(its_device), priority(its_priority), thread_([this] { serve(); }) {}
+    : id(stream_id), device(its_device), priority(its_priority) {}
 
 Stream::~Stream() {
   {
@@ -13,11 +13,13 @@ Stream::~Stream() {
     closing_ = true;
   }
   changed_.notify_all();
-  thread_.join();
+  if (thread_.joinable()) thread_.join();
 }
 
 void Stream::push(std::function<void()> task) {
   const std::lock_guard lock(mutex_);
+  // PyTorch makes over a hundred streams that it never uses.
+  if (!thread_.joinable()) thread_ = std::thread([this] { serve(); });
   tasks_.push_back(std::move(task));
   changed_.notify_all();
 }

@@ -66,7 +66,9 @@ cudaError_t cudaStreamQuery(cudaStream_t handle) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   const CUevent_st end = end_of(handle);
-  require(end.stream->priority == 0, "the communication stream is waited for in a way that no abort can end");
+  ++Machine::get().counts.synchronisations;
+  require(end.stream->priority == 0 || is_framework(__builtin_return_address(0)),
+          "the communication stream is waited for in a way that no abort can end");
   end.stream->await(end.tick);
   const std::lock_guard lock(Machine::get().mutex);
   return look_at(end);
@@ -102,6 +104,15 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
   return cudaSuccess;
 }
 
+#if CUDART_VERSION >= 13000
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                     unsigned long long* /*id*/, cudaGraph_t* /*graph*/,
+                                     const cudaGraphNode_t** /*nodes*/, const cudaGraphEdgeData** /*edges*/,
+                                     size_t* /*count*/) {
+  return cudaStreamIsCapturing(stream, status);
+}
+#endif
+
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
   (void)Machine::get().use_current_device();
   *event = new CUevent_st;
@@ -121,11 +132,28 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return cudaSuccess;
 }
 
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned /*flags*/) {
+  return cudaEventRecord(event, stream);
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t /*start*/, cudaEvent_t /*end*/) {
+  *milliseconds = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  ++Machine::get().counts.synchronisations;
+  require(event->stream != nullptr, "an event is waited for that was never recorded");
+  event->stream->await(event->tick);
+  const std::lock_guard lock(Machine::get().mutex);
+  return look_at(*event);
+}
+
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   (void)Machine::get().use_current_device();
   const std::lock_guard lock(Machine::get().mutex);
   require(event->stream != nullptr, "an event is queried that was never recorded");
-  require(capture_mode != cudaStreamCaptureModeGlobal,
+  require(capture_mode != cudaStreamCaptureModeGlobal || is_framework(__builtin_return_address(0)),
           "a query of an event could spoil another thread's capture");
   return look_at(*event);
 }

@@ -23,6 +23,8 @@ bool roundel::stand_in::fault_at(const std::string& where) {
 
 namespace {
 
+constexpr size_t kCommunicatorBytes = 64 << 20;
+
 /// Freed communicators stay, so that a later use is caught.
 struct Registry {
   std::mutex mutex;
@@ -39,7 +41,9 @@ Registry& registry() {
 [[gnu::destructor]] void check_at_exit() {
   if (!setting("STAND_IN_MAY_LEAK").empty()) return;
   require(registry().alive == 0, "a communicator was neither destroyed nor aborted");
-  require(registry().unused_ids.empty(), "an ID was abandoned, which leaks a thread and a socket");
+  // NCCL cannot take an ID back, so a job that fails while it connects has no way to avoid this.
+  require(registry().unused_ids.empty() || setting("STAND_IN_NO_FAILURES").empty(),
+          "an ID was abandoned, which leaks a thread and a socket");
 }
 
 struct Group {
@@ -72,6 +76,10 @@ ncclResult_t advance(ncclComm& communicator) {
   if (communicator.phase == Phase::kMeeting) {
     if (communicator.hangs_in_init || !communicator.meeting || !communicator.meeting->is_complete())
       return ncclInProgress;
+    if (communicator.lacks_memory) {
+      last_error = "Cuda failure 2 'out of memory'";
+      return communicator.error = ncclUnhandledCudaError;
+    }
     if (communicator.meeting->shares_a_gpu()) {
       last_error = "Duplicate GPU detected";
       return communicator.error = ncclInvalidUsage;
@@ -133,7 +141,12 @@ ncclResult_t init(ncclComm_t* handle, int size, const ncclUniqueId& id, int rank
   auto own_id = registry().unused_ids.extract(std::string(id.internal, sizeof id));
   lock.unlock();
   ++registry().alive;
+  std::this_thread::sleep_for(std::chrono::milliseconds(std::stoi(setting("STAND_IN_INIT_MS", "0"))));
   communicator.hangs_in_init = fault_at("init");
+  size_t free = 0;
+  size_t total = 0;
+  cudaMemGetInfo(&free, &total);
+  communicator.lacks_memory = free < kCommunicatorBytes;
   communicator.blocking = blocking;
   communicator.rank = rank;
   communicator.size = size;
@@ -152,6 +165,7 @@ ncclResult_t add(const Call& call, ncclComm_t handle, cudaStream_t stream) {
   require(communicator.phase == Phase::kReady, "a communicator is used that is not ready");
   require(Machine::current_device() == communicator.device, "NCCL is called with another GPU current");
   require(size_of(call.terms.type) != 0 && call.terms.op < ncclNumOps, "NCCL has no such type or operator");
+  require(call.terms.op != ncclAvg, "ncclAvg is used, which NVLS refuses");
   require(call.terms.root < communicator.size && call.peer < communicator.size,
           "a root or peer is out of range");
   require(communicator.group.empty() || communicator.stream == stream, "one group uses several streams");

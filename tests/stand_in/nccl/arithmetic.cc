@@ -51,16 +51,11 @@ void reduce(ncclDataType_t type, ncclRedOp_t op, std::span<const std::byte* cons
             size_t count, std::byte* output) {
   const size_t ranks = sources.size();
   with_type(type, [&]<class T>(T /*zero*/) {
-    const auto share = static_cast<T>(1.0 / static_cast<double>(ranks));
     for (size_t i = 0; i < count; ++i) {
       T total{};
       for (size_t hop = 0; hop < ranks; ++hop) {
-        T value = reinterpret_cast<const T*>(sources[(first + hop) % ranks])[i];
-        if (!std::is_integral_v<T> && op == ncclAvg) value = combine(ncclProd, value, share);
+        const T value = reinterpret_cast<const T*>(sources[(first + hop) % ranks])[i];
         total = hop == 0 ? value : combine(op, total, value);
-      }
-      if constexpr (std::is_integral_v<T>) {
-        if (op == ncclAvg) total /= static_cast<T>(ranks);
       }
       reinterpret_cast<T*>(output)[i] = total;
     }

@@ -52,6 +52,7 @@ struct ncclComm {
   std::vector<roundel::stand_in::Call> group;
   cudaStream_t stream = nullptr;  ///< Of the group.
   bool hangs_in_init = false;
+  bool lacks_memory = false;
 
   // Fixed.
   std::shared_ptr<roundel::stand_in::Meeting> meeting;  ///< Null for a dead ID.

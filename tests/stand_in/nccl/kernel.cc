@@ -38,6 +38,7 @@ Part reach(const Call& call, const ncclComm& communicator, Launch& launch) {
     const size_t own = in == out ? 0 : block * communicator.rank;
     require(in < out ? from == to + own : to == from + own, "a call's buffers overlap, but not as in place");
   }
+  Machine::get().counts.nccl_bytes += out;
   return {call,
           {in == 0 ? nullptr : launch.read(call.from, in), in},
           {out == 0 ? nullptr : launch.write(call.to, out), out},

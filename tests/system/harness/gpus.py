@@ -2,12 +2,14 @@
 
 import ctypes
 import functools
+import json
 import socket
+import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.paths import BUILD
+from harness.paths import BUILD, ROOT
 
 LIBRARIES = BUILD / "tests" / "nvml" / "lib"
 
@@ -23,6 +25,17 @@ def hide_real_gpus() -> dict[str, str]:
     except OSError:
         return {}
     return {"CUDA_VISIBLE_DEVICES": ""}
+
+
+def gpu_check(folder: Path, *arguments: object) -> list[dict[str, object]]:
+    """The cases of scripts/gpu-check on the stand-in for CUDA and NCCL."""
+    results = folder / "results.json"
+    command = [ROOT / "scripts" / "gpu-check", "--stand-in", "--json", results, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=470)
+    assert results.exists(), done
+    cases = json.loads(results.read_text())["cases"]
+    assert done.returncode == any(case["outcome"] == "FAILED" for case in cases), done
+    return cases
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from roundel.common.keeper import Contents
 from roundel.common.objects import broadcast_object
 from roundel.torch.elastic.sampler import ElasticSampler
 from roundel.torch.functions import broadcast_optimizer_state, broadcast_parameters
+from roundel.torch.optimizer import parameters_of
 from roundel.torch.tensors import TENSORS, Tensors
 
 
@@ -130,6 +131,10 @@ class TorchState(ObjectState):
     def _contents(self) -> Contents:
         contents = Contents()
         for name, value in super()._contents().values.items():
+            if isinstance(value, torch.optim.Optimizer):
+                TENSORS.note_gpu_of(parameters_of(value))
+            elif isinstance(value, torch.Tensor):
+                TENSORS.note_gpu_of([value])
             if _has_state_dict(value):
                 contents.tensor_holders[name] = value.state_dict()
             else:

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "runtime/elastic/snapshot_pool.h"
+#include "runtime/worker.h"
+
+namespace roundel::runtime {
+
+/// The part of a sync that moves data: it makes the new generation's communicators, and takes rank 0's
+/// snapshot to the ranks that lack it. Its calls are collective, and throw Failure.
+class Transfer {
+ public:
+  /// Keeps the references.
+  Transfer(Worker& worker, SnapshotPool& pool) : worker_(worker), pool_(pool) {}
+
+  /// First. `gpu` is that of this rank's tracked tensors, or negative.
+  void prepare(bool receives, int gpu);
+
+  /// `snapshot` is what rank 0 sends, a spare one on a receiver, and not used elsewhere. The other two
+  /// describe rank 0's, as in SnapshotPool::Need. On return a receiver can trust what it has got.
+  void run(Snapshot& snapshot, size_t gpu_bytes, bool has_trained);
+
+  /// What NCCL has taken since the last call.
+  [[nodiscard]] std::chrono::milliseconds take_nccl_time();
+
+ private:
+  void connect(Engine& engine);
+  void send_gpu_buffer(Engine& engine, const Buffer* buffer, size_t bytes);
+
+  Worker& worker_;
+  SnapshotPool& pool_;
+  /// GPU tensors travel through it in pieces. It is kept, since the GPU may be full at the next change.
+  Buffer staging_;
+
+  // Of the sync under way.
+  ProcessSets::Ranks receivers_;
+  int gpu_ = GpuPart::kNone;
+  bool uses_nccl_ = false;
+};
+
+}  // namespace roundel::runtime
