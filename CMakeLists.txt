@@ -33,7 +33,8 @@ if(ROUNDEL_BUILD_LAUNCHER)
 endif()
 if(ROUNDEL_BUILD_LAUNCHER AND ROUNDEL_SANITIZE)
   # These mostly wait. UBSan's checks of pointers take half as long again to compile, and ASan finds most of the same.
-  set_property(TARGET roundel_control roundel_agent roundel_launcher APPEND PROPERTY COMPILE_OPTIONS
+  get_directory_property(launcher_parts DIRECTORY launcher BUILDSYSTEM_TARGETS)
+  set_property(TARGET roundel_control roundel_agent ${launcher_parts} APPEND PROPERTY COMPILE_OPTIONS
                -O0 -fno-sanitize=null,alignment,vptr,pointer-overflow)
 elseif(ROUNDEL_BUILD_LAUNCHER)
   add_subdirectory(python)

@@ -19,7 +19,7 @@ add_dependencies(timing_programs numbered_lines elastic_steps)
 
 if(ROUNDEL_BUILD_LAUNCHER)
   add_executable(rescale_cost elastic/rescale_cost.cc)
-  target_link_libraries(rescale_cost PRIVATE roundel_launcher)
+  target_link_libraries(rescale_cost PRIVATE roundel_launcher_membership)
   set_target_properties(rescale_cost PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_dependencies(timing_programs rescale_cost)
 endif()

@@ -4,31 +4,37 @@ function(roundel_unify group)
   set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP UnifiedSource_${group})
 endfunction()
 
-# Makes the current folder the static library roundel_<folder>, from every .cc file below it.
+# Makes the current folder the static library roundel_<folder>, from every .cc file below it. With PART, it makes
+# roundel_<folder>_<part> of that subfolder alone.
 #
-# Headers are included as "<folder>/name.h". The include path holds a link to this folder alone, never the
+# Headers are included as "<folder>/name.h". The include path holds a link to the library's own folder, never the
 # repository's root, so a target sees only the folders that it links and a wrong include fails the build.
 #
 # The sources of each subfolder are unified, except those that match APART.
 #
-#   roundel_add_folder([EXCLUDE regex] [APART regex])
+#   roundel_add_folder([PART subfolder] [EXCLUDE regex] [APART regex])
 function(roundel_add_folder)
-  cmake_parse_arguments(PARSE_ARGV 0 arg "" "EXCLUDE;APART" "")
+  cmake_parse_arguments(PARSE_ARGV 0 arg "" "PART;EXCLUDE;APART" "")
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  if(arg_PART)
+    string(APPEND folder /${arg_PART})
+  endif()
+  string(REPLACE / _ library ${folder})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cc)
   if(arg_EXCLUDE)
     list(FILTER sources EXCLUDE REGEX ${arg_EXCLUDE})
   endif()
-  set(view ${PROJECT_BINARY_DIR}/views/${folder})
-  file(MAKE_DIRECTORY ${view})
-  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${view}/${folder} SYMBOLIC)
-  add_library(roundel_${folder} STATIC ${sources})
-  target_include_directories(roundel_${folder} PUBLIC ${view})
+  set(view ${PROJECT_BINARY_DIR}/views/${library})
+  get_filename_component(parent ${view}/${folder} DIRECTORY)
+  file(MAKE_DIRECTORY ${parent})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${view}/${folder} SYMBOLIC)
+  add_library(roundel_${library} STATIC ${sources})
+  target_include_directories(roundel_${library} PUBLIC ${view})
   if(arg_APART)
     list(FILTER sources EXCLUDE REGEX ${arg_APART})
   endif()
   foreach(source ${sources})
-    cmake_path(RELATIVE_PATH source OUTPUT_VARIABLE name)
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR}/${folder} OUTPUT_VARIABLE name)
     string(REGEX MATCH "^([a-z_]+)/" found ${name})
     roundel_unify("${CMAKE_MATCH_1}" ${source})
   endforeach()

@@ -10,6 +10,12 @@ using Callback = std::function<void()>;
 using Duration = std::chrono::milliseconds;
 using Time = std::chrono::steady_clock::time_point;
 
+[[nodiscard]] inline int64_t whole_seconds(Duration time) { return time.count() / 1000; }
+[[nodiscard]] inline Time steady_now() { return std::chrono::steady_clock::now(); }
+[[nodiscard]] inline Duration time_since(Time then) {
+  return std::chrono::duration_cast<Duration>(steady_now() - then);
+}
+
 /// Runs callbacks one at a time, on the thread that calls run(). The project's only door to Boost.Asio.
 ///
 /// Timers and watches belong to that thread and must not outlive the loop. Destroying one cancels its

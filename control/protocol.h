@@ -21,6 +21,8 @@ inline constexpr uint16_t kAgentPort = 7117;
 inline constexpr const char* kListGpus = "--list-gpus";
 inline constexpr const char* kListGpusAndNccl = "--list-gpus-and-nccl";
 
+inline constexpr int kUsageStatus = 2;
+
 /// The exit status when Roundel itself fails, and not a worker. `env`, `timeout` and `docker` use the same.
 inline constexpr int kOwnFailureStatus = 125;
 

@@ -9,12 +9,12 @@
 #include "control/descriptors.h"
 #include "control/protocol.h"
 #include "launcher/cli/build_report.h"
+#include "launcher/cli/command_line.h"
 #include "launcher/cli/dry_run.h"
-#include "launcher/command_line.h"
 #include "launcher/doctor/doctor.h"
 #include "launcher/job/run.h"
-#include "launcher/pods/pod_log.h"
-#include "launcher/view/visit.h"
+#include "launcher/output/pod_log.h"
+#include "launcher/status/client.h"
 
 namespace roundel {
 namespace {
@@ -40,7 +40,7 @@ int carry_out(const launcher::Reply& reply) {
 
 int carry_out(const launcher::Options& options) {
   prepare_signals();
-  if (options.runs_in_pods()) agent::fork_under_init();
+  if (options.connect.runs_in_pods()) agent::fork_under_init();
   return launcher::run_job(options);
 }
 
@@ -57,9 +57,9 @@ int carry_out(const launcher::CheckBuild& /*request*/) {
   return carry_out(launcher::Reply{0, launcher::report_build()});
 }
 
-int carry_out(const launcher::Examine& request) {
+int carry_out(const launcher::DoctorOptions& options) {
   prepare_signals();
-  return launcher::run_doctor(request.job);
+  return launcher::run_doctor(options);
 }
 
 int carry_out(const launcher::ServeAgent& /*request*/) {
@@ -86,7 +86,7 @@ int carry_out(const launcher::MakeKey& request) {
 int carry_out(const launcher::ServePod& request) {
   prepare_signals();
   agent::fork_under_init();
-  const launcher::DaemonOptions& daemons = request.job.daemons.value();
+  const launcher::DaemonOptions& daemons = request.job.connect.daemons.value();
   const auto open_log = [&](EventLoop& loop) -> agent::Pod::Show {
     return std::bind_front(&launcher::PodLog::show,
                            std::make_shared<launcher::PodLog>(loop, request.job.output.timestamps));
@@ -101,9 +101,9 @@ int carry_out(const launcher::ServePod& request) {
                            .open_log = open_log});
 }
 
-int carry_out(const launcher::Visit& request) {
+int carry_out(const launcher::StatusQuery& request) {
   ::signal(SIGPIPE, SIG_DFL);
-  return launcher::visit_job(request);
+  return launcher::query_job(request);
 }
 
 int carry_out(const launcher::ListGpus& request) { return agent::list_gpus(request.with_nccl); }

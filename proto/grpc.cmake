@@ -35,7 +35,7 @@ roundel_import_package(roundel_grpc ROUNDEL_GRPC OpenSSL::SSL OpenSSL::Crypto ${
 roundel_import_package(roundel_protobuf ROUNDEL_PROTOBUF)
 
 set(protobuf_root ${CMAKE_CURRENT_BINARY_DIR}/protobuf)
-set(protobuf_inputs agent.proto view.proto worker.proto)
+set(protobuf_inputs agent.proto status.proto worker.proto)
 list(TRANSFORM protobuf_inputs PREPEND proto/ OUTPUT_VARIABLE protobuf_paths)
 list(TRANSFORM protobuf_paths REPLACE "^(.*)\\.proto$" "${protobuf_root}/\\1.pb.cc" OUTPUT_VARIABLE protobuf_sources)
 list(TRANSFORM protobuf_sources REPLACE "\\.cc$" ".h" OUTPUT_VARIABLE protobuf_headers)

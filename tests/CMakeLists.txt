@@ -39,7 +39,7 @@ roundel_add_unit_tests(runtime roundel_runtime roundel_test_support)
 if(ROUNDEL_BUILD_LAUNCHER)
   roundel_add_unit_tests(control roundel_control)
   roundel_add_unit_tests(agent roundel_agent)
-  roundel_add_unit_tests(launcher roundel_launcher)
+  roundel_add_unit_tests(launcher roundel_launcher_cli)
   set_target_properties(control_tests agent_tests launcher_tests PROPERTIES ROUNDEL_UNINSTRUMENTED ON)
 endif()
 

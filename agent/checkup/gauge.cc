@@ -27,9 +27,7 @@ constexpr uint64_t kEnoughBytes = uint64_t{4} << 20;
 constexpr Duration kLongestWindow{2'000};
 constexpr size_t kFillerBytes = size_t{1} << 20;
 
-Time now() { return std::chrono::steady_clock::now(); }
-
-double seconds_since(Time then) { return std::chrono::duration<double>(now() - then).count(); }
+double seconds_since(Time then) { return std::chrono::duration<double>(steady_now() - then).count(); }
 
 }  // namespace
 
@@ -51,12 +49,12 @@ void Gauge::connected(Dial::Result result) {
   const linger abrupt{.l_onoff = 1, .l_linger = 0};
   ::setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &abrupt, sizeof abrupt);
   watch_.emplace(loop_, socket_.get()).while_readable([this] { hear_echo(); });
-  began_ = now();
+  began_ = steady_now();
   ping();
 }
 
 void Gauge::ping() {
-  pinged_ = now();
+  pinged_ = steady_now();
   if (!send_whole(socket_.get(), {&Reflector::kPing, 1})) broke(errno_text(errno));
 }
 
@@ -66,7 +64,7 @@ void Gauge::hear_echo() {
   if (receipt == Receipt::kPartial) return;
   if (receipt == Receipt::kClosed) return broke("it was closed");
   round_trips_.push_back(seconds_since(pinged_));
-  if (round_trips_.size() < kFewestPings || now() - began_ < kPingTime) return ping();
+  if (round_trips_.size() < kFewestPings || steady_now() - began_ < kPingTime) return ping();
   std::sort(round_trips_.begin(), round_trips_.end());
   reading_.round_trip_seconds = round_trips_[round_trips_.size() / 2];
   begin_flood();
@@ -91,14 +89,14 @@ void Gauge::flood() {
 }
 
 void Gauge::open_window() {
-  began_ = now();
+  began_ = steady_now();
   delivered_before_window_ = delivered();
   next_step_.start(kWindow, [this] { close_window(); });
 }
 
 void Gauge::close_window() {
   const uint64_t bytes = delivered() - delivered_before_window_;
-  const bool enough = bytes >= kEnoughBytes || (bytes > 0 && now() - began_ >= kLongestWindow);
+  const bool enough = bytes >= kEnoughBytes || (bytes > 0 && steady_now() - began_ >= kLongestWindow);
   if (!enough) return next_step_.start(kWindow, [this] { close_window(); });
   reading_.bytes_per_second = static_cast<double>(bytes) / seconds_since(began_);
   finish("");

@@ -12,8 +12,6 @@ constexpr Duration kSamplePeriod{1'000};
 // A victim takes seconds to give back hundreds of gigabytes, and a parent to notice that its child is gone.
 constexpr Duration kRecent{10'000};
 
-Time now() { return std::chrono::steady_clock::now(); }
-
 }  // namespace
 
 MemoryKills::MemoryKills(EventLoop& loop, const Cgroups& cgroups)
@@ -24,7 +22,7 @@ MemoryKills::MemoryKills(EventLoop& loop, const Cgroups& cgroups)
 std::optional<std::string> MemoryKills::explain(const Exit& exit) {
   if (exit.status() == 0) return std::nullopt;
   sample();
-  if (!last_kill_ || now() - *last_kill_ > kRecent) return std::nullopt;
+  if (!last_kill_ || steady_now() - *last_kill_ > kRecent) return std::nullopt;
   const std::optional<uint64_t> limit = cgroups_.memory_limit();
   return concat(exit.signal == SIGKILL ? "" : " after the kernel killed a process in its cgroup",
                 ": out of memory", limit ? concat(" (the cgroup's limit is ", *limit >> 20, " MiB)") : "");
@@ -32,7 +30,7 @@ std::optional<std::string> MemoryKills::explain(const Exit& exit) {
 
 void MemoryKills::sample() {
   const uint64_t count = cgroups_.memory_kills();
-  if (count > count_) last_kill_ = now();
+  if (count > count_) last_kill_ = steady_now();
   count_ = std::max(count, count_);
   next_sample_.start(kSamplePeriod, [this] { sample(); });
 }

@@ -14,8 +14,6 @@ constexpr Duration kLeftoverPause{100};
 // From SIGTERM to SIGKILL, for the leftovers of a job that nobody stopped.
 constexpr Duration kLeftoverGrace{1000};
 
-Time now() { return std::chrono::steady_clock::now(); }
-
 bool has_members(pid_t group) { return ::kill(-group, 0) == 0; }
 
 }  // namespace
@@ -56,7 +54,7 @@ void Supervisor::stop(int number, const std::function<Duration(uint32_t)>& delay
     worker.timer.start(delay_of(slot), [this, number, id = slot] { ask_to_stop(id, number); });
   }
   if (number != SIGKILL) return;
-  grace_end_ = now();
+  grace_end_ = steady_now();
   if (sweep_timer_.pending()) end_sweep();
 }
 
@@ -74,7 +72,7 @@ void Supervisor::ask_to_stop(uint32_t slot, int number) {
   // A stopped process would not run its handler.
   worker.child->signal_group(SIGCONT);
   if (number == SIGTERM) terminated_groups_.insert(worker.child->pid());
-  grace_end_ = now() + grace_;
+  grace_end_ = steady_now() + grace_;
   worker.timer.start(grace_, [this, slot] { kill(slot); });
 }
 
@@ -136,8 +134,8 @@ void Supervisor::continue_sweep() {
   sweep_timer_.start(kLeftoverPause, [this] {
     signal_descendants(SIGTERM, terminated_groups_);
     // A wrapper script dies of SIGTERM at once. The program below it keeps the rest of the grace period.
-    const Duration patience =
-        grace_end_ ? std::chrono::ceil<Duration>(*grace_end_ - now()) : std::min(grace_, kLeftoverGrace);
+    const Duration patience = grace_end_ ? std::chrono::ceil<Duration>(*grace_end_ - steady_now())
+                                         : std::min(grace_, kLeftoverGrace);
     sweep_timer_.start(patience, [this] { end_sweep(); });
   });
 }

@@ -1,7 +1,6 @@
-#include "launcher/cli/agent_command.h"
-
 #include "launcher/cli/daemon_flags.h"
 #include "launcher/cli/help.h"
+#include "launcher/cli/subcommands.h"
 
 namespace roundel::launcher {
 namespace {

@@ -5,8 +5,8 @@
 #include <CLI/Formatter.hpp>
 
 #include "launcher/cli/spelling.h"
-#include "launcher/cli/text/refusal.h"
-#include "launcher/cli/text/values.h"
+#include "launcher/text/refusal.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {

@@ -1,9 +1,8 @@
-#include "launcher/cli/bench_command.h"
-
 #include <stdexcept>
 
 #include "launcher/cli/cluster_flags.h"
 #include "launcher/cli/help.h"
+#include "launcher/cli/subcommands.h"
 #include "tools/bench/options.h"
 
 namespace roundel::launcher {
@@ -52,8 +51,8 @@ Request parse_bench(std::span<const std::string> words, Notes& notes) {
     refuse("`roundel bench` takes options only, not ", in_quotes(arguments.command().front()),
            "; --help lists them");
   }
-  options.command = worker_command(arguments, most_workers(options));
-  options.bundled = true;
+  options.program.command = worker_command(arguments, most_workers(options));
+  options.program.bundled = true;
   options.output.tag_stdout = false;
   options.stdin_rank = std::nullopt;
   return options;

@@ -2,8 +2,8 @@
 
 #include "control/build.h"
 #include "control/own_executable.h"
-#include "launcher/gpus/description.h"
-#include "launcher/gpus/inventories.h"
+#include "launcher/agents/inventories.h"
+#include "launcher/doctor/gpu_description.h"
 
 namespace roundel::launcher {
 namespace {
@@ -49,13 +49,13 @@ std::string describe_machine(const wire::Inventory& inventory) {
 }  // namespace
 
 std::string report_build() {
-  const Options here{.hosts = {{"localhost", 1}}};
   std::string frameworks = "Roundel v" ROUNDEL_VERSION ":\n\nAvailable Frameworks:\n";
   for (const char* name : {"TensorFlow", "PyTorch", "MXNet"}) {
     frameworks += concat("    [", own_site_packages().empty() ? ' ' : 'X', "] ", name, '\n');
   }
-  return concat(frameworks, kBeforeNccl, cuda_of_build().empty() ? ' ' : 'X', kAfterNccl, "\nGPU Support:\n",
-                describe_machine(take_inventories(here, Orders::Purpose::kListing).front()));
+  return concat(
+      frameworks, kBeforeNccl, cuda_of_build().empty() ? ' ' : 'X', kAfterNccl, "\nGPU Support:\n",
+      describe_machine(take_inventories({{"localhost", 1}}, {}, {}, Commands::Purpose::kListing).front()));
 }
 
 }  // namespace roundel::launcher

@@ -5,14 +5,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "launcher/cli/daemon_flags.h"
 #include "launcher/cli/elastic_flags.h"
-#include "launcher/cli/text/values.h"
 #include "launcher/hosts/hostfile.h"
 #include "launcher/hosts/placement.h"
 #include "launcher/hosts/slurm.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {
@@ -150,9 +149,9 @@ NetworkOptions read_network(const Arguments& arguments) {
 
 std::optional<uint32_t> read_start_timeout(const Arguments& arguments) {
   if (arguments.has("--start-timeout")) return arguments.whole("--start-timeout", 1, kMaxTimeoutSeconds);
-  const char* variable = std::getenv("HOROVOD_START_TIMEOUT");
-  if (variable == nullptr || *variable == '\0') return std::nullopt;
-  return parse_whole("HOROVOD_START_TIMEOUT", variable, 1, kMaxTimeoutSeconds);
+  const std::string inherited = variable("HOROVOD_START_TIMEOUT");
+  if (inherited.empty()) return std::nullopt;
+  return parse_whole("HOROVOD_START_TIMEOUT", inherited, 1, kMaxTimeoutSeconds);
 }
 
 }  // namespace
@@ -190,11 +189,11 @@ uint32_t most_workers(const Options& options) {
 Options read_connection(const Arguments& arguments) {
   Options options;
   options.workers = read_worker_count(arguments);
-  options.bind = read_binding(arguments);
-  options.ssh = read_ssh(arguments);
-  options.network = read_network(arguments);
+  options.program.bind = read_binding(arguments);
+  options.connect.ssh = read_ssh(arguments);
+  options.program.network = read_network(arguments);
   if (const auto seconds = read_start_timeout(arguments))
-    options.start_timeout = std::chrono::seconds(*seconds);
+    options.connect.start_timeout = std::chrono::seconds(*seconds);
   return options;
 }
 
@@ -205,17 +204,17 @@ Options read_cluster(const Arguments& arguments, Notes& notes, std::optional<uin
                       ? read_hosts(arguments, options.workers, notes, local_workers)
                       : hosts_in_allocation(arguments, options.workers, nodes);
   if (!is_only_this_node(nodes)) {
-    for (const Host& node : nodes) options.slurm_nodes.push_back(node.name);
-    std::ranges::sort(options.slurm_nodes);
+    for (const Host& node : nodes) options.connect.slurm_nodes.push_back(node.name);
+    std::ranges::sort(options.connect.slurm_nodes);
   }
   if (arguments.has("--agents")) {
     if (!arguments.has("--key"))
       refuse("--agents needs --key FILE, with the key that the agents were started with");
-    options.daemons = read_daemons(arguments, read_key(arguments.text("--key")));
+    options.connect.daemons = read_daemons(arguments, read_key(arguments.text("--key")));
     note_if_readable_by_all(arguments.text("--key"), notes);
   }
   for (const char* flag : {"--key", "--agent-port", "--job-name"}) {
-    if (arguments.has(flag) && !options.daemons)
+    if (arguments.has(flag) && !options.connect.daemons)
       refuse(flag, " is for standing agents; add --agents, or leave it out");
   }
   return options;

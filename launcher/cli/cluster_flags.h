@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "launcher/cli/arguments.h"
-#include "launcher/options.h"
+#include "launcher/job/options.h"
 
 // The options of every subcommand that reaches hosts.
 

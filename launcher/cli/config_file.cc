@@ -9,8 +9,8 @@
 #include <sstream>
 
 #include "launcher/cli/horovod_settings.h"
-#include "launcher/cli/text/text_file.h"
-#include "launcher/cli/text/values.h"
+#include "launcher/text/text_file.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {

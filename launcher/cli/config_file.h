@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "launcher/cli/arguments.h"
-#include "launcher/cli/text/refusal.h"
+#include "launcher/text/refusal.h"
 
 namespace roundel::launcher {
 

@@ -4,10 +4,11 @@
 
 #include <filesystem>
 
-#include "launcher/cli/text/text_file.h"
-#include "launcher/cli/text/values.h"
-#include "launcher/connect/route.h"
+#include "launcher/agents/connect/route.h"
+#include "launcher/hosts/host_list.h"
 #include "launcher/hosts/host_pattern.h"
+#include "launcher/text/text_file.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {

@@ -1,7 +1,8 @@
 #pragma once
 
+#include "launcher/agents/options.h"
 #include "launcher/cli/arguments.h"
-#include "launcher/options.h"
+#include "launcher/text/refusal.h"
 
 // The options that have to do with standing agents. Everything throws Failure.
 

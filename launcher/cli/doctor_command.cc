@@ -1,7 +1,6 @@
-#include "launcher/cli/doctor_command.h"
-
 #include "launcher/cli/cluster_flags.h"
 #include "launcher/cli/help.h"
+#include "launcher/cli/subcommands.h"
 
 namespace roundel::launcher {
 namespace {
@@ -25,9 +24,9 @@ Request parse_doctor(std::span<const std::string> words, Notes& notes) {
   const FlagGroups flags{host_flags(), connection_flags(), {"Help", {{"-h --help", "", "Print this help"}}}};
   const Arguments arguments(flags, words);
   if (arguments.has("--help")) return Reply{0, concat(kIntroduction, describe_flags(flags), kRemarks)};
-  Examine request{read_cluster(arguments, notes, 1)};
-  request.job.command = arguments.command();
-  return request;
+  Options job = read_cluster(arguments, notes, 1);
+  job.program.command = arguments.command();
+  return DoctorOptions{job.hosts, job.workers, job.program, job.connect};
 }
 
 }  // namespace roundel::launcher

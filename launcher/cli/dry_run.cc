@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "launcher/cli/text/table.h"
-#include "launcher/gpus/census.h"
-#include "launcher/gpus/inventories.h"
+#include "launcher/agents/inventories.h"
+#include "launcher/hosts/gpu_slot_count.h"
 #include "launcher/hosts/placement.h"
+#include "launcher/text/table.h"
 
 namespace roundel::launcher {
 namespace {
 
-std::string describe_login(const Host& host, const Options& options) {
+std::string describe_login(const Host& host, const ConnectOptions& options) {
   if (options.daemons) return "agent at " + plan_routes({host}, options)[0].address;
   if (std::ranges::binary_search(options.slurm_nodes, host.name)) return "srun";
   const SshOptions& ssh = options.ssh;
@@ -25,30 +25,31 @@ std::string describe_ring(const Options& options) {
   uint32_t rank = 0;
   for (const Host& host : options.hosts) {
     rows.push_back({host.slots == 1 ? concat(rank) : concat(rank, '-', rank + host.slots - 1), host.name,
-                    concat(host.slots), host.rack.empty() ? "-" : host.rack, describe_login(host, options)});
+                    concat(host.slots), host.rack.empty() ? "-" : host.rack,
+                    describe_login(host, options.connect)});
     rank += host.slots;
   }
   return concat(counted(rank, "worker"), " on ", counted(options.hosts.size(), "host"), ", in ring order:\n",
                 align(rows));
 }
 
-void count_gpus(Options job, Census& census) {
+void count_gpus(Options job, GpuSlotCount& slot_count) {
   std::erase_if(job.hosts, [](const Host& host) { return host.gpu_slots == 0; });
   std::vector<wire::Inventory> inventories;
   try {
-    inventories = take_inventories(job, Orders::Purpose::kCount);
+    inventories = take_inventories(job.hosts, job.connect, job.program, Commands::Purpose::kCount);
   } catch (const Failure& failure) {
     throw Failure(failure.kind(),
                   concat("a dry run logs in to count GPUs, unless every host has a slot count and "
                          "-np is not auto: ",
                          failure.what()));
   }
-  for (uint32_t host = 0, asked = 0; !census.is_complete(); ++host) {
-    if (!census.awaits(host)) continue;
+  for (uint32_t host = 0, asked = 0; !slot_count.is_complete(); ++host) {
+    if (!slot_count.awaits(host)) continue;
     const wire::Inventory& inventory = inventories[asked];
     if (!inventory.fault().empty())
-      throw Failure(Failure::Kind::kSystem, Census::explain(job.hosts[asked].name, inventory.fault()));
-    census.enter(host, inventory.visible_size());
+      throw Failure(Failure::Kind::kSystem, GpuSlotCount::explain(job.hosts[asked].name, inventory.fault()));
+    slot_count.enter(host, inventory.visible_size());
     ++asked;
   }
 }
@@ -62,14 +63,14 @@ Reply dry_run(const DryRun& request, Notes& notes) {
     job.workers.exactly.reset();
     job.hosts = fill_slots(std::move(job.hosts), policy.max_size);
   }
-  Census census(job);
-  if (!census.is_complete()) count_gpus(job, census);
+  GpuSlotCount slot_count = job.slot_count();
+  if (!slot_count.is_complete()) count_gpus(job, slot_count);
   try {
-    job.hosts = census.settle();
+    job.hosts = slot_count.settle();
   } catch (const Failure& failure) {
     return {kUsageStatus, concat("roundel: ", failure.what(), '\n')};
   }
-  if (std::string warning = census.warning(); !warning.empty()) notes.push_back(std::move(warning));
+  if (std::string warning = slot_count.warning(); !warning.empty()) notes.push_back(std::move(warning));
   std::string text = describe_ring(job);
   if (!request.settings.empty()) text += "\nVariables from flags and the config file:\n";
   for (const std::string& variable : request.settings) text += concat(variable, '\n');

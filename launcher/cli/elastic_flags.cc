@@ -1,9 +1,7 @@
 #include "launcher/cli/elastic_flags.h"
 
-#include <cstdlib>
-
-#include "launcher/cli/text/values.h"
 #include "launcher/hosts/placement.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {
@@ -66,10 +64,10 @@ void read_sizes(const Arguments& arguments, Options& options) {
 
 void read_checkpoints(const Arguments& arguments, Options& options) {
   const std::string folder = arguments.text("--checkpoint-dir");
-  if (!folder.empty()) options.exports.push_back("ROUNDEL_CHECKPOINT_DIR=" + folder);
+  if (!folder.empty()) options.program.exports.push_back("ROUNDEL_CHECKPOINT_DIR=" + folder);
   if (const auto interval = arguments.whole("--checkpoint-interval", 0, kMaxSeconds)) {
     if (folder.empty()) refuse("--checkpoint-interval needs --checkpoint-dir");
-    options.exports.push_back(concat("ROUNDEL_CHECKPOINT_INTERVAL=", *interval));
+    options.program.exports.push_back(concat("ROUNDEL_CHECKPOINT_INTERVAL=", *interval));
   }
 }
 
@@ -86,7 +84,7 @@ FlagGroup elastic_flags() {
            {"--on-failure", "replace|ban-host",
             "What becomes of a failed worker's slot (default: replace; horovodrun: ban-host)"},
            {"--blacklist-cooldown-range", "LO HI",
-            "Seconds until what was set aside is tried again (default: never)"},
+            "Seconds until a banned host or slot is tried again (default: never)"},
            {"--host-timeout", "SECONDS",
             "Silence after which a host or worker is lost (default: 5; in a static job, 60)"},
            {"--elastic-timeout", "SECONDS",
@@ -113,7 +111,7 @@ void read_elastic(const Arguments& arguments, Dialect dialect, Options& options,
   if (policy.is_static()) {
     for (const char* flag : {"--max-num-proc", "--slots-per-host", "--blacklist-cooldown-range",
                              "--elastic-timeout", "--reset-limit"}) {
-      if (options.runs_in_pods() && flag == std::string_view("--slots-per-host")) continue;
+      if (options.connect.runs_in_pods() && flag == std::string_view("--slots-per-host")) continue;
       if (const Given* given = arguments.find(flag))
         notes.push_back(given->origin + " has no effect without --min-np or --host-discovery-script");
     }
@@ -129,17 +127,16 @@ void read_elastic(const Arguments& arguments, Dialect dialect, Options& options,
   }
   if (const Given* given = arguments.find("--blacklist-cooldown-range"))
     policy.cooldown = read_cooldown(*given);
-  const char* variable = std::getenv("HOROVOD_ELASTIC_TIMEOUT");
   if (const auto timeout = arguments.whole("--elastic-timeout", 1, kMaxSeconds)) {
     policy.patience = seconds(*timeout);
-  } else if (variable != nullptr && *variable != '\0') {
-    policy.patience = seconds(parse_whole("HOROVOD_ELASTIC_TIMEOUT", variable, 1, kMaxSeconds));
+  } else if (const std::string inherited = variable("HOROVOD_ELASTIC_TIMEOUT"); !inherited.empty()) {
+    policy.patience = seconds(parse_whole("HOROVOD_ELASTIC_TIMEOUT", inherited, 1, kMaxSeconds));
   }
   policy.reset_limit = arguments.whole("--reset-limit", 0, kMaxCount);
   policy.max_restarts = arguments.whole("--max-restarts", 0, kMaxCount).value_or(0);
-  if (policy.rescales()) options.exports.emplace_back("HOROVOD_ELASTIC=1");
+  if (policy.rescales()) options.program.exports.emplace_back("HOROVOD_ELASTIC=1");
   if (policy.on_failure == OnFailure::kRestart)
-    options.exports.push_back(concat("TORCHELASTIC_MAX_RESTARTS=", policy.max_restarts));
+    options.program.exports.push_back(concat("TORCHELASTIC_MAX_RESTARTS=", policy.max_restarts));
 }
 
 }  // namespace roundel::launcher

@@ -2,7 +2,7 @@
 
 #include "launcher/cli/arguments.h"
 #include "launcher/cli/run_command.h"
-#include "launcher/options.h"
+#include "launcher/job/options.h"
 
 namespace roundel::launcher {
 

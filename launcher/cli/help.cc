@@ -1,7 +1,7 @@
 #include "launcher/cli/help.h"
 
 #include "common/concat.h"
-#include "launcher/cli/text/values.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {

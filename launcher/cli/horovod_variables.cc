@@ -7,7 +7,7 @@
 #include <set>
 
 #include "launcher/cli/horovod_settings.h"
-#include "launcher/cli/text/values.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {
@@ -85,7 +85,7 @@ std::vector<std::string> horovod_variables(const Arguments& arguments, Notes& no
 }
 
 LogOptions read_log_options(const Arguments& arguments) {
-  LogOptions log;
+  LogOptions log{.verbose = arguments.has("--verbose")};
   if (const Given* given = arguments.find("--log-level")) {
     log.level = static_cast<LogLevel>(parse_level(*given));
   } else if (const char* inherited = std::getenv("HOROVOD_LOG_LEVEL")) {

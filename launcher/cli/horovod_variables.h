@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "launcher/cli/arguments.h"
-#include "launcher/cli/text/refusal.h"
-#include "launcher/options.h"
+#include "launcher/output/job_output.h"
+#include "launcher/text/refusal.h"
 
 namespace roundel::launcher {
 

@@ -1,15 +1,14 @@
-#include "launcher/cli/pod_command.h"
-
 #include <algorithm>
 
+#include "launcher/agents/connect/route.h"
 #include "launcher/cli/cluster_flags.h"
 #include "launcher/cli/daemon_flags.h"
 #include "launcher/cli/help.h"
 #include "launcher/cli/run_command.h"
-#include "launcher/cli/text/values.h"
-#include "launcher/connect/route.h"
+#include "launcher/cli/subcommands.h"
+#include "launcher/discovery/pod_identity.h"
 #include "launcher/hosts/placement.h"
-#include "launcher/pods/whereabouts.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {
@@ -59,7 +58,7 @@ bool is_launcher() {
 }
 
 /// Every pod gets a worker, since one that was left out would never hear that the job has ended.
-std::vector<Host> staff_pods(const Whereabouts& here, std::optional<uint32_t> slots,
+std::vector<Host> staff_pods(const PodIdentity& here, std::optional<uint32_t> slots,
                              std::optional<uint32_t> workers) {
   if (here.peers.empty())
     refuse(
@@ -96,9 +95,9 @@ Request parse_pod(std::span<const std::string> words, Notes& notes) {
   const std::optional<uint32_t> slots = arguments.whole("--slots-per-host", 1, kMaxSlots);
   std::optional<uint32_t> pods = arguments.whole("--pods", 1, kMaxHosts);
   if (!pods && slots && options.workers.exactly) pods = (*options.workers.exactly + *slots - 1) / *slots;
-  Whereabouts here{.service = arguments.text("--service")};
+  PodIdentity here{.service = arguments.text("--service")};
   if (!is_elastic || !launches)
-    here = Whereabouts::of(Whereabouts::own_clues(), is_elastic ? std::nullopt : pods, here.service);
+    here = PodIdentity::of(PodIdentity::own_clues(), is_elastic ? std::nullopt : pods, here.service);
   if (is_elastic && here.service.empty()) {
     refuse(
         "an elastic job finds its pods through the headless Service of an Indexed Job; name it with "
@@ -113,14 +112,14 @@ Request parse_pod(std::span<const std::string> words, Notes& notes) {
   }
   arguments.fall_back("--key", {kDefaultKey, "--key"});
   DaemonOptions& daemons =
-      options.daemons.emplace(read_daemons(arguments, read_key(arguments.text("--key"))));
+      options.connect.daemons.emplace(read_daemons(arguments, read_key(arguments.text("--key"))));
   daemons.are_pods = daemons.is_named = true;
   daemons.job_name = "the job";
   if (!here.service.empty()) daemons.domain = '.' + here.service;
   if (is_elastic) daemons.service = here.service;
   // Pods wait for nodes and images.
   if (!arguments.has("--start-timeout") && variable("HOROVOD_START_TIMEOUT").empty() && !is_elastic)
-    options.start_timeout = daemons.launcher_timeout;
+    options.connect.start_timeout = daemons.launcher_timeout;
 
   Notes of_job;
   read_job(arguments, Dialect::kRoundel, options, of_job);

@@ -4,11 +4,11 @@
 #include <variant>
 #include <vector>
 
-#include "launcher/options.h"
+#include "launcher/doctor/doctor.h"
+#include "launcher/job/options.h"
+#include "launcher/status/client.h"
 
 namespace roundel::launcher {
-
-inline constexpr int kUsageStatus = 2;
 
 /// Help, the version or a usage error: print it and exit.
 struct Reply {
@@ -45,14 +45,6 @@ struct ServePod {
   std::vector<std::string> launcher;  ///< The arguments of the job's launcher, if it is to run here too.
 };
 
-/// Asks a running job for its status, or to drain a host.
-struct Visit {
-  std::optional<uint32_t> job;  ///< Its launcher's process id.
-  bool watches = false;
-  bool as_json = false;
-  std::string drain{};
-};
-
 /// The part of an agent that asks the GPU driver, in a process of its own.
 struct ListGpus {
   bool with_nccl = false;
@@ -66,13 +58,8 @@ struct DryRun {
   std::vector<std::string> settings;  ///< NAME=value, from Horovod's flags and the config file.
 };
 
-/// Checks the hosts of a job that is not started.
-struct Examine {
-  Options job;
-};
-
 /// What the command line asks for. Options are a job to run.
-using Request = std::variant<Reply, Options, DryRun, CheckBuild, Examine, ServeAgent, ServeDaemon,
-                             CheckDaemon, MakeKey, ServePod, Visit, ListGpus>;
+using Request = std::variant<Reply, Options, DryRun, CheckBuild, DoctorOptions, ServeAgent, ServeDaemon,
+                             CheckDaemon, MakeKey, ServePod, StatusQuery, ListGpus>;
 
 }  // namespace roundel::launcher

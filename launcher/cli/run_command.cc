@@ -10,8 +10,8 @@
 #include "launcher/cli/help.h"
 #include "launcher/cli/horovod_settings.h"
 #include "launcher/cli/horovod_variables.h"
-#include "launcher/cli/text/text_file.h"
-#include "launcher/cli/text/values.h"
+#include "launcher/text/text_file.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {
@@ -50,9 +50,9 @@ void read_variables(const Arguments& arguments, Options& options, Notes& notes) 
       refuse("-x needs NAME or NAME=VALUE, with no space in the name; repeat -x for each variable");
     }
     if (name != given.value) {
-      options.exports.push_back(given.value);
+      options.program.exports.push_back(given.value);
     } else if (std::getenv(name.c_str()) != nullptr) {
-      options.forwarded.push_back(name);
+      options.program.forwarded.push_back(name);
     } else {
       notes.push_back(concat("-x ", one_line(name),
                              " has no effect: that variable is not set; export it, or write -x ",
@@ -102,26 +102,25 @@ std::vector<std::string> read_job(Arguments& arguments, Dialect dialect, Options
   }
   if (const Given* given = arguments.find("--metrics-port"))
     options.metrics_address = parse_address(*given, "127.0.0.1", 0, 1);
-  options.command = arguments.command();
+  options.program.command = arguments.command();
   options.output = {.directory = arguments.text("--output-filename"),
-                    .timestamps = arguments.has("--prefix-output-with-timestamp"),
-                    .result_file = arguments.text("--result-file")};
-  options.verbose = arguments.has("--verbose");
+                    .timestamps = arguments.has("--prefix-output-with-timestamp")};
+  options.result_file = arguments.text("--result-file");
   options.log = read_log_options(arguments);
   if (const Given* given = arguments.find("--stdin")) {
     options.stdin_rank = parse_stdin_rank(*given, most_workers(options));
   }
   if (const std::string path = arguments.text("--stdin-file"); !path.empty()) {
     if (arguments.has("--stdin")) refuse("--stdin and --stdin-file exclude each other; drop one");
-    options.input = read_bounded("--stdin-file", path, kMaxInputBytes);
+    options.program.input = read_bounded("--stdin-file", path, kMaxInputBytes);
     options.stdin_rank.reset();
   }
   if (const Given* given = arguments.find("--grace-period")) {
     const double seconds = parse_real(given->origin, given->value, kMaxGraceSeconds);
-    options.grace_period = std::chrono::milliseconds(std::llround(seconds * 1000));
+    options.program.grace_period = std::chrono::milliseconds(std::llround(seconds * 1000));
   }
   std::vector<std::string> settings = horovod_variables(arguments, notes);
-  options.exports = settings;
+  options.program.exports = settings;
   read_elastic(arguments, dialect, options, notes);
   read_variables(arguments, options, notes);
   return settings;
@@ -147,7 +146,7 @@ Request parse_run(std::span<const std::string> words, Dialect dialect, Notes& no
     refuse("--dry-run runs no discovery script; save what that prints, and give the file to --hostfile");
   }
   if (arguments.has("--dry-run")) return DryRun{std::move(options), settings};
-  if (options.command.empty()) refuse("there is no command to run; put it after the options");
+  if (options.program.command.empty()) refuse("there is no command to run; put it after the options");
   return options;
 }
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <optional>
 
-#include "launcher/cli/text/refusal.h"
-#include "launcher/cli/text/values.h"
+#include "launcher/text/refusal.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {

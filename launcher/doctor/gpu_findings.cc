@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "launcher/gpus/census.h"
-#include "launcher/gpus/description.h"
+#include "launcher/doctor/gpu_description.h"
+#include "launcher/hosts/gpu_slot_count.h"
 
 namespace roundel::launcher {
 namespace {
@@ -12,17 +12,17 @@ namespace {
 using Inventories = std::vector<std::optional<wire::Inventory>>;
 
 /// By host; none at all if a count of GPUs that they depend on is missing. Throws Failure.
-std::vector<uint32_t> count_workers(const Options& job, const Inventories& inventories) {
-  Census census(job);
+std::vector<uint32_t> count_workers(const DoctorOptions& job, const Inventories& inventories) {
+  GpuSlotCount slot_count(job.hosts, job.workers);
   for (uint32_t host = 0; host < inventories.size(); ++host) {
     const std::optional<wire::Inventory>& inventory = inventories[host];
-    if (inventory && inventory->fault().empty()) census.enter(host, inventory->visible_size());
+    if (inventory && inventory->fault().empty()) slot_count.enter(host, inventory->visible_size());
     // With no number to share out, the other hosts' workers do not depend on this one's.
-    if (!job.workers.exactly) census.enter(host, 0);
+    if (!job.workers.exactly) slot_count.enter(host, 0);
   }
-  if (!census.is_complete()) return {};
+  if (!slot_count.is_complete()) return {};
   std::vector<uint32_t> workers;
-  for (const Host& host : census.settle()) workers.push_back(host.slots);
+  for (const Host& host : slot_count.settle()) workers.push_back(host.slots);
   workers.resize(job.hosts.size());
   return workers;
 }
@@ -43,7 +43,8 @@ Report::Host summarise(const std::string& name, const wire::Inventory& inventory
 }
 
 /// What only shows with all hosts side by side.
-void compare_hosts(const Options& job, const Inventories& inventories, std::vector<std::string>& notices) {
+void compare_hosts(const DoctorOptions& job, const Inventories& inventories,
+                   std::vector<std::string>& notices) {
   std::map<std::string, std::string> host_by_nccl;
   std::map<std::string, std::string> host_by_gpu;
   std::string without_gpus;
@@ -79,7 +80,7 @@ void compare_hosts(const Options& job, const Inventories& inventories, std::vect
 
 }  // namespace
 
-void add_gpu_findings(const Options& job, const Inventories& inventories, Report& report) {
+void add_gpu_findings(const DoctorOptions& job, const Inventories& inventories, Report& report) {
   std::vector<uint32_t> workers;
   std::string shortage;
   try {

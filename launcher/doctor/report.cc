@@ -6,7 +6,7 @@
 
 #include "common/concat.h"
 #include "control/signals.h"
-#include "launcher/output/plain_lines.h"
+#include "launcher/text/plain_lines.h"
 
 namespace roundel::launcher {
 namespace {
@@ -104,6 +104,18 @@ std::string Report::describe() const {
                 counted(std::count_if(links.begin(), links.end(), is_shown), "link"), ": ",
                 count == 0 ? "no faults" : counted(count, "fault"),
                 notices.empty() ? "" : ", " + counted(notices.size(), "notice"), ".\n");
+}
+
+std::vector<Report::Link> plan_links(const std::vector<uint32_t>& ring) {
+  std::vector<Report::Link> links;
+  if (ring.size() < 2) return links;
+  for (size_t i = 0; i < ring.size(); ++i) {
+    const uint32_t next = ring[(i + 1) % ring.size()];
+    links.push_back({.from = ring[i], .to = next});
+    if (i > 0 && next != ring.front())
+      links.push_back({.from = ring[i], .to = ring.front(), .neighbours = false});
+  }
+  return links;
 }
 
 }  // namespace roundel::launcher

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/cli/text/table.h"
+#include "launcher/text/table.h"
 
 namespace roundel::launcher {
 
@@ -45,5 +45,9 @@ struct Report {
   /// The tables, the faults under the numbers that they have there, and a summary.
   [[nodiscard]] std::string describe() const;
 };
+
+/// The links to test among the hosts of `ring`: from each to the next, and from each to the first, at which a
+/// job's workers meet.
+[[nodiscard]] std::vector<Report::Link> plan_links(const std::vector<uint32_t>& ring);
 
 }  // namespace roundel::launcher

@@ -4,8 +4,8 @@
 #include <map>
 #include <optional>
 
-#include "launcher/cli/text/values.h"
 #include "launcher/hosts/host_pattern.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {

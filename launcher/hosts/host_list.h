@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "launcher/cli/text/refusal.h"
+#include "launcher/text/refusal.h"
 
 namespace roundel::launcher {
 
@@ -23,6 +23,7 @@ struct Host {
   std::string rack = {};  ///< Hosts with one label are neighbours in the ring. May be empty.
   /// If not 0, the host gets a slot for each of its GPUs, up to this many, and `slots` only if it has none.
   uint32_t gpu_slots = 0;
+  std::string incarnation = {};  ///< From discovery: it changes when a new machine takes over the name.
 
   bool operator==(const Host&) const = default;
 };

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "launcher/cli/text/values.h"
 #include "launcher/hosts/host_list.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {

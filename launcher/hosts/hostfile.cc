@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "launcher/cli/text/text_file.h"
-#include "launcher/cli/text/values.h"
 #include "launcher/hosts/host_tally.h"
+#include "launcher/text/text_file.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {

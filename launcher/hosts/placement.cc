@@ -49,8 +49,8 @@ std::vector<Host> spread(std::vector<Host> hosts, uint32_t workers) {
   return hosts;
 }
 
-std::vector<std::vector<Place>> place_workers(const std::vector<Host>& hosts) {
-  std::vector<std::vector<Place>> places(hosts.size());
+std::vector<std::vector<RankInfo>> place_workers(const std::vector<Host>& hosts) {
+  std::vector<std::vector<RankInfo>> places(hosts.size());
   std::vector<uint32_t> hosts_with_slot;
   uint32_t size = 0;
   for (uint32_t host = 0; host < hosts.size(); ++host) {
@@ -64,8 +64,8 @@ std::vector<std::vector<Place>> place_workers(const std::vector<Host>& hosts) {
                               .cross_rank = hosts_with_slot[slot]++});
     }
   }
-  for (std::vector<Place>& host : places) {
-    for (Place& place : host) {
+  for (std::vector<RankInfo>& host : places) {
+    for (RankInfo& place : host) {
       place.size = size;
       place.cross_size = hosts_with_slot[place.local_rank];
     }

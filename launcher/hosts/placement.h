@@ -8,7 +8,7 @@
 namespace roundel::launcher {
 
 /// One worker's position in the job, in Horovod's terms.
-struct Place {
+struct RankInfo {
   uint32_t host = 0;  ///< Index in the list.
   uint32_t rank = 0;
   uint32_t size = 0;
@@ -17,7 +17,7 @@ struct Place {
   uint32_t cross_rank = 0;  ///< The host's index among those that have this local rank.
   uint32_t cross_size = 0;
 
-  bool operator==(const Place&) const = default;
+  bool operator==(const RankInfo&) const = default;
 };
 
 /// Moves each host that has a rack label up behind the earlier hosts of that rack. The rest keep their order.
@@ -36,6 +36,6 @@ struct Place {
 [[nodiscard]] std::vector<Host> spread(std::vector<Host> hosts, uint32_t workers);
 
 /// A place for every slot: by host, then by slot.
-[[nodiscard]] std::vector<std::vector<Place>> place_workers(const std::vector<Host>& hosts);
+[[nodiscard]] std::vector<std::vector<RankInfo>> place_workers(const std::vector<Host>& hosts);
 
 }  // namespace roundel::launcher

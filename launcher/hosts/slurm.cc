@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "launcher/cli/text/values.h"
 #include "launcher/hosts/host_entry.h"
 #include "launcher/hosts/host_pattern.h"
 #include "launcher/hosts/placement.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {

@@ -1,7 +1,6 @@
 #include "launcher/job/job.h"
 
-#include "common/concat.h"
-#include "common/failure.h"
+#include "launcher/agents/decoding.h"
 #include "launcher/hosts/placement.h"
 
 namespace roundel::launcher {
@@ -22,151 +21,322 @@ uint32_t count_workers(const Options& options) {
 Job::Job(const Options& options)
     : options_(options),
       signals_(loop_, job_signals(), [this](int number) { signalled(number); }),
-      routes_(plan_routes(options_.hosts, options_)),
-      log_files_(options.output.directory, count_workers(options)),
-      console_(loop_, [this](int fd, int error) { output_failed(fd, error); }),
-      log_(options.verbose ? LogLevel::kTrace : options.log.level, options.log.timestamps,
-           [this](std::string line) { console_.write(STDERR_FILENO, std::move(line)); }),
-      transcript_(loop_, console_, log_files_, options.output),
-      addresses_(options.hosts.size()),
-      orders_(options_, routes_, addresses_, timing_),
-      membership_(options.hosts, {.epoch = orders_.epoch(),
-                                  .host_timeout = timing_.host_timeout,
-                                  .total_silence_timeout = timing_.silence_limit,
+      output_(loop_, options.output, options.log, size_,
+              [this](const std::string& reason) {
+                feed(event::Fault{reason, 128 + SIGPIPE});
+              }),
+      commands_(hosts_, options.program, options.elastic.policy,
+                Timing::from_environment(options.elastic.policy.rescales(), options.elastic.host_timeout)),
+      membership_(options.hosts, {.epoch = commands_.epoch(),
+                                  .host_timeout = commands_.timing().host_timeout,
+                                  .total_silence_timeout = commands_.timing().silence_limit,
                                   .policy = options.elastic.policy,
                                   .has_peers = options.outlives_launcher()}),
       stalls_(
-          loop_, options.hosts, StallSettings::from(options.exports),
-          {.ask_all = [this](uint64_t inquiry) { fleet_.broadcast(Orders::inquiry(generation_, inquiry)); },
+          loop_, options.hosts, StallSettings::from(options.program.exports),
+          {.ask_all = [this](uint64_t number) { fleet_.broadcast(Commands::inquiry(generation_, number)); },
            .on_fatal = [this](const std::string& reason) { feed(event::Stalled{reason}); }}),
-      monitor_(loop_, options_, membership_,
-               {.ask_all = [this] { fleet_.broadcast(Orders::inquiry(generation_, Monitor::kInquiry)); },
+      monitor_(loop_, {options.program.command.front(), !is_static(), options.metrics_address}, hosts_.all(),
+               membership_,
+               {.ask_all = [this] { fleet_.broadcast(Commands::inquiry(generation_, Monitor::kInquiry)); },
                 .is_connected = [this](uint32_t host) { return fleet_.is_connected(host); },
-                .excuse = [this](uint32_t host) { feed(event::HostExcused{host}); }}),
-      fleet_(loop_, routes_, options.start_timeout,
-             {.claim = [this](uint32_t host) { return orders_.claim(host); },
-              .on_connected = [this](uint32_t host) { connected(host); },
-              .on_message = [this](uint32_t host, const wire::FromAgent& message) { hear(host, message); },
-              .on_output = [this](wire::OutputChunk& chunk, Callback done) { show(chunk, std::move(done)); },
+                .cordon = [this](uint32_t host) { feed(event::HostCordoned{host}); }}),
+      fleet_(loop_, hosts_, commands_,
+             {.on_connected = std::bind_front(&Job::connected, this),
+              .on_message = std::bind_front(&Job::hear, this),
+              .on_output =
+                  [this](wire::OutputChunk& chunk, Callback done) {
+                    output_.show(chunk.rank(), chunk.is_stderr(), std::move(*chunk.mutable_data()),
+                                 std::move(done));
+                  },
               .on_lost =
                   [this](uint32_t host, const std::string& why) {
                     feed(event::HostLost{host, why});
                   },
               .on_done = [this](uint32_t host) { feed(event::HostDone{host}); },
-              .on_all_gone =
-                  [this] {
-                    if (finished_) conclude();
-                  },
+              .on_all_gone = [this] { phase_ == JobPhase::kFinished ? conclude() : void(); },
               .on_gone =
                   [this](uint32_t host) {
                     monitor_.forget(host);
                     feed(event::HostGone{host});
-                  }}) {
-  if (options.outlives_launcher())
-    succession_.emplace(orders_.epoch(), timing_.host_timeout, timing_.silence_limit);
-  if (options.elastic.policy.is_static()) return;
-  recruiter_.emplace(loop_, Recruiter::Records{options_, routes_, addresses_, orders_, fleet_},
-                     [this](const Event& event) { feed(event); });
-}
+                  }}),
+      bring_up_(loop_, hosts_, commands_, fleet_,
+                is_static() ? std::optional(options.slot_count()) : std::nullopt,
+                std::bind_front(&Job::feed, this)),
+      takeover_(hosts_, commands_, fleet_, bring_up_, phase_,
+                {.feed = std::bind_front(&Job::feed, this),
+                 .warn = [this](const std::string& text) { perform(action::Note{text}); },
+                 .on_adopting = std::bind_front(&Job::adopt, this)}) {}
 
-Outcome Job::run() {
-  beat();
+JobResult Job::run() {
+  if (options_.outlives_launcher()) takeover_.begin();
+  if (options_.elastic.policy.discovers) discover();
   tick();
   loop_.run();
-  return outcome();
+  return result();
+}
+
+void Job::discover() {
+  const auto fail = [this](const std::string& reason) { feed(event::Fault{.reason = reason}); };
+  const auto list = [this, fail](const std::vector<Host>& found) {
+    event::Listed listed;
+    try {
+      listed = hosts_.list(found);
+    } catch (const Failure& failure) {
+      return fail(failure.what());
+    }
+    feed(listed);
+  };
+  const ElasticOptions& elastic = options_.elastic;
+  if (options_.connect.runs_in_pods()) {
+    discovery_.emplace<ServiceWatch>(
+        loop_, options_.connect.daemons.value().service, elastic.slots_per_host,
+        ServiceWatch::Callbacks{list, [this] { return fleet_.connected_hosts(); }});
+  } else {
+    const DiscoveryScript::Settings settings{elastic.discovery_script, options_.connect.start_timeout,
+                                             elastic.slots_per_host, options_.workers.one_per_gpu};
+    discovery_.emplace<DiscoveryScript>(loop_, settings, DiscoveryScript::Callbacks{list, fail});
+  }
 }
 
 void Job::feed(const Event& event) {
   if (!stepped_aside_because_.empty()) return;
-  for (const Action& action : membership_.on(event, now())) {
+  if (std::holds_alternative<event::Settled>(event)) output_.open_log_files(count_slots(hosts_.all()), true);
+  for (const Action& action : membership_.on(event, steady_now()))
     std::visit([this](const auto& which) { perform(which); }, action);
+}
+
+void Job::connected(uint32_t host) {
+  log("reached the agent on " + hosts_[host].name);
+  feed(event::Heard{host});
+  if (elapsed_) return;
+  // Its last Finish may have reached an agent that was not ready.
+  if (phase_ == JobPhase::kFinished) return fleet_.send(host, Commands::finish(&membership_.verdict()));
+  takeover_.is_pending() ? takeover_.hear(host, std::nullopt) : bring_up_.connected(host);
+}
+
+void Job::hear(uint32_t host, const wire::FromAgent& message) {
+  if (elapsed_) return;
+  feed(event::Heard{host});
+  bring_up_.hear(host, message);
+  const Generation generation = Generation::of(message);
+  switch (message.body_case()) {
+    case wire::FromAgent::kRejection:
+      if (message.rejection().kind() != wire::Rejection::SUPERSEDED) break;
+      return perform(action::StepAside{message.rejection().reason()});
+    case wire::FromAgent::kWelcome: return takeover_.hear(host, message.welcome().tenure());
+    case wire::FromAgent::kRemark:
+      return log(message.remark().text(),
+                 message.remark().is_warning() ? LogLevel::kWarning : LogLevel::kInfo);
+    case wire::FromAgent::kInputTaken: return output_.acknowledge_input();
+    case wire::FromAgent::kJoined: set_at_rendezvous({host, message.joined().slot()}, true); break;
+    case wire::FromAgent::kLeft: set_at_rendezvous({host, message.left().slot()}, false); break;
+    case wire::FromAgent::kEnded:
+      log(message.ended().reason());
+      // Nobody waits for it, so it must not be reported as missing.
+      if (!is_static()) set_at_rendezvous({host, message.ended().slot()}, true);
+      break;
+    case wire::FromAgent::kActivity: {
+      if (generation != generation_) return;
+      const uint32_t rank = message.activity().rank();
+      const wire::Activity& activity = message.activity().activity();
+      return activity.inquiry() == Monitor::kInquiry ? monitor_.hear(rank, activity)
+                                                     : stalls_.hear(rank, activity);
+    }
+    case wire::FromAgent::kPublishId: {
+      const wire::Id& id = message.publish_id();
+      for (const uint32_t waiting : ids_.publish(generation, id.key(), id.value()))
+        fleet_.send(waiting, Commands::id(generation, id.key(), id.value()));
+      return;
+    }
+    case wire::FromAgent::kFetchId: {
+      const std::string& key = message.fetch_id().key();
+      if (const auto value = ids_.fetch(generation, key, host))
+        fleet_.send(host, Commands::id(generation, key, *value));
+      return;
+    }
+    default: break;
   }
+  if (const std::optional<Event> event = decode_event(host, message)) feed(*event);
 }
 
 void Job::signalled(int number) {
-  if (is_for_workers(number)) return fleet_.broadcast(Orders::signal(number));
+  if (is_for_workers(number)) return fleet_.broadcast(Commands::signal(number));
+  const bool in_pod = options_.connect.runs_in_pods();
+  const bool is_finished = phase_ == JobPhase::kFinished;
   // A pod gets it when its node is drained, or it is deleted, which says nothing about the job.
-  if (number == SIGTERM && options_.runs_in_pods() && recruiter_ && !finished_ &&
-      !membership_.verdict().failed())
-    return step_aside("the launcher got SIGTERM, and leaves the job to the pod that replaces it");
+  if (number == SIGTERM && in_pod && !is_static() && !is_finished && !membership_.verdict().failed())
+    return perform(
+        action::StepAside{"the launcher got SIGTERM, and leaves the job to the pod that replaces it"});
   // Pods have been given the verdict, and this one must exit with the same.
-  if (!finished_ || !options_.runs_in_pods()) feed(event::Interrupted{number});
+  if (!is_finished || !in_pod) feed(event::Interrupted{number});
   if (give_up_.pending() && !is_from_keyboard(number)) return;
-  const Duration patience = give_up_.pending() ? kStallAllowance : options_.grace_period + kStallAllowance;
-  give_up_.start(patience, [this] {
+  const Duration grace = give_up_.pending() ? Duration(0) : options_.program.grace_period;
+  give_up_.start(grace + kStallAllowance, [this] {
     fleet_.release_all();
     give_up_.start(kStallAllowance, [this] { loop_.stop(); });
   });
 }
 
-void Job::output_failed(int fd, int error) {
-  const std::string what = concat("cannot write to ", fd == STDOUT_FILENO   ? "standard output"
-                                                      : fd == STDERR_FILENO ? "standard error"
-                                                                            : log_files_.path_of(fd));
-  // A reader that has had enough, such as `head`, ends the job as it would end any command. A full disk does
-  // not.
-  if (error == EPIPE && fd <= STDERR_FILENO)
-    return feed(event::Fault{concat(what, ": its reader has gone"), 128 + SIGPIPE});
-  log(concat(what, ": ", errno_text(error), "; the job goes on without it"), LogLevel::kError);
-}
-
-void Job::beat() {
-  fleet_.broadcast(Orders::heartbeat());
-  next_beat_.start(timing_.heartbeat, [this] { beat(); });
-}
-
 void Job::tick() {
-  next_tick_.start(recruiter_ ? kShortTick : timing_.heartbeat, [this] { tick(); });
+  next_tick_.start(is_static() ? commands_.timing().heartbeat : kShortTick, [this] { tick(); });
   feed(event::Tick{});
-  if (succession_) settle_succession();
+  takeover_.try_to_decide();
+}
+
+void Job::perform(const action::Start& start) {
+  const bool is_first = std::exchange(phase_, JobPhase::kRunning) == JobPhase::kStarting;
+  log(is_first ? "every host is ready; starting the workers" : "starting more workers");
+  stalls_.resume();
+  if (!start.as_newcomers) note_ring(commands_.hosts_of(start.plan));
+  std::optional<WorkerId> reader;
+  uint32_t highest_tag = 0;
+  for (const auto& [worker, tag] : start.tags) {
+    highest_tag = std::max(highest_tag, tag);
+    if (is_first && tag == options_.stdin_rank) reader = worker;
+  }
+  output_.open_log_files(highest_tag + 1, is_first);
+  for (auto& [host, command] : commands_.start(start, reader)) {
+    bring_up_.note_start(host);
+    fleet_.send(host, std::move(command));
+  }
+  if (!reader) return;
+  output_.relay_input(start.tags.at(*reader), [this, host = reader->host](const std::string& chunk) {
+    fleet_.send(host, Commands::input(chunk));
+  });
+}
+
+void Job::perform(const action::Form& form) {
+  log(concat("formed generation ", form.generation.epoch, '.', form.generation.counter));
+  if (!is_static()) note_ring(commands_.hosts_of(form.ring));
+  begin(form.generation);
+  fleet_.broadcast(commands_.formation(form));
+}
+
+// Later, since the host's last link may be what has led to this.
+void Job::perform(const action::Connect& connect) {
+  loop_.post([this, host = connect.host] {
+    if (phase_ != JobPhase::kFinished && !elapsed_) fleet_.connect(host);
+  });
+}
+
+void Job::perform(const action::Release& release) {
+  forget(release.host);
+  fleet_.send(release.host, Commands::finish());
+}
+
+void Job::perform(const action::Note& note) {
+  log(note.text, LogLevel::kWarning);
+  monitor_.note(note);
+}
+
+void Job::perform(const action::Refuse& refuse) {
+  set_at_rendezvous(refuse.worker, false);
+  fleet_.send(refuse.worker.host, Commands::refuse(refuse));
+}
+
+void Job::perform(const action::Abort& abort) {
+  stalls_.reset();
+  fleet_.broadcast(Commands::abort(abort));
+}
+
+void Job::perform(const action::Stop& stop) {
+  stalls_.pause();
+  log("stopping the workers with " + signal_name(stop.signal));
+  for (uint32_t host = 0; host < fleet_.size(); ++host) fleet_.send(host, Commands::stop(host, stop));
+}
+
+void Job::perform(const action::Drop& drop) {
+  log("lost " + hosts_[drop.host].name);
+  forget(drop.host);
+  fleet_.release(drop.host);
 }
 
 // The agents get no Farewell, and so keep their workers.
-void Job::step_aside(const std::string& reason) {
+void Job::perform(const action::StepAside& step) {
   if (elapsed_) return;
-  stepped_aside_because_ = reason;
-  succession_.reset();
+  stepped_aside_because_ = step.reason;
+  takeover_.cancel();
   conclude();
   give_up_.start(kStallAllowance, [this] { loop_.stop(); });
 }
 
-void Job::conclude() {
-  if (elapsed_) return;
-  recruiter_.reset();
-  next_beat_.cancel();
-  next_tick_.cancel();
-  stalls_.pause();
-  input_.reset();
-  elapsed_ = age();
-  transcript_.flush();
-  // The verdict waits for the workers' output, since a failure to write that can change it.
-  console_.write(STDERR_FILENO, "", [this] {
-    console_.write(STDERR_FILENO, outcome().closing_lines(), [this] { loop_.stop(); });
-  });
+void Job::perform(const action::Finish& /*finish*/) {
+  const bool has_run = std::exchange(phase_, JobPhase::kFinished) == JobPhase::kRunning;
+  for (uint32_t host = 0; host < fleet_.size(); ++host) {
+    // A pod must hear the verdict even if it has run nothing.
+    const bool listens =
+        options_.connect.runs_in_pods() && !takeover_.is_pending() && fleet_.is_connected(host);
+    if (listens || (has_run && bring_up_.is_prepared(host))) {
+      fleet_.send(host, Commands::finish(&membership_.verdict()));
+    } else {
+      fleet_.release(host);
+    }
+  }
+  if (fleet_.is_all_gone()) loop_.post([this] { conclude(); });
 }
 
-Outcome Job::outcome() const {
-  Outcome outcome{membership_.verdict(), elapsed_.value_or(age()), size_};
+void Job::adopt(const event::Inherited& inherited, const std::vector<Host>& ring) {
+  phase_ = JobPhase::kRunning;
+  note_ring(ring);
+  begin(inherited.generation);
+  output_.open_log_files(std::ranges::max(inherited.workers, {}, &event::Inherited::Worker::tag).tag + 1,
+                         false);
+}
+
+void Job::note_ring(const std::vector<Host>& ring) {
+  size_ = count_slots(ring);
+  stalls_.place(ring);
+}
+
+void Job::begin(Generation generation) {
+  generation_ = generation;
+  stalls_.reset();
+  ids_.begin(generation);
+  monitor_.begin(generation);
+}
+
+void Job::forget(uint32_t host) {
+  bring_up_.forget(host);
+  takeover_.forget(host);
+}
+
+void Job::set_at_rendezvous(WorkerId worker, bool is_there) {
+  if (const auto rank = membership_.rank_of(worker)) stalls_.set_joining(*rank, is_there);
+}
+
+void Job::conclude() {
+  if (elapsed_) return;
+  elapsed_ = time_since(begun_);
+  discovery_.emplace<std::monostate>();
+  fleet_.stop_heartbeats();
+  next_tick_.cancel();
+  stalls_.pause();
+  output_.finish([this] { return result().closing_lines(); }, [this] { loop_.stop(); });
+}
+
+JobResult Job::result() const {
+  JobResult result{membership_.verdict(), elapsed_.value_or(time_since(begun_)), size_};
   if (!stepped_aside_because_.empty()) {
-    outcome.verdict = {};
-    outcome.verdict.consider(Verdict::Blame::kOwn,
-                             {.status = kSteppedAsideStatus, .reason = stepped_aside_because_});
-    outcome.has_stepped_aside = true;
-    return outcome;
+    result.verdict = {};
+    result.verdict.consider(Verdict::Blame::kOwn,
+                            {.status = kSteppedAsideStatus, .reason = stepped_aside_because_});
+    result.has_stepped_aside = true;
+    return result;
   }
-  if (const std::optional<uint32_t> rank = outcome.verdict.cause().rank) {
-    outcome.rank_output = recent_.last_lines(*rank);
-    if (const std::optional<uint32_t> earlier = recent_.raised_before(*rank)) {
-      outcome.earlier_traceback = {concat("rank ", *earlier), recent_.last_lines(*earlier)};
+  if (const std::optional<uint32_t> rank = result.verdict.cause().rank) {
+    result.rank_output = output_.recent().last_lines(*rank);
+    if (const std::optional<uint32_t> earlier = output_.recent().raised_before(*rank)) {
+      result.earlier_traceback = {concat("rank ", *earlier), output_.recent().last_lines(*earlier)};
     }
   }
   for (uint32_t host = 0; host < fleet_.size(); ++host) {
     // Hosts that the job did without do not explain its end.
-    if (!options_.elastic.policy.is_static() && name(host) != outcome.verdict.cause().host) continue;
+    if (!is_static() && hosts_[host].name != result.verdict.cause().host) continue;
     std::vector<std::string> lines = fleet_.last_words(host);
-    if (!lines.empty()) outcome.lost_hosts.push_back({name(host), std::move(lines)});
+    if (!lines.empty()) result.lost_hosts.push_back({hosts_[host].name, std::move(lines)});
   }
-  return outcome;
+  return result;
 }
 
 }  // namespace roundel::launcher

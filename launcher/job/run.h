@@ -1,6 +1,6 @@
 #pragma once
 
-#include "launcher/options.h"
+#include "launcher/job/options.h"
 
 namespace roundel::launcher {
 

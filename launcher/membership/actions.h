@@ -102,4 +102,12 @@ using Action = std::variant<action::Start, action::Change, action::Dismiss, acti
                             action::Note, action::Form, action::Refuse, action::Abort, action::Stop,
                             action::Drop, action::StepAside, action::Finish>;
 
+/// The event that Membership is handling, as its parts see it: the time, and the actions so far.
+struct Step {
+  Time now;
+  std::vector<Action> actions;
+
+  void emit(Action action) { actions.push_back(std::move(action)); }
+};
+
 }  // namespace roundel::launcher

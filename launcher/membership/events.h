@@ -65,7 +65,7 @@ struct HostDraining {
 };
 
 /// The user takes a host out of the job, until it is listed anew.
-struct HostExcused {
+struct HostCordoned {
   uint32_t host = 0;
 };
 
@@ -175,7 +175,7 @@ struct Tick {};
 }  // namespace event
 
 using Event = std::variant<event::Heard, event::Settled, event::Listed, event::HostDraining, event::HostGone,
-                           event::HostExcused, event::Inherited, event::Reconsidered, event::Resumed,
+                           event::HostCordoned, event::Inherited, event::Reconsidered, event::Resumed,
                            event::HostReady, event::HostDone, event::HostLost, event::Joined, event::Left,
                            event::Ended, event::Fault, event::Stalled, event::Interrupted, event::Tick>;
 

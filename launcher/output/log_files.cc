@@ -24,7 +24,7 @@ void make_parents(const std::string& path) {
   }
 }
 
-void set_aside(const std::string& path) {
+void rotate(const std::string& path) {
   struct stat status {};
   if (::lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0) return;
   size_t number = 1;
@@ -45,7 +45,7 @@ void LogFiles::extend(uint32_t workers) {
   for (size_t index = files_.size(); index < size_t{2} * workers; ++index) {
     const std::string path = path_at(index);
     make_parents(path);
-    set_aside(path);
+    rotate(path);
     Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
     if (!file) refuse("open", path);
     files_.push_back(std::move(file));

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "launcher/output/plain_lines.h"
+#include "launcher/text/plain_lines.h"
 
 namespace roundel::launcher {
 namespace {

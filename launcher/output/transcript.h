@@ -6,12 +6,18 @@
 #include <string>
 #include <utility>
 
-#include "launcher/options.h"
 #include "launcher/output/console.h"
 #include "launcher/output/line_buffer.h"
 #include "launcher/output/log_files.h"
 
 namespace roundel::launcher {
+
+struct OutputOptions {
+  std::string directory;    ///< --output-filename: gets rank.<r>/stdout and rank.<r>/stderr. Empty for none.
+  bool timestamps = false;  ///< The time goes before each of the workers' lines.
+  bool tag_stdout = true;   ///< Off for a program of which only one rank prints there.
+  bool shows_workers = true;  ///< Off if each host shows its own. The files are still written.
+};
 
 /// Shows the workers' output, each line behind "[rank]<stdout>:" or "[rank]<stderr>:" on the launcher's
 /// stream of that name, and copies it to the log files. Use it on the loop's thread.

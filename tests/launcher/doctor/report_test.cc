@@ -2,8 +2,6 @@
 
 #include <catch2/catch.hpp>
 
-#include "launcher/doctor/link_plan.h"
-
 namespace roundel::launcher {
 namespace {
 

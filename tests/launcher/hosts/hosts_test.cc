@@ -10,9 +10,9 @@ namespace {
 TEST_CASE("cross ranks count only the hosts that have the local rank") {
   const auto places = place_workers({{"a", 2}, {"b", 1}, {"c", 2}});
   // Host, rank, size, local rank, local size, cross rank, cross size.
-  CHECK(places[0][1] == Place{0, 1, 5, 1, 2, 0, 2});
-  CHECK(places[1][0] == Place{1, 2, 5, 0, 1, 1, 3});
-  CHECK(places[2][1] == Place{2, 4, 5, 1, 2, 1, 2});
+  CHECK(places[0][1] == RankInfo{0, 1, 5, 1, 2, 0, 2});
+  CHECK(places[1][0] == RankInfo{1, 2, 5, 0, 1, 1, 3});
+  CHECK(places[2][1] == RankInfo{2, 4, 5, 1, 2, 1, 2});
 }
 
 TEST_CASE("hosts that get no worker are left out") {

@@ -3,7 +3,7 @@
 #include <catch2/catch.hpp>
 
 #include "launcher/output/line_buffer.h"
-#include "launcher/output/plain_lines.h"
+#include "launcher/text/plain_lines.h"
 
 namespace roundel::launcher {
 namespace {

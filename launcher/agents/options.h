@@ -1,0 +1,76 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "control/key.h"
+#include "control/protocol.h"
+
+namespace roundel::launcher {
+
+struct SshOptions {
+  int port = 0;  ///< For hosts that have none of their own. 0 leaves it to the SSH configuration.
+  std::string identity_file;  ///< An empty one leaves it to the SSH configuration.
+  /// Folders, joined by ':', that remote hosts search first: for roundel, and ahead of PATH for the command.
+  /// "~/" is the login's home. An item may also be the roundel executable itself. Empty: the same paths as
+  /// here.
+  std::string remote_path;
+};
+
+/// For hosts that have a standing agent.
+struct DaemonOptions {
+  Key key;
+  int port = kAgentPort;  ///< For hosts that have none of their own.
+  std::string domain{};   ///< Follows each host's name, with its dot.
+  std::string job_name{};
+  uint32_t purpose = 0;   ///< A fingerprint of the command and the directory.
+  bool is_named = false;  ///< By the user, who thereby asks to replace a launcher that has this job.
+  std::chrono::seconds launcher_timeout{900};
+  /// The hosts are pods. Each has its own variables, and shows its own ranks' output.
+  bool are_pods = false;
+  std::string service{};  ///< If set, the hosts are whichever pods this headless Service has.
+};
+
+/// How the launcher reaches its hosts.
+struct ConnectOptions {
+  SshOptions ssh;
+  std::optional<DaemonOptions> daemons;  ///< In place of SSH.
+  std::vector<std::string> slurm_nodes;  ///< Sorted. The hosts among them are reached with srun.
+  std::chrono::seconds start_timeout{30};
+
+  [[nodiscard]] bool runs_in_pods() const { return daemons && daemons->are_pods; }
+};
+
+/// From `first` to `last`, both included. The default means any free port.
+struct PortRange {
+  uint16_t first = 0;
+  uint16_t last = 0;
+};
+
+struct NetworkOptions {
+  /// Interface names and CIDRs, such as "bond0" or "10.1.0.0/16". A host uses the addresses that match any of
+  /// them, and an item with a '/' is a CIDR. Empty: whichever addresses its peers reach.
+  std::vector<std::string> interfaces;
+  PortRange ports;  ///< For the agents' listeners and MASTER_PORT.
+};
+
+/// What every worker runs, and with which variables, input and network.
+struct ProgramOptions {
+  std::vector<std::string> command;  ///< Not empty, unless the hosts are only checked.
+  /// The command is a program of Roundel's own, which each host has beside its `roundel`.
+  bool bundled = false;
+  /// NAME=value for every worker, from flags, the config file and -x NAME=value. They beat inherited
+  /// variables and the launcher's defaults, and a later one beats an earlier one.
+  std::vector<std::string> exports;
+  /// From -x NAME: variables of the launcher that go to every host, even if they describe this machine.
+  std::vector<std::string> forwarded;
+  std::string input;  ///< From --stdin-file: every worker reads it, also one that starts later.
+  bool bind = true;   ///< Each worker runs on the NUMA node of its GPU.
+  NetworkOptions network;
+  /// From the signal that asks a worker to stop until SIGKILL. May be 0.
+  std::chrono::milliseconds grace_period{5'000};
+};
+
+}  // namespace roundel::launcher

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include "control/event_loop.h"
+
+namespace roundel::launcher {
+
+/// The heartbeats between launcher and agents, and how long each side waits for the other's.
+struct Timing {
+  Duration heartbeat{1'000};
+  Duration host_timeout{60'000};   ///< After this much silence the launcher gives a host up,
+  Duration silence_limit{60'000};  ///< and an agent its launcher.
+
+  /// ROUNDEL_HOST_TIMEOUT sets both limits, and --host-timeout the first. Throws Failure.
+  [[nodiscard]] static Timing from_environment(bool rescales = false,
+                                               std::optional<Duration> host_timeout = {});
+};
+
+}  // namespace roundel::launcher

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "launcher/agents/connect/route.h"
+#include "launcher/hosts/address_book.h"
+#include "launcher/hosts/placement.h"
+
+// Variables are NAME=value throughout. Of two with one name, the later one counts.
+
+namespace roundel::launcher {
+
+/// Where torch.distributed's store will listen: a free port on rank 0's host.
+struct Master {
+  std::string address;
+  uint32_t port = 0;
+};
+
+/// What every worker of a host gets from the launcher's own variables and from its flags.
+struct JobEnvironment {
+  std::vector<std::string> variables;
+  std::vector<std::string> account;  ///< HOME and the like, which hold only for a login as the same user.
+};
+
+/// Variables that describe the launcher's machine or session go to a remote host only if -x names them.
+/// A pod gets no others either, since it has its own.
+[[nodiscard]] JobEnvironment job_environment(const ProgramOptions& options, std::vector<std::string> own,
+                                             const Route& route, bool in_pods);
+
+/// What the launcher works out for one host.
+struct HostEnvironment {
+  std::vector<std::string> assigned;  ///< These override inherited variables, but none that -x names.
+  std::vector<std::string> defaults;  ///< These override nothing.
+};
+
+[[nodiscard]] HostEnvironment host_environment(const ProgramOptions& options, const AddressBook::Entry& host,
+                                               const Master& master);
+
+/// Horovod's and torchrun's variables for one worker. They override all others.
+[[nodiscard]] std::vector<std::string> worker_environment(const RankInfo& place,
+                                                          const std::string& host_name);
+
+/// What srun would tell a worker that it had started itself, in place of what it has told the agent.
+[[nodiscard]] std::vector<std::string> slurm_environment(const RankInfo& place);
+
+}  // namespace roundel::launcher

@@ -1,0 +1,53 @@
+#include "launcher/cli/arguments.h"
+#include "launcher/cli/help.h"
+#include "launcher/cli/subcommands.h"
+
+namespace roundel::launcher {
+namespace {
+
+constexpr std::string_view kStatusIntroduction =
+    R"(Shows your running job: each rank's host, state, last operation and share of time spent waiting,
+the slowest rank, and recent changes. Use it where the job's launcher runs.
+
+Usage: roundel status [options]
+)";
+
+constexpr std::string_view kDrainIntroduction =
+    R"(Takes a host out of your elastic job at the next commit, and waits until it has left. No step is
+lost. Use it where the job's launcher runs.
+
+Usage: roundel drain [options] HOST
+)";
+
+constexpr Flag kJob{"--job", "PID", "The launcher's process id, if you have several jobs here"};
+constexpr Flag kHelp{"-h --help", "", "Print this help"};
+
+}  // namespace
+
+Request parse_status(std::span<const std::string> words, Notes& /*notes*/) {
+  const FlagGroups flags{{"Options",
+                          {{"--watch", "", "Show it again every second, until the job ends"},
+                           {"--json", "", "As one line of JSON"},
+                           kJob,
+                           kHelp}}};
+  const Arguments arguments(flags, words);
+  if (arguments.has("--help")) return Reply{0, concat(kStatusIntroduction, describe_flags(flags))};
+  if (!arguments.command().empty()) {
+    refuse("`roundel status` takes options only, not ", in_quotes(arguments.command().front()),
+           "; --help lists them");
+  }
+  return StatusQuery{arguments.whole("--job", 1, INT32_MAX), arguments.has("--watch"),
+                     arguments.has("--json")};
+}
+
+Request parse_drain(std::span<const std::string> words, Notes& /*notes*/) {
+  const FlagGroups flags{{"Options", {kJob, kHelp}}};
+  const Arguments arguments(flags, words);
+  if (arguments.has("--help")) return Reply{0, concat(kDrainIntroduction, describe_flags(flags))};
+  const std::vector<std::string>& hosts = arguments.command();
+  if (hosts.size() != 1 || hosts[0].empty() || hosts[0].size() > kMaxNameBytes)
+    refuse("name one host, after any options, as in: roundel drain gpu2");
+  return StatusQuery{.job = arguments.whole("--job", 1, INT32_MAX), .drain = hosts[0]};
+}
+
+}  // namespace roundel::launcher

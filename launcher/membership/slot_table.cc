@@ -1,0 +1,58 @@
+#include "launcher/membership/slot_table.h"
+
+#include "launcher/membership/ring_order.h"
+
+namespace roundel::launcher {
+
+WorkerState* SlotTable::find_running(WorkerId id) {
+  const bool exists = id.slot < hosts.at(id.host).workers.size();
+  return exists && (*this)[id].standing != Standing::kEmpty ? &(*this)[id] : nullptr;
+}
+
+std::vector<WorkerId> SlotTable::running() const {
+  std::vector<WorkerId> ids;
+  for (uint32_t host = 0; host < hosts.size(); ++host) {
+    for (uint32_t slot = 0; slot < hosts[host].workers.size(); ++slot) {
+      if (hosts[host].workers[slot].standing != Standing::kEmpty) ids.push_back({host, slot});
+    }
+  }
+  return ids;
+}
+
+bool SlotTable::is_wanted(uint32_t host) const {
+  return hosts[host].listed && !hosts[host].draining && !hosts[host].cordoned && !health_.is_banned(host);
+}
+
+std::vector<action::Form::Member> SlotTable::arrange(const std::vector<WorkerId>& workers,
+                                                     std::optional<WorkerId> first) const {
+  std::vector<RingCandidate> candidates;
+  candidates.reserve(workers.size());
+  for (const WorkerId id : workers) {
+    const HostState& host = hosts[id.host];
+    candidates.push_back({id, host.seniority == 0 ? UINT64_MAX : host.seniority, host.rack});
+  }
+  return order_ring(std::move(candidates), first);
+}
+
+void SlotTable::move(WorkerState& worker, Standing standing, std::optional<Role> role) {
+  const auto count = [&](int one) {
+    if (worker.standing == Standing::kEmpty) return;
+    const bool is_waiting = worker.standing == Standing::kWaiting;
+    counts_.running += one;
+    if (worker.role == Role::kVeteran) counts_.veterans += one;
+    if (worker.role == Role::kVeteran && !is_waiting) counts_.awaited += one;
+    if (worker.role == Role::kNewcomer) (is_waiting ? counts_.standby : counts_.starting) += one;
+  };
+  count(-1);
+  worker.standing = standing;
+  worker.role = role.value_or(worker.role);
+  count(1);
+}
+
+void SlotTable::set_presence(HostState& host, Presence presence) {
+  counts_.connecting +=
+      (presence == Presence::kConnecting ? 1 : 0) - (host.presence == Presence::kConnecting ? 1 : 0);
+  host.presence = presence;
+}
+
+}  // namespace roundel::launcher

@@ -1,0 +1,89 @@
+#pragma once
+
+#include "launcher/membership/actions.h"
+#include "launcher/membership/host_health.h"
+#include "launcher/membership/verdict.h"
+
+namespace roundel::launcher {
+
+/// Where a slot's worker is: there is none, it is outside any generation, waits at the rendezvous, or is in
+/// one.
+enum class Standing { kEmpty, kOutside, kWaiting, kMember };
+/// The next generation waits for a veteran, takes a newcomer in if it is there, and has no room for the
+/// third.
+enum class Role { kVeteran, kNewcomer, kDismissed };
+/// Of a host's agent.
+enum class Presence { kAbsent, kConnecting, kReady, kClosing };
+
+/// A slot's worker, or its last one.
+struct WorkerState {
+  Standing standing = Standing::kEmpty;  ///< Set through SlotTable::move() alone, like the next.
+  Role role = Role::kNewcomer;
+  uint64_t batch = 0;
+  uint32_t rank = 0;
+  uint32_t tag = 0;                             ///< Of its output.
+  Verdict::Blame blame = Verdict::Blame::kOwn;  ///< What it would bear if it failed now.
+  std::string context;                          ///< Why that is less than kOwn.
+  event::Progress progress;                     ///< As of its latest Joined.
+  std::optional<uint64_t> admitted_at;  ///< The newest commit's sequence when it first became a member.
+};
+
+struct HostState {
+  std::string name;
+  std::string rack;
+  uint32_t slots = 0;
+  std::vector<WorkerState> workers;       ///< By slot. It never shrinks, but `slots` may.
+  Presence presence = Presence::kAbsent;  ///< Set through SlotTable::set_presence() alone.
+  bool listed = true;
+  bool counts_gpus = false;  ///< Its slots are known once it is ready.
+  bool lost = false;
+  bool draining = false;
+  bool cordoned = false;
+  std::string incarnation;
+  uint64_t seniority = 0;  ///< Its position among the hosts of the ring, from 1; 0 outside it.
+
+  void set_slots(uint32_t count) {
+    slots = count;
+    if (workers.size() < count) workers.resize(count);
+  }
+};
+
+/// Every host's slots and the workers in them, with running totals. It decides nothing.
+class SlotTable {
+ public:
+  struct Counts {
+    uint32_t connecting = 0;  ///< Hosts. The rest are workers.
+    uint32_t running = 0;
+    uint32_t veterans = 0;
+    uint32_t awaited = 0;   ///< Veterans that are not waiting.
+    uint32_t starting = 0;  ///< Newcomers that are not waiting.
+    uint32_t standby = 0;   ///< Newcomers that are.
+  };
+
+  explicit SlotTable(const HostHealth& health) : health_(health) {}
+
+  [[nodiscard]] const Counts& counts() const { return counts_; }
+  [[nodiscard]] WorkerState& operator[](WorkerId id) { return hosts[id.host].workers[id.slot]; }
+  /// Null unless the worker has been started and has not ended.
+  [[nodiscard]] WorkerState* find_running(WorkerId id);
+  [[nodiscard]] std::vector<WorkerId> running() const;
+  /// Whether the job wants workers on that host.
+  [[nodiscard]] bool is_wanted(uint32_t host) const;
+  [[nodiscard]] bool is_leaving(WorkerId id) const {
+    return !is_wanted(id.host) || id.slot >= hosts[id.host].slots;
+  }
+  /// Those workers in rank order, as order_ring() gives it.
+  [[nodiscard]] std::vector<action::Form::Member> arrange(const std::vector<WorkerId>& workers,
+                                                          std::optional<WorkerId> first) const;
+
+  void move(WorkerState& worker, Standing standing, std::optional<Role> role = std::nullopt);
+  void set_presence(HostState& host, Presence presence);
+
+  std::vector<HostState> hosts;
+
+ private:
+  const HostHealth& health_;
+  Counts counts_;
+};
+
+}  // namespace roundel::launcher

@@ -1,0 +1,119 @@
+#include "launcher/status/report.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <ctime>
+
+#include <nlohmann/json.hpp>
+
+#include "launcher/text/refusal.h"
+#include "launcher/text/table.h"
+
+namespace roundel::launcher {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Goes up when a field is removed or changes its meaning.
+constexpr int kFormatVersion = 1;
+
+double seconds_of(Duration duration) { return std::chrono::duration<double>(duration).count(); }
+
+std::string span_text(Duration duration) {
+  const int64_t seconds = duration.count() / 1000;
+  if (seconds < 120) return concat(seconds, " s");
+  return seconds < 7200 ? concat(seconds / 60, " min")
+                        : concat(seconds / 3600, " h ", seconds / 60 % 60, " min");
+}
+
+std::string time_text(std::chrono::system_clock::time_point time, bool is_utc) {
+  const std::time_t seconds = std::chrono::system_clock::to_time_t(time);
+  std::tm parts{};
+  std::array<char, 64> text{};
+  return {text.data(),
+          is_utc ? std::strftime(text.data(), text.size(), "%FT%TZ", ::gmtime_r(&seconds, &parts))
+                 : std::strftime(text.data(), text.size(), "%F %T", ::localtime_r(&seconds, &parts))};
+}
+
+std::string percent(double share) { return concat(std::lround(share * 100), '%'); }
+
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+}  // namespace
+
+const JobReport::Worker* JobReport::slowest() const {
+  constexpr double kLeastDifference = 0.01;
+  const Worker* least = nullptr;
+  double most = 0;
+  for (const Worker& worker : workers) {
+    if (worker.state == kNotAnswering) return &worker;
+    if (!worker.waiting_share) continue;
+    most = std::max(most, *worker.waiting_share);
+    if (least == nullptr || worker.waiting_share < least->waiting_share) least = &worker;
+  }
+  return least != nullptr && most - *least->waiting_share >= kLeastDifference ? least : nullptr;
+}
+
+std::string JobReport::table() const {
+  std::string text = concat(is_elastic ? "Elastic job " : "Job ", pid, " (", one_line(program),
+                            "): ", counted(workers.size(), "worker"), ", running for ", span_text(age),
+                            generation == 0 ? "" : concat(", generation ", generation),
+                            commit == 0 ? "" : concat(", commit ", commit), "\n\n");
+  std::vector<Row> rows{{"RANK", "HOST", "SLOT", "STATE", "WAITING", "LAST OPERATION"}};
+  for (const Worker& worker : workers) {
+    std::string last = worker.last_operation.empty() ? "-" : one_line(worker.last_operation);
+    if (worker.since_last >= std::chrono::seconds(2))
+      last += concat(", ", span_text(worker.since_last), " ago");
+    if (!worker.waits_for.empty()) last += "; now in " + one_line(worker.waits_for);
+    rows.push_back({worker.rank ? concat(*worker.rank) : "-", worker.host, concat(worker.slot), worker.state,
+                    worker.waiting_share ? percent(*worker.waiting_share) : "-", last});
+  }
+  text += align(rows);
+  if (const Worker* worker = slowest()) {
+    text += concat("\nSlowest: rank ", worker->rank.value_or(0), " on ", worker->host, ", which ",
+                   worker->waiting_share ? concat("waits ", percent(*worker->waiting_share), " of the time")
+                                         : "does not answer",
+                   '\n');
+  }
+  if (!events.empty()) text += "\nRecent events:\n";
+  for (const auto& [time, what] : events) text += concat("  ", time_text(time, false), "  ", what, '\n');
+  return text;
+}
+
+std::string JobReport::json() const {
+  const auto text_or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+  const Worker* laggard = slowest();
+  Json json;
+  json["version"] = kFormatVersion;
+  json["job"] = pid;
+  json["program"] = program;
+  json["seconds"] = seconds_of(age);
+  json["elastic"] = is_elastic;
+  json["generation"] = generation;
+  json["commit"] = commit;
+  json["size"] = std::ranges::count_if(workers, [](const Worker& worker) { return worker.rank.has_value(); });
+  json["slowest_rank"] = laggard == nullptr ? Json() : or_null(laggard->rank);
+  json["workers"] = json["events"] = Json::array();
+  for (const Worker& worker : workers) {
+    Json& entry = json["workers"].emplace_back();
+    entry["rank"] = or_null(worker.rank);
+    entry["tag"] = worker.tag;
+    entry["host"] = worker.host;
+    entry["slot"] = worker.slot;
+    entry["state"] = worker.state;
+    entry["waiting_share"] = or_null(worker.waiting_share);
+    entry["last_operation"] = text_or_null(worker.last_operation);
+    entry["seconds_since_last"] =
+        worker.last_operation.empty() ? Json() : Json(seconds_of(worker.since_last));
+    entry["waits_for"] = text_or_null(worker.waits_for);
+  }
+  for (const auto& [time, what] : events)
+    json["events"].push_back({{"time", time_text(time, true)}, {"text", what}});
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace roundel::launcher

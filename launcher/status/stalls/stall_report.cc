@@ -1,0 +1,146 @@
+#include "launcher/status/stalls/stall_report.h"
+
+#include <algorithm>
+
+#include "common/concat.h"
+#include "common/ranks.h"
+
+namespace roundel::launcher {
+namespace {
+
+constexpr size_t kMostLines = 8;
+constexpr size_t kMostNames = 6;
+// Each costs a pass over all ranks.
+constexpr size_t kMostWaits = 256;
+
+std::string seconds(Duration time) { return concat((time.count() + 500) / 1000, " s"); }
+
+std::string more_than(size_t shown, size_t all, const char* what) {
+  return all > shown ? concat("\n  and ", all - shown, " more ", what) : "";
+}
+
+}  // namespace
+
+StallReport::StallReport(const std::vector<std::string>& hosts,
+                         const std::vector<std::optional<wire::Activity>>& answers)
+    : hosts_(hosts), answers_(answers) {
+  for (uint32_t rank = 0; rank < answers.size(); ++rank) {
+    if (!answers[rank]) continue;
+    for (const wire::Activity::Set& set : answers[rank]->sets()) {
+      for (const wire::Activity::Wait& said : set.oldest()) {
+        const std::pair id(set.id(), said.key());
+        if (!waits_.contains(id) && waits_.size() == kMostWaits) continue;
+        Wait& wait = waits_[id];
+        if (wait.waiting.empty()) {
+          wait.title = set.id() == 0 ? said.title() : concat(said.title(), " of process set ", set.id());
+          wait.is_join = said.title() == "join";
+          wait.missing = missing_from(set, said.key());
+        }
+        wait.age = std::max(wait.age, Duration(said.milliseconds()));
+        wait.waiting.push_back(static_cast<int>(rank));
+      }
+    }
+  }
+}
+
+std::vector<int> StallReport::missing_from(const wire::Activity::Set& set, uint64_t key) const {
+  const auto has_it = [&](const wire::Activity::Set& theirs) {
+    return theirs.id() == set.id() &&
+           (theirs.joined() || std::count(theirs.keys().begin(), theirs.keys().end(), key) != 0);
+  };
+  std::vector<int> missing;
+  for (uint32_t rank = 0; rank < answers_.size(); ++rank) {
+    if (!set.ranks().empty() && !std::binary_search(set.ranks().begin(), set.ranks().end(), rank)) continue;
+    const std::optional<wire::Activity>& answer = answers_[rank];
+    if (!answer || std::none_of(answer->sets().begin(), answer->sets().end(), has_it))
+      missing.push_back(static_cast<int>(rank));
+  }
+  return missing;
+}
+
+const StallReport::Wait* StallReport::oldest() const {
+  const Wait* found = nullptr;
+  for (const auto& [id, wait] : waits_) {
+    // The ranks that a join waits for are at work, unless one is frozen.
+    const auto frozen = [this](uint32_t rank) { return !answers_[rank]; };
+    if (wait.is_join && std::none_of(wait.missing.begin(), wait.missing.end(), frozen)) continue;
+    if (found == nullptr || wait.age > found->age) found = &wait;
+  }
+  return found;
+}
+
+Duration StallReport::longest_wait() const {
+  const Wait* wait = oldest();
+  return wait == nullptr ? Duration() : wait->age;
+}
+
+bool StallReport::is_deadlock() const {
+  return std::all_of(answers_.begin(), answers_.end(),
+                     [](const auto& answer) { return answer && answer->sets_size() != 0; }) &&
+         std::none_of(waits_.begin(), waits_.end(),
+                      [](const auto& entry) { return entry.second.missing.empty(); });
+}
+
+std::string StallReport::describe_deadlock() const {
+  std::vector<const Wait*> waits;
+  waits.reserve(waits_.size());
+  for (const auto& [id, wait] : waits_) waits.push_back(&wait);
+  std::sort(waits.begin(), waits.end(), [](const Wait* a, const Wait* b) { return a->waiting < b->waiting; });
+  std::string text =
+      "every rank waits for an operation that another has not submitted. The job is stuck, unless some "
+      "thread still submits one:";
+  for (size_t i = 0; i < std::min(waits.size(), kMostLines); ++i) {
+    text += concat("\n  ", list_ranks(waits[i]->waiting), ": ", waits[i]->title, ", which is missing on ",
+                   list_ranks(waits[i]->missing));
+  }
+  return text + more_than(kMostLines, waits.size(), "operations");
+}
+
+std::string StallReport::state_of(uint32_t rank, const Wait& missed) const {
+  const std::optional<wire::Activity>& answer = answers_[rank];
+  if (!answer) {
+    // It cannot say, but it had a part in whatever the others finished.
+    const std::string& last = answers_[missed.waiting.front()]->last_finished();
+    return concat(
+        "is frozen or cut off: it does not answer. ",
+        last.empty() ? "No operation has finished yet" : "The last operation to finish was " + last);
+  }
+  std::string state = "is running";
+  if (answer->sets_size() != 0 && answer->sets(0).oldest_size() != 0)
+    state += ", and waits for " + answer->sets(0).oldest(0).title();
+  if (answer->last_finished().empty()) return state + ". It has finished no operation yet";
+  return concat(state, ". Its last operation was ", answer->last_finished(), ", ",
+                seconds(Duration(answer->milliseconds_since_last())), " ago");
+}
+
+std::string StallReport::describe_stall(Duration age, bool fatal) const {
+  const Wait& first = *oldest();
+  if (first.missing.empty())
+    return summary() + "; the network between their hosts may be cut or very slow, or a GPU held up";
+  std::map<uint32_t, std::vector<const Wait*>> missed;
+  for (const auto& [id, wait] : waits_) {
+    if (wait.age < age || (wait.is_join && &wait != &first)) continue;
+    for (const uint32_t rank : wait.missing) missed[rank].push_back(&wait);
+  }
+  std::string text = summary() + ". Missing ranks:";
+  for (size_t lines = 0; const auto& [rank, waits] : missed) {
+    if (lines++ == kMostLines) break;
+    std::string names;
+    for (size_t i = 0; i < std::min(waits.size(), kMostNames); ++i)
+      names += (i == 0 ? "" : ", ") + waits[i]->title;
+    text += concat("\n  ", rank, fatal ? "!" : "", ": [", names, waits.size() > kMostNames ? ", ..." : "",
+                   "]\n    rank ", rank, " on ", hosts_[rank], ' ', state_of(rank, *waits[0]));
+  }
+  return text + more_than(kMostLines, missed.size(), "ranks");
+}
+
+std::string StallReport::summary() const {
+  const Wait& wait = *oldest();
+  if (wait.missing.empty())
+    return concat(wait.title, " has not finished after ", seconds(wait.age),
+                  ", although all its ranks have submitted it");
+  return concat(wait.title, " has waited ", seconds(wait.age), " for ", list_ranks(wait.missing),
+                wait.missing.size() == 1 ? " on " + hosts_[wait.missing[0]] : "");
+}
+
+}  // namespace roundel::launcher

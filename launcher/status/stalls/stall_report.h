@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "control/event_loop.h"
+#include "proto/worker.pb.h"
+
+namespace roundel::launcher {
+
+/// What all ranks said, at one time, that they were waiting for.
+class StallReport {
+ public:
+  /// Both are by rank. A rank that did not answer has no activity. Keeps the references.
+  StallReport(const std::vector<std::string>& hosts,
+              const std::vector<std::optional<wire::Activity>>& answers);
+
+  /// The age of the oldest operation. A join has none, since it may rightly take any time.
+  [[nodiscard]] Duration longest_wait() const;
+
+  /// Whether every rank waits, and only for operations that some rank has not submitted.
+  [[nodiscard]] bool is_deadlock() const;
+  [[nodiscard]] std::string describe_deadlock() const;
+
+  /// Names the ranks that operations of at least this age wait for. `fatal` marks them as Horovod does.
+  [[nodiscard]] std::string describe_stall(Duration age, bool fatal) const;
+  /// One clause, about the oldest operation.
+  [[nodiscard]] std::string summary() const;
+
+ private:
+  struct Wait {
+    std::string title;
+    Duration age{};
+    bool is_join = false;
+    std::vector<int> waiting;
+    std::vector<int> missing;
+  };
+
+  [[nodiscard]] std::vector<int> missing_from(const wire::Activity::Set& set, uint64_t key) const;
+  [[nodiscard]] const Wait* oldest() const;
+  [[nodiscard]] std::string state_of(uint32_t rank, const Wait& missed) const;
+
+  const std::vector<std::string>& hosts_;
+  const std::vector<std::optional<wire::Activity>>& answers_;
+  std::map<std::pair<uint32_t, uint64_t>, Wait> waits_;  ///< By process set and key.
+};
+
+}  // namespace roundel::launcher

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "launcher/status/stalls/inspector.h"
+
+namespace roundel::launcher {
+
+/// Runs a StallInspector on the loop for as long as somebody waits, and logs its reports.
+class StallWatch {
+ public:
+  struct Callbacks {
+    std::function<void(uint64_t inquiry)> ask_all;
+    std::function<void(const std::string& reason)> on_fatal;
+  };
+
+  StallWatch(EventLoop& loop, const std::vector<Host>& hosts, StallSettings settings, Callbacks callbacks);
+
+  /// Forgets all waits, since the ranks are now on these hosts.
+  void place(const std::vector<Host>& hosts) { inspector_ = StallInspector(hosts, settings_); }
+  void reset() { inspector_.reset(); }
+  void set_joining(uint32_t rank, bool joining);
+  void hear(uint32_t rank, const wire::Activity& activity);
+
+  /// While workers are being stopped, waits are to be expected.
+  void pause();
+  void resume() { paused_ = false; }
+
+ private:
+  void schedule();
+  void inspect();
+
+  StallSettings settings_;
+  StallInspector inspector_;
+  Callbacks callbacks_;
+  Timer timer_;
+  bool paused_ = false;
+};
+
+}  // namespace roundel::launcher
