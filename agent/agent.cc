@@ -4,9 +4,9 @@
 
 #include <optional>
 
+#include "agent/launcher_link.h"
 #include "agent/process/descendants.h"
 #include "agent/process/keeper.h"
-#include "agent/session.h"
 #include "agent/stdio_socket.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
@@ -41,20 +41,20 @@ void serve(const Fd& keeper_lifeline) {
   const Fd watched = duplicate(socket.get());
   const Fd hang_up = hang_up_alarm(watched.get());
   std::optional<RpcServer> server;
-  Session session(loop, [&] { loop.stop(); });
+  LauncherLink link(loop, [&] { loop.stop(); });
 
-  const SignalWatch signals(loop, job_signals(), [&](int number) { session.interrupt(number); });
+  const SignalWatch signals(loop, job_signals(), [&](int number) { link.interrupt(number); });
   Watch keeper(loop, keeper_lifeline.get());
   keeper.while_readable(
       [] { throw Failure(Failure::Kind::kAborted, "the agent's keeper process was killed"); });
   Watch launcher(loop, hang_up.get());
   launcher.while_readable([&] {
     launcher.pause();
-    session.end("closed its connection");
+    link.end("closed its connection");
   });
 
   server.emplace(loop, std::move(socket), [&](std::string_view method, std::unique_ptr<Stream> stream) {
-    session.attach(method, std::move(stream));
+    link.attach(method, std::move(stream));
   });
   loop.run();
 }
@@ -62,10 +62,7 @@ void serve(const Fd& keeper_lifeline) {
 }  // namespace
 
 int serve_stdio() {
-  if (::isatty(STDIN_FILENO) != 0) {
-    throw Failure(Failure::Kind::kInvalidArgument,
-                  "an agent is started by `roundel run`, not from a terminal");
-  }
+  if (::isatty(STDIN_FILENO) != 0) refuse("an agent is started by `roundel run`, not from a terminal");
   const Fd keeper_lifeline = fork_under_keeper();
   raise_descriptor_limit();
   // A segment above the file size limit must be an error for the worker that asked, not the agent's death.

@@ -1,16 +1,13 @@
 #include "agent/host_job.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 
 #include <numeric>
 
 #include "agent/host/cores.h"
 #include "agent/net/job_network.h"
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
-#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 namespace {
@@ -25,14 +22,6 @@ std::string machine_id() {
   return id.substr(0, id.find('\n'));
 }
 
-Fd as_file(const std::string& bytes) {
-  if (bytes.empty()) return {};
-  Fd file(::memfd_create("roundel-input", MFD_CLOEXEC));
-  if (const int error = file ? write_all(file.get(), bytes) : errno)
-    throw_errno("keep the --stdin-file", error);
-  return file;
-}
-
 }  // namespace
 
 HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventory& inventory,
@@ -43,13 +32,13 @@ HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventor
       self_{setup.name(), setup.token(), std::min(kLongestLinkTimeout, Duration(setup.link_timeout_ms()))},
       is_dispensable_(setup.is_dispensable()),
       command_(setup),
-      shared_input_(as_file(setup.input())),
+      shared_input_(setup.input().empty() ? Fd() : make_memory_file(setup.input(), "keep the --stdin-file")),
       gpus_to_bind_to_(setup.bind() ? &inventory : nullptr),
       memory_kills_(loop, cgroups_),
       links_(setup.accept_links() ? std::make_unique<Links>(loop, self_, network_of(setup), ports_of(setup))
                                   : nullptr),
-      roster_(loop, setup.name(), links_.get(), to_launcher_,
-              [this](uint32_t slot) { supervisor_.kill(slot); }),
+      workers_(loop, setup.name(), links_.get(), to_launcher_,
+               [this](uint32_t slot) { supervisor_.kill(slot); }),
       output_(loop, setup.output_window(), setup.chunk_bytes(),
               [this](uint32_t rank, bool is_stderr, std::string data) {
                 wire::OutputChunk chunk;
@@ -59,9 +48,9 @@ HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventor
                 to_output_(chunk);
               }),
       supervisor_(
-          loop, Duration(setup.grace_ms()), [this](uint32_t slot) { return roster_.is_member(slot); },
+          loop, Duration(setup.grace_ms()), [this](uint32_t slot) { return workers_.is_member(slot); },
           [this](uint32_t slot, Exit exit, bool stopped) { ended(slot, exit, stopped); }) {
-  roster_.set_timeouts(Duration(setup.frozen_ms()), Duration(setup.link_timeout_ms()));
+  workers_.set_timeouts(Duration(setup.frozen_ms()), Duration(setup.link_timeout_ms()));
   if (is_dispensable_) supervisor_.end_groups_with_their_workers();
   if (setup.pick_master_port()) master_port_ = bind_free_port(network_of(setup), ports_of(setup));
   answer_prepared(setup);
@@ -82,29 +71,30 @@ void HostJob::answer_prepared(const wire::Setup& setup) {
   to_launcher_(message);
 }
 
-void HostJob::obey(const wire::ToAgent& order) {
-  switch (order.body_case()) {
-    case wire::ToAgent::kProbe: return probe(order.probe());
-    case wire::ToAgent::kStart: return start(order.start());
-    case wire::ToAgent::kFormation: return roster_.form(Generation::of(order), order.formation(), bindings_);
-    case wire::ToAgent::kRefuse: return roster_.refuse(order.refuse().slot(), order.refuse().reason());
-    case wire::ToAgent::kAbort: return roster_.abort(Generation::of(order), order.abort());
-    case wire::ToAgent::kId: return roster_.learn(Generation::of(order), order.id());
+void HostJob::obey(const wire::ToAgent& command) {
+  switch (command.body_case()) {
+    case wire::ToAgent::kProbe: return probe(command.probe());
+    case wire::ToAgent::kStart: return start(command.start());
+    case wire::ToAgent::kFormation:
+      return workers_.form(Generation::of(command), command.formation(), bindings_);
+    case wire::ToAgent::kRefuse: return workers_.refuse(command.refuse().slot(), command.refuse().reason());
+    case wire::ToAgent::kAbort: return workers_.abort(Generation::of(command), command.abort());
+    case wire::ToAgent::kId: return workers_.learn(Generation::of(command), command.id());
     case wire::ToAgent::kInquiry:
     case wire::ToAgent::kChange: {
       wire::ToWorker message;
-      if (order.has_change()) message.mutable_change();
-      if (order.has_inquiry()) *message.mutable_inquiry() = order.inquiry();
-      return roster_.tell_members(Generation::of(order), std::move(message));
+      if (command.has_change()) message.mutable_change();
+      if (command.has_inquiry()) *message.mutable_inquiry() = command.inquiry();
+      return workers_.tell_members(Generation::of(command), std::move(message));
     }
     case wire::ToAgent::kDismiss:
-      roster_.refuse(order.dismiss().slot(), order.dismiss().reason(), true);
-      return supervisor_.stop_one(order.dismiss().slot(), Duration(order.dismiss().exit_ms()));
-    case wire::ToAgent::kSignal: return supervisor_.signal(signal_number(order.signal().name()));
-    case wire::ToAgent::kStop: return stop(order.stop());
+      workers_.refuse(command.dismiss().slot(), command.dismiss().reason(), true);
+      return supervisor_.stop_one(command.dismiss().slot(), Duration(command.dismiss().exit_ms()));
+    case wire::ToAgent::kSignal: return supervisor_.signal(signal_number(command.signal().name()));
+    case wire::ToAgent::kStop: return stop(command.stop());
     case wire::ToAgent::kFinish: return finish();
     case wire::ToAgent::kInput:
-      if (input_) input_->feed(order.input().data());
+      if (input_) input_->feed(command.input().data());
       return;
     case wire::ToAgent::kSetup:
     case wire::ToAgent::kLinkTest:
@@ -117,11 +107,11 @@ void HostJob::obey(const wire::ToAgent& order) {
 
 void HostJob::abandon(const std::string& reason, Callback done) {
   output_.discard();
-  roster_.close(reason);
-  wire::Stop order;
-  order.set_signal("SIGTERM");
-  order.set_report_ms(kLastReport.count());
-  stop(order);
+  workers_.close(reason);
+  wire::Stop command;
+  command.set_signal("SIGTERM");
+  command.set_report_ms(kLastReport.count());
+  stop(command);
   supervisor_.sweep(std::move(done));
 }
 
@@ -154,7 +144,7 @@ void HostJob::start(const wire::Start& start) {
   plan_bindings(start);
   for (const wire::Start::Worker& worker : start.workers()) {
     batches_[worker.slot()] = start.batch();
-    std::vector<std::string> environment = roster_.expect(worker.slot(), worker.rank());
+    std::vector<std::string> environment = workers_.expect(worker.slot(), worker.rank());
     environment.insert(environment.end(), worker.environment().begin(), worker.environment().end());
     try {
       const Fd input = worker.reads_input() ? open_input() : open_shared_input();
@@ -171,7 +161,7 @@ void HostJob::start(const wire::Start& start) {
       wire::Ended refused;
       refused.set_batch(start.batch());
       refused.set_status(kCannotRunStatus);
-      roster_.end(worker.slot(), concat("did not start: ", failure.what()), std::move(refused));
+      workers_.end(worker.slot(), concat("did not start: ", failure.what()), std::move(refused));
     }
   }
 }
@@ -229,14 +219,14 @@ void HostJob::ended(uint32_t slot, Exit exit, bool stopped) {
   ended.set_stopped(stopped);
   if (exit.signal != 0) ended.set_signal(signal_name(exit.signal));
   ended.set_out_of_memory(lack_of_memory.has_value());
-  roster_.end(slot, exit.describe() + lack_of_memory.value_or(""), std::move(ended));
+  workers_.end(slot, exit.describe() + lack_of_memory.value_or(""), std::move(ended));
 }
 
 void HostJob::stop(const wire::Stop& stop) {
   supervisor_.stop(signal_number(stop.signal()), [&](uint32_t slot) {
     if (stop.delay_ms().contains(slot)) return Duration(stop.delay_ms().at(slot));
-    if (stop.report_ms() == 0 || !roster_.is_inside_runtime(slot)) return Duration(0);
-    return Duration(stop.report_ms()) + roster_.abort_time(slot);
+    if (stop.report_ms() == 0 || !workers_.is_inside_runtime(slot)) return Duration(0);
+    return Duration(stop.report_ms()) + workers_.abort_time(slot);
   });
 }
 

@@ -14,21 +14,13 @@
 #include "agent/process/input_pipe.h"
 #include "agent/process/output_pump.h"
 #include "agent/process/supervisor.h"
-#include "agent/workers/roster.h"
-
-namespace roundel::wire {
-class Inventory;
-class OutputChunk;
-class Probe;
-class Setup;
-class Start;
-class Stop;
-class ToAgent;
-}  // namespace roundel::wire
+#include "agent/workers/local_workers.h"
+#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 
-/// One job's share of this host. It carries out the launcher's orders. Use it on the loop's thread.
+/// One job's workers on this host: it starts, signals and stops them on the launcher's commands, and forwards
+/// their output. Use it on the loop's thread.
 class HostJob {
  public:
   using ToOutput = std::function<void(const wire::OutputChunk&)>;
@@ -38,7 +30,7 @@ class HostJob {
   HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventory& inventory, ToLauncher to_launcher,
           ToOutput to_output);
 
-  void obey(const wire::ToAgent& order);
+  void obey(const wire::ToAgent& command);
   void acknowledge_output(uint32_t chunks) { output_.acknowledge(chunks); }
 
   void pass_on(int signal) { supervisor_.signal(signal); }
@@ -65,7 +57,7 @@ class HostJob {
   ToOutput to_output_;
   Identity self_;
   bool is_dispensable_;
-  Command command_;
+  WorkerCommand command_;
   Fd shared_input_;                         ///< Null if that is empty.
   const wire::Inventory* gpus_to_bind_to_;  ///< Null if workers are not to be bound.
   Bindings bindings_;
@@ -75,7 +67,7 @@ class HostJob {
   std::unique_ptr<Links> links_;  ///< Null in a job of one host.
   std::list<std::optional<Dial>> probes_;
   Fd master_port_;  ///< Keeps MASTER_PORT from others until the workers start.
-  Roster roster_;
+  LocalWorkers workers_;
   std::optional<InputPipe> input_;
   OutputPump output_;
   Supervisor supervisor_;

@@ -1,7 +1,7 @@
 find_package(hwy REQUIRED)
 
 # The tests' mutants each replace one object.
-set(mutated "/(lane|cuda_device|communicators)\\.cc$")
+set(mutated "/(gpu_executor|cuda_device|communicators)\\.cc$")
 if(ROUNDEL_HAS_CUDA)
   roundel_add_folder(EXCLUDE "/no_cuda\\.cc$" APART ${mutated})
   target_sources(roundel_collectives PRIVATE nccl/cuda/pass_kernel.cu)

@@ -4,37 +4,39 @@
 #include <optional>
 #include <string>
 
+#include "collectives/inline_payload.h"
 #include "collectives/layout.h"
-#include "collectives/parcel.h"
 #include "collectives/provider.h"
-#include "collectives/shm/node.h"
+#include "collectives/shm/local_group.h"
 #include "collectives/tcp/doubling.h"
 #include "collectives/tcp/mesh.h"
-#include "collectives/tcp/sentry.h"
+#include "collectives/tcp/socket_watcher.h"
 
 namespace roundel::collectives {
 
-/// Some ranks and the means to move bytes between them: shared memory within a host, TCP between hosts.
+/// A group of ranks and its transports: shared memory within a host, TCP between hosts. Each process set has
+/// one.
 ///
-/// Every member makes the same calls on it (exchanges, and the operations of algorithms.h) in the same order,
-/// from one thread at a time. Any of them may throw Interrupted.
+/// Every member must make the same calls (exchange(), and those of algorithms/algorithms.h) in the same
+/// order, from one thread at a time. Any of them may throw Interrupted.
 class Group {
  public:
   /// `label` is the same on all members, and differs from that of every other group of the provider.
   Group(Layout layout, const std::string& label, Provider& provider, Alarm& alarm, bool crowded);
 
-  /// Returns once every member has called it, with whether all brought the same digest. Only then is the
-  /// parcel's output written. Who talks to whom depends on the layout alone, so members may disagree in any
-  /// way.
-  bool exchange(uint64_t digest, const Parcel& parcel = {});
+  /// A barrier that also compares a hash. Returns once every member has called it, with whether all digests
+  /// were equal; only then is the payload's output written. Its messages depend on the layout alone, so it is
+  /// safe however the members disagree.
+  bool exchange(uint64_t digest, const InlinePayload& inlined = {});
 
-  /// The most input bytes that a parcel may have. The same on all members.
-  [[nodiscard]] size_t parcel_limit() const { return parcel_limit_; }
+  /// The most input bytes of an inline payload. The same on all members.
+  [[nodiscard]] size_t inline_limit() const { return inline_limit_; }
 
-  /// Waits until another member has begun the next exchange, or `news` is set. Call ring() after setting it.
-  void await_exchange(const std::atomic<bool>& news);
+  /// Waits until another member has begun the next exchange, or `has_work` is set. Call wake() after setting
+  /// it.
+  void await_exchange(const std::atomic<bool>& has_work);
   /// Any thread.
-  void ring() { node_.ring(); }
+  void wake() { local_.wake(); }
 
   /// Links every member to every member on another host, unless that has been done.
   void connect_all();
@@ -43,24 +45,24 @@ class Group {
   void close();
 
   [[nodiscard]] const Layout& layout() const { return layout_; }
-  [[nodiscard]] shm::Node& node() { return node_; }
+  [[nodiscard]] shm::LocalGroup& local() { return local_; }
   [[nodiscard]] tcp::Mesh& mesh() { return mesh_; }
   [[nodiscard]] Scratch& scratch() { return scratch_; }
 
  private:
-  void post_note(uint64_t digest, const std::byte* payload, size_t bytes);
-  [[nodiscard]] bool read_notes(uint64_t digest);
-  size_t merge_notes(const Parcel& parcel, const Reduction& reduction, std::byte* output);
-  bool lead_exchange(uint64_t digest, const Parcel& parcel);
-  bool follow_exchange(const Parcel& parcel);
+  void post(uint64_t digest, const std::byte* payload, size_t bytes);
+  [[nodiscard]] bool read_mailboxes(uint64_t digest);
+  size_t merge_mailboxes(const InlinePayload& inlined, const Reduction& reduction, std::byte* output);
+  bool lead_exchange(uint64_t digest, const InlinePayload& inlined);
+  bool follow_exchange(const InlinePayload& inlined);
 
   Layout layout_;
   Alarm& alarm_;
-  size_t parcel_limit_;
-  shm::Node node_;
+  size_t inline_limit_;
+  shm::LocalGroup local_;
   tcp::Mesh mesh_;
-  std::optional<tcp::Doubling> doubling_;  ///< On the leaders of a group with several hosts.
-  std::optional<tcp::Sentry> sentry_;  ///< From the first time that such a leader sleeps between exchanges.
+  std::optional<tcp::Doubling> doubling_;      ///< On the leaders of a group with several hosts.
+  std::optional<tcp::SocketWatcher> watcher_;  ///< Once such a leader has slept between exchanges.
   Scratch scratch_;
   bool fully_connected_ = false;
   uint64_t sequence_ = 0;  ///< The number of the latest exchange.

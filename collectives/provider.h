@@ -11,7 +11,8 @@
 
 namespace roundel::collectives {
 
-/// Where a group gets its memory and connections. Calls may come from several threads, and may block.
+/// Gives a Group its shared memory and TCP connections. In a job, the host's agent is behind it. Calls may
+/// come from several threads, and may block.
 class Provider {
  public:
   virtual ~Provider() = default;

@@ -54,11 +54,11 @@ struct Slice {
 struct Part {
   const std::byte* input;
   std::byte* output;
-  Slice place;  ///< Among the elements of all, which follow one another.
+  Slice slice;  ///< Among the elements of all, which follow one another.
 };
 
 /// In an alltoall, what a rank sends to one member and where that member's bytes go.
-struct Trade {
+struct SendRecv {
   std::span<const std::byte> out;
   std::span<std::byte> in;
 };

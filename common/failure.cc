@@ -2,15 +2,13 @@
 
 #include <system_error>
 
-#include "common/concat.h"
-
 namespace roundel {
 
 std::string errno_text(int error) { return std::generic_category().message(error); }
 
 void throw_errno(std::string_view action, int error) {
   const std::string_view fix = error == EMFILE ? "; raise the limit with `ulimit -n`" : "";
-  throw Failure(Failure::Kind::kSystem, concat("cannot ", action, ": ", errno_text(error), fix));
+  throw Failure(Failure::Kind::kSystem, "cannot ", action, ": ", errno_text(error), fix);
 }
 
 }  // namespace roundel

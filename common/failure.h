@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "common/concat.h"
+
 namespace roundel {
 
 /// Something went wrong that a user can act on. The text says what happened, where, and what to do.
@@ -22,13 +24,21 @@ class Failure : public std::runtime_error {
     kDismissed,        ///< Nothing is wrong: the job does not need this worker.
   };
 
-  Failure(Kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+  template <class First, class... Rest>
+  Failure(Kind kind, const First& first, const Rest&... rest)
+      : std::runtime_error(concat(first, rest...)), kind_(kind) {}
 
   [[nodiscard]] Kind kind() const noexcept { return kind_; }
 
  private:
   Kind kind_;
 };
+
+/// Throws a kInvalidArgument failure.
+template <class... Pieces>
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(const Pieces&... pieces) {
+  throw Failure(Failure::Kind::kInvalidArgument, pieces...);
+}
 
 /// The system's words for an errno value.
 [[nodiscard]] std::string errno_text(int error);

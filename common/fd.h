@@ -2,11 +2,12 @@
 
 #include <unistd.h>
 
+#include <cerrno>
 #include <utility>
 
 namespace roundel {
 
-/// Owns one file descriptor, or none.
+/// Owns one file descriptor, or none. Closing it leaves errno as it was.
 class Fd {
  public:
   Fd() = default;
@@ -25,7 +26,9 @@ class Fd {
 
   [[nodiscard]] int release() noexcept { return std::exchange(fd_, -1); }
   void reset(int fd = -1) noexcept {
+    const int error = errno;
     if (fd_ >= 0) ::close(fd_);
+    errno = error;
     fd_ = fd;
   }
 

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <cstring>
 
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel {
@@ -22,10 +21,7 @@ struct alignas(cmsghdr) DescriptorSpace {
 };
 
 void check_size(size_t bytes) {
-  if (bytes > kMaxFrameBytes) {
-    throw Failure(Failure::Kind::kInvalidArgument,
-                  concat("a message of ", bytes, " bytes is above the limit of ", kMaxFrameBytes));
-  }
+  if (bytes > kMaxFrameBytes) refuse("a message of ", bytes, " bytes is above the limit of ", kMaxFrameBytes);
 }
 
 }  // namespace

@@ -1,10 +1,26 @@
 #include "control/acceptor.h"
 
-#include <sys/socket.h>
+#include <sys/un.h>
 
 #include "common/failure.h"
 
 namespace roundel {
+
+Fd open_abstract_socket(const std::string& name, int (*call)(int, const sockaddr*, socklen_t)) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
+  if (socket && call(socket.get(), reinterpret_cast<const sockaddr*>(&address), size) != 0) return {};
+  return socket;
+}
+
+std::optional<uid_t> user_at(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
+  return peer.uid;
+}
 
 Acceptor::Acceptor(EventLoop& loop, Fd bound, std::function<void(Fd)> on_connection)
     : socket_(std::move(bound)),

@@ -1,11 +1,22 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <functional>
+#include <optional>
+#include <string>
 
 #include "common/fd.h"
 #include "control/event_loop.h"
 
 namespace roundel {
+
+/// A non-blocking socket, on which `call` (bind or connect) has been made with `name` in the abstract
+/// namespace. Gives none, with errno set, if that fails.
+[[nodiscard]] Fd open_abstract_socket(const std::string& name, int (*call)(int, const sockaddr*, socklen_t));
+
+/// The user at the other end. An abstract socket has no file permissions, so each end must check this.
+[[nodiscard]] std::optional<uid_t> user_at(int socket);
 
 /// Listens on a bound socket and passes on each connection, non-blocking. Use it on the loop's thread.
 class Acceptor {

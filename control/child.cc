@@ -12,7 +12,6 @@
 #include <cstddef>
 #include <system_error>
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "common/quiet_thread.h"
 #include "control/descriptors.h"

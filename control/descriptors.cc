@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -33,6 +34,12 @@ Fd open_null() {
   Fd null(::open("/dev/null", O_RDWR | O_CLOEXEC));
   if (!null) throw_errno("open /dev/null");
   return null;
+}
+
+Fd make_memory_file(std::string_view contents, std::string_view action) {
+  Fd file(::memfd_create("roundel", MFD_CLOEXEC));
+  if (const int error = file ? write_all(file.get(), contents) : errno) throw_errno(action, error);
+  return file;
 }
 
 void make_nonblocking(int fd) {

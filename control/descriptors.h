@@ -21,6 +21,9 @@ struct Pipe {
 [[nodiscard]] std::pair<Fd, Fd> make_socket_pair();
 [[nodiscard]] Fd duplicate(int fd);
 [[nodiscard]] Fd open_null();
+/// A file in memory with those contents. If that fails, the error reads "cannot <action>: ...".
+[[nodiscard]] Fd make_memory_file(std::string_view contents,
+                                  std::string_view action = "make a file in memory");
 void make_nonblocking(int fd);
 
 /// Opens /dev/null as whichever of descriptors 0 to 2 are closed, so that no socket takes their place.

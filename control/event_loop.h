@@ -16,7 +16,7 @@ using Time = std::chrono::steady_clock::time_point;
   return std::chrono::duration_cast<Duration>(steady_now() - then);
 }
 
-/// Runs callbacks one at a time, on the thread that calls run(). The project's only door to Boost.Asio.
+/// Runs callbacks one at a time, on the thread that calls run(). Only its source includes Boost.Asio.
 ///
 /// Timers and watches belong to that thread and must not outlive the loop. Destroying one cancels its
 /// callbacks, and a callback may destroy the object that called it.

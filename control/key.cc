@@ -8,7 +8,6 @@
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
 
@@ -78,30 +77,27 @@ Key Key::parse(const std::string& name, const std::string& contents) {
   const auto open = [&] {
     return Buffer(BIO_new_mem_buf(contents.data(), static_cast<int>(contents.size())));
   };
-  const auto refuse = [&](std::string_view flaw) {
-    throw Failure(Failure::Kind::kInvalidArgument,
-                  concat("the key file ", name, ' ', flaw,
-                         "; make one with `roundel keygen FILE`, and copy all of it to each host"));
+  const auto reject = [&](std::string_view flaw) {
+    refuse("the key file ", name, ' ', flaw,
+           "; make one with `roundel keygen FILE`, and copy all of it to each host");
   };
   const Certificate certificate(PEM_read_bio_X509(open().get(), nullptr, give_no_password, nullptr));
   const PrivateKey key(PEM_read_bio_PrivateKey(open().get(), nullptr, give_no_password, nullptr));
-  if (!certificate) refuse("holds no certificate");
-  if (!key) refuse("holds no private key, or one that needs a password");
-  if (X509_check_private_key(certificate.get(), key.get()) != 1) refuse("holds parts of two different keys");
-  if (X509_verify(certificate.get(), key.get()) != 1) refuse("holds a certificate that is not self-signed");
+  if (!certificate) reject("holds no certificate");
+  if (!key) reject("holds no private key, or one that needs a password");
+  if (X509_check_private_key(certificate.get(), key.get()) != 1) reject("holds parts of two different keys");
+  if (X509_verify(certificate.get(), key.get()) != 1) reject("holds a certificate that is not self-signed");
   if (X509_check_host(certificate.get(), kKeyName, 0, 0, nullptr) != 1)
-    refuse(concat("holds a certificate that is not made out to '", kKeyName, "'"));
-  if (X509_cmp_current_time(X509_get0_notAfter(certificate.get())) < 0) refuse("has expired");
+    reject(concat("holds a certificate that is not made out to '", kKeyName, "'"));
+  if (X509_cmp_current_time(X509_get0_notAfter(certificate.get())) < 0) reject("has expired");
   return key_of(certificate.get(), key.get());
 }
 
 void write_new_key(const std::string& path) {
   const Key key = make_key();
   const Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  if (!file && errno == EEXIST) {
-    throw Failure(Failure::Kind::kInvalidArgument,
-                  concat("'", path, "' exists, and agents may be using it; remove it, or name another file"));
-  }
+  if (!file && errno == EEXIST)
+    refuse("'", path, "' exists, and agents may be using it; remove it, or name another file");
   int error = file ? write_all(file.get(), key.certificate + key.private_key) : errno;
   if (error == 0 && ::fsync(file.get()) != 0) error = errno;
   if (error == 0) return;

@@ -9,7 +9,7 @@ namespace roundel {
 /// Horovod's levels.
 enum class LogLevel { kTrace, kDebug, kInfo, kWarning, kError, kFatal };
 
-/// The launcher's diagnostics. The project's only door to spdlog. Use it on the loop's thread.
+/// The launcher's diagnostics. Only its source includes spdlog. Use it on the loop's thread.
 ///
 /// While a Log exists, log() passes lines of its level and above to its sink; others are dropped. Lines never
 /// hold a worker's arguments or variables, which may be secrets.

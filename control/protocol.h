@@ -22,6 +22,7 @@ inline constexpr const char* kListGpus = "--list-gpus";
 inline constexpr const char* kListGpusAndNccl = "--list-gpus-and-nccl";
 
 inline constexpr int kUsageStatus = 2;
+inline constexpr int kSignalledStatus = 128;  ///< Plus the signal's number, as in a shell.
 
 /// The exit status when Roundel itself fails, and not a worker. `env`, `timeout` and `docker` use the same.
 inline constexpr int kOwnFailureStatus = 125;

@@ -28,7 +28,6 @@
 #include <absl/log/globals.h>
 #endif
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/acceptor.h"
 #include "control/descriptors.h"
@@ -350,9 +349,8 @@ RpcServer::RpcServer(EventLoop& loop, const std::string& address, const Key& key
     for (Fd& socket : bind_named(address))
       state_->listeners.emplace_back(loop, std::move(socket), std::bind_front(&State::adopt, state_.get()));
   } catch (const Failure& failure) {
-    throw Failure(failure.kind(),
-                  concat("cannot listen on ", address, ": ", failure.what(),
-                         "; check that the address is this host's, and that the port is free and permitted"));
+    throw Failure(failure.kind(), "cannot listen on ", address, ": ", failure.what(),
+                  "; check that the address is this host's, and that the port is free and permitted");
   }
   grpc::SslServerCredentialsOptions tls(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
   tls.pem_root_certs = key.certificate;

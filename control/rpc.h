@@ -10,7 +10,7 @@
 #include "control/event_loop.h"
 #include "control/key.h"
 
-// The project's only door to gRPC, whose headers are slow to compile. Messages cross it serialised.
+// Only rpc.cc includes gRPC, whose headers are slow to compile. Messages pass serialised.
 // Use everything here on the loop's thread, where the callbacks run too. A client or server has one thread of
 // its own, which only carries gRPC's completions over to the loop. Streams must not outlive their maker.
 

@@ -5,7 +5,6 @@
 #include <array>
 #include <utility>
 
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel {
@@ -46,7 +45,7 @@ int signal_number(std::string_view name) {
   for (const auto& [number, known] : kNames) {
     if (known == name) return number;
   }
-  throw Failure(Failure::Kind::kInvalidArgument, concat("unknown signal '", name, "'"));
+  refuse("unknown signal '", name, "'");
 }
 
 bool is_ignored(int number) {

@@ -34,9 +34,6 @@ Fd bind_tcp(SocketAddress address, uint16_t port) {
       (port == 0 || ::listen(socket.get(), SOMAXCONN) == 0)) {
     return socket;
   }
-  const int error = errno;
-  socket.reset();
-  errno = error;
   return {};
 }
 

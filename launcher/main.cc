@@ -8,23 +8,13 @@
 #include "common/concat.h"
 #include "control/descriptors.h"
 #include "control/protocol.h"
-#include "launcher/cli/build_report.h"
 #include "launcher/cli/command_line.h"
-#include "launcher/cli/dry_run.h"
-#include "launcher/doctor/doctor.h"
+#include "launcher/cli/subcommands.h"
 #include "launcher/job/run.h"
 #include "launcher/output/pod_log.h"
-#include "launcher/status/client.h"
 
 namespace roundel {
 namespace {
-
-/// For the subcommands that start processes.
-void prepare_signals() {
-  ::signal(SIGPIPE, SIG_IGN);
-  // If whoever started us ignored it, the kernel would reap our children and their statuses would be lost.
-  ::signal(SIGCHLD, SIG_DFL);
-}
 
 void say(std::string_view line) { (void)write_all(STDERR_FILENO, concat("roundel: ", line, '\n')); }
 
@@ -39,13 +29,11 @@ int carry_out(const launcher::Reply& reply) {
 }
 
 int carry_out(const launcher::Options& options) {
-  prepare_signals();
   if (options.connect.runs_in_pods()) agent::fork_under_init();
   return launcher::run_job(options);
 }
 
 int carry_out(const launcher::DryRun& request) {
-  prepare_signals();
   launcher::Notes notes;
   const launcher::Reply reply = launcher::dry_run(request, notes);
   for (const std::string& note : notes) say(note);
@@ -53,28 +41,19 @@ int carry_out(const launcher::DryRun& request) {
 }
 
 int carry_out(const launcher::CheckBuild& /*request*/) {
-  prepare_signals();
   return carry_out(launcher::Reply{0, launcher::report_build()});
 }
 
-int carry_out(const launcher::DoctorOptions& options) {
-  prepare_signals();
-  return launcher::run_doctor(options);
-}
+int carry_out(const launcher::DoctorOptions& options) { return launcher::run_doctor(options); }
 
-int carry_out(const launcher::ServeAgent& /*request*/) {
-  prepare_signals();
-  return agent::serve_stdio();
-}
+int carry_out(const launcher::ServeAgent& /*request*/) { return agent::serve_stdio(); }
 
 int carry_out(const launcher::ServeDaemon& request) {
-  prepare_signals();
   agent::fork_under_init();
   return agent::serve_daemon(request.address, request.key, request.slots);
 }
 
 int carry_out(const launcher::CheckDaemon& request) {
-  prepare_signals();
   return agent::check_daemon(request.address, request.key);
 }
 
@@ -84,7 +63,6 @@ int carry_out(const launcher::MakeKey& request) {
 }
 
 int carry_out(const launcher::ServePod& request) {
-  prepare_signals();
   agent::fork_under_init();
   const launcher::DaemonOptions& daemons = request.job.connect.daemons.value();
   const auto open_log = [&](EventLoop& loop) -> agent::Pod::Show {
@@ -113,6 +91,9 @@ int dispatch(const std::vector<std::string>& words) {
   launcher::Notes notes;
   const launcher::Request request = launcher::parse_command_line(words, notes);
   for (const std::string& note : notes) say(note);
+  ::signal(SIGPIPE, SIG_IGN);
+  // If whoever started us ignored it, the kernel would reap our children and their statuses would be lost.
+  ::signal(SIGCHLD, SIG_DFL);
   return std::visit([](const auto& kind) { return carry_out(kind); }, request);
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "runtime/environment.h"
+#include "runtime/support/environment.h"
 
 namespace roundel::runtime {
 namespace {
@@ -13,7 +13,7 @@ std::atomic<bool> has_been_member = false;
 
 std::string role() { return number_variable("ROUNDEL_ALONE", 0) == 0 ? variable("ROUNDEL_ROLE") : ""; }
 
-Place place_from_environment() {
+RankInfo place_from_environment() {
   const auto number = [](const char* name) { return static_cast<int>(number_variable(name, 0)); };
   return {number("HOROVOD_RANK"),       number("HOROVOD_SIZE"),       number("HOROVOD_LOCAL_RANK"),
           number("HOROVOD_LOCAL_SIZE"), number("HOROVOD_CROSS_RANK"), number("HOROVOD_CROSS_SIZE")};
@@ -26,7 +26,7 @@ Worker::Worker(Context::Settings settings) : is_elastic_(!role().empty()), setti
   if (role() == "newcomer" && !has_been_member) {
     planned_ = place_from_environment();
   } else {
-    join();
+    enter_generation();
   }
 }
 
@@ -34,15 +34,15 @@ Context& Worker::admit() {
   const std::lock_guard lock(mutex_);
   if (refusal_) throw Failure(*refusal_);
   if (context_) return *context_;
-  join();
-  was_misplaced_ = context_->roster().place() != planned_;
+  enter_generation();
+  was_misplaced_ = context_->topology().rank_info() != planned_;
   return *context_;
 }
 
-void Worker::join() {
+void Worker::enter_generation() {
   try {
     while (!context_) {
-      std::unique_ptr<Agent> agent = join_job(progress);
+      std::unique_ptr<Agent> agent = rendezvous(progress);
       has_been_member = true;
       try {
         context_ = std::make_unique<Context>(settings_, std::move(agent), timeline_);
@@ -60,8 +60,8 @@ void Worker::join() {
 
 // Returns false if the GPU is stuck.
 bool Worker::leave() {
-  planned_ = context_->roster().place();
-  settings_.inheritance = context_->sets().bequeath();
+  planned_ = context_->topology().rank_info();
+  settings_.exported = context_->sets().export_sets();
   for (const auto& [id, engine] : context_->sets().engines()) {
     if (engine->has_communicator()) gpu_history.sets.insert(id);
   }
@@ -82,12 +82,12 @@ void Worker::rejoin() {
         "this worker cannot rejoin, since NCCL's abort did not end; let it exit, and it is replaced");
     throw Failure(*refusal_);
   }
-  join();
+  enter_generation();
 }
 
-Place Worker::place() const {
+RankInfo Worker::rank_info() const {
   const Context* context = current_.load();
-  return context != nullptr ? context->roster().place() : planned_;
+  return context != nullptr ? context->topology().rank_info() : planned_;
 }
 
 int Worker::add_set(ProcessSets::Ranks ranks) {

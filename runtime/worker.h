@@ -5,15 +5,15 @@
 #include <mutex>
 #include <set>
 
-#include "runtime/context.h"
+#include "runtime/generation/context.h"
 
 namespace roundel::runtime {
 
-/// This process's part in the job, through any number of generations. Any thread may call anything, except
-/// that rejoin() must overlap no other call.
+/// What roundel_init makes: this process in the job, with the Context of its current generation. Any thread
+/// may call anything, except that rejoin() must overlap no other call.
 ///
-/// A newcomer to an elastic job has only a planned place at first, so that the others train on while it gets
-/// ready. It is admitted when it first needs them.
+/// A newcomer to an elastic job has only a planned rank at first, so that the others train on while it gets
+/// ready. It goes to the rendezvous when it first calls context().
 class Worker {
  public:
   explicit Worker(Context::Settings settings);
@@ -26,9 +26,9 @@ class Worker {
   /// Null before admission.
   [[nodiscard]] Context* context_if_any() const { return current_.load(); }
 
-  [[nodiscard]] Place place() const;
+  [[nodiscard]] RankInfo rank_info() const;
   [[nodiscard]] bool is_elastic() const { return is_elastic_; }
-  /// Whether a newcomer's place has turned out otherwise than planned.
+  /// Whether a newcomer's rank or size has turned out otherwise than planned.
   [[nodiscard]] bool was_misplaced() const { return was_misplaced_; }
 
   /// Leaves this generation, and returns in the next. Throws Failure if there is none for this worker.
@@ -42,11 +42,11 @@ class Worker {
 
   /// On other ranks than 0 these do nothing.
   void start_timeline(const std::string& path, bool mark_cycles) {
-    if (place().rank == 0) timeline_.start(path, mark_cycles);
+    if (rank_info().rank == 0) timeline_.start(path, mark_cycles);
   }
   void stop_timeline() { timeline_.stop(); }
 
-  /// What it says when it asks for a place. For the one State, on the thread that uses that.
+  /// What it reports at the rendezvous. Only the State's thread may use it.
   Progress progress;
 
   /// What its earlier generations have had on the GPU. For the same thread.
@@ -58,14 +58,14 @@ class Worker {
 
  private:
   Context& admit();
-  void join();
+  void enter_generation();
   [[nodiscard]] bool leave();
   [[nodiscard]] ProcessSets::Ranks planned_set(int id) const;
 
   const bool is_elastic_;
-  mutable std::mutex mutex_;  ///< Held while joining.
+  mutable std::mutex mutex_;  ///< Held during a rendezvous.
   Context::Settings settings_;
-  Place planned_;  ///< Or the last.
+  RankInfo planned_;  ///< Or the last.
   bool was_misplaced_ = false;
   std::optional<Failure> refusal_;
   SoloAgent outside_;  ///< Provides memory outside any generation.

@@ -4,9 +4,7 @@
 #include "agent/net/job_network.h"
 #include "agent/process/command.h"
 #include "agent/workers/generation_services.h"
-#include "common/concat.h"
 #include "common/failure.h"
-#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 namespace {
@@ -67,7 +65,7 @@ void Checkup::listen(const wire::Setup& setup, wire::Findings& findings) {
   if (setup.accept_links()) {
     listener_.emplace(loop_, bind_free_port(network_of(setup), ports_of(setup)), self_.job_token,
                       fingerprint(self_.name),
-                      [this](const LinkName& /*link*/, Fd socket) { reflect(std::move(socket)); });
+                      [this](const LinkName& /*link*/, Fd socket) { serve(std::move(socket)); });
     wire::Contact& contact = *findings.mutable_contact();
     contact.set_host(setup.host());
     contact.set_name(self_.name);
@@ -78,9 +76,9 @@ void Checkup::listen(const wire::Setup& setup, wire::Findings& findings) {
   if (setup.pick_master_port()) master_port_ = bind_free_port(network_of(setup), ports_of(setup));
 }
 
-void Checkup::reflect(Fd socket) {
-  std::erase_if(reflectors_, std::mem_fn(&Reflector::finished));
-  reflectors_.emplace_back(loop_, std::move(socket));
+void Checkup::serve(Fd socket) {
+  std::erase_if(servers_, std::mem_fn(&LinkTestServer::finished));
+  servers_.emplace_back(loop_, std::move(socket));
 }
 
 void Checkup::test(const wire::LinkTest& test) {
@@ -100,7 +98,7 @@ void Checkup::probe(const Contact& target) {
 }
 
 void Checkup::measure(const Contact& target) {
-  gauge_.emplace(loop_, self_, target, [this, host = target.host](const Gauge::Reading& reading) {
+  client_.emplace(loop_, self_, target, [this, host = target.host](const LinkTestClient::Reading& reading) {
     wire::FromAgent message;
     wire::LinkTested& tested = *message.mutable_link_tested();
     tested.set_target(host);

@@ -4,18 +4,11 @@
 #include <list>
 #include <optional>
 
-#include "agent/checkup/gauge.h"
-#include "agent/checkup/reflector.h"
+#include "agent/checkup/link_test_client.h"
+#include "agent/checkup/link_test_server.h"
 #include "agent/net/data_listener.h"
 #include "agent/net/dial.h"
-
-namespace roundel::wire {
-class Findings;
-class FromAgent;
-class Inventory;
-class LinkTest;
-class Setup;
-}  // namespace roundel::wire
+#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 
@@ -33,7 +26,7 @@ class Checkup {
  private:
   /// Throws Failure.
   void listen(const wire::Setup& setup, wire::Findings& findings);
-  void reflect(Fd socket);
+  void serve(Fd socket);
   void probe(const Contact& target);
   void measure(const Contact& target);
 
@@ -43,8 +36,8 @@ class Checkup {
   std::optional<DataListener> listener_;
   Fd master_port_;
   std::list<Dial> probes_;
-  std::optional<Gauge> gauge_;
-  std::list<Reflector> reflectors_;
+  std::optional<LinkTestClient> client_;
+  std::list<LinkTestServer> servers_;
 };
 
 }  // namespace roundel::agent

@@ -5,7 +5,6 @@
 #include "agent/process/command.h"
 #include "control/own_executable.h"
 #include "control/split.h"
-#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 namespace {

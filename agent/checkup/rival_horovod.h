@@ -2,14 +2,12 @@
 
 #include <string>
 
-namespace roundel::wire {
-class Setup;
-}
+#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 
-/// The record of a real Horovod where the job's Python would look, whose files take the place of Roundel's
-/// `horovod`. Empty if there is none. It runs no Python.
+/// Looks for a pip installation of the real Horovod that the job's Python would import in place of Roundel's
+/// `horovod`. Returns the path of its metadata folder, or nothing. It runs no Python.
 [[nodiscard]] std::string find_rival_horovod(const wire::Setup& setup);
 
 }  // namespace roundel::agent

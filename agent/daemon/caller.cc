@@ -24,7 +24,7 @@ void Caller::attach(std::string_view method, std::unique_ptr<Stream> stream) {
   place = std::move(stream);
   if (!control_ || !output_) return;
   control_->receive([this](const std::string& bytes) { hear(bytes); }, [this] { lose(); });
-  // The end of the other call counts, since that comes after its last order.
+  // The end of the other call counts, since that comes after its last command.
   output_->receive(
       [this](const std::string& bytes) {
         wire::OutputAck ack;
@@ -47,11 +47,11 @@ void Caller::reject(const std::string& reason, wire::Rejection::Kind kind) {
 }
 
 void Caller::hear(const std::string& bytes) {
-  wire::ToAgent order;
-  if (!order.ParseFromString(bytes)) return lose();
-  if (on_claim_) return order.has_claim() ? std::exchange(on_claim_, nullptr)(order.claim()) : lose();
+  wire::ToAgent command;
+  if (!command.ParseFromString(bytes)) return lose();
+  if (on_claim_) return command.has_claim() ? std::exchange(on_claim_, nullptr)(command.claim()) : lose();
   // A copy, since it may replace the listener.
-  if (const auto on_order = listener_.on_order) on_order(order, bytes);
+  if (const auto on_command = listener_.on_command) on_command(command, bytes);
 }
 
 void Caller::lose() {

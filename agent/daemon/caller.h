@@ -9,11 +9,12 @@
 
 namespace roundel::agent {
 
-/// The two calls of one launcher to a standing agent. Use it on the loop's thread.
+/// A standing agent's end of one launcher's connection: the gRPC calls Control and Output. It waits for the
+/// Claim, and the daemon then calls listen() or reject(). Use it on the loop's thread.
 class Caller {
  public:
   struct Listener {
-    std::function<void(const wire::ToAgent&, const std::string& bytes)> on_order;
+    std::function<void(const wire::ToAgent&, const std::string& bytes)> on_command;
     std::function<void(uint32_t chunks)> on_acknowledged;
     Callback on_gone;
   };
@@ -23,7 +24,7 @@ class Caller {
 
   void attach(std::string_view method, std::unique_ptr<Stream> stream);
 
-  /// From now on it lasts until the launcher goes, or until one of the two calls below.
+  /// Accepts the launcher. The connection then lasts until the launcher goes, or until reject() or close().
   void listen(Listener listener);
 
   // Nothing but `on_over` follows these.

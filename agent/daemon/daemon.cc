@@ -4,8 +4,7 @@
 #include <cmath>
 
 #include "agent/host/cores.h"
-#include "agent/session.h"
-#include "common/concat.h"
+#include "agent/launcher_link.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
 #include "control/log.h"
@@ -16,7 +15,7 @@
 namespace roundel::agent {
 namespace {
 
-constexpr uint32_t kSurveyMs = 30'000;
+constexpr uint32_t kGpuQueryMs = 30'000;
 
 /// As entries of CUDA_VISIBLE_DEVICES. If we have that variable ourselves, its entries also cover MIG
 /// instances.
@@ -44,9 +43,9 @@ Daemon::Daemon(EventLoop& loop, Settings settings, Callbacks callbacks)
   raise_descriptor_limit();
   wire::Setup count;
   count.set_inventory_only(true);
-  count.set_survey_ms(kSurveyMs);
-  if (Survey::is_needed(count)) {
-    survey_.emplace(loop, count, [this](const wire::Inventory& inventory) { listen(inventory); });
+  count.set_inventory_ms(kGpuQueryMs);
+  if (GpuQuery::is_needed(count)) {
+    gpu_query_.emplace(loop, count, [this](const wire::Inventory& inventory) { listen(inventory); });
   } else {
     loop.post([this] { listen({}); });
   }
@@ -86,15 +85,15 @@ void Daemon::consider(Caller& caller, const wire::Claim& claim) {
   };
   const std::string& pod = settings_.pod_name;
   if (!pod.empty() && claim.name() != pod) return not_now(concat("is that of ", pod));
-  for (auto& [id, tenancy] : tenancies_) {
-    if (tenancy.is_wanted_by(claim)) return tenancy.consider(caller, claim);
+  for (auto& [id, session] : sessions_) {
+    if (session.is_wanted_by(claim)) return session.consider(caller, claim);
   }
   if (is_stopping_) return not_now("is shutting down");
   if (!pod.empty() && !is_idle()) return not_now("has a job");
   try {
     const uint64_t id = ++jobs_;
-    tenancies_.try_emplace(id, Tenancy::Surroundings{loop_, client_, *slots_, settings_.show}, id, caller,
-                           claim, [this, id](const Tenancy::Ending& ending) { retire(id, ending); });
+    sessions_.try_emplace(id, JobSession::Surroundings{loop_, client_, *slots_, settings_.show}, id, caller,
+                          claim, [this, id](const JobSession::Ending& ending) { retire(id, ending); });
   } catch (const Failure& failure) {
     log(concat("refused ", claim.job(), ": ", failure.what()));
     return caller.reject(failure.what(), wire::Rejection::FINAL);
@@ -103,9 +102,9 @@ void Daemon::consider(Caller& caller, const wire::Claim& claim) {
   callbacks_.on_job();
 }
 
-void Daemon::retire(uint64_t id, const Tenancy::Ending& ending) {
-  const wire::Claim claim = tenancies_.at(id).claim();
-  tenancies_.erase(id);
+void Daemon::retire(uint64_t id, const JobSession::Ending& ending) {
+  const wire::Claim claim = sessions_.at(id).claim();
+  sessions_.erase(id);
   if (ending.successor != nullptr) consider(*ending.successor, claim);
   if (ending.successor == nullptr) log(concat(claim.job(), " has gone"));
   callbacks_.on_job_over(ending);
@@ -114,11 +113,11 @@ void Daemon::retire(uint64_t id, const Tenancy::Ending& ending) {
 void Daemon::signal(int number) {
   const bool forces = is_stopping_ && is_from_keyboard(number);
   is_stopping_ = is_stopping_ || !is_for_workers(number);
-  for (auto& [id, tenancy] : tenancies_) {
+  for (auto& [id, session] : sessions_) {
     if (forces) {
-      tenancy.end(concat("is stopped by ", signal_name(number)));
+      session.end(concat("is stopped by ", signal_name(number)));
     } else {
-      tenancy.signal(number);
+      session.signal(number);
     }
   }
 }

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <list>
 #include <map>
 
-#include "agent/daemon/tenancy.h"
-#include "agent/gpus/survey.h"
+#include "agent/daemon/job_session.h"
+#include "agent/gpus/gpu_query.h"
 
 namespace roundel::agent {
 
@@ -24,7 +23,7 @@ class Daemon {
   struct Callbacks {
     std::function<void(uint16_t port, uint32_t slots, size_t gpus)> on_listening;
     Callback on_job;
-    std::function<void(const Tenancy::Ending&)> on_job_over;
+    std::function<void(const JobSession::Ending&)> on_job_over;
   };
 
   /// If it cannot listen, Failure is thrown from here or from the loop.
@@ -34,26 +33,26 @@ class Daemon {
   /// keyboard ends those that it has.
   void signal(int number);
 
-  [[nodiscard]] bool is_idle() const { return tenancies_.empty(); }
+  [[nodiscard]] bool is_idle() const { return sessions_.empty(); }
   [[nodiscard]] bool is_stopping() const { return is_stopping_; }
 
  private:
   void listen(const wire::Inventory& inventory);
   void accept(std::string_view method, std::unique_ptr<Stream> stream);
   void consider(Caller& caller, const wire::Claim& claim);
-  void retire(uint64_t id, const Tenancy::Ending& ending);
+  void retire(uint64_t id, const JobSession::Ending& ending);
 
   EventLoop& loop_;
   Settings settings_;
   Callbacks callbacks_;
   bool is_stopping_ = false;
   uint64_t jobs_ = 0;
-  std::optional<Survey> survey_;
+  std::optional<GpuQuery> gpu_query_;
   std::optional<Slots> slots_;
   RpcClient client_;
   std::optional<RpcServer> server_;
   std::map<std::string, Caller> callers_;
-  std::map<uint64_t, Tenancy> tenancies_;
+  std::map<uint64_t, JobSession> sessions_;
 };
 
 }  // namespace roundel::agent

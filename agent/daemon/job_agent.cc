@@ -43,8 +43,8 @@ void JobAgent::await_greeting() {
   callbacks_.on_ready();
 }
 
-void JobAgent::send(std::string order) {
-  if (control_) control_->send(std::move(order));
+void JobAgent::send(std::string command) {
+  if (control_) control_->send(std::move(command));
 }
 
 void JobAgent::acknowledge_output(uint32_t chunks) {

@@ -9,8 +9,8 @@
 
 namespace roundel::agent {
 
-/// The agent that a standing agent runs for one job, as a launcher would on its own machine. So jobs share no
-/// process, and each has a keeper. Use it on the loop's thread.
+/// The `roundel agent` process that a standing agent starts for one job, and the connection to it. Jobs
+/// therefore share no process. Use it on the loop's thread.
 class JobAgent {
  public:
   struct Callbacks {
@@ -24,7 +24,7 @@ class JobAgent {
   JobAgent(EventLoop& loop, RpcClient& client, const std::string& gpus, Callbacks callbacks);
 
   // These do nothing before it is ready, or after hang_up().
-  void send(std::string order);
+  void send(std::string command);
   void acknowledge_output(uint32_t chunks);
 
   void signal(int number) const { child_->signal_group(number); }

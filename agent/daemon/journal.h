@@ -9,14 +9,14 @@
 
 namespace roundel::agent {
 
-/// Notes what a launcher and this host's agent tell each other, as far as the launcher's successor will need
-/// it. Its size does not grow with the job's age. Does no I/O.
+/// Records the messages between a launcher and this host's agent that a later launcher needs to take the
+/// workers over. It keeps only the latest generation, so it does not grow. Does no I/O.
 class Journal {
  public:
-  void note(const wire::ToAgent& order);
+  void note(const wire::ToAgent& command);
   void note(const wire::FromAgent& message);
 
-  [[nodiscard]] bool is_set_up() const { return tenure_.has_prepared(); }
+  [[nodiscard]] bool is_set_up() const { return snapshot_.has_prepared(); }
 
   /// Whether the latest generation has workers of this host.
   [[nodiscard]] bool has_members() const;
@@ -24,23 +24,23 @@ class Journal {
   /// Whether those have all reached the end of their program.
   [[nodiscard]] bool has_succeeded() const;
 
-  [[nodiscard]] wire::Tenure describe() const;
+  [[nodiscard]] wire::SessionSnapshot describe() const;
 
   /// What brings a launcher from the latest generation's beginning to now.
   [[nodiscard]] std::vector<wire::FromAgent> replay() const;
 
  private:
   struct Worker {
-    wire::Tenure::Worker facts;
+    wire::SessionSnapshot::Worker facts;
     std::optional<wire::FromAgent> left;
-    std::optional<wire::FromAgent> joined;
+    std::optional<wire::FromAgent> arrived;
     std::optional<wire::FromAgent> ended;
   };
 
-  void form(const wire::ToAgent& order);
+  void form(const wire::ToAgent& command);
 
   std::string name_;
-  wire::Tenure tenure_;                 ///< Without the workers.
+  wire::SessionSnapshot snapshot_;      ///< Without the workers.
   std::map<uint32_t, Worker> workers_;  ///< By slot.
   std::optional<wire::FromAgent> draining_;
   std::optional<wire::FromAgent> fault_;

@@ -12,7 +12,6 @@
 namespace roundel::agent {
 namespace {
 
-constexpr int kSignalledStatus = 128;
 // For a log whose reader has stalled.
 constexpr Duration kTimeToFlush{3'000};
 
@@ -38,7 +37,7 @@ class PodLife {
   void start_launcher();
   void await_launcher();
   void signalled(int number);
-  void job_over(const Tenancy::Ending& ending);
+  void job_over(const JobSession::Ending& ending);
   void settle(int status);
   void exit_if_done();
 
@@ -62,7 +61,7 @@ PodLife::PodLife(const Pod& pod)
           loop_, {.address = pod.address, .key = pod.key, .pod_name = pod.name, .show = show_},
           {.on_listening = [this](uint16_t port, uint32_t /*slots*/, size_t gpus) { listening(port, gpus); },
            .on_job = [this] { deadline_.cancel(); },
-           .on_job_over = [this](const Tenancy::Ending& ending) { job_over(ending); }}) {}
+           .on_job_over = [this](const JobSession::Ending& ending) { job_over(ending); }}) {}
 
 int PodLife::run() {
   loop_.run();
@@ -113,7 +112,7 @@ void PodLife::signalled(int number) {
     settle(pod_.is_elastic ? kSteppedAsideStatus : kSignalledStatus + number);
 }
 
-void PodLife::job_over(const Tenancy::Ending& ending) {
+void PodLife::job_over(const JobSession::Ending& ending) {
   if (launcher_ || !daemon_.is_idle()) return exit_if_done();
   if (ending.verdict) {
     const int status = static_cast<int>(ending.verdict->status());

@@ -1,7 +1,6 @@
 #include "agent/daemon/serve.h"
 
 #include "agent/daemon/daemon.h"
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
 #include "control/log.h"
@@ -29,7 +28,7 @@ int serve_daemon(const std::string& address, const Key& key, uint32_t slots) {
   };
   daemon.emplace(
       loop, Daemon::Settings{address, key, slots},
-      Daemon::Callbacks{announce, [] {}, [&](const Tenancy::Ending& /*ending*/) { stop_if_done(); }});
+      Daemon::Callbacks{announce, [] {}, [&](const JobSession::Ending& /*ending*/) { stop_if_done(); }});
   loop.run();
   return 0;
 }

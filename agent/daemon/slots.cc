@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::agent {
@@ -26,11 +25,10 @@ void Slots::check(uint64_t id, const Wish& wish) const {
   if (wish.slots <= left_for(id) || (holders.empty() && !is_strict_)) return;
   const std::string want =
       concat("the job needs ", wish.slots, wish.slots == 1 ? " slot" : " slots", " on ", wish.host);
-  throw Failure(Failure::Kind::kInvalidArgument,
-                holders.empty()
-                    ? concat(want, ", which has ", total_, "; ask for fewer, or raise its agent's --slots")
-                    : concat(want, ", but ", total_ - left_for(id), " of its ", total_, " are taken (",
-                             holders, "); wait for those to end, or ask for fewer"));
+  refuse(holders.empty()
+             ? concat(want, ", which has ", total_, "; ask for fewer, or raise its agent's --slots")
+             : concat(want, ", but ", total_ - left_for(id), " of its ", total_, " are taken (", holders,
+                      "); wait for those to end, or ask for fewer"));
 }
 
 std::string Slots::take(uint64_t id, const Wish& wish) {
@@ -54,9 +52,8 @@ void Slots::grow(uint64_t id, uint32_t slots) {
   Wish wish = lease.wish;
   wish.slots = slots;
   if (!lease.gpus.empty()) {
-    throw Failure(Failure::Kind::kInvalidArgument,
-                  concat("the job has only ", lease.gpus.size(), " of the GPUs of ", wish.host,
-                         ", so its workers there must start again to get ", slots));
+    refuse("the job has only ", lease.gpus.size(), " of the GPUs of ", wish.host,
+           ", so its workers there must start again to get ", slots);
   }
   check(id, wish);
   lease.wish = wish;

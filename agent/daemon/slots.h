@@ -7,7 +7,7 @@
 
 namespace roundel::agent {
 
-/// Which of a standing agent's slots each job has. Does no I/O.
+/// Shares a standing agent's slots and GPUs out among its jobs. Does no I/O.
 class Slots {
  public:
   struct Wish {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <iterator>
 
-#include "proto/agent.pb.h"
-
 namespace roundel::agent {
 
 Bindings::Bindings(const wire::Inventory& inventory, const std::vector<uint32_t>& slots, const Numa& numa,

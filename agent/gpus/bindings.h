@@ -7,10 +7,7 @@
 
 #include "agent/host/numa.h"
 #include "control/child.h"
-
-namespace roundel::wire {
-class Inventory;
-}
+#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 

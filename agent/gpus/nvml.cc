@@ -9,7 +9,6 @@
 
 #include "agent/gpus/shared_library.h"
 #include "control/split.h"
-#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 namespace {
@@ -82,7 +81,7 @@ class Nvml {
   }
 
   void check(const char* function, Status status) const {
-    if (status != kSuccess) throw Failure(Failure::Kind::kSystem, concat(function, ": ", explain(status)));
+    if (status != kSuccess) throw Failure(Failure::Kind::kSystem, function, ": ", explain(status));
   }
 
   [[nodiscard]] std::string explain(Status status) const {

@@ -2,9 +2,7 @@
 
 #include <string_view>
 
-namespace roundel::wire {
-class Inventory;
-}
+#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 

@@ -4,7 +4,6 @@
 
 #include <string>
 
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::agent {
@@ -28,7 +27,7 @@ class SharedLibrary {
   template <class Signature>
   [[nodiscard]] Signature* require(const char* symbol) const {
     if (Signature* function = find<Signature>(symbol)) return function;
-    throw Failure(Failure::Kind::kUnsupported, concat(name_, " has no ", symbol));
+    throw Failure(Failure::Kind::kUnsupported, name_, " has no ", symbol);
   }
 
  private:

@@ -5,8 +5,6 @@
 #include <numeric>
 #include <vector>
 
-#include "proto/agent.pb.h"
-
 namespace roundel::agent {
 namespace {
 

@@ -3,9 +3,7 @@
 #include <optional>
 #include <string>
 
-namespace roundel::wire {
-class Inventory;
-}
+#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 

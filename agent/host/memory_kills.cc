@@ -1,7 +1,6 @@
 #include "agent/host/memory_kills.h"
 
 #include <csignal>
-#include <utility>
 
 #include "common/concat.h"
 

@@ -2,7 +2,6 @@
 
 #include <arpa/inet.h>
 
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::agent {
@@ -24,8 +23,8 @@ Fd bind_free_port(Network network, PortRange ports) {
   }
   if (ports.first == 0) throw_errno("bind a TCP port");
   const std::string why = errno_text(errno);
-  throw Failure(Failure::Kind::kSystem, concat("no TCP port from ", ports.first, " to ", ports.last,
-                                               " can be used: ", why, "; widen or move --port-range"));
+  throw Failure(Failure::Kind::kSystem, "no TCP port from ", ports.first, " to ", ports.last,
+                " can be used: ", why, "; widen or move --port-range");
 }
 
 Fd begin_connect(const std::string& address, uint16_t port) {
@@ -38,11 +37,7 @@ Fd begin_connect(const std::string& address, uint16_t port) {
     return {};
   }
   Fd socket = tcp_socket(target);
-  if (socket && ::connect(socket.get(), &target.any, target.size()) != 0 && errno != EINPROGRESS) {
-    const int error = errno;
-    socket.reset();
-    errno = error;
-  }
+  if (socket && ::connect(socket.get(), &target.any, target.size()) != 0 && errno != EINPROGRESS) return {};
   return socket;
 }
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::agent {

@@ -6,7 +6,6 @@
 
 #include <openssl/hmac.h>
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/secret.h"
 

@@ -6,7 +6,6 @@
 #include <array>
 #include <charconv>
 
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::agent {
@@ -24,8 +23,7 @@ bool is_in_network(const std::string& address, const std::string& cidr) {
   const auto parsed = std::from_chars(&cidr[slash + 1], end, length);
   if (::inet_pton(family, cidr.substr(0, slash).c_str(), network.data()) != 1 || parsed.ec != std::errc() ||
       parsed.ptr != end || length > (v6 ? 128U : 32U)) {
-    throw Failure(Failure::Kind::kInvalidArgument,
-                  concat("--network-interfaces: '", cidr, "' is not a network; write it like 10.1.0.0/16"));
+    refuse("--network-interfaces: '", cidr, "' is not a network; write it like 10.1.0.0/16");
   }
   Bits bits{};
   if (::inet_pton(family, address.c_str(), bits.data()) != 1) return false;
@@ -65,9 +63,8 @@ std::vector<InterfaceAddress> choose_addresses(const std::vector<InterfaceAddres
   std::string has;
   for (const auto& [interface, address] : all)
     has += concat(has.empty() ? "" : ", ", interface, ' ', address);
-  throw Failure(Failure::Kind::kInvalidArgument,
-                concat("nothing in --network-interfaces matches on ", host, ", which has ",
-                       has.empty() ? "no address" : has, "; add one of its interfaces or networks"));
+  refuse("nothing in --network-interfaces matches on ", host, ", which has ",
+         has.empty() ? "no address" : has, "; add one of its interfaces or networks");
 }
 
 }  // namespace roundel::agent

@@ -1,7 +1,6 @@
 #include "agent/net/job_network.h"
 
 #include "agent/net/interface_choice.h"
-#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 

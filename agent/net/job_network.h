@@ -3,11 +3,7 @@
 #include "agent/net/addresses.h"
 
 // Which of this host's addresses and ports a job may use.
-
-namespace roundel::wire {
-class Prepared;
-class Setup;
-}  // namespace roundel::wire
+#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 

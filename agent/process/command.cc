@@ -4,10 +4,8 @@
 
 #include <fstream>
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/own_executable.h"
-#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 namespace {
@@ -46,10 +44,6 @@ std::vector<std::string> flatten(const Variables& variables) {
   return environment;
 }
 
-[[noreturn]] void refuse(const std::string& message) {
-  throw Failure(Failure::Kind::kInvalidArgument, message);
-}
-
 bool can_enter(const std::string& directory) { return ::access(concat(directory, "/.").c_str(), X_OK) == 0; }
 
 std::string why_not_runnable(const std::string& path) {
@@ -66,8 +60,8 @@ std::string find_bundled(const wire::Setup& setup) {
   std::string path = own.substr(0, own.rfind('/') + 1) + setup.command(0);
   if (::access(path.c_str(), X_OK) == 0) return path;
   const std::string why = errno_text(errno);
-  refuse(concat("cannot run ", path, " on ", setup.name(), ": ", why,
-                "; it comes with roundel, so install all of Roundel there"));
+  refuse("cannot run ", path, " on ", setup.name(), ": ", why,
+         "; it comes with roundel, so install all of Roundel there");
 }
 
 std::string find_in(const wire::Setup& setup, const Variables& variables) {
@@ -79,18 +73,16 @@ std::string find_in(const wire::Setup& setup, const Variables& variables) {
   const std::optional<std::string> found = find_program(name, search_path, setup.directory());
   const std::string& expected = setup.expected_program();
   if (!expected.empty() && found != expected) {
-    refuse(concat("command '", name, "' is ", expected, " here, but ", host, " has ", found.value_or("none"),
-                  " in PATH=", search_path,
-                  "; install it at the same path, or name its folder with --remote-path"));
+    refuse("command '", name, "' is ", expected, " here, but ", host, " has ", found.value_or("none"),
+           " in PATH=", search_path, "; install it at the same path, or name its folder with --remote-path");
   }
   if (found) return *found;
   const std::string path = name.starts_with('/') ? name : concat(setup.directory(), '/', name);
-  if (name.find('/') != std::string::npos) {
-    refuse(concat("cannot run '", name, "' on ", host, ": ", why_not_runnable(path)));
-  }
+  if (name.find('/') != std::string::npos)
+    refuse("cannot run '", name, "' on ", host, ": ", why_not_runnable(path));
   const bool is_here = !name.empty() && ::access(path.c_str(), F_OK) == 0;
-  refuse(concat("command '", name, "' was not found on ", host, " in PATH=", search_path, "; ",
-                is_here ? concat("did you mean ./", name, "?") : "install it there, or give its full path"));
+  refuse("command '", name, "' was not found on ", host, " in PATH=", search_path, "; ",
+         is_here ? concat("did you mean ./", name, "?") : "install it there, or give its full path");
 }
 
 }  // namespace
@@ -121,13 +113,13 @@ Spawn spawn_like_worker(const wire::Setup& setup) {
 void check_directory(const wire::Setup& setup) {
   if (can_enter(setup.directory())) return;
   const std::string why = errno_text(errno);
-  refuse(concat("cannot enter the working directory '", setup.directory(), "' on ", setup.name(), ": ", why,
-                "; create it there, or start from a directory that every host has"));
+  refuse("cannot enter the working directory '", setup.directory(), "' on ", setup.name(), ": ", why,
+         "; create it there, or start from a directory that every host has");
 }
 
 std::string find_command(const wire::Setup& setup) { return find_in(setup, job_variables(setup)); }
 
-Command::Command(const wire::Setup& setup)
+WorkerCommand::WorkerCommand(const wire::Setup& setup)
     : directory_(setup.directory()),
       arguments_(setup.command().begin(), setup.command().end()),
       variables_(job_variables(setup)) {
@@ -139,14 +131,14 @@ Command::Command(const wire::Setup& setup)
   program_ = find_in(setup, variables_);
 }
 
-void Command::set_default(const std::string& variable) {
+void WorkerCommand::set_default(const std::string& variable) {
   const size_t equals = variable.find('=');
   const std::string name = variable.substr(0, equals);
   if (name == "NCCL_SOCKET_IFNAME" && is_in_nccl_conf(name, variables_)) return;
   variables_.try_emplace(name, variable.substr(equals + 1));
 }
 
-Spawn Command::spawn(const std::vector<std::string>& environment, Variables defaults) const {
+Spawn WorkerCommand::spawn(const std::vector<std::string>& environment, Variables defaults) const {
   Variables variables = variables_;
   overlay(variables, environment);
   variables.merge(defaults);

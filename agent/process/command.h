@@ -5,10 +5,7 @@
 #include <vector>
 
 #include "control/child.h"
-
-namespace roundel::wire {
-class Setup;
-}
+#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 
@@ -27,10 +24,10 @@ void check_directory(const wire::Setup& setup);
 [[nodiscard]] std::string find_command(const wire::Setup& setup);
 
 /// A job's command, checked against this host.
-class Command {
+class WorkerCommand {
  public:
   /// Throws a Failure that names the host if the directory or the program is missing.
-  explicit Command(const wire::Setup& setup);
+  explicit WorkerCommand(const wire::Setup& setup);
 
   /// Sets a NAME=value, unless the job has a variable of that name, or this host's nccl.conf has chosen the
   /// interface.

@@ -12,7 +12,6 @@
 #include <memory>
 #include <vector>
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
 

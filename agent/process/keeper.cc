@@ -7,7 +7,6 @@
 #include <array>
 
 #include "agent/process/descendants.h"
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/child.h"
 #include "control/descriptors.h"

@@ -5,7 +5,6 @@
 #include <map>
 #include <optional>
 #include <set>
-#include <vector>
 
 #include "control/child.h"
 #include "control/event_loop.h"

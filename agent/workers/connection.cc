@@ -2,30 +2,10 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
-
-#include <cstddef>
 
 #include "common/failure.h"
 
 namespace roundel::agent {
-
-Fd bind_abstract_socket(const std::string& name) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
-  Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (!socket || ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address),
-                        offsetof(sockaddr_un, sun_path) + 1 + length) != 0) {
-    throw_errno("open the socket for workers");
-  }
-  return socket;
-}
-
-bool is_own_user(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid();
-}
 
 Connection::Connection(EventLoop& loop, Fd socket)
     : socket_(std::move(socket)), watch_(loop, socket_.get()) {}

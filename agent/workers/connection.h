@@ -10,12 +10,6 @@
 
 namespace roundel::agent {
 
-/// A socket bound to `name` in the abstract namespace, where nothing is left behind.
-[[nodiscard]] Fd bind_abstract_socket(const std::string& name);
-
-/// Whether the process at the other end runs as our user. An abstract socket has no file permissions.
-[[nodiscard]] bool is_own_user(int socket);
-
 /// The agent's end of a worker's socket. It never blocks. Use it on the loop's thread.
 /// Callbacks may replace themselves and drop the last reference.
 class Connection : public std::enable_shared_from_this<Connection> {

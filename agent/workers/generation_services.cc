@@ -1,8 +1,6 @@
 #include "agent/workers/generation_services.h"
 
-#include "common/concat.h"
 #include "common/failure.h"
-#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 namespace {
@@ -14,8 +12,7 @@ constexpr size_t kMaxIdBytes = 4096;
 
 void check_length(std::string_view what, const std::string& field, size_t limit) {
   if (field.size() <= limit) return;
-  throw Failure(Failure::Kind::kInvalidArgument,
-                concat(what, " of ", field.size(), " bytes is above the limit of ", limit));
+  refuse(what, " of ", field.size(), " bytes is above the limit of ", limit);
 }
 
 }  // namespace
@@ -93,10 +90,8 @@ void GenerationServices::grant(uint32_t slot, uint64_t request, Fd descriptor, c
 void GenerationServices::link(uint32_t slot, uint32_t rank, const wire::LinkRequest& request) {
   check_length("a label", request.label(), kMaxLabelBytes);
   const auto host = hosts_.upper_bound(request.peer());
-  if (host == hosts_.end() || host->second.name == own_name_ || links_ == nullptr) {
-    throw Failure(Failure::Kind::kInvalidArgument, concat("rank ", rank, " asked for a link to rank ",
-                                                          request.peer(), ", which is on no other host"));
-  }
+  if (host == hosts_.end() || host->second.name == own_name_ || links_ == nullptr)
+    refuse("rank ", rank, " asked for a link to rank ", request.peer(), ", which is on no other host");
   links_->request(rank, request.peer(), host->second, request.label(),
                   [this, slot, id = request.request()](Fd socket, const std::string& error) {
                     grant(slot, id, std::move(socket), error);

@@ -9,16 +9,7 @@
 #include "agent/net/links.h"
 #include "agent/workers/segments.h"
 #include "control/protocol.h"
-
-namespace roundel::wire {
-class Contact;
-class Formation;
-class FromAgent;
-class FromWorker;
-class Id;
-class LinkRequest;
-class ToWorker;
-}  // namespace roundel::wire
+#include "proto/agent.pb.h"
 
 namespace roundel::agent {
 

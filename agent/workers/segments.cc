@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
 
@@ -23,18 +22,14 @@ Fd make_memory(uint64_t bytes) {
 }  // namespace
 
 Fd Segments::take(const std::string& label, uint64_t bytes, uint32_t users) {
-  if (bytes == 0 || users == 0) {
-    throw Failure(Failure::Kind::kInvalidArgument,
-                  concat("shared memory '", label, "' needs at least one byte and one user"));
-  }
+  if (bytes == 0 || users == 0) refuse("shared memory '", label, "' needs at least one byte and one user");
   auto entry = segments_.find(label);
   if (entry == segments_.end())
     entry = segments_.emplace(label, Segment{make_memory(bytes), bytes, users}).first;
   Segment& segment = entry->second;
   if (segment.bytes != bytes || segment.users != users) {
-    throw Failure(Failure::Kind::kMismatch,
-                  concat("shared memory '", label, "' was asked for as ", segment.bytes, " bytes for ",
-                         segment.users, " workers, and as ", bytes, " bytes for ", users));
+    throw Failure(Failure::Kind::kMismatch, "shared memory '", label, "' was asked for as ", segment.bytes,
+                  " bytes for ", segment.users, " workers, and as ", bytes, " bytes for ", users);
   }
   Fd copy = duplicate(segment.memory.get());
   if (++segment.taken == users) segments_.erase(entry);

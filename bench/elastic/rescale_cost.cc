@@ -30,7 +30,7 @@ double median_seconds(uint32_t hosts) {
     if (dead > 0) feed(event::Ended{worker(dead - 1), 137, "killed"});
     for (uint32_t number = dead; number < hosts * kSlots; ++number) {
       feed(event::Left{worker(number), {1, dead}, event::Left::Cause::kConsequence, "left"});
-      feed(event::Joined{worker(number), {true, {{1, dead}, dead}}});
+      feed(event::Arrived{worker(number), {true, {{1, dead}, dead}}});
     }
     if (dead > 0)
       times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());

@@ -56,7 +56,7 @@ void reduce_by_type(const Reduction& reduction, Sources sources, size_t count, s
   kernel(reduction, sources, count, output, copy);
 }
 
-void replace_bytes(std::byte* taken, std::byte* tray, const std::byte* put, size_t bytes) {
+void replace_bytes(std::byte* taken, std::byte* buffer, const std::byte* put, size_t bytes) {
   const hn::ScalableTag<uint64_t> d;
   const size_t step = hn::Lanes(d) * sizeof(uint64_t);
   [[maybe_unused]] const auto move = [&](std::byte* to, const std::byte* from) HWY_ATTR {
@@ -67,11 +67,11 @@ void replace_bytes(std::byte* taken, std::byte* tray, const std::byte* put, size
   };
   size_t at = 0;
   for (; HWY_TARGET != HWY_SCALAR && bytes - at >= 2 * step; at += 2 * step) {
-    move(taken + at, tray + at);
-    move(tray + at, put + at);
+    move(taken + at, buffer + at);
+    move(buffer + at, put + at);
   }
-  copy_bytes(taken + at, tray + at, bytes - at);
-  copy_bytes(tray + at, put + at, bytes - at);
+  copy_bytes(taken + at, buffer + at, bytes - at);
+  copy_bytes(buffer + at, put + at, bytes - at);
 }
 
 }  // namespace roundel::collectives::HWY_NAMESPACE
@@ -102,9 +102,9 @@ void reduce(const Reduction& reduction, Sources sources, size_t count, std::byte
   best(reduction, sources, count, output, copy);
 }
 
-void replace(std::byte* taken, std::byte* tray, const std::byte* put, size_t bytes) {
+void replace(std::byte* taken, std::byte* buffer, const std::byte* put, size_t bytes) {
   static const auto best = supported_kernels().front().replace;
-  best(taken, tray, put, bytes);
+  best(taken, buffer, put, bytes);
 }
 
 }  // namespace roundel::collectives

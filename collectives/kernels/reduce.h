@@ -18,8 +18,8 @@ using Sources = std::span<const std::byte* const>;
 void reduce(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
             std::byte* copy = nullptr);
 
-/// Copies `tray` to `taken`, and `put` to `tray`, in one pass. The three do not overlap.
-void replace(std::byte* taken, std::byte* tray, const std::byte* put, size_t bytes);
+/// Copies `buffer` to `taken`, and `put` to `buffer`, in one pass. The three do not overlap.
+void replace(std::byte* taken, std::byte* buffer, const std::byte* put, size_t bytes);
 
 /// The functions above, for one instruction set.
 struct Kernel {

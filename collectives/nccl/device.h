@@ -32,17 +32,17 @@ class Device {
   // The one thread that owns the device. None of these blocks, except abort() and close().
 
   virtual void attach() = 0;
-  [[nodiscard]] virtual bool is_connected(const Team& team) const = 0;
+  [[nodiscard]] virtual bool is_connected(const GroupInfo& group) const = 0;
   /// For one call of connect() on each member. The caller must be one of them.
   [[nodiscard]] virtual std::string make_id() = 0;
-  virtual void connect(const Team& team, const std::string& id, const Pause& pause) = 0;
+  virtual void connect(const GroupInfo& group, const std::string& id, const Pause& pause) = 0;
   /// Returns once all of the work is on the stream, with the point after it.
   [[nodiscard]] virtual SharedEvent launch(const Work& work, const Pause& pause) = 0;
   /// Also looks for errors on every communicator. An aborted launch gets there too, with garbage.
   [[nodiscard]] virtual bool has_reached(const Event& event) = 0;
 
   /// In good order, with nothing on the stream.
-  virtual void disconnect(const Team& team, const Pause& pause) = 0;
+  virtual void disconnect(const GroupInfo& group, const Pause& pause) = 0;
   virtual void disconnect_all(const Pause& pause) = 0;
   /// Ends every communicator, and returns once the stream is empty. It may never return.
   virtual void abort() noexcept = 0;

@@ -8,25 +8,27 @@
 
 namespace roundel::collectives::nccl {
 
-/// Puts the items of overlapping teams into one order, without which their kernels would wait for each other
-/// in a circle. It is Skeen's algorithm: each member proposes a number, the team takes the highest, and an
+/// Puts the items of overlapping groups into one order, without which their kernels would wait for each other
+/// in a circle. It is Skeen's algorithm: each member proposes a number, the group takes the highest, and an
 /// item is due when nothing can get ahead of it any more. No I/O, and no lock.
 template <class Item>
 class LaunchOrder {
  public:
-  struct Place {
+  struct Timestamp {
     uint64_t number;
-    uint64_t team;
-    auto operator<=>(const Place&) const = default;
+    uint64_t group;
+    auto operator<=>(const Timestamp&) const = default;
   };
 
-  [[nodiscard]] Place propose(uint64_t team) { return line_.try_emplace({++clock_, team}).first->first; }
-  void withdraw(Place proposal) { line_.erase(proposal); }
+  [[nodiscard]] Timestamp propose(uint64_t group) {
+    return line_.try_emplace({++clock_, group}).first->first;
+  }
+  void withdraw(Timestamp proposal) { line_.erase(proposal); }
 
   /// `agreed` is the highest number that a member has proposed.
-  void confirm(Place proposal, uint64_t agreed, Item item) {
+  void confirm(Timestamp proposal, uint64_t agreed, Item item) {
     line_.erase(proposal);
-    line_[{agreed, proposal.team}] = std::move(item);
+    line_[{agreed, proposal.group}] = std::move(item);
     clock_ = std::max(clock_, agreed);
   }
 
@@ -37,7 +39,7 @@ class LaunchOrder {
 
   [[nodiscard]] std::vector<Item> take_all() {
     std::vector<Item> items;
-    for (auto& [place, item] : line_) {
+    for (auto& [timestamp, item] : line_) {
       if (item) items.push_back(*std::move(item));
     }
     line_.clear();
@@ -46,7 +48,7 @@ class LaunchOrder {
 
  private:
   uint64_t clock_ = 0;
-  std::map<Place, std::optional<Item>> line_;
+  std::map<Timestamp, std::optional<Item>> line_;
 };
 
 }  // namespace roundel::collectives::nccl

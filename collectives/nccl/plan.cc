@@ -38,44 +38,44 @@ size_t staging_bytes(uint64_t fusion_threshold) {
   return round_up(std::clamp<uint64_t>(fusion_threshold, 4 << 20, 128 << 20), Pass::kAccessBytes);
 }
 
-Plan::Plan(const Team& team, std::byte* staging, uint64_t fusion_threshold)
-    : team_(team),
+Plan::Plan(const GroupInfo& group, std::byte* staging, uint64_t fusion_threshold)
+    : group_info_(group),
       staging_(staging),
       capacity_(staging_bytes(fusion_threshold)),
       batch_limit_(std::min<uint64_t>(fusion_threshold, capacity_)) {}
 
-Plan::Route Plan::route_of(const Reduction& reduction, Kind kind) const {
+Plan::StepTemplate Plan::template_of(const Reduction& reduction, Kind kind) const {
   DataType type = reduction.input;
   Operator op = reduction.op;
   if (type == DataType::kBool) {
     type = DataType::kUint8;
     op = op == Operator::kSum || op == Operator::kMax ? Operator::kMax : Operator::kMin;
   }
-  Route route{{{type, widened(type), op, 1, reduction.prescale},
-               {},
-               {widened(type), type, op, reduction.divisor, reduction.postscale}},
-              {.kind = kind, .type = widened(type), .op = op}};
-  if (reduction.divisor == 1 || !is_floating(type)) return route;
+  StepTemplate pattern{{{type, widened(type), op, 1, reduction.prescale},
+                        {},
+                        {widened(type), type, op, reduction.divisor, reduction.postscale}},
+                       {.kind = kind, .type = widened(type), .op = op}};
+  if (reduction.divisor == 1 || !is_floating(type)) return pattern;
 
   // Dividing first keeps a sum from overflowing. A reducescatter would have to stage its input for that,
   // which only float16's narrow range is worth. ncclAvg is no way out: it rounds 1/N to the element's type,
   // and keeps NCCL from reducing in the switch (NVLS).
   if (kind == Kind::kAllreduce || type == DataType::kFloat16)
-    std::swap(route.blank.pack.divisor, route.blank.unpack.divisor);
-  return route;
+    std::swap(pattern.kernels.pack.divisor, pattern.kernels.unpack.divisor);
+  return pattern;
 }
 
 void Plan::allreduce(const Reduction& reduction, std::span<const Tensor> tensors, bool partial) {
-  const Route route = route_of(reduction, Kind::kAllreduce);
-  transfer(route, tensors, partial || route.blank.pack.from != route.blank.pack.to);
+  const StepTemplate pattern = template_of(reduction, Kind::kAllreduce);
+  transfer(pattern, tensors, partial || pattern.kernels.pack.from != pattern.kernels.pack.to);
 }
 
 void Plan::broadcast(std::span<const Tensor> tensors, int root) {
-  transfer({{}, {.kind = Kind::kBroadcast, .peer = root}, team_.me == root}, tensors, false);
+  transfer({{}, {.kind = Kind::kBroadcast, .peer = root}, group_info_.me == root}, tensors, false);
 }
 
-void Plan::transfer(const Route& route, std::span<const Tensor> tensors, bool must_stage) {
-  const size_t size = size_of(route.call.type);
+void Plan::transfer(const StepTemplate& pattern, std::span<const Tensor> tensors, bool must_stage) {
+  const size_t size = size_of(pattern.call.type);
   std::vector<Tensor> alone;
   std::vector<Tensor> batch;
   size_t bytes = 0;
@@ -83,7 +83,7 @@ void Plan::transfer(const Route& route, std::span<const Tensor> tensors, bool mu
     if (batch.size() == 1 && !must_stage) {
       alone.push_back(batch[0]);
     } else {
-      transfer_staged(route, batch);
+      transfer_staged(pattern, batch);
     }
     batch.clear();
     bytes = 0;
@@ -101,35 +101,36 @@ void Plan::transfer(const Route& route, std::span<const Tensor> tensors, bool mu
   }
   end_batch();
   for (size_t at = 0; at < alone.size(); at += Pass::kMostSegments) {
-    transfer_directly(route,
+    transfer_directly(pattern,
                       std::span(alone).subspan(at, std::min<size_t>(Pass::kMostSegments, alone.size() - at)));
   }
 }
 
 // Scaling happens in the output, so no other memory is needed.
-void Plan::transfer_directly(const Route& route, std::span<const Tensor> tensors) {
-  Step& step = steps_.emplace_back(route.blank);
+void Plan::transfer_directly(const StepTemplate& pattern, std::span<const Tensor> tensors) {
+  Step& step = steps_.emplace_back(pattern.kernels);
   for (const auto& [input, output, count] : tensors) {
     if (!step.pack.is_plain()) step.pack.add(input, output, count);
-    step.calls.push_back(with_buffers(route.call, step.pack.is_plain() ? input : output, output, count));
+    step.calls.push_back(with_buffers(pattern.call, step.pack.is_plain() ? input : output, output, count));
     if (!step.unpack.is_plain()) step.unpack.add(output, output, count);
   }
 }
 
 // Several tensors always fit. One alone may take several steps.
-void Plan::transfer_staged(const Route& route, std::span<const Tensor> tensors) {
-  const size_t size = size_of(route.blank.pack.from);
-  const size_t staged_size = size_of(route.call.type);
+void Plan::transfer_staged(const StepTemplate& pattern, std::span<const Tensor> tensors) {
+  const size_t size = size_of(pattern.kernels.pack.from);
+  const size_t staged_size = size_of(pattern.call.type);
   size_t used = capacity_;
   for (const Tensor& tensor : tensors) {
     for (size_t at = 0; at < tensor.count;) {
       if (used == capacity_) {
-        steps_.emplace_back(route.blank).calls.push_back(with_buffers(route.call, staging_, staging_, 0));
+        steps_.emplace_back(pattern.kernels)
+            .calls.push_back(with_buffers(pattern.call, staging_, staging_, 0));
         used = 0;
       }
       Step& step = steps_.back();
       const size_t count = std::min(tensor.count - at, (capacity_ - used) / staged_size);
-      if (route.packs) step.pack.add(advanced(tensor.input, at * size), staging_ + used, count);
+      if (pattern.packs) step.pack.add(advanced(tensor.input, at * size), staging_ + used, count);
       if (tensor.output != nullptr) step.unpack.add(staging_ + used, tensor.output + at * size, count);
       step.calls[0].count = used / staged_size + count;
       used += round_up(count * staged_size, Pass::kAccessBytes);
@@ -141,39 +142,40 @@ void Plan::transfer_staged(const Route& route, std::span<const Tensor> tensors) 
 void Plan::reducescatter(const Reduction& reduction, const std::byte* input, std::byte* output,
                          std::span<const size_t> offsets) {
   if (offsets.back() == 0) return;
-  const Route route = route_of(reduction, Kind::kReduce);
-  if (!route.blank.pack.is_plain()) return scatter_staged(route, input, output, offsets);
+  const StepTemplate pattern = template_of(reduction, Kind::kReduce);
+  if (!pattern.kernels.pack.is_plain()) return scatter_staged(pattern, input, output, offsets);
 
-  Step& step = steps_.emplace_back(route.blank);
-  const size_t own_count = between(offsets, team_.me, team_.me + 1).count;
+  Step& step = steps_.emplace_back(pattern.kernels);
+  const size_t own_count = between(offsets, group_info_.me, group_info_.me + 1).count;
   if (!step.unpack.is_plain()) step.unpack.add(output, output, own_count);
   if (is_even(offsets)) {
-    step.calls.emplace_back(with_buffers(route.call, input, output, own_count)).kind = Kind::kReducescatter;
+    step.calls.emplace_back(with_buffers(pattern.call, input, output, own_count)).kind = Kind::kReducescatter;
     return;
   }
-  for (int member = 0; member < team_.size; ++member) {
+  for (int member = 0; member < group_info_.size; ++member) {
     const auto [first, count] = between(offsets, member, member + 1);
     if (count == 0) continue;
-    const std::byte* block = input + first * size_of(route.call.type);
-    step.calls.emplace_back(with_buffers(route.call, block, member == team_.me ? output : nullptr, count))
+    const std::byte* block = input + first * size_of(pattern.call.type);
+    step.calls
+        .emplace_back(with_buffers(pattern.call, block, member == group_info_.me ? output : nullptr, count))
         .peer = member;
   }
 }
 
-void Plan::scatter_staged(const Route& route, const std::byte* input, std::byte* output,
+void Plan::scatter_staged(const StepTemplate& pattern, const std::byte* input, std::byte* output,
                           std::span<const size_t> offsets) {
-  const size_t size = size_of(route.blank.pack.from);
-  const size_t staged_size = size_of(route.call.type);
+  const size_t size = size_of(pattern.kernels.pack.from);
+  const size_t staged_size = size_of(pattern.call.type);
   for (size_t at = 0; at < offsets.back(); at += capacity_ / staged_size) {
     const Slice slab = Slice{0, offsets.back()}.piece(at, capacity_ / staged_size);
-    Step& step = steps_.emplace_back(route.blank);
+    Step& step = steps_.emplace_back(pattern.kernels);
     step.pack.add(input + at * size, staging_, slab.count);
-    for (int member = 0; member < team_.size; ++member) {
+    for (int member = 0; member < group_info_.size; ++member) {
       const auto [first, count] = slab.within(between(offsets, member, member + 1));
       if (count == 0) continue;
       std::byte* block = staging_ + (first - at) * staged_size;
-      step.calls.emplace_back(with_buffers(route.call, block, block, count)).peer = member;
-      if (member == team_.me) step.unpack.add(block, output + (first - offsets[member]) * size, count);
+      step.calls.emplace_back(with_buffers(pattern.call, block, block, count)).peer = member;
+      if (member == group_info_.me) step.unpack.add(block, output + (first - offsets[member]) * size, count);
     }
   }
 }
@@ -188,7 +190,7 @@ void Plan::allgather(const std::byte* input, std::byte* output, std::span<const 
 
   // A member that has joined has no output, and lets each piece fall into its staging memory. It may pass
   // a piece on from there, so no two of them share a group.
-  for (int member = 0; member < team_.size; ++member) {
+  for (int member = 0; member < group_info_.size; ++member) {
     const Slice rows = between(offsets, member, member + 1);
     const size_t most = partial ? capacity_ : rows.count;
     for (size_t at = 0; at < rows.count; at += most) {
@@ -196,15 +198,15 @@ void Plan::allgather(const std::byte* input, std::byte* output, std::span<const 
       std::byte* to = output == nullptr ? staging_ : output + first;
       if (partial) steps_.emplace_back();
       steps_.back().calls.push_back(
-          {Kind::kBroadcast, member == team_.me ? input + at : to, to, count, member});
+          {Kind::kBroadcast, member == group_info_.me ? input + at : to, to, count, member});
     }
   }
 }
 
-void Plan::alltoall(std::span<const Trade> trades) {
+void Plan::alltoall(std::span<const SendRecv> pairs) {
   std::vector<Call>& calls = steps_.emplace_back().calls;
-  for (int member = 0; member < team_.size; ++member) {
-    const auto& [out, in] = trades[member];
+  for (int member = 0; member < group_info_.size; ++member) {
+    const auto& [out, in] = pairs[member];
     if (!out.empty()) calls.push_back({Kind::kSend, out.data(), nullptr, out.size(), member});
     if (!in.empty()) calls.push_back({Kind::kReceive, nullptr, in.data(), in.size(), member});
   }

@@ -24,7 +24,7 @@ class Plan {
   };
 
   /// All members have the same threshold, and `staging` holds staging_bytes() of it.
-  Plan(const Team& team, std::byte* staging, uint64_t fusion_threshold);
+  Plan(const GroupInfo& group, std::byte* staging, uint64_t fusion_threshold);
 
   void allreduce(const Reduction& reduction, std::span<const Tensor> tensors, bool partial);
   /// Counts are bytes.
@@ -33,26 +33,26 @@ class Plan {
   void reducescatter(const Reduction& reduction, const std::byte* input, std::byte* output,
                      std::span<const size_t> offsets);
   void allgather(const std::byte* input, std::byte* output, std::span<const size_t> offsets, bool partial);
-  void alltoall(std::span<const Trade> trades);
+  void alltoall(std::span<const SendRecv> pairs);
 
   [[nodiscard]] std::vector<Step> finish() { return std::move(steps_); }
 
  private:
   /// How the elements of a tensor travel: the kernels' settings, and a call without buffers.
-  struct Route {
-    Step blank;
+  struct StepTemplate {
+    Step kernels;
     Call call;
     bool packs = true;  ///< False on a member that has nothing to send.
   };
 
-  [[nodiscard]] Route route_of(const Reduction& reduction, Call::Kind kind) const;
-  void transfer(const Route& route, std::span<const Tensor> tensors, bool must_stage);
-  void transfer_directly(const Route& route, std::span<const Tensor> tensors);
-  void transfer_staged(const Route& route, std::span<const Tensor> tensors);
-  void scatter_staged(const Route& route, const std::byte* input, std::byte* output,
+  [[nodiscard]] StepTemplate template_of(const Reduction& reduction, Call::Kind kind) const;
+  void transfer(const StepTemplate& pattern, std::span<const Tensor> tensors, bool must_stage);
+  void transfer_directly(const StepTemplate& pattern, std::span<const Tensor> tensors);
+  void transfer_staged(const StepTemplate& pattern, std::span<const Tensor> tensors);
+  void scatter_staged(const StepTemplate& pattern, const std::byte* input, std::byte* output,
                       std::span<const size_t> offsets);
 
-  Team team_;
+  GroupInfo group_info_;
   std::byte* staging_;
   size_t capacity_;
   size_t batch_limit_;

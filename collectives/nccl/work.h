@@ -7,9 +7,9 @@
 
 namespace roundel::collectives::nccl {
 
-/// The ranks that share a communicator.
-struct Team {
-  uint64_t number = 0;  ///< The same on all members, and that of no other team of the generation.
+/// A group as NCCL needs to know it. Each has one communicator.
+struct GroupInfo {
+  uint64_t number = 0;  ///< The same on all members, and that of no other group of the generation.
   int size = 1;
   int me = 0;
 };
@@ -45,12 +45,12 @@ class Event {
 };
 using SharedEvent = std::shared_ptr<const Event>;
 
-/// What a team does on its GPUs as the result of one round.
+/// What a group does on its GPUs as the result of one round.
 struct Work {
-  Team team;
+  GroupInfo group;
   std::vector<SharedEvent> after{};
   std::vector<Step> steps{};
-  bool disbands = false;  ///< In place of steps: the team has no further work.
+  bool disbands = false;  ///< In place of steps: the group has no further work.
   bool finishes_at_launch = false;
   /// From this work on, a failure leaves what is on the stream waiting for good. An abort would let garbage
   /// through to a program that has been told of a success.

@@ -19,9 +19,9 @@ class Heap {
   /// Maps other ranks' regions, as far as they are needed. One thread at a time.
   class View {
    public:
-    /// The address of a place that a peer has located. It, and all of the region before it, stay valid until
-    /// the next call for the same region.
-    [[nodiscard]] std::byte* reach(const Heap& heap, uint64_t place, size_t bytes);
+    /// The address of a position that a peer has located. It, and all of the region before it, stay valid
+    /// until the next call for the same region.
+    [[nodiscard]] std::byte* reach(const Heap& heap, uint64_t position, size_t bytes);
 
    private:
     std::map<uint64_t, std::unique_ptr<Mapping>> regions_;
@@ -39,7 +39,7 @@ class Heap {
 
  private:
   struct Buffer {
-    uint64_t place;
+    uint64_t position;
     std::unique_ptr<Mapping> mapping;
   };
 
@@ -48,7 +48,7 @@ class Heap {
   uint64_t start_;
   mutable std::mutex mutex_;
   std::map<const std::byte*, Buffer> buffers_;
-  std::map<uint64_t, size_t> taken_;  ///< Lengths by place.
+  std::map<uint64_t, size_t> taken_;  ///< Lengths by position.
 };
 
 }  // namespace roundel::collectives::shm

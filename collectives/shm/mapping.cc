@@ -2,7 +2,6 @@
 
 #include <sys/mman.h>
 
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::collectives::shm {

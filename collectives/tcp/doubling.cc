@@ -15,11 +15,11 @@ Doubling::Doubling(Mesh& mesh, size_t capacity) : mesh_(mesh), capacity_(capacit
   theirs_ = new (first + stride) Message{};
 }
 
-void Doubling::run(const Parcel& parcel) {
+void Doubling::run(const InlinePayload& inlined) {
   using Kind = DoublingStep::Kind;
   for (const auto& [kind, host] : mesh_.steps()) {
     transfer(mesh_.to_host(host), kind != Kind::kTakeResult, kind != Kind::kGiveResult);
-    if (kind == Kind::kSwap) merge(parcel, mesh_.layout().host() < host);
+    if (kind == Kind::kSwap) merge(inlined, mesh_.layout().host() < host);
     if (kind == Kind::kTakeResult) std::swap(ours_, theirs_);
   }
 }
@@ -45,14 +45,14 @@ void Doubling::transfer(Link& link, bool sends, bool receives) {
   }
 }
 
-void Doubling::merge(const Parcel& parcel, bool ours_first) {
+void Doubling::merge(const InlinePayload& inlined, bool ours_first) {
   if (ours_->agreed == 0 || theirs_->agreed == 0 || ours_->digest != theirs_->digest) {
     *ours_ = {};
-  } else if (parcel.kind == Parcel::Kind::kReduce) {
+  } else if (inlined.kind == InlinePayload::Kind::kReduce) {
     // Both sides take the operands in one order, so that they get the same bits.
     std::array<const std::byte*, 2> sources{ours_->payload(), theirs_->payload()};
     if (!ours_first) std::swap(sources[0], sources[1]);
-    reduce(parcel.reduction.middle(), sources, parcel.count, ours_->payload());
+    reduce(inlined.reduction.middle(), sources, inlined.count, ours_->payload());
   } else if (theirs_->bytes != 0) {
     std::swap(ours_, theirs_);
   }

@@ -2,13 +2,14 @@
 
 #include <cstdint>
 
-#include "collectives/parcel.h"
+#include "collectives/inline_payload.h"
 #include "collectives/scratch.h"
 #include "collectives/tcp/mesh.h"
 
 namespace roundel::collectives::tcp {
 
-/// The leaders' part of an exchange: recursive doubling of a digest and a small payload.
+/// The part of Group::exchange() between hosts: each host's first rank combines the digests and inline
+/// payloads by recursive doubling.
 class Doubling {
  public:
   /// What some hosts have to say. The payload follows it, in memory and on the wire.
@@ -25,11 +26,11 @@ class Doubling {
   /// This host's message before run(), and all hosts' after. A payload to reduce is in the working type.
   [[nodiscard]] Message& message() { return *ours_; }
 
-  void run(const Parcel& parcel);
+  void run(const InlinePayload& inlined);
 
  private:
   void transfer(Link& link, bool sends, bool receives);
-  void merge(const Parcel& parcel, bool ours_first);
+  void merge(const InlinePayload& inlined, bool ours_first);
 
   Mesh& mesh_;
   size_t capacity_;

@@ -9,7 +9,6 @@
 #include <cstring>
 #include <vector>
 
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::collectives::tcp {

@@ -12,8 +12,8 @@ constexpr size_t kPairwisePieceBytes = size_t{256} << 10;
 template <class Byte>
 class Cursor {
  public:
-  Cursor(Mesh& mesh, std::span<const Trade> trades, std::span<Byte> Trade::*side, int direction)
-      : mesh_(mesh), trades_(trades), side_(side), direction_(direction) {
+  Cursor(Mesh& mesh, std::span<const SendRecv> pairs, std::span<Byte> SendRecv::*side, int direction)
+      : mesh_(mesh), trades_(pairs), side_(side), direction_(direction) {
     advance(0);
   }
 
@@ -38,8 +38,8 @@ class Cursor {
 
  private:
   Mesh& mesh_;
-  std::span<const Trade> trades_;
-  std::span<Byte> Trade::*side_;
+  std::span<const SendRecv> trades_;
+  std::span<Byte> SendRecv::*side_;
   int direction_;
   int distance_ = 0;
   Link* link_ = nullptr;
@@ -50,9 +50,9 @@ class Cursor {
 
 // A rank sends to the member d places on when that member expects the one d places back. The pair with the
 // smallest distance can always go on, so there is no deadlock, and no rank is flooded by all at once.
-void pairwise_alltoall(Mesh& mesh, std::span<const Trade> trades) {
-  Cursor out(mesh, trades, &Trade::out, 1);
-  Cursor in(mesh, trades, &Trade::in, -1);
+void pairwise_alltoall(Mesh& mesh, std::span<const SendRecv> pairs) {
+  Cursor out(mesh, pairs, &SendRecv::out, 1);
+  Cursor in(mesh, pairs, &SendRecv::in, -1);
   LinkWaiter waiter = mesh.waiter();
   while (out.active() || in.active()) {
     const bool sent = out.active() && out.advance(out.link()->send(out.piece().data(), out.piece().size()));

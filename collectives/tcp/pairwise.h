@@ -5,7 +5,8 @@
 
 namespace roundel::collectives::tcp {
 
-/// Makes the trades with the members on other hosts, over a link to each. `trades` has one for every member.
-void pairwise_alltoall(Mesh& mesh, std::span<const Trade> trades);
+/// Sends to and receives from each member on another host, over a link to each. `pairs` has one for every
+/// member.
+void pairwise_alltoall(Mesh& mesh, std::span<const SendRecv> pairs);
 
 }  // namespace roundel::collectives::tcp

@@ -12,7 +12,7 @@ namespace roundel::collectives::tcp {
 /// it is sent on, and scratch memory stays small.
 [[nodiscard]] size_t ring_block_bytes(int hosts);
 
-/// What a host brings to the block that another host, or itself, completes.
+/// This host's input for one block of a reduce-scatter. Block i ends up, reduced, on host i.
 struct RingBlock {
   const std::byte* input;  ///< reduction.first() has been applied.
   std::byte* work;         ///< For the partial result. May be `input`.

@@ -6,14 +6,14 @@
 
 namespace roundel::collectives {
 
-Alarm::Subscription::Subscription(Alarm& alarm, Bell& bell) : alarm_(alarm), bell_(bell) {
+Alarm::Subscription::Subscription(Alarm& alarm, Futex& futex) : alarm_(alarm), futex_(futex) {
   const std::lock_guard lock(alarm_.mutex_);
-  alarm_.bells_.push_back(&bell_);
+  alarm_.futexes_.push_back(&futex_);
 }
 
 Alarm::Subscription::~Subscription() {
   const std::lock_guard lock(alarm_.mutex_);
-  std::erase(alarm_.bells_, &bell_);
+  std::erase(alarm_.futexes_, &futex_);
 }
 
 Alarm::Alarm(int ranks) : departed_(ranks), event_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
@@ -23,18 +23,18 @@ Alarm::Alarm(int ranks) : departed_(ranks), event_(::eventfd(0, EFD_CLOEXEC | EF
 void Alarm::raise() {
   raised_.store(true);
   ::eventfd_write(event_.get(), 1);
-  ring_all();
+  wake_all();
 }
 
 void Alarm::mark_departed(int rank) {
   if (rank < 0 || static_cast<size_t>(rank) >= departed_.size()) return;
   departed_[rank].store(true);
-  ring_all();
+  wake_all();
 }
 
-void Alarm::ring_all() {
+void Alarm::wake_all() {
   const std::lock_guard lock(mutex_);
-  for (Bell* bell : bells_) bell->ring();
+  for (Futex* futex : futexes_) futex->wake();
 }
 
 }  // namespace roundel::collectives

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "collectives/wait/bell.h"
+#include "collectives/wait/futex.h"
 #include "common/fd.h"
 
 namespace roundel::collectives {
@@ -29,17 +29,17 @@ class Interrupted : public std::runtime_error {
 /// The flags that every wait watches. Any thread may call anything.
 class Alarm {
  public:
-  /// Rings a bell at every change, for as long as it lives.
+  /// Wakes a futex at every change, for as long as it lives.
   class Subscription {
    public:
-    Subscription(Alarm& alarm, Bell& bell);
+    Subscription(Alarm& alarm, Futex& futex);
     Subscription(const Subscription&) = delete;
     Subscription& operator=(const Subscription&) = delete;
     ~Subscription();
 
    private:
     Alarm& alarm_;
-    Bell& bell_;
+    Futex& futex_;
   };
 
   explicit Alarm(int ranks);
@@ -58,13 +58,13 @@ class Alarm {
   [[nodiscard]] bool departed(int rank) const { return departed_[rank].load(); }
 
  private:
-  void ring_all();
+  void wake_all();
 
   std::atomic<bool> raised_ = false;
   std::vector<std::atomic<bool>> departed_;
   Fd event_;
   std::mutex mutex_;
-  std::vector<Bell*> bells_;
+  std::vector<Futex*> futexes_;
 };
 
 }  // namespace roundel::collectives

@@ -14,9 +14,9 @@ namespace roundel::launcher {
 /// 2. Set up: it gets the job's Setup, checks that it can run the command, and answers Prepared.
 /// 3. Probe: if the job spans machines, peers find out at which of its addresses they reach it.
 ///
-/// A static job needs all of its hosts, so they wait for each other before steps 2 and 3, and each probes its
-/// neighbours in the ring. In other jobs no host waits: it exchanges probes with one that is ready, its
-/// sponsor.
+/// A static job needs all of its hosts. Step 2 waits until all GPUs are counted, and step 3 until all hosts
+/// are prepared; each then probes its AddressBook::probe_targets(). In other jobs no host waits for another:
+/// it exchanges probes with one that is ready, its sponsor.
 class BringUp {
  public:
   using Feed = std::function<void(const Event&)>;

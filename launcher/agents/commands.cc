@@ -105,7 +105,7 @@ std::string Commands::claim(uint32_t host) const {
   return command.SerializeAsString();
 }
 
-std::string Commands::adopt(const wire::Tenure* newest) const {
+std::string Commands::adopt(const wire::SessionSnapshot* newest) const {
   wire::ToAgent command;
   wire::Adopt& adopt = *command.mutable_adopt();
   adopt.set_epoch(epoch_);
@@ -130,7 +130,7 @@ std::string Commands::setup(uint32_t host, Purpose purpose) const {
   setup.set_inventory_only(purpose == Purpose::kCount || purpose == Purpose::kListing);
   setup.set_full_inventory(purpose == Purpose::kCheckup || purpose == Purpose::kListing);
   // So that a driver that hangs is reported as such, before the whole host is given up.
-  setup.set_survey_ms(Duration(connect.start_timeout).count() / 2);
+  setup.set_inventory_ms(Duration(connect.start_timeout).count() / 2);
   setup.set_bind(program_.bind);
   setup.set_bundled(program_.bundled);
   setup.set_directory(directory_);
@@ -184,7 +184,7 @@ std::map<uint32_t, std::string> Commands::start(const action::Start& start,
                                                 std::optional<WorkerId> reader) const {
   const AddressBook::Entry& first = hosts_.addresses[start.plan.front().host];
   const Master master{first.addresses.at(0), first.master_port};
-  const std::vector<std::vector<RankInfo>> places = place_workers(hosts_of(start.plan));
+  const std::vector<std::vector<RankInfo>> all_ranks = place_workers(hosts_of(start.plan));
   std::map<uint32_t, std::string> commands;
   for (size_t position = 0; position < start.plan.size(); ++position) {
     const auto& [host, slots] = start.plan[position];
@@ -209,13 +209,13 @@ std::map<uint32_t, std::string> Commands::start(const action::Start& start,
       worker.set_slot(slots[i]);
       worker.set_rank(tag->second);
       worker.set_reads_input(tag->first == reader);
-      RankInfo place = places[position][i];
-      place.local_rank = slots[i];
+      RankInfo ranks = all_ranks[position][i];
+      ranks.local_rank = slots[i];
       for (const std::string& variable : shared.assigned) worker.add_environment(variable);
-      for (std::string& variable : worker_environment(place, hosts_[host].name))
+      for (std::string& variable : worker_environment(ranks, hosts_[host].name))
         worker.add_environment(std::move(variable));
       if (hosts_.route(host).kind != Route::Kind::kSrun) continue;
-      for (std::string& variable : slurm_environment(place)) worker.add_environment(std::move(variable));
+      for (std::string& variable : slurm_environment(ranks)) worker.add_environment(std::move(variable));
     }
     if (message.workers_size() != 0) commands[host] = command.SerializeAsString();
   }

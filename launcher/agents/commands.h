@@ -35,7 +35,7 @@ class Commands {
 
   [[nodiscard]] std::string claim(uint32_t host) const;
   /// Keeps a host's workers if there is a `newest` that it may lag behind, and has them ended otherwise.
-  [[nodiscard]] std::string adopt(const wire::Tenure* newest) const;
+  [[nodiscard]] std::string adopt(const wire::SessionSnapshot* newest) const;
 
   /// kCount asks only how many GPUs are visible, and kListing for the full inventory.
   enum class Purpose { kJob, kCheckup, kCount, kListing };

@@ -4,10 +4,10 @@ namespace roundel::launcher {
 
 std::optional<Event> decode_event(uint32_t host, const wire::FromAgent& message) {
   switch (message.body_case()) {
-    case wire::FromAgent::kJoined: {
-      const wire::Progress& progress = message.joined().progress();
-      return event::Joined{
-          {host, message.joined().slot()},
+    case wire::FromAgent::kArrived: {
+      const wire::Progress& progress = message.arrived().progress();
+      return event::Arrived{
+          {host, message.arrived().slot()},
           {progress.keeps_state(), {Generation::of(progress), progress.sequence()}, progress.steps_lost()}};
     }
     case wire::FromAgent::kResumed: {

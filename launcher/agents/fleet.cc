@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/concat.h"
+#include "control/log.h"
 #include "launcher/agents/connect/daemon_link.h"
 #include "launcher/agents/connect/login_link.h"
 #include "launcher/text/plain_lines.h"

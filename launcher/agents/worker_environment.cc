@@ -96,27 +96,27 @@ HostEnvironment host_environment(const ProgramOptions& options, const AddressBoo
   return environment;
 }
 
-std::vector<std::string> worker_environment(const RankInfo& place, const std::string& host_name) {
+std::vector<std::string> worker_environment(const RankInfo& ranks, const std::string& host_name) {
   return {
       concat("HOROVOD_HOSTNAME=", host_name),
-      concat("HOROVOD_RANK=", place.rank),
-      concat("HOROVOD_SIZE=", place.size),
-      concat("HOROVOD_LOCAL_RANK=", place.local_rank),
-      concat("HOROVOD_LOCAL_SIZE=", place.local_size),
-      concat("HOROVOD_CROSS_RANK=", place.cross_rank),
-      concat("HOROVOD_CROSS_SIZE=", place.cross_size),
-      concat("RANK=", place.rank),
-      concat("WORLD_SIZE=", place.size),
-      concat("LOCAL_RANK=", place.local_rank),
-      concat("LOCAL_WORLD_SIZE=", place.local_size),
-      concat("GROUP_RANK=", place.host),
+      concat("HOROVOD_RANK=", ranks.rank),
+      concat("HOROVOD_SIZE=", ranks.size),
+      concat("HOROVOD_LOCAL_RANK=", ranks.local_rank),
+      concat("HOROVOD_LOCAL_SIZE=", ranks.local_size),
+      concat("HOROVOD_CROSS_RANK=", ranks.cross_rank),
+      concat("HOROVOD_CROSS_SIZE=", ranks.cross_size),
+      concat("RANK=", ranks.rank),
+      concat("WORLD_SIZE=", ranks.size),
+      concat("LOCAL_RANK=", ranks.local_rank),
+      concat("LOCAL_WORLD_SIZE=", ranks.local_size),
+      concat("GROUP_RANK=", ranks.host),
   };
 }
 
-std::vector<std::string> slurm_environment(const RankInfo& place) {
-  return {concat("SLURM_PROCID=", place.rank), concat("SLURM_LOCALID=", place.local_rank),
-          concat("SLURM_NODEID=", place.host), concat("SLURM_NTASKS=", place.size),
-          concat("SLURM_NPROCS=", place.size)};
+std::vector<std::string> slurm_environment(const RankInfo& ranks) {
+  return {concat("SLURM_PROCID=", ranks.rank), concat("SLURM_LOCALID=", ranks.local_rank),
+          concat("SLURM_NODEID=", ranks.host), concat("SLURM_NTASKS=", ranks.size),
+          concat("SLURM_NPROCS=", ranks.size)};
 }
 
 }  // namespace roundel::launcher

@@ -39,10 +39,10 @@ struct HostEnvironment {
                                                const Master& master);
 
 /// Horovod's and torchrun's variables for one worker. They override all others.
-[[nodiscard]] std::vector<std::string> worker_environment(const RankInfo& place,
+[[nodiscard]] std::vector<std::string> worker_environment(const RankInfo& ranks,
                                                           const std::string& host_name);
 
 /// What srun would tell a worker that it had started itself, in place of what it has told the agent.
-[[nodiscard]] std::vector<std::string> slurm_environment(const RankInfo& place);
+[[nodiscard]] std::vector<std::string> slurm_environment(const RankInfo& ranks);
 
 }  // namespace roundel::launcher

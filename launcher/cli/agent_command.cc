@@ -1,5 +1,4 @@
 #include "launcher/cli/daemon_flags.h"
-#include "launcher/cli/help.h"
 #include "launcher/cli/subcommands.h"
 
 namespace roundel::launcher {
@@ -36,13 +35,10 @@ Request parse_agent(std::span<const std::string> words, Notes& notes) {
         {"--slots", "N",
          "How many workers all jobs together may have (default: one per GPU, or else per core)"},
         {"--check", "ADDRESS[:PORT]", "Do not listen, but ask that agent for its health", "address"},
-        {"-h --help", "", "Print this help"}}}};
+        kHelpFlag}}};
   const Arguments arguments(flags, words);
   if (arguments.has("--help")) return Reply{0, concat(kAgentIntroduction, describe_flags(flags))};
-  if (!arguments.command().empty()) {
-    refuse("`roundel agent` takes options only, not ", in_quotes(arguments.command().front()),
-           "; --help lists them");
-  }
+  arguments.refuse_command("agent");
   const Given* address = arguments.find("address");
   if (address == nullptr)
     refuse("say where the agent listens, as in: roundel agent --listen 0.0.0.0 --key FILE");
@@ -61,7 +57,7 @@ Request parse_agent(std::span<const std::string> words, Notes& notes) {
 }
 
 Request parse_keygen(std::span<const std::string> words, Notes& /*notes*/) {
-  const Arguments arguments({{"Options", {{"-h --help", "", ""}}}}, words);
+  const Arguments arguments({{"Options", {kHelpFlag}}}, words);
   if (arguments.has("--help")) return Reply{0, std::string(kKeygenHelp)};
   if (arguments.command().size() != 1) refuse("name one file for the key, as in: roundel keygen cluster.key");
   return MakeKey{arguments.command().front()};

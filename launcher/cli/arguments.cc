@@ -85,6 +85,12 @@ std::optional<uint32_t> Arguments::whole(std::string_view key, uint32_t least, u
   return parse_whole(given->origin, given->value, least, most);
 }
 
+void Arguments::refuse_command(std::string_view subcommand) const {
+  if (command_.empty()) return;
+  refuse("`roundel ", subcommand, "` takes options only, not ", in_quotes(command_[0]),
+         "; --help lists them");
+}
+
 void Arguments::fall_back(std::string_view key, Given given) {
   if (!has(key)) settings_[std::string(key)].push_back(std::move(given));
 }

@@ -19,7 +19,7 @@ struct Given {
   std::string origin;  ///< For messages: "-np", or "tuning.yaml:3: params.cache_capacity".
 };
 
-/// A subcommand's words, sorted into settings and a command. The project's only door to CLI11.
+/// A subcommand's words, sorted into settings and a command. Only its source includes CLI11.
 class Arguments {
  public:
   /// Throws Failure.
@@ -42,6 +42,8 @@ class Arguments {
   void fall_back(std::string_view key, Given given);
 
   [[nodiscard]] const std::vector<std::string>& command() const { return command_; }
+  /// For a subcommand that takes options only. Throws Failure if there are further words.
+  void refuse_command(std::string_view subcommand) const;
 
  private:
   std::map<std::string, std::vector<Given>, std::less<>> settings_;

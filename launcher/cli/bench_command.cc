@@ -1,7 +1,6 @@
 #include <stdexcept>
 
 #include "launcher/cli/cluster_flags.h"
-#include "launcher/cli/help.h"
 #include "launcher/cli/subcommands.h"
 #include "tools/bench/options.h"
 
@@ -21,7 +20,7 @@ Usage: roundel bench [options]
 FlagGroups bench_flags() {
   FlagGroup benchmark{"The benchmark", {}};
   for (const auto& [name, value, help] : bench::kOptions) benchmark.flags.push_back({name, value, help});
-  return {benchmark, host_flags(), connection_flags(), {"Help", {{"-h --help", "", "Print this help"}}}};
+  return {benchmark, host_flags(), connection_flags(), {"Help", {kHelpFlag}}};
 }
 
 /// Checked here, so that a mistake is reported once and not by every rank.
@@ -47,10 +46,7 @@ Request parse_bench(std::span<const std::string> words, Notes& notes) {
   if (arguments.has("--help"))
     return Reply{0, concat(bench::kPurpose, kExamples, describe_flags(flags), bench::kRemarks)};
   Options options = read_cluster(arguments, notes, kLocalWorkers);
-  if (!arguments.command().empty()) {
-    refuse("`roundel bench` takes options only, not ", in_quotes(arguments.command().front()),
-           "; --help lists them");
-  }
+  arguments.refuse_command("bench");
   options.program.command = worker_command(arguments, most_workers(options));
   options.program.bundled = true;
   options.output.tag_stdout = false;

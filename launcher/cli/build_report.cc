@@ -1,8 +1,7 @@
-#include "launcher/cli/build_report.h"
-
 #include "control/build.h"
 #include "control/own_executable.h"
 #include "launcher/agents/inventories.h"
+#include "launcher/cli/subcommands.h"
 #include "launcher/doctor/gpu_description.h"
 
 namespace roundel::launcher {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <string>
 #include <string_view>
 
 #include "launcher/cli/arguments.h"
@@ -12,7 +11,7 @@ namespace roundel::launcher {
 inline constexpr size_t kMaxConfigBytes = size_t{64} << 10;
 
 /// Gives `arguments` the settings of Horovod's YAML file that no flag has set, and notes the keys that it
-/// ignores. Messages call the file `name`. Throws Failure. The project's only door to yaml-cpp.
+/// ignores. Messages call the file `name`. Throws Failure.
 void apply_config(std::string_view name, std::string_view bytes, Arguments& arguments, Notes& notes);
 
 }  // namespace roundel::launcher

@@ -12,7 +12,8 @@ namespace roundel::launcher {
 
 void note_if_readable_by_all(const std::string& key_path, Notes& notes);
 
-/// Makes "HOST:PORT" of that, of "HOST", of ":PORT" or of "PORT". There is no default port if `port` is 0.
+/// Reads "HOST:PORT", "HOST", ":PORT" or "PORT", and returns "HOST:PORT". `host` and `port` are the defaults;
+/// with 0 for `port`, one must be given.
 [[nodiscard]] std::string parse_address(const Given& given, const std::string& host, uint32_t port,
                                         uint32_t least_port);
 

@@ -1,5 +1,4 @@
 #include "launcher/cli/cluster_flags.h"
-#include "launcher/cli/help.h"
 #include "launcher/cli/subcommands.h"
 
 namespace roundel::launcher {
@@ -21,7 +20,7 @@ constexpr std::string_view kRemarks =
 }  // namespace
 
 Request parse_doctor(std::span<const std::string> words, Notes& notes) {
-  const FlagGroups flags{host_flags(), connection_flags(), {"Help", {{"-h --help", "", "Print this help"}}}};
+  const FlagGroups flags{host_flags(), connection_flags(), {"Help", {kHelpFlag}}};
   const Arguments arguments(flags, words);
   if (arguments.has("--help")) return Reply{0, concat(kIntroduction, describe_flags(flags), kRemarks)};
   Options job = read_cluster(arguments, notes, 1);

@@ -1,8 +1,7 @@
-#include "launcher/cli/dry_run.h"
-
 #include <algorithm>
 
 #include "launcher/agents/inventories.h"
+#include "launcher/cli/subcommands.h"
 #include "launcher/hosts/gpu_slot_count.h"
 #include "launcher/hosts/placement.h"
 #include "launcher/text/table.h"
@@ -40,9 +39,9 @@ void count_gpus(Options job, GpuSlotCount& slot_count) {
     inventories = take_inventories(job.hosts, job.connect, job.program, Commands::Purpose::kCount);
   } catch (const Failure& failure) {
     throw Failure(failure.kind(),
-                  concat("a dry run logs in to count GPUs, unless every host has a slot count and "
-                         "-np is not auto: ",
-                         failure.what()));
+                  "a dry run logs in to count GPUs, unless every host has a slot count and "
+                  "-np is not auto: ",
+                  failure.what());
   }
   for (uint32_t host = 0, asked = 0; !slot_count.is_complete(); ++host) {
     if (!slot_count.awaits(host)) continue;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -26,5 +27,10 @@ struct FlagGroup {
 };
 
 using FlagGroups = std::vector<FlagGroup>;
+
+inline constexpr Flag kHelpFlag{"-h --help", "", "Print this help"};
+
+/// The options part of a subcommand's help: each group under its title, for a terminal of 100 columns.
+[[nodiscard]] std::string describe_flags(const FlagGroups& groups);
 
 }  // namespace roundel::launcher

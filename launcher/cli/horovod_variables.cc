@@ -1,5 +1,3 @@
-#include "launcher/cli/horovod_variables.h"
-
 #include <array>
 #include <cstdlib>
 #include <limits>

@@ -3,7 +3,6 @@
 #include "launcher/agents/connect/route.h"
 #include "launcher/cli/cluster_flags.h"
 #include "launcher/cli/daemon_flags.h"
-#include "launcher/cli/help.h"
 #include "launcher/cli/run_command.h"
 #include "launcher/cli/subcommands.h"
 #include "launcher/discovery/pod_identity.h"

@@ -7,9 +7,7 @@
 #include "launcher/cli/config_file.h"
 #include "launcher/cli/daemon_flags.h"
 #include "launcher/cli/elastic_flags.h"
-#include "launcher/cli/help.h"
 #include "launcher/cli/horovod_settings.h"
-#include "launcher/cli/horovod_variables.h"
 #include "launcher/text/text_file.h"
 #include "launcher/text/values.h"
 
@@ -93,7 +91,7 @@ FlagGroups run_flags() {
           {"About Roundel",
            {{"-cb --check-build", "", "List what this build supports, and this machine's GPUs"},
             {"-v --version", "", "Print the version"},
-            {"-h --help", "", "Print this help"}}}};
+            kHelpFlag}}};
 }
 
 std::vector<std::string> read_job(Arguments& arguments, Dialect dialect, Options& options, Notes& notes) {

@@ -1,5 +1,4 @@
 #include "launcher/cli/arguments.h"
-#include "launcher/cli/help.h"
 #include "launcher/cli/subcommands.h"
 
 namespace roundel::launcher {
@@ -20,7 +19,6 @@ Usage: roundel drain [options] HOST
 )";
 
 constexpr Flag kJob{"--job", "PID", "The launcher's process id, if you have several jobs here"};
-constexpr Flag kHelp{"-h --help", "", "Print this help"};
 
 }  // namespace
 
@@ -29,19 +27,16 @@ Request parse_status(std::span<const std::string> words, Notes& /*notes*/) {
                           {{"--watch", "", "Show it again every second, until the job ends"},
                            {"--json", "", "As one line of JSON"},
                            kJob,
-                           kHelp}}};
+                           kHelpFlag}}};
   const Arguments arguments(flags, words);
   if (arguments.has("--help")) return Reply{0, concat(kStatusIntroduction, describe_flags(flags))};
-  if (!arguments.command().empty()) {
-    refuse("`roundel status` takes options only, not ", in_quotes(arguments.command().front()),
-           "; --help lists them");
-  }
+  arguments.refuse_command("status");
   return StatusQuery{arguments.whole("--job", 1, INT32_MAX), arguments.has("--watch"),
                      arguments.has("--json")};
 }
 
 Request parse_drain(std::span<const std::string> words, Notes& /*notes*/) {
-  const FlagGroups flags{{"Options", {kJob, kHelp}}};
+  const FlagGroups flags{{"Options", {kJob, kHelpFlag}}};
   const Arguments arguments(flags, words);
   if (arguments.has("--help")) return Reply{0, concat(kDrainIntroduction, describe_flags(flags))};
   const std::vector<std::string>& hosts = arguments.command();

@@ -5,8 +5,8 @@
 
 #include "launcher/cli/request.h"
 
-// Each function reads the words after one subcommand, and the files and variables that they refer to. It
-// starts nothing: main.cc carries the Request out. A usage error is thrown as Failure.
+// Each parse_ function reads the words after one subcommand, and the files and variables that they refer to.
+// It starts nothing: main.cc carries the Request out. A usage error is thrown as Failure.
 
 namespace roundel::launcher {
 
@@ -17,5 +17,14 @@ namespace roundel::launcher {
 [[nodiscard]] Request parse_keygen(std::span<const std::string> words, Notes& notes);
 [[nodiscard]] Request parse_pod(std::span<const std::string> words, Notes& notes);
 [[nodiscard]] Request parse_status(std::span<const std::string> words, Notes& notes);
+
+/// `roundel run --dry-run`: the ring as a table, one host a row in rank order, and the settings. Of the
+/// hosts, it resolves and contacts only those whose GPUs must be counted. Throws Failure if one of them
+/// cannot tell.
+[[nodiscard]] Reply dry_run(const DryRun& request, Notes& notes);
+
+/// The text of --check-build: what this build supports, and what this machine has for it. Starts an agent
+/// to find out. Throws Failure.
+[[nodiscard]] std::string report_build();
 
 }  // namespace roundel::launcher

@@ -8,7 +8,7 @@
 
 namespace roundel::launcher {
 
-/// Where a pod stands among those of its job.
+/// This pod's name and index in its job, and the names of its peers.
 struct PodIdentity {
   /// What the pod can find out without asking Kubernetes.
   struct Clues {

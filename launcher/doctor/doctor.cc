@@ -2,7 +2,6 @@
 
 #include <deque>
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
 #include "control/signals.h"
@@ -241,7 +240,7 @@ int run_doctor(const DoctorOptions& job) {
   const Report report = Doctor(job).run();
   if (const int error = write_all(STDOUT_FILENO, report.describe()))
     throw_errno("write to standard output", error);
-  if (report.signal != 0) return 128 + report.signal;
+  if (report.signal != 0) return kSignalledStatus + report.signal;
   return report.count_faults() == 0 ? 0 : kFaultStatus;
 }
 

@@ -9,8 +9,9 @@
 
 namespace roundel::launcher {
 
-/// Gathers entries into hosts, in order of first mention, within the limits. A name without slots has one
-/// for each GPU. If it is repeated, it has one for each mention, as in the node files of PBS and LSF.
+/// Turns the entries of a hostfile or of -H into hosts, in order of first mention, and checks the limits. A
+/// name without slots has one for each GPU. If it is repeated, it has one for each mention, as in the node
+/// files of PBS and LSF.
 class HostTally {
  public:
   explicit HostTally(Notes& notes) : notes_(notes) {}

@@ -35,7 +35,7 @@ struct RankInfo {
 /// Gives the hosts equal shares of the workers, who are no fewer than they, and the first ones one more.
 [[nodiscard]] std::vector<Host> spread(std::vector<Host> hosts, uint32_t workers);
 
-/// A place for every slot: by host, then by slot.
+/// The ranks of every slot: by host, then by slot.
 [[nodiscard]] std::vector<std::vector<RankInfo>> place_workers(const std::vector<Host>& hosts);
 
 }  // namespace roundel::launcher

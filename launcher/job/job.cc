@@ -23,13 +23,12 @@ Job::Job(const Options& options)
       signals_(loop_, job_signals(), [this](int number) { signalled(number); }),
       output_(loop_, options.output, options.log, size_,
               [this](const std::string& reason) {
-                feed(event::Fault{reason, 128 + SIGPIPE});
+                feed(event::Fault{reason, kSignalledStatus + SIGPIPE});
               }),
-      commands_(hosts_, options.program, options.elastic.policy,
-                Timing::from_environment(options.elastic.policy.rescales(), options.elastic.host_timeout)),
+      commands_(hosts_, options.program, options.elastic.policy, timing_),
       membership_(options.hosts, {.epoch = commands_.epoch(),
-                                  .host_timeout = commands_.timing().host_timeout,
-                                  .total_silence_timeout = commands_.timing().silence_limit,
+                                  .host_timeout = timing_.host_timeout,
+                                  .total_silence_timeout = timing_.silence_limit,
                                   .policy = options.elastic.policy,
                                   .has_peers = options.outlives_launcher()}),
       stalls_(
@@ -124,12 +123,12 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
     case wire::FromAgent::kRejection:
       if (message.rejection().kind() != wire::Rejection::SUPERSEDED) break;
       return perform(action::StepAside{message.rejection().reason()});
-    case wire::FromAgent::kWelcome: return takeover_.hear(host, message.welcome().tenure());
+    case wire::FromAgent::kWelcome: return takeover_.hear(host, message.welcome().snapshot());
     case wire::FromAgent::kRemark:
       return log(message.remark().text(),
                  message.remark().is_warning() ? LogLevel::kWarning : LogLevel::kInfo);
     case wire::FromAgent::kInputTaken: return output_.acknowledge_input();
-    case wire::FromAgent::kJoined: set_at_rendezvous({host, message.joined().slot()}, true); break;
+    case wire::FromAgent::kArrived: set_at_rendezvous({host, message.arrived().slot()}, true); break;
     case wire::FromAgent::kLeft: set_at_rendezvous({host, message.left().slot()}, false); break;
     case wire::FromAgent::kEnded:
       log(message.ended().reason());
@@ -179,7 +178,7 @@ void Job::signalled(int number) {
 }
 
 void Job::tick() {
-  next_tick_.start(is_static() ? commands_.timing().heartbeat : kShortTick, [this] { tick(); });
+  next_tick_.start(is_static() ? timing_.heartbeat : kShortTick, [this] { tick(); });
   feed(event::Tick{});
   takeover_.try_to_decide();
 }
@@ -286,7 +285,7 @@ void Job::adopt(const event::Inherited& inherited, const std::vector<Host>& ring
 
 void Job::note_ring(const std::vector<Host>& ring) {
   size_ = count_slots(ring);
-  stalls_.place(ring);
+  stalls_.set_hosts(ring);
 }
 
 void Job::begin(Generation generation) {
@@ -302,7 +301,7 @@ void Job::forget(uint32_t host) {
 }
 
 void Job::set_at_rendezvous(WorkerId worker, bool is_there) {
-  if (const auto rank = membership_.rank_of(worker)) stalls_.set_joining(*rank, is_there);
+  if (const auto rank = membership_.rank_of(worker)) stalls_.set_at_rendezvous(*rank, is_there);
 }
 
 void Job::conclude() {

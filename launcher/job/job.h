@@ -58,6 +58,8 @@ class Job {
 
   const Options& options_;
   const Time begun_ = steady_now();
+  const Timing timing_ =
+      Timing::from_environment(options_.elastic.policy.rescales(), options_.elastic.host_timeout);
   JobPhase phase_ = JobPhase::kStarting;
   Generation generation_;
   uint32_t size_ = count_workers(options_);  ///< The latest.

@@ -9,7 +9,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
 

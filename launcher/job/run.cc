@@ -1,6 +1,5 @@
 #include "launcher/job/run.h"
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
 #include "launcher/job/job.h"

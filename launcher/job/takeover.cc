@@ -3,17 +3,17 @@
 namespace roundel::launcher {
 
 void Takeover::begin() {
-  succession_.emplace(commands_.epoch(), commands_.timing().host_timeout, commands_.timing().silence_limit);
+  quorum_.emplace(commands_.epoch(), commands_.timing().host_timeout, commands_.timing().silence_limit);
 }
 
-void Takeover::hear(uint32_t host, const std::optional<wire::Tenure>& tenure) {
-  if (!succession_ && phase_ != JobPhase::kStarting) {
-    if (tenure.value().token() != commands_.token())
+void Takeover::hear(uint32_t host, const std::optional<wire::SessionSnapshot>& snapshot) {
+  if (!quorum_ && phase_ != JobPhase::kStarting) {
+    if (snapshot.value().token() != commands_.token())
       callbacks_.warn(hosts_[host].name +
                       " has answered too late for its workers to be taken over; they are ended");
     return fleet_.send(host, commands_.adopt(nullptr));
   }
-  if (!succession_) {
+  if (!quorum_) {
     event::Reconsidered again;
     for (uint32_t other = 0; other < fleet_.size(); ++other) {
       if (other != host && fleet_.is_connected(other)) again.hosts.push_back(other);
@@ -21,21 +21,21 @@ void Takeover::hear(uint32_t host, const std::optional<wire::Tenure>& tenure) {
     callbacks_.feed(again);
     begin();
   }
-  succession_->hear(host, {hosts_[host].name, tenure}, steady_now());
-  if (succession_->heard_of() >= fleet_.size()) try_to_decide();
+  quorum_->hear(host, {hosts_[host].name, snapshot}, steady_now());
+  if (quorum_->heard_of() >= fleet_.size()) try_to_decide();
 }
 
 void Takeover::forget(uint32_t host) {
-  if (succession_) succession_->forget(host, steady_now());
+  if (quorum_) quorum_->forget(host, steady_now());
 }
 
 void Takeover::try_to_decide() {
-  if (!succession_ || phase_ == JobPhase::kFinished) return;
-  const std::optional<Succession::Decision> decision = succession_->decide(fleet_.size(), steady_now());
+  if (!quorum_ || phase_ == JobPhase::kFinished) return;
+  const std::optional<TakeoverQuorum::Decision> decision = quorum_->decide(fleet_.size(), steady_now());
   if (!decision) return;
   // Moving the answers leaves them where they are, so the decision stays valid.
-  const Succession settled = std::move(*succession_);
-  succession_.reset();
+  const TakeoverQuorum settled = std::move(*quorum_);
+  quorum_.reset();
   commands_.take_charge(decision->inherited.epoch,
                         decision->newest != nullptr ? decision->newest->token() : "");
   if (!decision->remark.empty()) callbacks_.warn(decision->remark);
@@ -43,7 +43,7 @@ void Takeover::try_to_decide() {
   callbacks_.feed(decision->inherited);
   if (phase_ == JobPhase::kFinished) return;
   for (const auto& [host, answer] : settled.answers()) {
-    if (!answer.tenure) {
+    if (!answer.snapshot) {
       bring_up_.connected(host);
     } else if (!bring_up_.is_prepared(host)) {
       fleet_.send(host, commands_.adopt(nullptr));
@@ -51,7 +51,7 @@ void Takeover::try_to_decide() {
   }
 }
 
-void Takeover::adopt(const Succession& succession, const Succession::Decision& decision) {
+void Takeover::adopt(const TakeoverQuorum& quorum, const TakeoverQuorum::Decision& decision) {
   std::vector<Host> ring;
   std::map<std::string, std::string> best_addresses;
   for (const wire::Formation::Member& member : decision.newest->formation().members()) {
@@ -63,7 +63,7 @@ void Takeover::adopt(const Succession& succession, const Succession::Decision& d
   const auto command = std::make_shared<const std::string>(commands_.adopt(decision.newest));
   for (const auto& [host, slots] : decision.inherited.hosts) {
     if (hosts_[host].gpu_slots != 0) hosts_.set_slots(host, slots);
-    bring_up_.adopt(host, succession.answers().at(host).tenure.value().prepared(),
+    bring_up_.adopt(host, quorum.answers().at(host).snapshot.value().prepared(),
                     best_addresses[hosts_[host].name]);
     fleet_.send(host, command);
   }

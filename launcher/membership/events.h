@@ -64,7 +64,7 @@ struct HostDraining {
   uint32_t host = 0;
 };
 
-/// The user takes a host out of the job, until it is listed anew.
+/// `roundel drain`: the host leaves the job, until it is listed anew.
 struct HostCordoned {
   uint32_t host = 0;
 };
@@ -115,8 +115,8 @@ struct Progress {
   uint32_t steps_lost = 0;
 };
 
-/// A worker asks for a place in the next generation.
-struct Joined {
+/// A worker waits at the rendezvous for the next generation.
+struct Arrived {
   WorkerId worker;
   Progress progress{};
 };
@@ -176,7 +176,7 @@ struct Tick {};
 
 using Event = std::variant<event::Heard, event::Settled, event::Listed, event::HostDraining, event::HostGone,
                            event::HostCordoned, event::Inherited, event::Reconsidered, event::Resumed,
-                           event::HostReady, event::HostDone, event::HostLost, event::Joined, event::Left,
+                           event::HostReady, event::HostDone, event::HostLost, event::Arrived, event::Left,
                            event::Ended, event::Fault, event::Stalled, event::Interrupted, event::Tick>;
 
 }  // namespace roundel::launcher

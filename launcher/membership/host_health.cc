@@ -17,6 +17,10 @@ constexpr uint32_t kMostFruitlessFaults = 2;
 
 }  // namespace
 
+void HostHealth::on_ready(uint32_t host) {
+  if (was_lost_since_ready(host)) hosts_[host].losses = 0;
+}
+
 void HostHealth::on_lost(uint32_t host) {
   HostRecord& lost = hosts_[host];
   const Duration wait = std::min(kLongestRetry, kFirstRetry * (1 << std::min(lost.losses++, 10U)));
@@ -36,8 +40,7 @@ void HostHealth::on_new_machine(uint32_t host) {
 }
 
 void HostHealth::on_worker_started(WorkerId id) {
-  std::map<uint32_t, SlotRecord>& slots = hosts_[id.host].slots;
-  if (slots.contains(id.slot)) slots[id.slot].admitted_at.reset();
+  if (record(id.host).slots.contains(id.slot)) hosts_[id.host].slots[id.slot].admitted_at.reset();
 }
 
 bool HostHealth::on_worker_failed(WorkerId id, std::optional<uint64_t> admitted_at) {
@@ -64,11 +67,11 @@ bool HostHealth::on_fault_reported() {
 }
 
 bool HostHealth::ban_if_struck_out(WorkerId id, const std::string& name) {
-  std::map<uint32_t, SlotRecord>& slots = hosts_[id.host].slots;
-  const auto slot = slots.find(id.slot);
+  if (!record(id.host).slots.contains(id.slot)) return false;
+  SlotRecord& slot = hosts_[id.host].slots[id.slot];
   // It waits until on_generation_ended() has shown whether the last worker had made a commit.
-  if (slot == slots.end() || slot->second.strikes < kMostStrikes || slot->second.admitted_at) return false;
-  slot->second = {0, end_of_cooldown(id.host, name)};
+  if (slot.strikes < kMostStrikes || slot.admitted_at) return false;
+  slot = {0, end_of_cooldown(id.host, name)};
   return true;
 }
 

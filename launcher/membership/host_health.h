@@ -23,7 +23,7 @@ class HostHealth {
   /// For the calls that follow.
   void set_time(Time now) { now_ = now; }
 
-  void on_ready(uint32_t host) { hosts_[host].losses = 0; }
+  void on_ready(uint32_t host);
   void on_lost(uint32_t host);
   void on_draining(uint32_t host);
   void on_listed_again(uint32_t host);
@@ -72,7 +72,7 @@ class HostHealth {
 
   Policy policy_;
   Time now_;
-  std::map<uint32_t, HostRecord> hosts_;
+  std::map<uint32_t, HostRecord> hosts_;  ///< A host that has always been well needs none.
   uint64_t sequence_ = 0;
   uint32_t fruitless_faults_ = 0;  ///< Generations in a row that have ended in a fault, with no new commit.
 };

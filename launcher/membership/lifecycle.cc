@@ -6,13 +6,8 @@
 #include "control/signals.h"
 
 namespace roundel::launcher {
-namespace {
 
 using Blame = Verdict::Blame;
-
-constexpr int kSignalledStatus = 128;
-
-}  // namespace
 
 void Lifecycle::finish_if_over() {
   const bool is_over = phase_ == Phase::kStopping || (phase_ == Phase::kRunning && is_closed());

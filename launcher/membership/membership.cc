@@ -68,16 +68,16 @@ std::string Membership::why_not_cordon(uint32_t host) const {
                 " slots that --min-np asks for; add one first");
 }
 
-void Membership::handle(const event::Joined& joined) {
-  WorkerState* worker = slots_.find_running(joined.worker);
-  // A member's Joined crossed the formation on its way, and its agent has given it that generation.
+void Membership::handle(const event::Arrived& arrived) {
+  WorkerState* worker = slots_.find_running(arrived.worker);
+  // A member's Arrived crossed the formation on its way, and its agent has given it that generation.
   if (worker == nullptr || worker->standing != Standing::kOutside) return;
   slots_.move(*worker, Standing::kWaiting);
-  worker->progress = joined.progress;
+  worker->progress = arrived.progress;
   if (worker->role == Role::kDismissed)
     return staffing_.is_restarting() ? void()
-                                     : rendezvous_.dismiss(joined.worker, "this worker is no longer needed");
-  if (lifecycle_.is_closed()) return lifecycle_.refuse(joined.worker);
+                                     : rendezvous_.dismiss(arrived.worker, "this worker is no longer needed");
+  if (lifecycle_.is_closed()) return lifecycle_.refuse(arrived.worker);
   if (worker->role == Role::kNewcomer) rendezvous_.note_waiting_newcomer();
 }
 

@@ -49,7 +49,7 @@ class Membership {
   [[nodiscard]] std::string why_not_cordon(uint32_t host) const;
 
  private:
-  void handle(const event::Joined& joined);
+  void handle(const event::Arrived& arrived);
   void handle(const event::Resumed& resumed);
   void handle(const event::Left& left);
   void handle(const event::Ended& ended);

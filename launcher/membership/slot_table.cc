@@ -11,6 +11,7 @@ WorkerState* SlotTable::find_running(WorkerId id) {
 
 std::vector<WorkerId> SlotTable::running() const {
   std::vector<WorkerId> ids;
+  ids.reserve(counts_.running);
   for (uint32_t host = 0; host < hosts.size(); ++host) {
     for (uint32_t slot = 0; slot < hosts[host].workers.size(); ++slot) {
       if (hosts[host].workers[slot].standing != Standing::kEmpty) ids.push_back({host, slot});

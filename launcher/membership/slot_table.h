@@ -24,7 +24,7 @@ struct WorkerState {
   uint32_t tag = 0;                             ///< Of its output.
   Verdict::Blame blame = Verdict::Blame::kOwn;  ///< What it would bear if it failed now.
   std::string context;                          ///< Why that is less than kOwn.
-  event::Progress progress;                     ///< As of its latest Joined.
+  event::Progress progress;                     ///< As of its latest Arrived.
   std::optional<uint64_t> admitted_at;  ///< The newest commit's sequence when it first became a member.
 };
 

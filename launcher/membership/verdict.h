@@ -24,8 +24,8 @@ struct Cause {
   bool out_of_memory = false;
 };
 
-/// How a job ended. One failure sets off others, and the news arrives in any order, so this keeps whichever
-/// is the likeliest first cause.
+/// How a job ended. One failure sets off others, and their reports arrive in any order, so pass each to
+/// consider(), which keeps the likeliest first cause.
 class Verdict {
  public:
   /// From the likeliest first cause to the least.

@@ -1,6 +1,5 @@
 #include "launcher/output/job_output.h"
 
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::launcher {

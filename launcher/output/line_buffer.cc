@@ -1,6 +1,5 @@
 #include "launcher/output/line_buffer.h"
 
-#include <algorithm>
 #include <cstring>
 #include <utility>
 

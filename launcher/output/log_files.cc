@@ -6,13 +6,12 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::launcher {
 namespace {
 
-[[noreturn]] void refuse(std::string_view action, const std::string& path, int error = errno) {
+[[noreturn]] void fail_on(std::string_view action, const std::string& path, int error = errno) {
   throw_errno(concat(action, " '", path, "' for --output-filename"), error);
 }
 
@@ -20,7 +19,7 @@ void make_parents(const std::string& path) {
   for (size_t slash = path.find('/', 1); slash != std::string::npos; slash = path.find('/', slash + 1)) {
     const std::string folder = path.substr(0, slash);
     if (::access(folder.c_str(), F_OK) == 0) continue;
-    if (::mkdir(folder.c_str(), 0777) != 0 && errno != EEXIST) refuse("create the folder", folder);
+    if (::mkdir(folder.c_str(), 0777) != 0 && errno != EEXIST) fail_on("create the folder", folder);
   }
 }
 
@@ -29,7 +28,7 @@ void rotate(const std::string& path) {
   if (::lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0) return;
   size_t number = 1;
   while (::lstat(concat(path, '.', number).c_str(), &status) == 0) ++number;
-  if (::rename(path.c_str(), concat(path, '.', number).c_str()) != 0) refuse("set aside the old", path);
+  if (::rename(path.c_str(), concat(path, '.', number).c_str()) != 0) fail_on("set aside the old", path);
 }
 
 }  // namespace
@@ -47,7 +46,7 @@ void LogFiles::extend(uint32_t workers) {
     make_parents(path);
     rotate(path);
     Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-    if (!file) refuse("open", path);
+    if (!file) fail_on("open", path);
     files_.push_back(std::move(file));
   }
 }

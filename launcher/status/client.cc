@@ -2,7 +2,6 @@
 
 #include <thread>
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
 #include "launcher/status/socket.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/tcp.h"
 
@@ -48,8 +47,8 @@ Metrics::Metrics(EventLoop& loop, const std::string& address) {
                             QueryServer::Protocol{"\r\n\r\n", [](int /*socket*/) { return true; }, answer});
     }
   } catch (const Failure& failure) {
-    throw Failure(failure.kind(), concat("cannot serve metrics on ", address, ": ", failure.what(),
-                                         "; give --metrics-port a free port, and an address of this host"));
+    throw Failure(failure.kind(), "cannot serve metrics on ", address, ": ", failure.what(),
+                  "; give --metrics-port a free port, and an address of this host");
   }
 }
 

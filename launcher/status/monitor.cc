@@ -6,7 +6,6 @@
 
 #include "control/log.h"
 #include "proto/status.pb.h"
-#include "proto/worker.pb.h"
 
 namespace roundel::launcher {
 namespace {

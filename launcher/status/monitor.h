@@ -7,10 +7,7 @@
 #include "launcher/status/metrics.h"
 #include "launcher/status/report.h"
 #include "launcher/status/socket.h"
-
-namespace roundel::wire {
-class Activity;
-}
+#include "proto/agent.pb.h"
 
 namespace roundel::launcher {
 

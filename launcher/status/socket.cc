@@ -1,13 +1,10 @@
 #include "launcher/status/socket.h"
 
 #include <poll.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 
 #include <fstream>
 #include <set>
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
 #include "control/secret.h"
@@ -20,33 +17,12 @@ namespace {
 // Then the user, the process and a random part, so that nobody can take the name first.
 constexpr std::string_view kPrefix = "roundel-job/";
 
-/// Gives none, with errno set, if `call` fails.
-Fd open_abstract(const std::string& name, int (*call)(int, const sockaddr*, socklen_t)) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
-  Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
-  if (socket && call(socket.get(), reinterpret_cast<const sockaddr*>(&address), size) != 0) {
-    const int error = errno;
-    socket.reset();
-    errno = error;
-  }
-  return socket;
-}
-
 Fd bind_status_socket() {
   constexpr size_t kRandomBytes = 8;
-  Fd socket =
-      open_abstract(concat(kPrefix, ::geteuid(), '/', ::getpid(), '/', random_hex(kRandomBytes)), ::bind);
+  Fd socket = open_abstract_socket(
+      concat(kPrefix, ::geteuid(), '/', ::getpid(), '/', random_hex(kRandomBytes)), ::bind);
   if (!socket) throw_errno("open the socket for `roundel status`");
   return socket;
-}
-
-std::optional<uid_t> user_at(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
-  return peer.uid;
 }
 
 bool is_own_user_or_root(int socket) {
@@ -80,7 +56,7 @@ std::vector<JobSocket> find_jobs() {
 
 std::optional<std::string> ask_job(const JobSocket& job, const std::string& query,
                                    std::optional<Duration> patience) {
-  const Fd socket = open_abstract(job.name, ::connect);
+  const Fd socket = open_abstract_socket(job.name, ::connect);
   if (!socket && errno == ECONNREFUSED) return std::nullopt;
   if (!socket) throw_errno(concat("reach job ", job.pid));
   if (user_at(socket.get()) != job.user) return std::nullopt;
@@ -88,8 +64,8 @@ std::optional<std::string> ask_job(const JobSocket& job, const std::string& quer
   std::string answer;
   for (pollfd wait{socket.get(), POLLIN}; read_some(socket.get(), answer);) {
     if (::poll(&wait, 1, patience ? static_cast<int>(patience->count()) : -1) != 0) continue;
-    throw Failure(Failure::Kind::kAborted, concat("the launcher of job ", job.pid,
-                                                  " does not answer; check whether it has been stopped"));
+    throw Failure(Failure::Kind::kAborted, "the launcher of job ", job.pid,
+                  " does not answer; check whether it has been stopped");
   }
   if (answer.empty()) return std::nullopt;
   return answer;

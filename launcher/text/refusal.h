@@ -4,7 +4,6 @@
 #include <string_view>
 #include <vector>
 
-#include "common/concat.h"
 #include "common/failure.h"
 
 // How the launcher talks about what a user has typed.
@@ -13,12 +12,6 @@ namespace roundel::launcher {
 
 /// Remarks on input that was accepted all the same. Each is one line, without the program's name.
 using Notes = std::vector<std::string>;
-
-/// Throws the Failure that ends as a usage error.
-template <class... Pieces>
-[[noreturn]] void refuse(const Pieces&... pieces) {
-  throw Failure(Failure::Kind::kInvalidArgument, concat(pieces...));
-}
 
 /// The text made fit for one line of a message: control characters are spelled out, and a long one is cut.
 [[nodiscard]] std::string one_line(std::string_view text);

@@ -17,8 +17,8 @@ class State {
   State(Context& context, nb::object provide) : context_(context), provide_(std::move(provide)) {
     check(roundel_state_create(Context::Use(context).get(), &handle_));
     check(roundel_state_set_completion(handle_, ROUNDEL_COMPLETE_AT_LAUNCH));
-    const roundel_object outline{sizeof(roundel_object), save, load, this};
-    check(roundel_state_track_object(handle_, "python", &outline));
+    const roundel_object metadata{sizeof(roundel_object), save, load, this};
+    check(roundel_state_track_object(handle_, "python", &metadata));
     check(roundel_state_on_missing(handle_, make_missing, this));
   }
   State(const State&) = delete;
@@ -36,7 +36,7 @@ class State {
     check(roundel_state_track(handle_, name.c_str(), Tensors(nb::make_tuple(view)).data()));
   }
   void forget(const std::string& name) { check(roundel_state_forget(handle_, name.c_str())); }
-  void set_outline(const nb::bytes& bytes) { outline_.assign(bytes.c_str(), bytes.size()); }
+  void set_metadata(const nb::bytes& bytes) { metadata_.assign(bytes.c_str(), bytes.size()); }
   [[nodiscard]] uint64_t sequence() const { return roundel_state_sequence(handle_); }
 
   /// Returns whether workers are joining or leaving.
@@ -51,7 +51,7 @@ class State {
     return changes;
   }
 
-  /// Gives the outline that the call has loaded, or None. An abort must not overlap a rejoin.
+  /// Gives the metadata that the call has loaded, or None. An abort must not overlap a rejoin.
   nb::object call(roundel_status (*function)(roundel_state*)) {
     const Context::Use use(context_);
     loaded_.reset();
@@ -62,15 +62,15 @@ class State {
       throw;
     }
     if (!loaded_) return nb::none();
-    const std::string& outline = *loaded_;
-    return nb::bytes(outline.data(), outline.size());
+    const std::string& metadata = *loaded_;
+    return nb::bytes(metadata.data(), metadata.size());
   }
 
  private:
   static int32_t save(void* self, const void** data, size_t* bytes) {
-    const std::string& outline = static_cast<State*>(self)->outline_;
-    *data = outline.data();
-    *bytes = outline.size();
+    const std::string& metadata = static_cast<State*>(self)->metadata_;
+    *data = metadata.data();
+    *bytes = metadata.size();
     return 0;
   }
 
@@ -98,7 +98,7 @@ class State {
   Context& context_;
   nb::object provide_;
   roundel_state* handle_ = nullptr;
-  std::string outline_;
+  std::string metadata_;
   std::optional<std::string> loaded_;
   std::exception_ptr setback_;
 };
@@ -111,7 +111,7 @@ void bind_state(nb::module_& module) {
       .def("close", &State::close)
       .def("track", &State::track)
       .def("forget", &State::forget)
-      .def("set_outline", &State::set_outline)
+      .def("set_metadata", &State::set_metadata)
       .def("sequence", &State::sequence)
       .def("step", &State::step)
       .def("sync", [](State& state) { return state.call(roundel_state_sync); })

@@ -63,9 +63,8 @@ def allreduce(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> Array:
-    pending = _arrays.allreduce(
-        [array], name, op, prescale_factor, postscale_factor, process_set, in_place=False, blocks=True
-    )
+    terms = (op, prescale_factor, postscale_factor, process_set)
+    pending = _arrays.allreduce([array], name, *terms, in_place=False, blocks=True)
     return np.asarray(pending.result()[0])
 
 
@@ -77,16 +76,8 @@ def allreduce_(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> Array:
-    pending = _arrays.allreduce(
-        [_writable(array)],
-        name,
-        op,
-        prescale_factor,
-        postscale_factor,
-        process_set,
-        in_place=True,
-        blocks=True,
-    )
+    terms = (op, prescale_factor, postscale_factor, process_set)
+    pending = _arrays.allreduce([_writable(array)], name, *terms, in_place=True, blocks=True)
     return np.asarray(pending.result()[0])
 
 
@@ -98,9 +89,8 @@ def allreduce_async(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> int:
-    pending = _arrays.allreduce(
-        [array], name, op, prescale_factor, postscale_factor, process_set, in_place=False, blocks=False
-    )
+    terms = (op, prescale_factor, postscale_factor, process_set)
+    pending = _arrays.allreduce([array], name, *terms, in_place=False, blocks=False)
     return _handles.add(pending.then(lambda outputs: outputs[0]))
 
 
@@ -112,9 +102,8 @@ def grouped_allreduce(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> list[Array]:
-    pending = _arrays.allreduce(
-        arrays, name, op, prescale_factor, postscale_factor, process_set, in_place=False, blocks=True
-    )
+    terms = (op, prescale_factor, postscale_factor, process_set)
+    pending = _arrays.allreduce(arrays, name, *terms, in_place=False, blocks=True)
     return pending.result()
 
 
@@ -126,9 +115,8 @@ def reducescatter(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> Array:
-    pending = _arrays.reducescatter(
-        [array], name, op, prescale_factor, postscale_factor, process_set, blocks=True
-    )
+    terms = (op, prescale_factor, postscale_factor, process_set)
+    pending = _arrays.reducescatter([array], name, *terms, blocks=True)
     return np.asarray(pending.result()[0])
 
 

@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "runtime/activity.h"
 #include "runtime/agent/connection.h"
+#include "runtime/generation/activity.h"
 
 namespace roundel::runtime {
 

@@ -7,7 +7,7 @@
 #include "runtime/agent/client.h"
 #include "runtime/agent/other_launchers.h"
 #include "runtime/agent/solo.h"
-#include "runtime/environment.h"
+#include "runtime/support/environment.h"
 
 namespace roundel::runtime {
 
@@ -22,17 +22,17 @@ std::shared_ptr<Heap> Agent::open_heap() {
   const std::lock_guard lock(heap_mutex_);
   if (heap_) return heap_;
   // The file is sparse, so its size costs nothing, but a limit on the size of files applies to it.
-  const int workers = roster().local_size();
+  const int workers = topology().local_size();
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
   ::getrlimit(RLIMIT_FSIZE, &limit);
   const size_t region_bytes = std::bit_floor(std::min<size_t>(size_t{1} << 42, limit.rlim_cur / workers));
   heap_ = std::make_shared<Heap>(memory_file("heap", region_bytes * workers, workers), region_bytes,
-                                 roster().world().local_index());
+                                 topology().world().local_index());
   opened_heap_.store(heap_.get());
   return heap_;
 }
 
-std::unique_ptr<Agent> join_job(const Progress& progress) {
+std::unique_ptr<Agent> rendezvous(const Progress& progress) {
   if (number_variable("ROUNDEL_ALONE", 0) == 0) {
     const std::string address = variable("ROUNDEL_AGENT");
     if (!address.empty())

@@ -4,10 +4,10 @@
 #include <string_view>
 
 #include "collectives/provider.h"
-#include "runtime/activity.h"
-#include "runtime/fate.h"
-#include "runtime/progress.h"
-#include "runtime/roster.h"
+#include "runtime/elastic/progress.h"
+#include "runtime/generation/abort_state.h"
+#include "runtime/generation/activity.h"
+#include "runtime/generation/topology.h"
 
 namespace roundel::runtime {
 
@@ -15,14 +15,15 @@ namespace roundel::runtime {
 /// start() and stop().
 class Agent : public collectives::Provider {
  public:
-  [[nodiscard]] virtual const Roster& roster() const = 0;
+  [[nodiscard]] virtual const Topology& topology() const = 0;
 
-  /// From start() until stop() returns, a thread tells `fate` of departures and calls `observe` now and then.
-  virtual void start(Fate& fate, std::function<Activity()> observe) = 0;
+  /// From start() until stop() returns, a thread tells `abort_state` of departures and calls `observe` now
+  /// and then.
+  virtual void start(AbortState& abort_state, std::function<Activity()> observe) = 0;
   /// `rejoins`: the worker is about to ask for the next generation, and is frozen if it does not.
   virtual void stop(bool rejoins) = 0;
 
-  virtual void leave(Fate::Cause cause, const std::string& reason) = 0;
+  virtual void leave(AbortState::Cause cause, const std::string& reason) = 0;
   /// A failure may now take this long to surface.
   virtual void report_gpu(std::chrono::milliseconds abort_time) = 0;
   /// Has the agent end this worker soon, which a library must not do itself.
@@ -56,8 +57,8 @@ class Agent : public collectives::Provider {
   std::atomic<const collectives::shm::Heap*> opened_heap_ = nullptr;
 };
 
-/// Joins the job that this process was started in, waiting until its next generation has formed. With no
+/// Connects to the agent that started this process, and waits until the next generation has formed. With no
 /// launcher, that is a world of one.
-[[nodiscard]] std::unique_ptr<Agent> join_job(const Progress& progress);
+[[nodiscard]] std::unique_ptr<Agent> rendezvous(const Progress& progress);
 
 }  // namespace roundel::runtime

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "common/quiet_thread.h"
 #include "runtime/agent/activity_report.h"
-#include "runtime/printable.h"
+#include "runtime/support/printable.h"
 
 namespace roundel::runtime {
 namespace {
@@ -25,17 +24,17 @@ using collectives::Interrupted;
 template <class Body>
 void AgentClient::send(FromWorkerCase field, Body& body) {
   FromWorker message = ROUNDEL__WIRE__FROM_WORKER__INIT;
-  if (field != ROUNDEL__WIRE__FROM_WORKER__BODY_JOIN) message.generation = &generation_;
+  if (field != ROUNDEL__WIRE__FROM_WORKER__BODY_RENDEZVOUS) message.generation = &generation_;
   message.body_case = field;
   // The body is a union of pointers, so any member of it will do.
-  message.join = reinterpret_cast<Roundel__Wire__Join*>(&body);
+  message.rendezvous = reinterpret_cast<Roundel__Wire__Rendezvous*>(&body);
   connection_.send(message);
 }
 
 AgentClient::AgentClient(const std::string& address, const std::string& key, const Progress& progress)
-    : connection_(address), roster_(join(key, progress)) {}
+    : connection_(address), topology_(await_ring(key, progress)) {}
 
-Roster AgentClient::join(const std::string& key, const Progress& progress) {
+Topology AgentClient::await_ring(const std::string& key, const Progress& progress) {
   Roundel__Wire__Generation voted = ROUNDEL__WIRE__GENERATION__INIT;
   voted.epoch = progress.commit.epoch;
   voted.counter = progress.commit.counter;
@@ -45,23 +44,23 @@ Roster AgentClient::join(const std::string& key, const Progress& progress) {
   brought.sequence = progress.commit.sequence;
   brought.steps_lost = progress.steps_lost;
   const std::string clean_key = printable(key, kMaxKeyBytes);
-  Roundel__Wire__Join request = ROUNDEL__WIRE__JOIN__INIT;
+  Roundel__Wire__Rendezvous request = ROUNDEL__WIRE__RENDEZVOUS__INIT;
   request.protocol = ROUNDEL__WIRE__WORKER_PROTOCOL__WORKER_PROTOCOL_CURRENT;
   request.key = lend(clean_key);
   request.progress = &brought;
-  send(ROUNDEL__WIRE__FROM_WORKER__BODY_JOIN, request);
+  send(ROUNDEL__WIRE__FROM_WORKER__BODY_RENDEZVOUS, request);
 
   while (std::optional<Incoming> answer = connection_.receive()) {
     const ToWorker& reply = *answer->message;
     if (reply.body_case == ROUNDEL__WIRE__TO_WORKER__BODY_REFUSAL) {
       if (reply.refusal->dismissed) throw Failure(Failure::Kind::kDismissed, reply.refusal->reason);
-      throw Failure(Failure::Kind::kAborted, concat("cannot join the job: ", reply.refusal->reason));
+      throw Failure(Failure::Kind::kAborted, "cannot join the job: ", reply.refusal->reason);
     }
     if (reply.body_case != ROUNDEL__WIRE__TO_WORKER__BODY_RING || reply.generation == nullptr) continue;
     generation_.epoch = reply.generation->epoch;
     generation_.counter = reply.generation->counter;
     const Roundel__Wire__Ring& ring = *reply.ring;
-    pulse_interval_ = std::chrono::milliseconds(ring.pulse_ms);
+    heartbeat_interval_ = std::chrono::milliseconds(ring.heartbeat_ms);
     link_timeout_ = ring.link_timeout_ms == 0 ? Provider::link_timeout()
                                               : std::chrono::milliseconds(ring.link_timeout_ms);
     return {std::move(answer->hosts), static_cast<int>(ring.rank), static_cast<int>(ring.local_rank),
@@ -70,9 +69,9 @@ Roster AgentClient::join(const std::string& key, const Progress& progress) {
   throw Failure(Failure::Kind::kAborted, "cannot join the job: this host's agent closed the connection");
 }
 
-void AgentClient::start(Fate& fate, std::function<Activity()> observe) {
-  listener_ = start_quiet_thread("roundel-agent",
-                                 [this, &fate, observe = std::move(observe)] { listen(fate, observe); });
+void AgentClient::start(AbortState& abort_state, std::function<Activity()> observe) {
+  listener_ = start_quiet_thread(
+      "roundel-agent", [this, &abort_state, observe = std::move(observe)] { listen(abort_state, observe); });
 }
 
 void AgentClient::report_resumed(const Resumption& resumption) {
@@ -83,32 +82,34 @@ void AgentClient::report_resumed(const Resumption& resumption) {
   send(ROUNDEL__WIRE__FROM_WORKER__BODY_RESUMED, notice);
 }
 
-void AgentClient::pulse(bool rejoins) {
-  Roundel__Wire__Pulse notice = ROUNDEL__WIRE__PULSE__INIT;
+void AgentClient::heartbeat(bool rejoins) {
+  Roundel__Wire__Heartbeat notice = ROUNDEL__WIRE__HEARTBEAT__INIT;
   notice.rejoins = rejoins;
-  send(ROUNDEL__WIRE__FROM_WORKER__BODY_PULSE, notice);
+  send(ROUNDEL__WIRE__FROM_WORKER__BODY_HEARTBEAT, notice);
 }
 
 void AgentClient::stop(bool rejoins) {
   if (!listener_.joinable()) return;
-  if (rejoins) pulse(true);
+  if (rejoins) heartbeat(true);
   connection_.close();
   listener_.join();
 }
 
-void AgentClient::listen(Fate& fate, std::function<Activity()> observe) {
+void AgentClient::listen(AbortState& abort_state, std::function<Activity()> observe) {
   ActivityReporter reporter(std::move(observe), [this](Roundel__Wire__Activity& activity) {
     send(ROUNDEL__WIRE__FROM_WORKER__BODY_ACTIVITY, activity);
   });
   Clock::time_point next_look = Clock::now() + ActivityReporter::kInterval;
-  Clock::time_point next_pulse = pulse_interval_.count() == 0 ? Clock::time_point::max() : Clock::now();
-  const auto pulse_if_due = [&] {
-    if (Clock::now() < next_pulse) return;
-    pulse(false);
-    next_pulse = Clock::now() + pulse_interval_;
+  Clock::time_point next_heartbeat =
+      heartbeat_interval_.count() == 0 ? Clock::time_point::max() : Clock::now();
+  const auto heartbeat_if_due = [&] {
+    if (Clock::now() < next_heartbeat) return;
+    heartbeat(false);
+    next_heartbeat = Clock::now() + heartbeat_interval_;
   };
   const auto look_until_readable = [&] {
-    for (pulse_if_due(); !connection_.await_message(std::min(next_look, next_pulse)); pulse_if_due()) {
+    for (heartbeat_if_due(); !connection_.await_message(std::min(next_look, next_heartbeat));
+         heartbeat_if_due()) {
       if (Clock::now() < next_look) continue;
       reporter.look();
       next_look = Clock::now() + ActivityReporter::kInterval;
@@ -126,7 +127,7 @@ void AgentClient::listen(Fate& fate, std::function<Activity()> observe) {
       }
       if (received.body_case == ROUNDEL__WIRE__TO_WORKER__BODY_ABORT) {
         const Roundel__Wire__Abort& abort = *received.abort;
-        fate.on_departure(static_cast<int>(abort.rank), abort.reason, abort.orderly != 0);
+        abort_state.on_departure(static_cast<int>(abort.rank), abort.reason, abort.orderly != 0);
       } else if (received.body_case == ROUNDEL__WIRE__TO_WORKER__BODY_INQUIRY) {
         reporter.answer(received.inquiry->number);
       } else if (received.body_case == ROUNDEL__WIRE__TO_WORKER__BODY_CHANGE) {
@@ -138,7 +139,8 @@ void AgentClient::listen(Fate& fate, std::function<Activity()> observe) {
   } catch (const std::exception& error) {
     cause = error.what();
   }
-  fate.on_fault(concat(roster_.describe(roster_.rank()), " lost the connection to its agent: ", cause));
+  abort_state.on_fault(
+      concat(topology_.describe(topology_.rank()), " lost the connection to its agent: ", cause));
 }
 
 void AgentClient::file_answer(Incoming& incoming) {
@@ -159,11 +161,11 @@ void AgentClient::interrupt() {
   answered_.notify_all();
 }
 
-void AgentClient::leave(Fate::Cause cause, const std::string& reason) {
+void AgentClient::leave(AbortState::Cause cause, const std::string& reason) {
   const std::string clean_reason = printable(reason, kMaxReasonBytes);
   Roundel__Wire__Leave notice = ROUNDEL__WIRE__LEAVE__INIT;
-  if (cause == Fate::Cause::kConsequence) notice.cause = ROUNDEL__WIRE__LEAVE__CAUSE__CONSEQUENCE;
-  if (cause == Fate::Cause::kFault) notice.cause = ROUNDEL__WIRE__LEAVE__CAUSE__FAULT;
+  if (cause == AbortState::Cause::kConsequence) notice.cause = ROUNDEL__WIRE__LEAVE__CAUSE__CONSEQUENCE;
+  if (cause == AbortState::Cause::kFault) notice.cause = ROUNDEL__WIRE__LEAVE__CAUSE__FAULT;
   notice.reason = lend(clean_reason);
   send(ROUNDEL__WIRE__FROM_WORKER__BODY_LEAVE, notice);
 }
@@ -196,10 +198,8 @@ Fd AgentClient::memory_file(const std::string& label, size_t bytes, int users) {
   request.users = users;
   send(ROUNDEL__WIRE__FROM_WORKER__BODY_SEGMENT, request);
   Grant grant = await_grant(request.request);
-  if (!grant.descriptor) {
-    throw Failure(Failure::Kind::kSystem,
-                  concat("cannot get ", bytes, " bytes of shared memory: ", grant.error));
-  }
+  if (!grant.descriptor)
+    throw Failure(Failure::Kind::kSystem, "cannot get ", bytes, " bytes of shared memory: ", grant.error);
   return std::move(grant.descriptor);
 }
 

@@ -18,8 +18,8 @@ class AgentClient final : public Agent {
   AgentClient& operator=(const AgentClient&) = delete;
   ~AgentClient() override { stop(false); }
 
-  [[nodiscard]] const Roster& roster() const override { return roster_; }
-  void start(Fate& fate, std::function<Activity()> observe) override;
+  [[nodiscard]] const Topology& topology() const override { return topology_; }
+  void start(AbortState& abort_state, std::function<Activity()> observe) override;
   void stop(bool rejoins) override;
   [[nodiscard]] bool is_change_pending() const override { return change_pending_; }
   [[nodiscard]] CommitId name_commit(uint64_t sequence) const override {
@@ -27,7 +27,7 @@ class AgentClient final : public Agent {
   }
   void report_resumed(const Resumption& resumption) override;
   [[nodiscard]] std::chrono::milliseconds link_timeout() const override { return link_timeout_; }
-  void leave(Fate::Cause cause, const std::string& reason) override;
+  void leave(AbortState::Cause cause, const std::string& reason) override;
   void report_gpu(std::chrono::milliseconds abort_time) override;
   void report_stuck(bool has_aborted) override;
   void interrupt() override;
@@ -47,20 +47,20 @@ class AgentClient final : public Agent {
     std::string error;
   };
 
-  [[nodiscard]] Roster join(const std::string& key, const Progress& progress);
+  [[nodiscard]] Topology await_ring(const std::string& key, const Progress& progress);
   /// `field` is the member of FromWorker's body that `body` goes into.
   template <class Body>
   void send(FromWorkerCase field, Body& body);
-  void pulse(bool rejoins);
+  void heartbeat(bool rejoins);
   [[nodiscard]] Grant await_grant(uint64_t request);
-  void listen(Fate& fate, std::function<Activity()> observe);
+  void listen(AbortState& abort_state, std::function<Activity()> observe);
   void file_answer(Incoming& incoming);
 
   AgentConnection connection_;
   Roundel__Wire__Generation generation_ = ROUNDEL__WIRE__GENERATION__INIT;
-  std::chrono::milliseconds pulse_interval_{};
+  std::chrono::milliseconds heartbeat_interval_{};
   std::chrono::milliseconds link_timeout_{};
-  Roster roster_;
+  Topology topology_;
   std::atomic<bool> change_pending_ = false;
   std::atomic<uint64_t> requests_ = 0;
   std::thread listener_;

@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <span>
 
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::runtime {
@@ -24,10 +23,9 @@ Fd connect_to(const std::string& name) {
   while (::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), length) != 0) {
     if (errno == EINTR) continue;
     const std::string cause = errno_text(errno);
-    throw Failure(Failure::Kind::kAborted,
-                  concat("cannot reach this host's agent: ", cause,
-                         ". Its job has ended, or this process is in another network namespace. Start the "
-                         "program with 'roundel run', or set ROUNDEL_ALONE=1 to run it alone"));
+    throw Failure(Failure::Kind::kAborted, "cannot reach this host's agent: ", cause,
+                  ". Its job has ended, or this process is in another network namespace. Start the "
+                  "program with 'roundel run', or set ROUNDEL_ALONE=1 to run it alone");
   }
   return socket;
 }
@@ -38,7 +36,7 @@ bool await(int socket, short events, int milliseconds = -1) {
 }
 
 /// Returns whether the ring makes sense.
-bool read_hosts(const Roundel__Wire__Ring& ring, std::vector<Roster::Host>& hosts) {
+bool read_hosts(const Roundel__Wire__Ring& ring, std::vector<Topology::Host>& hosts) {
   int64_t size = 0;
   for (const Roundel__Wire__RingHost* host : std::span(ring.hosts, ring.n_hosts)) {
     size += host->workers;

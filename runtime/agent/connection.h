@@ -10,7 +10,7 @@
 #include "common/frames.h"
 #include "common/parent_only_fd.h"
 #include "proto/worker.pb-c.h"
-#include "runtime/roster.h"
+#include "runtime/generation/topology.h"
 
 namespace roundel::runtime {
 
@@ -24,8 +24,8 @@ struct Incoming {
   };
 
   std::unique_ptr<ToWorker, Free> message;
-  std::vector<Roster::Host> hosts;  ///< Of a Ring.
-  Fd descriptor;                    ///< Of a Grant.
+  std::vector<Topology::Host> hosts;  ///< Of a Ring.
+  Fd descriptor;                      ///< Of a Grant.
 };
 
 /// Throws Failure if the frame is no message, or holds a ring that makes no sense.

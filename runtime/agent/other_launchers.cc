@@ -4,10 +4,9 @@
 #include <array>
 #include <fstream>
 
-#include "common/concat.h"
 #include "common/failure.h"
-#include "runtime/environment.h"
-#include "runtime/printable.h"
+#include "runtime/support/environment.h"
+#include "runtime/support/printable.h"
 
 namespace roundel::runtime {
 namespace {
@@ -50,10 +49,9 @@ void refuse_other_launchers() {
   for (const auto& [name, launcher] : kSigns) {
     const long size = std::strtol(variable(name).c_str(), nullptr, 10);
     if (size < 2) continue;
-    throw Failure(Failure::Kind::kInvalidArgument,
-                  concat("this process is one of ", size, " started by ", launcher, " (", name,
-                         " says so), and they cannot find each other. Start them with:\n  roundel run -np ",
-                         size, own_command(), "\nIf each is meant to run on its own, set ROUNDEL_ALONE=1"));
+    refuse("this process is one of ", size, " started by ", launcher, " (", name,
+           " says so), and they cannot find each other. Start them with:\n  roundel run -np ", size,
+           own_command(), "\nIf each is meant to run on its own, set ROUNDEL_ALONE=1");
   }
 }
 

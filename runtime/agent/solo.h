@@ -11,15 +11,15 @@ namespace roundel::runtime {
 /// Stands in for the agent in a process that no launcher started.
 class SoloAgent : public Agent {
  public:
-  [[nodiscard]] const Roster& roster() const override { return roster_; }
+  [[nodiscard]] const Topology& topology() const override { return topology_; }
 
   // There are no peers to hear of, or to tell.
-  void start(Fate& /*fate*/, std::function<Activity()> /*observe*/) override {}
+  void start(AbortState& /*abort_state*/, std::function<Activity()> /*observe*/) override {}
   void stop(bool /*rejoins*/) override {}
   [[nodiscard]] bool is_change_pending() const override { return false; }
   [[nodiscard]] CommitId name_commit(uint64_t sequence) const override { return {1, 1, sequence}; }
   void report_resumed(const Resumption& /*resumption*/) override {}
-  void leave(Fate::Cause /*cause*/, const std::string& /*reason*/) override {}
+  void leave(AbortState::Cause /*cause*/, const std::string& /*reason*/) override {}
 
   [[nodiscard]] std::vector<Fd> links(const std::string& label, std::span<const int> ranks) override;
 
@@ -32,7 +32,7 @@ class SoloAgent : public Agent {
  private:
   [[nodiscard]] Fd memory_file(const std::string& label, size_t bytes, int users) override;
 
-  Roster roster_;
+  Topology topology_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::map<std::string, std::string> ids_;

@@ -130,8 +130,8 @@ std::byte* call_allocator(decltype(roundel_allocator::allocate) allocate, void* 
   }
   void* memory = allocate(user, index, &wanted, type.bytes());
   if (memory == nullptr && type.bytes() != 0) {
-    throw Failure(Failure::Kind::kSystem, concat("its allocator had no memory for an output of ",
-                                                 name_of(type.element), ' ', type.shape_text()));
+    throw Failure(Failure::Kind::kSystem, "its allocator had no memory for an output of ",
+                  name_of(type.element), ' ', type.shape_text());
   }
   return static_cast<std::byte*>(memory);
 }
@@ -140,10 +140,10 @@ std::byte* call_allocator(decltype(roundel_allocator::allocate) allocate, void* 
 
 void refuse_struct_size(const char* name, size_t size, size_t known_size) {
   if (size > known_size && size < 4096) {
-    throw Failure(Failure::Kind::kUnsupported, concat("this program's ", name,
-                                                      " is from a later release than "
-                                                      "libroundel ",
-                                                      roundel_version(), "; update the library"));
+    throw Failure(Failure::Kind::kUnsupported, "this program's ", name,
+                  " is from a later release than "
+                  "libroundel ",
+                  roundel_version(), "; update the library");
   }
   refuse("the struct_size of a ", name, " is ", size, "; start the struct from its ROUNDEL_*_INIT value");
 }

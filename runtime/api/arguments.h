@@ -11,7 +11,8 @@ namespace roundel::runtime::api {
 
 [[noreturn]] void refuse_struct_size(const char* name, size_t size, size_t known_size);
 
-/// The caller's size-tagged struct, or `defaults` for NULL. Only for one that has never grown.
+/// The caller's struct, or `defaults` for NULL. Its `struct_size` must be this release's, so do not use it
+/// for a struct that has gained a field since its first release.
 template <class Struct>
 const Struct& read_struct(const Struct* given, const Struct& defaults, const char* name) {
   if (given == nullptr) return defaults;

@@ -48,6 +48,6 @@ roundel_status roundel_free(void* memory) {
     const auto owner = all.heaps.extract(memory);
     if (owner) return owner.mapped()->free(static_cast<std::byte*>(memory));
     if (all.parents == nullptr)
-      api::refuse("this memory is not from roundel_alloc, or has been freed already");
+      roundel::refuse("this memory is not from roundel_alloc, or has been freed already");
   });
 }

@@ -3,13 +3,13 @@
 #include "runtime/api/arguments.h"
 #include "runtime/api/handles.h"
 
-using roundel::runtime::Place;
+using roundel::runtime::RankInfo;
 namespace api = roundel::runtime::api;
 
 namespace {
 
-int32_t ask_place(const roundel_context* context, int Place::*field) {
-  return context == nullptr ? -1 : context->worker.place().*field;
+int32_t ask_place(const roundel_context* context, int RankInfo::*field) {
+  return context == nullptr ? -1 : context->worker.rank_info().*field;
 }
 
 }  // namespace
@@ -54,17 +54,26 @@ roundel_status roundel_gpu_of(const void* memory, int32_t* device_index) {
       [&] { api::required(device_index, "device_index") = roundel::collectives::nccl::gpu_of(memory); });
 }
 
-int32_t roundel_rank(const roundel_context* context) { return ask_place(context, &Place::rank); }
-int32_t roundel_size(const roundel_context* context) { return ask_place(context, &Place::size); }
-int32_t roundel_local_rank(const roundel_context* context) { return ask_place(context, &Place::local_rank); }
-int32_t roundel_local_size(const roundel_context* context) { return ask_place(context, &Place::local_size); }
-int32_t roundel_cross_rank(const roundel_context* context) { return ask_place(context, &Place::cross_rank); }
-int32_t roundel_cross_size(const roundel_context* context) { return ask_place(context, &Place::cross_size); }
+int32_t roundel_rank(const roundel_context* context) { return ask_place(context, &RankInfo::rank); }
+int32_t roundel_size(const roundel_context* context) { return ask_place(context, &RankInfo::size); }
+int32_t roundel_local_rank(const roundel_context* context) {
+  return ask_place(context, &RankInfo::local_rank);
+}
+int32_t roundel_local_size(const roundel_context* context) {
+  return ask_place(context, &RankInfo::local_size);
+}
+int32_t roundel_cross_rank(const roundel_context* context) {
+  return ask_place(context, &RankInfo::cross_rank);
+}
+int32_t roundel_cross_size(const roundel_context* context) {
+  return ask_place(context, &RankInfo::cross_size);
+}
 
 int32_t roundel_is_homogeneous(const roundel_context* context) {
   if (context == nullptr) return -1;
-  if (const auto* member = context->worker.context_if_any()) return member->roster().is_homogeneous() ? 1 : 0;
-  const Place planned = context->worker.place();
+  if (const auto* member = context->worker.context_if_any())
+    return member->topology().is_homogeneous() ? 1 : 0;
+  const RankInfo planned = context->worker.rank_info();
   return planned.size == planned.local_size * planned.cross_size ? 1 : 0;
 }
 

@@ -8,10 +8,11 @@
 #include "runtime/elastic/shuffle.h"
 #include "runtime/elastic/state.h"
 #include "runtime/engine/execution/reductions.h"
-#include "runtime/printable.h"
+#include "runtime/support/printable.h"
 
 using namespace roundel::runtime;
 using roundel::Failure;
+using roundel::refuse;
 
 struct roundel_state {
   explicit roundel_state(Worker& worker) : state(worker) {}
@@ -30,7 +31,7 @@ State& usable(roundel_state* handle) {
 std::string read_entry_name(const char* given) {
   std::string name(given, ::strnlen(&api::required(given, "name"), ROUNDEL_MAX_NAME_BYTES + 1));
   if (name.empty() || name.size() > ROUNDEL_MAX_NAME_BYTES)
-    api::refuse("a name in the state must have 1 to ", int{ROUNDEL_MAX_NAME_BYTES}, " bytes");
+    refuse("a name in the state must have 1 to ", int{ROUNDEL_MAX_NAME_BYTES}, " bytes");
   return name;
 }
 
@@ -41,8 +42,7 @@ Registry::Tensor read_tensor(const roundel_tensor* tensor) {
 
 void require_success(int32_t result, const char* callback, const std::string& name) {
   if (result != 0)
-    api::refuse("the program's '", callback, "' for ", roundel::runtime::in_quotes(name), " failed with ",
-                result);
+    refuse("the program's '", callback, "' for ", roundel::runtime::in_quotes(name), " failed with ", result);
 }
 
 roundel_status step(roundel_state* state, bool saves) {
@@ -91,7 +91,7 @@ roundel_status roundel_state_track_object(roundel_state* state, const char* name
   return api::guarded([&] {
     const roundel_object given = api::read_struct(object, api::required(object, "object"), "roundel_object");
     if (given.save == nullptr || given.load == nullptr)
-      api::refuse("the object's 'save' and 'load' must not be NULL");
+      refuse("the object's 'save' and 'load' must not be NULL");
     const std::string key = read_entry_name(name);
     const auto save = [given, key] {
       const void* data = nullptr;
@@ -144,17 +144,17 @@ uint64_t roundel_state_sequence(const roundel_state* state) {
 roundel_status roundel_sampler_deal(const roundel_context* context, roundel_sampler* sampler, size_t batch,
                                     uint64_t* samples, size_t* count) {
   return api::guarded([&] {
-    const Place place = api::required(context, "context").worker.place();
+    const RankInfo place = api::required(context, "context").worker.rank_info();
     const auto [size, total, seed, epoch, dealt, shuffles] =
         api::read_struct(sampler, api::required(sampler, "sampler"), "roundel_sampler");
     if (total == 0 || total > INT64_MAX || dealt >= total || batch == 0) {
-      api::refuse("cannot deal a batch of ", batch, " from position ", dealt, " of ", total,
-                  " samples; both counts must be positive, and the position below the second");
+      refuse("cannot deal a batch of ", batch, " from position ", dealt, " of ", total,
+             " samples; both counts must be positive, and the position below the second");
     }
     const size_t length = std::min<uint64_t>(batch, total - dealt);
     const auto share = scattered_rows(length, place.size, place.rank);
     if (share.count > api::required(count, "count"))
-      api::refuse("this rank's share has ", share.count, " samples, but there is room for ", *count);
+      refuse("this rank's share has ", share.count, " samples, but there is room for ", *count);
     for (size_t i = 0; i < share.count; ++i) {
       const uint64_t position = dealt + share.first + i;
       (&api::required(samples, "samples"))[i] =

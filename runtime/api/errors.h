@@ -2,7 +2,6 @@
 
 #include <roundel/roundel.h>
 
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::runtime::api {
@@ -20,11 +19,6 @@ roundel_status guarded(Body body) {
   } catch (const std::exception&) {
     return report_current_exception();
   }
-}
-
-template <class... Pieces>
-[[noreturn, gnu::cold, gnu::noinline]] void refuse(const Pieces&... pieces) {
-  throw Failure(Failure::Kind::kInvalidArgument, concat(pieces...));
 }
 
 template <class T>

@@ -2,9 +2,10 @@
 #include <cstring>
 
 #include "runtime/api/handles.h"
-#include "runtime/printable.h"
+#include "runtime/support/printable.h"
 
 namespace api = roundel::runtime::api;
+using roundel::refuse;
 using roundel::runtime::in_quotes;
 using roundel::runtime::printable;
 
@@ -13,8 +14,8 @@ namespace {
 std::string read_key(const char* given) {
   std::string key(given, ::strnlen(&api::required(given, "key"), ROUNDEL_MAX_ID_KEY_BYTES + 1));
   if (key.empty() || printable(key, ROUNDEL_MAX_ID_KEY_BYTES) != key) {
-    api::refuse("the ID key ", in_quotes(key), " must be 1 to ", int{ROUNDEL_MAX_ID_KEY_BYTES},
-                " bytes of printable UTF-8");
+    refuse("the ID key ", in_quotes(key), " must be 1 to ", int{ROUNDEL_MAX_ID_KEY_BYTES},
+           " bytes of printable UTF-8");
   }
   return key;
 }
@@ -24,9 +25,8 @@ std::string read_key(const char* given) {
 roundel_status roundel_id_publish(roundel_context* context, const char* key, const void* value,
                                   size_t bytes) {
   return api::guarded([&] {
-    if (bytes > ROUNDEL_MAX_ID_BYTES) {
-      api::refuse("the ID has ", bytes, " bytes; broadcast what is longer than ", int{ROUNDEL_MAX_ID_BYTES});
-    }
+    if (bytes > ROUNDEL_MAX_ID_BYTES)
+      refuse("the ID has ", bytes, " bytes; broadcast what is longer than ", int{ROUNDEL_MAX_ID_BYTES});
     const char* text = bytes == 0 ? "" : &api::required(static_cast<const char*>(value), "value");
     api::usable(context).publish_id(read_key(key), {text, bytes});
   });
@@ -38,7 +38,7 @@ roundel_status roundel_id_fetch(roundel_context* context, const char* key, void*
     if (room != 0) api::required(static_cast<char*>(value), "value");
     const std::string id = api::usable(context).fetch_id(read_key(key));
     *bytes = id.size();
-    if (id.size() > room) api::refuse("the ID has ", id.size(), " bytes, but there is room for ", room);
+    if (id.size() > room) refuse("the ID has ", id.size(), " bytes, but there is room for ", room);
     id.copy(static_cast<char*>(value), room);
   });
 }

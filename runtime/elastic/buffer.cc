@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include "collectives/scratch.h"
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::runtime {

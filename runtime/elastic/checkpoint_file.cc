@@ -12,7 +12,6 @@
 #include <map>
 #include <random>
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "common/fd.h"
 
@@ -107,9 +106,8 @@ uint64_t read_file(const fs::path& path, Snapshot& snapshot) {
   if (head.magic != kMagic || head.format == 0 || head.format > 255)
     throw Damage{"it does not begin as one does"};
   if (head.format > kFormat) {
-    throw Failure(Failure::Kind::kUnsupported,
-                  concat("the checkpoint ", path.string(), " has format ", head.format,
-                         ", which is from a later release; update Roundel"));
+    throw Failure(Failure::Kind::kUnsupported, "the checkpoint ", path.string(), " has format ", head.format,
+                  ", which is from a later release; update Roundel");
   }
   if (head.index_bytes > size || head.content_bytes > size) throw Damage{"it is cut short"};
   std::string index(head.index_bytes, '\0');
@@ -193,8 +191,7 @@ std::optional<uint64_t> read_newest_checkpoint(const fs::path& folder, Snapshot&
     }
   }
   if (!any_damaged) return std::nullopt;
-  throw Failure(Failure::Kind::kInvalidArgument,
-                concat("no checkpoint in ", folder.string(), " is whole; to start afresh, move them away"));
+  refuse("no checkpoint in ", folder.string(), " is whole; to start afresh, move them away");
 }
 
 }  // namespace roundel::runtime

@@ -5,7 +5,7 @@
 
 #include "common/quiet_thread.h"
 #include "runtime/elastic/checkpoint_file.h"
-#include "runtime/environment.h"
+#include "runtime/support/environment.h"
 
 namespace roundel::runtime {
 
@@ -22,7 +22,7 @@ std::optional<uint64_t> Checkpointer::resume(Snapshot& snapshot) {
 }
 
 // The first is due at once, so that a folder which cannot be written shows early.
-void Checkpointer::offer(const Snapshot& snapshot, uint64_t sequence) {
+void Checkpointer::write_if_due(const Snapshot& snapshot, uint64_t sequence) {
   if (folder_.empty() || writing_.load() != nullptr || Clock::now() < due_) return;
   await();
   due_ = Clock::now() + interval_;

@@ -26,7 +26,7 @@ class Checkpointer {
 
   /// Begins to write it, if that is due and the last one is done. It must then stay as it is while
   /// is_writing().
-  void offer(const Snapshot& snapshot, uint64_t sequence);
+  void write_if_due(const Snapshot& snapshot, uint64_t sequence);
   [[nodiscard]] bool is_writing(const Snapshot& snapshot) const { return writing_.load() == &snapshot; }
 
   /// Returns once this commit is on disk, or has failed to get there.

@@ -3,9 +3,8 @@
 #include <set>
 
 #include "collectives/scratch.h"
-#include "common/concat.h"
 #include "common/failure.h"
-#include "runtime/printable.h"
+#include "runtime/support/printable.h"
 
 namespace roundel::runtime {
 namespace {
@@ -77,9 +76,9 @@ const Registry::Item& Registry::item_for(const Snapshot::Entry& entry) {
   const std::string live =
       found == items_.end() ? "no such thing" : (tensor == nullptr ? "an object" : describe(tensor->type));
   if (saved == live) return found->second;
-  throw Failure(Failure::Kind::kMismatch,
-                concat("the saved state has ", in_quotes(entry.name), " as ", saved, ", but this worker has ",
-                       live, "; track the same state on every worker, and in every job that resumes"));
+  throw Failure(Failure::Kind::kMismatch, "the saved state has ", in_quotes(entry.name), " as ", saved,
+                ", but this worker has ", live,
+                "; track the same state on every worker, and in every job that resumes");
 }
 
 void Registry::load(const Snapshot& snapshot) {

@@ -15,9 +15,7 @@ struct EntryHead {
   uint8_t dimensions;
 };
 
-[[noreturn]] void throw_malformed() {
-  throw Failure(Failure::Kind::kInvalidArgument, "its list of contents is malformed");
-}
+[[noreturn]] void throw_malformed() { refuse("its list of contents is malformed"); }
 
 void take(std::string_view& index, void* to, size_t bytes) {
   if (index.size() < bytes) throw_malformed();

@@ -1,9 +1,8 @@
 #include "runtime/elastic/snapshot_pool.h"
 
-#include "common/concat.h"
 #include "common/failure.h"
-#include "runtime/environment.h"
-#include "runtime/printable.h"
+#include "runtime/support/environment.h"
+#include "runtime/support/printable.h"
 
 namespace roundel::runtime {
 
@@ -12,8 +11,7 @@ SnapshotPool::SnapshotPool(const Checkpointer& checkpointer) : checkpointer_(che
   if (choice == "gpu" || choice == "host") {
     choice_ = choice == "gpu" ? Choice::kGpu : Choice::kHost;
   } else if (!choice.empty() && choice != "auto") {
-    throw Failure(Failure::Kind::kInvalidArgument,
-                  concat("ROUNDEL_COMMIT_MEMORY is ", in_quotes(choice), "; set it to auto, gpu or host"));
+    refuse("ROUNDEL_COMMIT_MEMORY is ", in_quotes(choice), "; set it to auto, gpu or host");
   }
 }
 

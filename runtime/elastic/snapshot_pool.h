@@ -25,9 +25,10 @@ class SnapshotPool {
   /// Holds the worker's newest commit. Null if there is none, and while it is being overwritten.
   Snapshot* current = nullptr;
 
-  /// Never the current one.
+  /// A snapshot that may be overwritten: never the current one.
   [[nodiscard]] Snapshot& spare();
-  /// One with a GPU buffer for the need. It may be the current one, untouched as yet.
+  /// The snapshot to save the next commit into, with a GPU buffer for `need`. It may be the current one, so
+  /// write to it only after the vote.
   [[nodiscard]] Snapshot& for_commit(const Need& need);
   /// Gives a spare one its GPU buffer.
   void provide(Snapshot& snapshot, const Need& need);

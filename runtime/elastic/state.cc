@@ -6,7 +6,7 @@
 
 #include "common/concat.h"
 #include "runtime/engine/own_operations.h"
-#include "runtime/printable.h"
+#include "runtime/support/printable.h"
 
 namespace roundel::runtime {
 namespace {
@@ -26,7 +26,7 @@ class Setback {
 
   /// For a vote that takes the highest: 0, or one more than the rank that failed.
   [[nodiscard]] uint64_t ballot(const Context& context) const {
-    return error_ ? context.roster().rank() + 1 : 0;
+    return error_ ? context.topology().rank() + 1 : 0;
   }
 
   /// Every rank learns the reason, since the first to exit may get the others stopped before they print
@@ -40,8 +40,8 @@ class Setback {
       reason_ = "its own error says why";
     }
     if (error_) std::rethrow_exception(error_);
-    throw Failure(Failure::Kind::kMismatch,
-                  concat(context.roster().describe(failed), " could not ", task, " the state: ", reason_));
+    throw Failure(Failure::Kind::kMismatch, context.topology().describe(failed), " could not ", task,
+                  " the state: ", reason_);
   }
 
  private:
@@ -52,14 +52,12 @@ class Setback {
 }  // namespace
 
 State::State(Worker& worker) : worker_(worker) {
-  if (std::exchange(worker_.progress.keeps_state, true)) {
-    throw Failure(Failure::Kind::kInvalidArgument,
-                  "this context has a state already; track everything in that one");
-  }
+  if (std::exchange(worker_.progress.keeps_state, true))
+    refuse("this context has a state already; track everything in that one");
 }
 
 State::~State() {
-  const bool is_first = worker_.context_if_any() != nullptr && worker_.place().rank == 0;
+  const bool is_first = worker_.context_if_any() != nullptr && worker_.rank_info().rank == 0;
   if (pool_.current != nullptr && is_first) checkpointer_.finish(*pool_.current, sequence());
   checkpointer_.await();  // The snapshots go first.
   worker_.progress = {};
@@ -69,8 +67,8 @@ void State::adopt(Snapshot& snapshot, Context& context, uint64_t number) {
   pool_.current = &snapshot;
   worker_.progress.commit = context.name_commit(number);
   worker_.progress.steps_lost = unsaved_steps_ = 0;
-  const bool is_first = context.roster().rank() == 0;
-  if (is_first) checkpointer_.offer(snapshot, number);
+  const bool is_first = context.topology().rank() == 0;
+  if (is_first) checkpointer_.write_if_due(snapshot, number);
   pool_.trim(is_first && checkpointer_.is_on());
 }
 
@@ -138,20 +136,20 @@ void State::recover() {
   }
 }
 
-State::Offer State::make_offer(bool at_commit, Snapshot*& offered) {
+State::SyncHeader State::make_header(bool at_commit, Snapshot*& source) {
   if (at_commit) {
-    offered = pool_.current;
+    source = pool_.current;
     return {worker_.progress.commit, sequence()};
   }
-  offered = &pool_.spare();
+  source = &pool_.spare();
   if (const std::optional<uint64_t> stored =
-          pool_.current == nullptr ? checkpointer_.resume(*offered) : std::nullopt) {
-    registry_.load(*offered);
+          pool_.current == nullptr ? checkpointer_.resume(*source) : std::nullopt) {
+    registry_.load(*source);
     return {.sequence = *stored, .from_disk = 1};
   }
-  pool_.provide(*offered, prepare_to_save());
-  registry_.save(*offered);
-  offered->gpu_buffer().await();
+  pool_.provide(*source, prepare_to_save());
+  registry_.save(*source);
+  source->gpu_buffer().await();
   return {.sequence = pool_.current == nullptr ? 0 : sequence() + 1};
 }
 
@@ -159,31 +157,31 @@ State::Offer State::make_offer(bool at_commit, Snapshot*& offered) {
 void State::synchronise(bool at_commit) {
   Context& context = worker_.context();
   Engine& world = *context.sets().engine(0);
-  const uint64_t rank = context.roster().rank();
+  const uint64_t rank = context.topology().rank();
   at_change_ = false;
   Setback setback;
-  Offer offer;
+  SyncHeader header;
   Snapshot* snapshot = pool_.current;
-  if (rank == 0) setback.attempt([&] { offer = make_offer(at_commit, snapshot); });
-  if (rank == 0 && snapshot != nullptr) offer.gpu_bytes = snapshot->gpu_bytes();
-  offer.has_trained = has_trained_ && snapshot != nullptr && snapshot->gpu_buffer().is_on_device();
-  offer.failed = setback.ballot(context);
-  broadcast_bytes(world, "offer", std::as_writable_bytes(std::span(&offer, 1)), 0);
-  setback.raise_if_any(offer.failed, context, "provide");
+  if (rank == 0) setback.attempt([&] { header = make_header(at_commit, snapshot); });
+  if (rank == 0 && snapshot != nullptr) header.gpu_bytes = snapshot->gpu_bytes();
+  header.has_trained = has_trained_ && snapshot != nullptr && snapshot->gpu_buffer().is_on_device();
+  header.failed = setback.ballot(context);
+  broadcast_bytes(world, "offer", std::as_writable_bytes(std::span(&header, 1)), 0);
+  setback.raise_if_any(header.failed, context, "provide");
 
-  const bool receives = rank != 0 && !(at_commit && offer.id == worker_.progress.commit);
+  const bool receives = rank != 0 && !(at_commit && header.id == worker_.progress.commit);
   transfer_.prepare(receives, registry_.footprint().gpu);
   if (receives) snapshot = &pool_.spare();
-  transfer_.run(*snapshot, offer.gpu_bytes, offer.has_trained != 0);
+  transfer_.run(*snapshot, header.gpu_bytes, header.has_trained != 0);
   if (receives) setback.attempt([&] { registry_.load(*snapshot); });
 
   uint64_t failed = setback.ballot(context);
   reduce_numbers(world, "sync", ReduceOp::kMax, {&failed, 1});
   setback.raise_if_any(failed, context, "take");
-  adopt(*snapshot, context, offer.sequence);
+  adopt(*snapshot, context, header.sequence);
   admitted_at_sync_ = context.gpu().admitted();
   const std::chrono::milliseconds nccl_time = transfer_.take_nccl_time();
-  if (rank == 0) context.report_resumed({offer.sequence, offer.from_disk != 0, nccl_time});
+  if (rank == 0) context.report_resumed({header.sequence, header.from_disk != 0, nccl_time});
 }
 
 }  // namespace roundel::runtime

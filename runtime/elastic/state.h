@@ -5,9 +5,10 @@
 
 namespace roundel::runtime {
 
-/// What a program must not lose, and its newest commit. One thread at a time. Everything throws Failure.
+/// A program's elastic state and its newest commit: roundel_state of the C API. One thread at a time.
+/// Everything throws Failure.
 ///
-/// Only a vote of all members makes a commit: until then a result may be the garbage of an aborted
+/// A commit needs a vote of all members, since until then a result may be the garbage of an aborted
 /// collective.
 class State {
  public:
@@ -31,12 +32,12 @@ class State {
   /// Back to the newest commit, if there is one.
   void restore();
 
-  /// Joins the next generation, and brings the state back to its newest commit there.
+  /// Waits for the next generation, and brings the state back to its newest commit there.
   void recover();
 
  private:
   /// What rank 0 tells the others in a sync.
-  struct Offer {
+  struct SyncHeader {
     CommitId id;  ///< None for a state that has had no vote.
     uint64_t sequence = 0;
     uint64_t from_disk = 0;
@@ -46,7 +47,7 @@ class State {
   };
 
   void synchronise(bool at_commit);
-  [[nodiscard]] Offer make_offer(bool at_commit, Snapshot*& offered);
+  [[nodiscard]] SyncHeader make_header(bool at_commit, Snapshot*& source);
   /// The part of a save that may fail or wait.
   [[nodiscard]] SnapshotPool::Need prepare_to_save();
   void adopt(Snapshot& snapshot, Context& context, uint64_t number);

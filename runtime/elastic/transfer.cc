@@ -53,7 +53,7 @@ void Transfer::connect(Engine& engine) {
 void Transfer::run(Snapshot& snapshot, size_t gpu_bytes, bool has_trained) {
   if (receivers_.empty()) return;
   Context& context = worker_.context();
-  const int rank = context.roster().rank();
+  const int rank = context.topology().rank();
   const Buffer* buffer = nullptr;
   ProcessSets::Ranks ranks{0};
   ranks.insert(ranks.end(), receivers_.begin(), receivers_.end());
@@ -81,7 +81,7 @@ void Transfer::run(Snapshot& snapshot, size_t gpu_bytes, bool has_trained) {
 // `buffer` is null on a rank that neither sends nor receives.
 void Transfer::send_gpu_buffer(Engine& engine, const Buffer* buffer, size_t bytes) {
   Context& context = worker_.context();
-  const bool sends = context.roster().rank() == 0;
+  const bool sends = context.topology().rank() == 0;
   const int gpu = uses_nccl_ ? gpu_ : GpuPart::kNone;
   collectives::Scratch on_host;
   for (size_t at = 0; at < bytes; at += kStagingBytes) {

@@ -12,7 +12,7 @@ class Transfer {
   /// Keeps the references.
   Transfer(Worker& worker, SnapshotPool& pool) : worker_(worker), pool_(pool) {}
 
-  /// First. `gpu` is that of this rank's tracked tensors, or negative.
+  /// Call before run(). `gpu` is that of this rank's tracked tensors, or negative.
   void prepare(bool receives, int gpu);
 
   /// `snapshot` is what rank 0 sends, a spare one on a receiver, and not used elsewhere. The other two

@@ -8,9 +8,8 @@
 #include <bit>
 #include <cstring>
 
-#include "common/concat.h"
 #include "common/failure.h"
-#include "runtime/printable.h"
+#include "runtime/support/printable.h"
 
 namespace roundel::runtime {
 namespace {

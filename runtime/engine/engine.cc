@@ -29,8 +29,8 @@ class PoliteWakeUp {
   bool changed_;
 };
 
-std::string advice_for(GpuRun::Lane::Outcome::Kind kind) {
-  using enum GpuRun::Lane::Outcome::Kind;
+std::string advice_for(GpuRun::GpuExecutor::WorkResult::Kind kind) {
+  using enum GpuRun::GpuExecutor::WorkResult::Kind;
   if (kind == kAborted) return "";
   return concat(kind == kStuck ? ". NCCL's abort did not end within ROUNDEL_NCCL_ABORT_TIMEOUT"
                                : ". NCCL is left waiting, to keep garbage from the program's streams",
@@ -48,14 +48,14 @@ size_t input_bytes(const Operation& operation) {
   return bytes;
 }
 
-Failure failure_of(Fate& fate, const Description& description) {
-  return fate.failure_of(description.title(), tolerates_joined(description.terms.kind));
+Failure failure_of(AbortState& abort_state, const Description& description) {
+  return abort_state.failure_of(description.title(), tolerates_joined(description.terms.kind));
 }
 
 }  // namespace
 
-Engine::Engine(std::unique_ptr<Rounds> rounds, Fate& fate)
-    : layout_(rounds->group().layout()), fate_(fate), rounds_(std::move(rounds)) {}
+Engine::Engine(std::unique_ptr<Rounds> rounds, AbortState& abort_state)
+    : layout_(rounds->group().layout()), abort_state_(abort_state), rounds_(std::move(rounds)) {}
 
 void Engine::start(Operation& operation) {
   {
@@ -87,11 +87,9 @@ void Engine::admit(Operation& operation) {
   const bool named = !description.name.empty();
   const bool joins = operation.kind() == Kind::kJoin;
   description.number = number_for(description);
-  if (closed_) throw Failure(Failure::Kind::kInvalidArgument, "this process set is being removed");
-  if (fate_.ended()) throw failure_of(fate_, description);
-  if (joins && join_ != nullptr) {
-    throw Failure(Failure::Kind::kInvalidArgument, "this rank has joined already; wait for that join first");
-  }
+  if (closed_) refuse("this process set is being removed");
+  if (abort_state_.ended()) throw failure_of(abort_state_, description);
+  if (joins && join_ != nullptr) refuse("this rank has joined already; wait for that join first");
   operation.hash = description.hash();
   operation.key = description.key();
   operation.submitted = joins || rounds_->wants_times() ? Clock::now() : Clock::time_point();
@@ -104,9 +102,8 @@ void Engine::admit(Operation& operation) {
   // Whatever can fail comes first, so that an operation is admitted wholly or not at all.
   if (unfinished_.size() == unfinished_.capacity()) unfinished_.reserve(2 * unfinished_.size() + 1);
   if (named && !names_.insert(operation.key).second) {
-    throw Failure(Failure::Kind::kInvalidArgument,
-                  concat("an operation named ", description.label(),
-                         " is already under way on this rank; wait for it first, or use another name"));
+    refuse("an operation named ", description.label(),
+           " is already under way on this rank; wait for it first, or use another name");
   }
   unfinished_.push_back(&operation);
   bytes_ += input_bytes(operation);
@@ -117,10 +114,10 @@ void Engine::admit(Operation& operation) {
   }
 
   if (driven_) {
-    news_.store(true);
-    rounds_->group().ring();
+    has_new_work_.store(true);
+    rounds_->group().wake();
   } else {
-    news_.store(true, std::memory_order_relaxed);
+    has_new_work_.store(true, std::memory_order_relaxed);
   }
 }
 
@@ -168,28 +165,28 @@ void Engine::serve() {
 
 void Engine::drive(const Operation* goal, Lock& lock) {
   driven_ = true;
-  while (!fate_.ended() && (goal != nullptr ? !goal->settled : !unfinished_.empty())) {
+  while (!abort_state_.ended() && (goal != nullptr ? !goal->settled : !unfinished_.empty())) {
     try {
       run_round(lock);
     } catch (const std::exception&) {
       if (lock.owns_lock()) lock.unlock();
       (void)rounds_->take_gpu_run();
-      fate_.on_current_exception();
+      abort_state_.on_current_exception();
       lock.lock();
     }
   }
-  if (fate_.ended()) fail_everything();
+  if (abort_state_.ended()) fail_everything();
   driven_ = false;
   finished_.notify_all();
 }
 
 void Engine::run_round(Lock& lock) {
   // What is pending was not enough last time, so another round makes sense only once somebody has more.
-  if (!news_.load()) {
+  if (!has_new_work_.load()) {
     lock.unlock();
-    rounds_->group().await_exchange(news_);
+    rounds_->group().await_exchange(has_new_work_);
     lock.lock();
-    if (fate_.ended()) return;
+    if (abort_state_.ended()) return;
   }
   take_pending();
   lock.unlock();
@@ -205,7 +202,7 @@ void Engine::run_round(Lock& lock) {
 }
 
 void Engine::take_pending() {
-  news_.store(false, std::memory_order_relaxed);
+  has_new_work_.store(false, std::memory_order_relaxed);
   pending_ = unfinished_;
   if (join_ != nullptr)
     pending_.erase(std::find(pending_.begin(), pending_.end(), join_) + 1, pending_.end());
@@ -216,9 +213,9 @@ void Engine::conclude_round(const Operations& settled) {
   if (!run) return hand_back(settled);
   const Operations& operations = run->operations();
   on_gpu_.reserve(on_gpu_.size() + operations.size());
-  const bool submitted = run->submit([this, operations](const GpuRun::Lane::Outcome& outcome) {
+  const bool submitted = run->submit([this, operations](const GpuRun::GpuExecutor::WorkResult& result) {
     const Lock lock(mutex_);
-    finish_on_gpu(operations, outcome);
+    finish_on_gpu(operations, result);
   });
   for (Operation* operation : operations) {
     operation->gpu.handed_over = true;
@@ -227,17 +224,18 @@ void Engine::conclude_round(const Operations& settled) {
   runs_on_gpu_ += 1;
   has_communicator_ = true;
   hand_back(settled);
-  if (!submitted) finish_on_gpu(operations, {GpuRun::Lane::Outcome::Kind::kAborted});
+  if (!submitted) finish_on_gpu(operations, {GpuRun::GpuExecutor::WorkResult::Kind::kAborted});
 }
 
-void Engine::finish_on_gpu(const Operations& operations, const GpuRun::Lane::Outcome& outcome) {
-  if (outcome.kind == GpuRun::Lane::Outcome::Kind::kLaunched) launched_.add(operations, outcome.running);
+void Engine::finish_on_gpu(const Operations& operations, const GpuRun::GpuExecutor::WorkResult& result) {
+  if (result.kind == GpuRun::GpuExecutor::WorkResult::Kind::kLaunched)
+    launched_.add(operations, result.running);
   for (Operation* operation : operations) {
     operation->gpu.handed_over = false;
-    operation->gpu.done = outcome.event;
-    if (outcome.succeeded()) continue;
-    const Failure failure = fate_.failure_of(operation->description.title());
-    operation->failure.emplace(failure.kind(), concat(failure.what(), advice_for(outcome.kind)));
+    operation->gpu.done = result.event;
+    if (result.succeeded()) continue;
+    const Failure failure = abort_state_.failure_of(operation->description.title());
+    operation->failure.emplace(failure.kind(), concat(failure.what(), advice_for(result.kind)));
   }
   std::erase_if(on_gpu_, [](const Operation* operation) { return !operation->gpu.handed_over; });
   for (Operation* operation : operations) finish(*operation);
@@ -257,7 +255,7 @@ void Engine::hand_back(const Operations& operations) {
     operation->settled = true;
     if (operation == join_) {
       join_ = nullptr;
-      news_.store(true);
+      has_new_work_.store(true);
     }
   }
   remember_last(*operations.back());
@@ -329,10 +327,11 @@ void Engine::disband() {
   }
   try {
     rounds_->disband();
-    if (const auto run = rounds_->take_gpu_run()) (void)run->submit([](const GpuRun::Lane::Outcome&) {});
+    if (const auto run = rounds_->take_gpu_run())
+      (void)run->submit([](const GpuRun::GpuExecutor::WorkResult&) {});
   } catch (const std::exception&) {
     (void)rounds_->take_gpu_run();
-    fate_.on_current_exception();
+    abort_state_.on_current_exception();
   }
   const Lock lock(mutex_);
   driven_ = false;
@@ -340,7 +339,7 @@ void Engine::disband() {
 
 void Engine::fail_everything() {
   pending_ = unfinished_;
-  for (Operation* operation : pending_) operation->failure = failure_of(fate_, operation->description);
+  for (Operation* operation : pending_) operation->failure = failure_of(abort_state_, operation->description);
   hand_back(pending_);
   rounds_->group().close();
 }
@@ -349,8 +348,8 @@ void Engine::wind_down() {
   const Lock lock(mutex_);
   if (stopped_) return;
   if (!driven_) return fail_everything();
-  news_.store(true);
-  rounds_->group().ring();
+  has_new_work_.store(true);
+  rounds_->group().wake();
 }
 
 void Engine::stop() {

@@ -7,23 +7,24 @@
 #include <mutex>
 #include <thread>
 
-#include "runtime/activity.h"
 #include "runtime/engine/blocked_time.h"
 #include "runtime/engine/launched_runs.h"
 #include "runtime/engine/rounds.h"
-#include "runtime/fate.h"
+#include "runtime/generation/abort_state.h"
+#include "runtime/generation/activity.h"
 
 namespace roundel::runtime {
 
-/// Takes one process set's operations from any thread, and sees each to its end.
+/// The queue of one process set. Any thread submits operations with start() or run(), and waits for them
+/// here.
 ///
-/// One thread at a time is the driver, and runs rounds. A thread that waits without a time limit drives if
-/// nobody else does, so a blocking call involves no other thread. Otherwise the progress thread does, which
-/// is started at the first asynchronous operation. A rank with nothing pending leaves its peers waiting in
-/// their round: nothing could run in it anyway.
+/// One thread at a time, the driver, runs Rounds until they are done. A thread that waits without a time
+/// limit becomes the driver if there is none, so a blocking call involves no other thread. Otherwise the
+/// progress thread drives, which starts with the first asynchronous operation. A rank with nothing pending
+/// leaves its peers waiting in their round: nothing could run in it anyway.
 class Engine {
  public:
-  Engine(std::unique_ptr<Rounds> rounds, Fate& fate);
+  Engine(std::unique_ptr<Rounds> rounds, AbortState& abort_state);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine() { stop(); }
@@ -52,8 +53,9 @@ class Engine {
   /// Call when the generation has ended. A round under way is finished if it can be; all else fails.
   void wind_down();
 
-  /// Call after wind_down() or close_to_new_work(). Waits for the driver and the GPU, then lets go of the
-  /// thread, the memory and the connections. Only waits may follow.
+  /// Call after wind_down() or close_to_new_work(). Waits for the driver and the GPU, then frees the thread,
+  /// the memory and the connections. After it no operation may be submitted; earlier ones may still be waited
+  /// for.
   void stop();
 
  private:
@@ -69,13 +71,13 @@ class Engine {
   void conclude_round(const Operations& settled);
   void hand_back(const Operations& operations);
   void finish(Operation& operation);
-  void finish_on_gpu(const Operations& operations, const GpuRun::Lane::Outcome& outcome);
+  void finish_on_gpu(const Operations& operations, const GpuRun::GpuExecutor::WorkResult& result);
   void remember_last(const Operation& operation);
   void fail_everything();
   void serve();
 
   const collectives::Layout layout_;
-  Fate& fate_;
+  AbortState& abort_state_;
 
   std::atomic<bool> has_communicator_ = false;
 
@@ -99,7 +101,7 @@ class Engine {
   uint64_t bytes_ = 0;  ///< Of the inputs of all operations so far.
   bool closed_ = false;
   /// Something has been submitted that no round has seen. The driver also reads it without the lock.
-  std::atomic<bool> news_ = false;
+  std::atomic<bool> has_new_work_ = false;
   bool driven_ = false;
   bool stopped_ = false;
   int waiters_ = 0;                   ///< Threads that will drive when the driver stops.

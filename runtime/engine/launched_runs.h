@@ -3,7 +3,7 @@
 #include <deque>
 #include <memory>
 
-#include "runtime/activity.h"
+#include "runtime/generation/activity.h"
 
 namespace roundel::runtime {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "common/concat.h"
-#include "runtime/printable.h"
-#include "runtime/roster.h"
+#include "runtime/generation/topology.h"
+#include "runtime/support/printable.h"
 
 namespace roundel::runtime {
 namespace {

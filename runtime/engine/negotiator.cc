@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "collectives/algorithms.h"
+#include "collectives/algorithms/algorithms.h"
 #include "runtime/engine/mismatch.h"
 
 namespace roundel::runtime {
@@ -22,13 +22,13 @@ constexpr uint64_t kJoined = kNotYet - 1;
 
 }  // namespace
 
-Negotiator::Outcome& Negotiator::negotiate(const Operations& pending, bool recording) {
+Negotiator::Decision& Negotiator::negotiate(const Operations& pending, bool recording) {
   joined_ = std::any_of(pending.begin(), pending.end(),
                         [](const Operation* each) { return each->kind() == Kind::kJoin; });
   while (!tally(pending, recording)) share_descriptions(pending);
-  outcome_.to_run.clear();
-  outcome_.settled.clear();
-  outcome_.recorded = (votes_[0] & kUnrecorded) == 0;
+  decision_.to_run.clear();
+  decision_.settled.clear();
+  decision_.recorded = (votes_[0] & kUnrecorded) == 0;
   stand_ins_.clear();
 
   std::vector<size_t> ids;  // What anyone has.
@@ -42,7 +42,7 @@ Negotiator::Outcome& Negotiator::negotiate(const Operations& pending, bool recor
   }
   settle(disputes);
   if (catalog_.size() > kStaleEntries + 2 * ids.size()) catalog_.clear();
-  return outcome_;
+  return decision_;
 }
 
 bool Negotiator::tally(const Operations& pending, bool recording) {
@@ -71,7 +71,7 @@ bool Negotiator::tally(const Operations& pending, bool recording) {
 void Negotiator::approve(size_t id) {
   Operation* operation = mine_[id];
   if (operation != nullptr) {
-    outcome_.settled.push_back(operation);
+    decision_.settled.push_back(operation);
   } else {
     operation = &stand_ins_.emplace_back();
     operation->description = catalog_[id].description;
@@ -80,24 +80,24 @@ void Negotiator::approve(size_t id) {
     operation->stand_in = true;
   }
   operation->partial = !all(kHas, id);
-  outcome_.to_run.push_back(operation);
+  decision_.to_run.push_back(operation);
 }
 
-// Members mostly have the same news. So a few of them speak at a time, and the cost does not grow with the
-// job.
+// Members mostly have the same new descriptions. So a few of them speak at a time, and the cost does not grow
+// with the job.
 void Negotiator::share_descriptions(const Operations& pending) {
   constexpr size_t kEnoughBytes = size_t{256} << 10;
-  std::string news;
+  std::string unknown;
   for (const Operation* operation : pending) {
-    if (!catalog_.find(operation->hash)) operation->description.encode(news);
+    if (!catalog_.find(operation->hash)) operation->description.encode(unknown);
   }
-  const uint64_t length = news.size();
+  const uint64_t length = unknown.size();
   std::vector<size_t> offsets{0};
   for (const uint64_t each : collectives::gather_numbers(group_, {&length, 1})) {
     offsets.push_back(offsets.back() + (offsets.back() < kEnoughBytes ? each : 0));
   }
   std::string all(offsets.back(), '\0');
-  collectives::allgather(group_, reinterpret_cast<const std::byte*>(news.data()),
+  collectives::allgather(group_, reinterpret_cast<const std::byte*>(unknown.data()),
                          reinterpret_cast<std::byte*>(all.data()), offsets);
   catalog_.add(all);
 }
@@ -148,7 +148,7 @@ void Negotiator::settle(const Disputes& disputes) {
         Failure::Kind::kMismatch,
         sides.size() > 1 ? explain_mismatch(sides)
                          : explain_refusal_while_joined(operation->description, ranks_by_form[kJoined]));
-    outcome_.settled.push_back(operation);
+    decision_.settled.push_back(operation);
   }
 }
 

@@ -8,13 +8,13 @@
 
 namespace roundel::runtime {
 
-/// Finds out what can run when the members' headers differ. It is a collective operation itself.
+/// Finds out what can run when the members' digests differ. It is a collective operation itself.
 ///
 /// Once descriptions are in the catalog, that takes one exchange: the AND of the members' bit sets is what
 /// all have, and their OR shows a name that is pending in two forms.
 class Negotiator {
  public:
-  struct Outcome {
+  struct Decision {
     Operations to_run;   ///< The same on all members, with stand-ins for what a joined rank lacks.
     Operations settled;  ///< This rank's own among those, and the ones that have been given a failure.
     bool recorded;       ///< Some member is recording the timeline.
@@ -22,8 +22,8 @@ class Negotiator {
 
   explicit Negotiator(collectives::Group& group) : group_(group) {}
 
-  /// The outcome is valid until the next call.
-  [[nodiscard]] Outcome& negotiate(const Operations& pending, bool recording);
+  /// The decision is valid until the next call.
+  [[nodiscard]] Decision& negotiate(const Operations& pending, bool recording);
 
  private:
   /// For each 64 ids, a word of each of these. They are ANDed over the members.
@@ -49,7 +49,7 @@ class Negotiator {
   bool joined_ = false;
   std::vector<uint64_t> votes_;  ///< Begins with a word of flags.
   std::deque<Operation> stand_ins_;
-  Outcome outcome_{};
+  Decision decision_{};
 };
 
 }  // namespace roundel::runtime

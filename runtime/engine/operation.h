@@ -33,10 +33,9 @@ struct GpuPart {
   std::vector<void*> streams;                         ///< Of those tensors, each once.
   std::vector<collectives::nccl::SharedEvent> ready;  ///< Where those streams were at submission.
   bool finishes_at_launch = false;
-  bool forbids_abort = false;  ///< As in nccl::Work.
-  collectives::nccl::SharedEvent
-      done;                  ///< If it finished at its launch: the streams must still wait for this.
-  bool handed_over = false;  ///< The lane has it. The engine's own.
+  bool forbids_abort = false;           ///< As in nccl::Work.
+  collectives::nccl::SharedEvent done;  ///< If it finished at its launch, the streams must wait for this.
+  bool handed_over = false;             ///< The GPU executor has it. The engine's own.
 
   void clear() {
     if (index != kNone) *this = {};

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "runtime/engine/engine.h"
-#include "runtime/gpu.h"
+#include "runtime/generation/gpu.h"
 
 // Blocking collectives for the runtime's own use. Their names begin with "roundel.". They throw Failure.
 namespace roundel::runtime {

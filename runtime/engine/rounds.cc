@@ -2,12 +2,12 @@
 
 #include <array>
 
-#include "collectives/algorithms.h"
+#include "collectives/algorithms/algorithms.h"
 
 namespace roundel::runtime {
 namespace {
 
-using collectives::Parcel;
+using collectives::InlinePayload;
 
 // Changes with anything that ranks send each other or keep in shared memory.
 constexpr uint64_t kDataProtocol = 3;
@@ -24,7 +24,8 @@ Rounds::Rounds(collectives::Layout layout, const std::string& label, collectives
   std::array<uint64_t, 2> common{settings.fusion_threshold, settings.fuse_groups_with_others};
   auto* bytes = reinterpret_cast<std::byte*>(common.data());
   const collectives::Reduction smallest{DataType::kUint64, DataType::kUint64, collectives::Operator::kMin};
-  if (!group_.exchange(kDataProtocol, {Parcel::Kind::kReduce, bytes, bytes, common.size(), smallest})) {
+  if (!group_.exchange(kDataProtocol,
+                       {InlinePayload::Kind::kReduce, bytes, bytes, common.size(), smallest})) {
     throw Failure(Failure::Kind::kMismatch,
                   "ranks use different releases of libroundel; install one on all hosts");
   }
@@ -33,28 +34,29 @@ Rounds::Rounds(collectives::Layout layout, const std::string& label, collectives
 
 bool Rounds::run_if_all_agree(const Operations& pending) {
   if (recording()) {
-    // A header that equals no other rank's makes all negotiate, and so learn that their times are wanted.
+    // A digest that equals no other rank's makes all negotiate, and so learn that their times are wanted.
     group_.exchange(group_.layout().me());
     return false;
   }
-  uint64_t header = 0;
-  for (const Operation* operation : pending) header += operation->hash;
-  const Parcel parcel = pending.size() == 1 ? executor_.as_parcel(*pending[0]) : Parcel{};
-  if (!group_.exchange(header, parcel)) return false;
-  if (parcel.kind == Parcel::Kind::kNone) executor_.run(pending);
+  uint64_t digest = 0;
+  for (const Operation* operation : pending) digest += operation->hash;
+  const InlinePayload inlined =
+      pending.size() == 1 ? executor_.as_inline_payload(*pending[0]) : InlinePayload{};
+  if (!group_.exchange(digest, inlined)) return false;
+  if (inlined.kind == InlinePayload::Kind::kNone) executor_.run(pending);
   return true;
 }
 
 const Operations& Rounds::negotiate_and_run(const Operations& pending) {
   const Clock::time_point opened = Clock::now();
-  const Negotiator::Outcome& outcome = negotiator_.negotiate(pending, recording());
-  recorded_.store(outcome.recorded, std::memory_order_relaxed);
-  if (outcome.recorded) {
-    run_recorded(outcome.to_run, opened);
+  const Negotiator::Decision& decision = negotiator_.negotiate(pending, recording());
+  recorded_.store(decision.recorded, std::memory_order_relaxed);
+  if (decision.recorded) {
+    run_recorded(decision.to_run, opened);
   } else {
-    executor_.run(outcome.to_run);
+    executor_.run(decision.to_run);
   }
-  return outcome.settled;
+  return decision.settled;
 }
 
 void Rounds::run_recorded(const Operations& operations, Clock::time_point opened) {
@@ -78,8 +80,8 @@ void Rounds::record_later(GpuRun& run, Trace& trace) {
     (on_gpu ? trace : later).operations[i] = nullptr;
   }
   run.on_success = [timeline = timeline_,
-                    later = std::move(later)](const GpuRun::Lane::Outcome& outcome) mutable {
-    const Trace::Span span{Trace::Phase::kNccl, outcome.launched, Clock::now()};
+                    later = std::move(later)](const GpuRun::GpuExecutor::WorkResult& result) mutable {
+    const Trace::Span span{Trace::Phase::kNccl, result.launched, Clock::now()};
     for (const Operation* operation : later.operations) {
       for (size_t index = 0; operation != nullptr && index < operation->buffers.size(); ++index) {
         if (operation->description.tensors[index].on_gpu) later.spans[{operation, index}].push_back(span);

@@ -9,7 +9,7 @@ namespace roundel::runtime {
 
 /// The rounds of one process set, in which its members agree on what to run and run it. One thread at a time.
 ///
-/// A round opens with an exchange of headers: hashes of all that each member has pending. If they are equal,
+/// A round opens with an exchange of digests: hashes of all that each member has pending. If they are equal,
 /// everything runs, and a lone small operation has already run by riding along. If not, the members
 /// negotiate.
 class Rounds {
@@ -38,7 +38,7 @@ class Rounds {
   /// Opens a round. Returns true if that was all of it: everything in `pending` has run.
   [[nodiscard]] bool run_if_all_agree(const Operations& pending);
 
-  /// The rest of a round in which headers differed. `pending` may have grown since. Returns what has run or
+  /// The rest of a round in which digests differed. `pending` may have grown since. Returns what has run or
   /// failed.
   [[nodiscard]] const Operations& negotiate_and_run(const Operations& pending);
 

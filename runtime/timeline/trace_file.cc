@@ -2,9 +2,8 @@
 
 #include <fcntl.h>
 
-#include "common/concat.h"
 #include "common/failure.h"
-#include "runtime/printable.h"
+#include "runtime/support/printable.h"
 
 namespace roundel::runtime {
 namespace {
@@ -18,9 +17,8 @@ TraceFile::TraceFile(const std::string& path)
     : path_(path), file_(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0666)) {
   if (file_) return;
   const std::string cause = errno_text(errno);
-  throw Failure(Failure::Kind::kInvalidArgument,
-                concat("cannot write the timeline to ", in_quotes(path), ": ", cause,
-                       "; name a file in a folder that exists"));
+  refuse("cannot write the timeline to ", in_quotes(path), ": ", cause,
+         "; name a file in a folder that exists");
 }
 
 void TraceFile::add(std::string_view object) {

@@ -1,4 +1,4 @@
-#include "collectives/algorithms.h"
+#include "collectives/algorithms/algorithms.h"
 
 #include "common/concat.h"
 #include "tests/support/cluster.h"

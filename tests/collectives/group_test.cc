@@ -1,6 +1,6 @@
 #include <latch>
 
-#include "collectives/algorithms.h"
+#include "collectives/algorithms/algorithms.h"
 #include "tests/support/cluster.h"
 
 namespace roundel::tests {
@@ -8,8 +8,8 @@ namespace {
 
 using collectives::DataType;
 using collectives::Group;
+using collectives::InlinePayload;
 using collectives::Interrupted;
-using collectives::Parcel;
 
 template <class Body>
 bool is_interrupted(Body body) {
@@ -33,11 +33,12 @@ TEST_CASE("one differing digest fails an exchange on all, writes nothing, and le
     for (int odd = 0; odd < cluster.size(); ++odd) {
       std::vector<int32_t> values(group.layout().me() == odd ? 200 : 3, 1);
       auto* bytes = reinterpret_cast<std::byte*>(values.data());
-      Parcel parcel{Parcel::Kind::kReduce, bytes, bytes, values.size(), {DataType::kInt32, DataType::kInt32}};
-      expect(!group.exchange(values.size(), parcel), "disagreement");
+      InlinePayload inlined{
+          InlinePayload::Kind::kReduce, bytes, bytes, values.size(), {DataType::kInt32, DataType::kInt32}};
+      expect(!group.exchange(values.size(), inlined), "disagreement");
       expect(values[0] == 1, "the output to be untouched");
-      parcel.count = 3;
-      expect(group.exchange(3, parcel), "agreement");
+      inlined.count = 3;
+      expect(group.exchange(3, inlined), "agreement");
       expect(values[2] == cluster.size(), "the sum");
     }
   });

@@ -5,7 +5,7 @@
 
 #include <cstddef>
 
-#include "agent/workers/roster.h"
+#include "agent/workers/local_workers.h"
 #include "proto/agent.pb.h"
 #include "target.h"
 
@@ -23,11 +23,11 @@ std::string value_of(std::string_view name, const std::vector<std::string>& vari
 }
 
 Fd connect_to_door(const std::string& name) {
-  sockaddr_un door{.sun_family = AF_UNIX};
+  sockaddr_un address{.sun_family = AF_UNIX};
   const size_t length =
-      offsetof(sockaddr_un, sun_path) + 1 + name.copy(door.sun_path + 1, sizeof door.sun_path - 1);
+      offsetof(sockaddr_un, sun_path) + 1 + name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
   Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  require(::connect(socket.get(), reinterpret_cast<sockaddr*>(&door), length) == 0, "the agent listens");
+  require(::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), length) == 0, "the agent listens");
   return socket;
 }
 
@@ -41,21 +41,21 @@ void send_frame(int socket, std::string body) {
 void serve(const std::string& bytes, bool as_one_frame) {
   EventLoop loop;
   int ends = 0;
-  Roster roster(
+  LocalWorkers workers(
       loop, "host", nullptr,
       [&](const wire::FromAgent& message) {
         require(wire::FromAgent().ParseFromString(message.SerializeAsString()),
                 "the launcher can decode its news");
-        if (message.has_joined()) loop.stop();
+        if (message.has_arrived()) loop.stop();
         if (message.has_ended()) ++ends;
       },
       [](uint32_t) {});
-  const std::vector<std::string> variables = roster.expect(0, 0);
+  const std::vector<std::string> variables = workers.expect(0, 0);
   const Fd socket = connect_to_door(value_of("ROUNDEL_AGENT", variables));
-  wire::FromWorker join;
-  join.mutable_join()->set_protocol(wire::WORKER_PROTOCOL_CURRENT);
-  join.mutable_join()->set_key(value_of("ROUNDEL_WORKER_KEY", variables));
-  send_frame(socket.get(), join.SerializeAsString());
+  wire::FromWorker first;
+  first.mutable_rendezvous()->set_protocol(wire::WORKER_PROTOCOL_CURRENT);
+  first.mutable_rendezvous()->set_key(value_of("ROUNDEL_WORKER_KEY", variables));
+  send_frame(socket.get(), first.SerializeAsString());
   Timer deadline(loop);
   deadline.start(std::chrono::seconds(20), [] { require(false, "the worker is let in"); });
   loop.run();
@@ -63,7 +63,7 @@ void serve(const std::string& bytes, bool as_one_frame) {
   wire::Formation formation;
   formation.add_members()->add_slots(0);
   formation.mutable_members(0)->mutable_contact()->set_name("host");
-  roster.form({.counter = 1}, formation);
+  workers.form({.counter = 1}, formation);
   if (as_one_frame) {
     send_frame(socket.get(), bytes);
   } else {
@@ -71,7 +71,7 @@ void serve(const std::string& bytes, bool as_one_frame) {
             "the bytes fit");
   }
   // This reads whatever the worker has sent.
-  roster.end(0, "exited", {});
+  workers.end(0, "exited", {});
   require(ends == 1, "the launcher hears of the worker's end once");
 }
 

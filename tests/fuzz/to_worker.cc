@@ -28,7 +28,7 @@ void check(const Incoming& incoming) {
   require(message.ring != nullptr, "a message that names its body has one");
   if (message.body_case != ROUNDEL__WIRE__TO_WORKER__BODY_RING) return;
   int64_t ranks = 0;
-  for (const Roster::Host& host : incoming.hosts) {
+  for (const Topology::Host& host : incoming.hosts) {
     require(host.workers > 0, "each host of a ring has workers");
     ranks += host.workers;
   }

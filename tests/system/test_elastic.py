@@ -79,7 +79,7 @@ def test_a_discovered_host_needs_a_slot_count(roundel):
     assert "has no slot count; print NAME:SLOTS, or use --slots-per-host" in result.verdict
 
 
-def test_a_planned_removal_costs_no_penalty_and_a_host_that_always_crashes_is_set_aside(ssh):
+def test_a_planned_removal_costs_no_penalty_and_a_host_that_always_crashes_is_banned(ssh):
     crash = '[ "$HOROVOD_HOSTNAME" = h3 ] && { echo crash; exit 9; }'
     job = ElasticJob(ssh, "-np", 2, "--min-np", 1, hosts="h1:1 h2:1", wrapper=crash)
     job.await_size(2)

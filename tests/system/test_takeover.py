@@ -92,6 +92,14 @@ def test_the_same_command_does_not_steal_a_job_whose_launcher_lives(launch, daem
     assert first.finish().verdict == ""
 
 
+def test_a_dry_run_that_counts_gpus_does_not_take_the_job_of_its_name_over(launch, roundel, daemons):
+    first = launch("--job-name", "run7")
+    first.await_size(3)
+    flags = (*daemons.flags(slots=None), "--min-np", 2, "--job-name", "run7", "--dry-run")
+    roundel.start(*flags, *first.job.launcher.args[-3:]).wait()
+    assert first.finish().verdict == ""
+
+
 def test_without_most_of_its_hosts_the_job_resumes_from_disk(launch, daemons):
     flags = ("--checkpoint-dir", "checkpoints", "--checkpoint-interval", 0)
     first = launch(*flags)

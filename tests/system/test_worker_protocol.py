@@ -45,9 +45,9 @@ def test_each_init_forms_a_generation_with_ids_of_its_own(anywhere):
 
 def test_a_message_of_an_old_generation_is_dropped(roundel):
     source = """
-        first = join()
+        first = rendezvous()
         first.leave()
-        agent = join()
+        agent = rendezvous()
         current, agent.generation = agent.generation, first.generation
         agent.send(PUBLISH, "id", b"stale")
         agent.send(LEAVE, FAULT, "stale")
@@ -60,7 +60,7 @@ def test_a_message_of_an_old_generation_is_dropped(roundel):
 
 def test_a_segment_is_shared_within_a_host_and_not_beyond(roundel):
     source = """
-        agent = join()
+        agent = rendezvous()
         memory = mmap.mmap(agent.ask(SEGMENT, "staging", 4096, 2), 0)
         memory[RANK] = 1
         agent.barrier("written")
@@ -73,7 +73,7 @@ def test_a_segment_is_shared_within_a_host_and_not_beyond(roundel):
 def test_every_pair_of_hosts_gets_a_link_for_each_label(anywhere):
     launcher, hosts = anywhere
     source = """
-        agent = join()
+        agent = rendezvous()
         for peer in sorted({0, 1, 2} - {RANK}):
             for label in "xy":
                 link = socket.socket(fileno=agent.ask(LINK, label, peer))
@@ -92,7 +92,7 @@ def test_every_pair_of_hosts_gets_a_link_for_each_label(anywhere):
 
 def test_a_bad_request_gets_an_error_and_the_job_goes_on(roundel):
     source = """
-        agent = join()
+        agent = rendezvous()
         print(agent.ask(SEGMENT, "empty", 0, 1))
         print(agent.ask(SEGMENT, "x" * 200, 8, 1))
         print(agent.ask(LINK, "nowhere", 9))
@@ -108,7 +108,7 @@ def test_a_bad_request_gets_an_error_and_the_job_goes_on(roundel):
 
 def test_a_bad_join_is_refused_and_the_member_is_unaffected(roundel):
     source = """
-        agent = join()
+        agent = rendezvous()
         print(Connection(key="wrong").refusal())
         print(Connection(protocol=99).refusal())
         print(Connection().refusal())
@@ -122,7 +122,7 @@ def test_a_bad_join_is_refused_and_the_member_is_unaffected(roundel):
 
 def test_a_member_that_sends_nonsense_aborts_its_peers(roundel):
     source = """
-        agent = join()
+        agent = rendezvous()
         agent.send_frame(b"\\xff\\xff") if RANK == 1 else print(json.dumps(agent.abort()))
         if RANK == 1:
             agent.socket.recv(1)
@@ -145,7 +145,7 @@ def test_a_join_is_refused_once_a_rank_has_ended_without_one(anywhere):
 def test_a_death_is_pushed_to_every_member_though_a_child_holds_the_socket(anywhere):
     launcher, (a, b, _) = anywhere
     source = """
-        agent = join()
+        agent = rendezvous()
         agent.barrier("all here")
         if RANK == 2:
             signal.pause() if os.fork() == 0 else signal.raise_signal(signal.SIGKILL)
@@ -162,7 +162,7 @@ def test_a_death_is_pushed_to_every_member_though_a_child_holds_the_socket(anywh
 def test_a_rank_that_fails_first_but_exits_last_is_the_cause(anywhere):
     launcher, (a, b, _) = anywhere
     source = """
-        agent = join()
+        agent = rendezvous()
         if RANK == 0:
             assert agent.abort()[::2] == [1, 1]
             agent.leave(CONSEQUENCE)
@@ -183,7 +183,7 @@ def test_a_rank_that_fails_first_but_exits_last_is_the_cause(anywhere):
 def test_a_rank_that_saves_and_exits_on_a_signal_does_not_interrupt_slower_ones(roundel):
     source = """
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGUSR1])
-        agent = join()
+        agent = rendezvous()
         print("ready")
         signal.sigwait([signal.SIGTERM])
         if RANK == 0:
@@ -210,7 +210,9 @@ def test_a_rank_that_saves_and_exits_on_a_signal_does_not_interrupt_slower_ones(
 
 def test_members_hear_of_a_lost_host(anywhere):
     launcher, (a, b, _) = anywhere
-    job = launcher.start("-H", f"{a},{b}", *worker("agent = join(); print('ready'); print(agent.abort())"))
+    job = launcher.start(
+        "-H", f"{a},{b}", *worker("agent = rendezvous(); print('ready'); print(agent.abort())")
+    )
     job.wait_for("ready", count=2)
     job.agent(1).kill()
     result = job.wait(linger=5)
@@ -220,7 +222,7 @@ def test_members_hear_of_a_lost_host(anywhere):
 
 def test_strangers_at_the_data_port_change_nothing(roundel):
     source = """
-        agent = join()
+        agent = rendezvous()
         if RANK == 0:
             listener = subprocess.check_output(["ss", "-Hltnp"], text=True)
             (port,) = re.findall(rf"127.0.0.1:(\\d+) .*pid={os.getppid()},", listener)

@@ -51,7 +51,7 @@ size_t wrong_in_one_call(Trial& trial) {
 }
 
 /// `wrong` is this rank's alone: the most that any of its checks found.
-Outcome measure(const Context& job, const Settings& settings, Trial& trial) {
+Measurement measure(const Context& job, const Settings& settings, Trial& trial) {
   const size_t at_first = wrong_in_one_call(trial);
   const double seconds =
       time_calls(job, trial, settings.iterations > 0 ? settings.iterations : warm_up(job, trial));
@@ -74,10 +74,10 @@ void run(const Settings& settings) {
       const size_t count = element_count(subject, bytes, job.size());
       if (std::exchange(previous, count) == count) continue;
       Trial trial(job, settings, subject, count);
-      Outcome outcome = measure(job, settings, trial);
-      wrong_here += outcome.wrong;
-      outcome.wrong = over_ranks(job, ROUNDEL_SUM, outcome.wrong);
-      if (prints) print_row(subject, count, job.size(), outcome);
+      Measurement measurement = measure(job, settings, trial);
+      wrong_here += measurement.wrong;
+      measurement.wrong = over_ranks(job, ROUNDEL_SUM, measurement.wrong);
+      if (prints) print_row(subject, count, job.size(), measurement);
     }
   }
   // A rank that fails ends the job, so none may before the table is out. Each then goes by its own count,

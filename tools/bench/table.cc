@@ -24,15 +24,15 @@ void print_heading(const Settings& settings, const Operation& operation, int ran
               "algbw(GB/s)", "busbw(GB/s)", "wrong");
 }
 
-void print_row(const Subject& subject, size_t count, int ranks, const Outcome& outcome) {
+void print_row(const Subject& subject, size_t count, int ranks, const Measurement& measurement) {
   const Kind kind = subject.operation.kind;
   const size_t bytes = count * subject.type.bytes;
-  const double bandwidth = static_cast<double>(bytes) / outcome.seconds / 1e9;
+  const double bandwidth = static_cast<double>(bytes) / measurement.seconds / 1e9;
   const std::string type(kind == Kind::kBarrier ? "-" : subject.type.name);
   const std::string op(subject.reduction ? subject.reduction->name : "-");
   std::printf("%13zu %12zu %9s %8s %12.2f %12.3f %12.3f %8" PRIu64 "\n", bytes, count, type.c_str(),
-              op.c_str(), outcome.seconds * 1e6, bandwidth, bandwidth * bus_factor(kind, ranks),
-              outcome.wrong);
+              op.c_str(), measurement.seconds * 1e6, bandwidth, bandwidth * bus_factor(kind, ranks),
+              measurement.wrong);
   std::fflush(stdout);
 }
 

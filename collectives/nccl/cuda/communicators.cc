@@ -1,7 +1,6 @@
 #include "collectives/nccl/cuda/communicators.h"
 
 #include "collectives/wait/alarm.h"
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::collectives::nccl {
@@ -50,8 +49,8 @@ void Communicators::check(ncclResult_t result, const char* action) const {
   // NCCL has no code for this.
   for (const char* words : {"out of memory", "Failed to CUDA calloc", "Failed to CUDA malloc"}) {
     if (text.find(words) != std::string::npos) {
-      throw Failure(Failure::Kind::kGpuMemory, concat("the GPU is out of memory: ", text,
-                                                      "; leave about 1 GiB free for NCCL's buffers"));
+      throw Failure(Failure::Kind::kGpuMemory, "the GPU is out of memory: ", text,
+                    "; leave about 1 GiB free for NCCL's buffers");
     }
   }
   if (text.find("Duplicate GPU") != std::string::npos) text += "; let each worker pick its GPU by local rank";
@@ -77,19 +76,18 @@ std::string Communicators::make_id() const {
   return {reinterpret_cast<const char*>(&invitation), sizeof invitation};
 }
 
-void Communicators::connect(const Team& team, const std::string& id, const Pause& pause) {
+void Communicators::connect(const GroupInfo& group, const std::string& id, const Pause& pause) {
   Invitation invitation{};
   id.copy(reinterpret_cast<char*>(&invitation), sizeof invitation);
   if (invitation.version != nccl_.version) {
-    throw Failure(
-        Failure::Kind::kMismatch,
-        concat("it has NCCL ", version_text(nccl_.version), ", but the first rank of its process set has ",
-               version_text(invitation.version), "; install one version on all hosts"));
+    throw Failure(Failure::Kind::kMismatch, "it has NCCL ", version_text(nccl_.version),
+                  ", but the first rank of its process set has ", version_text(invitation.version),
+                  "; install one version on all hosts");
   }
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  ncclComm_t& communicator = by_team_[team.number];
-  const ncclResult_t result = nccl_.init(&communicator, team.size, invitation.id, team.me, &config);
+  ncclComm_t& communicator = by_group_[group.number];
+  const ncclResult_t result = nccl_.init(&communicator, group.size, invitation.id, group.me, &config);
   settle(result, communicator, "connect its ranks", pause);
 }
 
@@ -114,11 +112,11 @@ ncclResult_t Communicators::enqueue(const Call& call, ncclComm_t communicator, c
   return ncclInternalError;
 }
 
-void Communicators::enqueue(const Team& team, std::span<const Call> calls, cudaStream_t stream,
+void Communicators::enqueue(const GroupInfo& group, std::span<const Call> calls, cudaStream_t stream,
                             const Pause& pause) {
   constexpr const char* kAction = "start an operation";
   if (calls.empty()) return;
-  ncclComm_t communicator = by_team_.at(team.number);
+  ncclComm_t communicator = by_group_.at(group.number);
   check(nccl_.group_start(), kAction);
   ncclResult_t refused = ncclSuccess;
   for (const Call& call : calls) {
@@ -132,29 +130,29 @@ void Communicators::enqueue(const Team& team, std::span<const Call> calls, cudaS
 }
 
 void Communicators::check_all() const {
-  for (const auto& [team, communicator] : by_team_) (void)is_busy(communicator, "finish an operation");
+  for (const auto& [group, communicator] : by_group_) (void)is_busy(communicator, "finish an operation");
 }
 
-void Communicators::disconnect(uint64_t team, const Pause& pause) {
-  const auto found = by_team_.find(team);
+void Communicators::disconnect(uint64_t group, const Pause& pause) {
+  const auto found = by_group_.find(group);
   ncclComm_t communicator = found->second;
   settle(nccl_.finalize(communicator), communicator, "end a communicator", pause);
-  by_team_.erase(found);
+  by_group_.erase(found);
   check(nccl_.destroy(communicator), "end a communicator");
 }
 
 void Communicators::disconnect_all(const Pause& pause) {
-  while (!by_team_.empty()) disconnect(by_team_.begin()->first, pause);
+  while (!by_group_.empty()) disconnect(by_group_.begin()->first, pause);
 }
 
 // One alone would wait for the kernels of the others, which only their own abort ends.
 void Communicators::abort_all() noexcept {
-  std::erase_if(by_team_, [](const auto& entry) { return entry.second == nullptr; });
-  if (by_team_.empty()) return;
+  std::erase_if(by_group_, [](const auto& entry) { return entry.second == nullptr; });
+  if (by_group_.empty()) return;
   nccl_.group_start();
-  for (const auto& [team, communicator] : by_team_) nccl_.abort(communicator);
+  for (const auto& [group, communicator] : by_group_) nccl_.abort(communicator);
   nccl_.group_end();
-  by_team_.clear();
+  by_group_.clear();
 }
 
 }  // namespace roundel::collectives::nccl

@@ -5,7 +5,6 @@
 #include "collectives/nccl/cuda/driver.h"
 #include "collectives/nccl/cuda/pass_kernel.h"
 #include "collectives/nccl/memory.h"
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::collectives::nccl {
@@ -30,15 +29,11 @@ class CudaDevice final : public Device {
     const OnDevice on(index_);
     cudaPointerAttributes found{};
     check(cudaPointerGetAttributes(&found, memory), "look up a tensor's memory");
-    if (found.type == cudaMemoryTypeUnregistered) {
-      throw Failure(
-          Failure::Kind::kInvalidArgument,
-          concat("the ", role, " is said to be on a GPU, but is in ordinary memory; use ROUNDEL_CPU"));
-    }
+    if (found.type == cudaMemoryTypeUnregistered)
+      refuse("the ", role, " is said to be on a GPU, but is in ordinary memory; use ROUNDEL_CPU");
     if (found.type == cudaMemoryTypeDevice && found.device != index_) {
-      throw Failure(Failure::Kind::kInvalidArgument,
-                    concat("the ", role, " is said to be on GPU ", index_, ", but is on GPU ", found.device,
-                           "; correct its device_index"));
+      refuse("the ", role, " is said to be on GPU ", index_, ", but is on GPU ", found.device,
+             "; correct its device_index");
     }
   }
 
@@ -59,10 +54,10 @@ class CudaDevice final : public Device {
     check(cudaThreadExchangeStreamCaptureMode(&mode), "use the worker's GPU");
   }
 
-  [[nodiscard]] bool is_connected(const Team& team) const override { return communicators_.has(team); }
+  [[nodiscard]] bool is_connected(const GroupInfo& group) const override { return communicators_.has(group); }
   [[nodiscard]] std::string make_id() override { return communicators_.make_id(); }
-  void connect(const Team& team, const std::string& id, const Pause& pause) override {
-    communicators_.connect(team, id, pause);
+  void connect(const GroupInfo& group, const std::string& id, const Pause& pause) override {
+    communicators_.connect(group, id, pause);
   }
 
   [[nodiscard]] SharedEvent launch(const Work& work, const Pause& pause) override {
@@ -73,7 +68,7 @@ class CudaDevice final : public Device {
     for (const Step& step : work.steps) {
       make_room(kEntriesOfStep, pause);
       run(step.pack);
-      communicators_.enqueue(work.team, step.calls, stream_, pause);
+      communicators_.enqueue(work.group, step.calls, stream_, pause);
       run(step.unpack);
     }
     return mark(stream_);
@@ -85,8 +80,8 @@ class CudaDevice final : public Device {
     return reached;
   }
 
-  void disconnect(const Team& team, const Pause& pause) override {
-    communicators_.disconnect(team.number, pause);
+  void disconnect(const GroupInfo& group, const Pause& pause) override {
+    communicators_.disconnect(group.number, pause);
   }
   void disconnect_all(const Pause& pause) override { communicators_.disconnect_all(pause); }
 
@@ -138,15 +133,13 @@ class CudaDevice final : public Device {
 std::unique_ptr<Device> open_device(int index, size_t staging_bytes, bool must_recover) {
   const int count = count_devices();
   if (index < 0 || index >= count) {
-    throw Failure(Failure::Kind::kInvalidArgument,
-                  concat("there is no GPU ", index, ": this worker sees ", count,
-                         ". Start no more workers on a host than it has GPUs, as -np auto does"));
+    refuse("there is no GPU ", index, ": this worker sees ", count,
+           ". Start no more workers on a host than it has GPUs, as -np auto does");
   }
   if (const int version = Library::get().version; must_recover && version < NCCL_VERSION(2, 26, 2)) {
-    throw Failure(
-        Failure::Kind::kUnsupported,
-        concat("an elastic job needs NCCL 2.26.2 or later, whose abort can be relied on, but this is ",
-               version_text(version)));
+    throw Failure(Failure::Kind::kUnsupported,
+                  "an elastic job needs NCCL 2.26.2 or later, whose abort can be relied on, but this is ",
+                  version_text(version));
   }
   return std::make_unique<CudaDevice>(index, staging_bytes);
 }

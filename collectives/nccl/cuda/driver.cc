@@ -1,7 +1,6 @@
 #include "collectives/nccl/cuda/driver.h"
 
 #include "collectives/nccl/device.h"
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::collectives::nccl {
@@ -48,7 +47,7 @@ int count_devices() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess && count > 0) return count;
-  throw Failure(Failure::Kind::kUnsupported, concat("cannot use a GPU: ", explain_missing_devices(status)));
+  throw Failure(Failure::Kind::kUnsupported, "cannot use a GPU: ", explain_missing_devices(status));
 }
 
 void* driver_entry_point(const char* name) {

@@ -4,7 +4,6 @@
 
 #include <cstdlib>
 
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::collectives::nccl {
@@ -15,21 +14,23 @@ constexpr const char* kName = "libnccl.so.2";
 constexpr int kOldest = NCCL_VERSION(2, 14, 0);
 
 template <class... Pieces>
-[[noreturn]] void refuse(const Pieces&... pieces) {
-  throw Failure(Failure::Kind::kUnsupported, concat("cannot use a GPU: ", pieces...));
+[[noreturn]] void refuse_gpu(const Pieces&... pieces) {
+  throw Failure(Failure::Kind::kUnsupported, "cannot use a GPU: ", pieces...);
 }
 
 void* open_library() {
   if (void* loaded = ::dlopen(kName, RTLD_NOW | RTLD_NOLOAD)) return loaded;
   const char* chosen = std::getenv("ROUNDEL_NCCL_LIBRARY");
   if (void* opened = ::dlopen(chosen != nullptr && *chosen != '\0' ? chosen : kName, RTLD_NOW)) return opened;
-  refuse("NCCL does not load (", ::dlerror(), "); install it, or set ROUNDEL_NCCL_LIBRARY to its ", kName);
+  refuse_gpu("NCCL does not load (", ::dlerror(), "); install it, or set ROUNDEL_NCCL_LIBRARY to its ",
+             kName);
 }
 
 template <class Function>
 void resolve(void* handle, const char* name, Function*& function) {
   function = reinterpret_cast<Function*>(::dlsym(handle, name));
-  if (function == nullptr) refuse("the library loaded as NCCL has no ", name, "; install another ", kName);
+  if (function == nullptr)
+    refuse_gpu("the library loaded as NCCL has no ", name, "; install another ", kName);
 }
 
 Library load() {
@@ -38,7 +39,8 @@ Library load() {
   decltype(&ncclGetVersion) get_version = nullptr;
   resolve(handle, "ncclGetVersion", get_version);
   if (get_version(&nccl.version) != ncclSuccess || nccl.version < kOldest) {
-    refuse("NCCL ", version_text(nccl.version), " is too old; install ", version_text(kOldest), " or later");
+    refuse_gpu("NCCL ", version_text(nccl.version), " is too old; install ", version_text(kOldest),
+               " or later");
   }
   resolve(handle, "ncclGetErrorString", nccl.error_string);
   resolve(handle, "ncclGetLastError", nccl.last_error);

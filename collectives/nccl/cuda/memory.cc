@@ -5,7 +5,6 @@
 #include "collectives/nccl/cuda/driver.h"
 #include "collectives/nccl/cuda/pass_kernel.h"
 #include "collectives/nccl/device.h"
-#include "common/concat.h"
 #include "common/failure.h"
 
 namespace roundel::collectives::nccl {
@@ -41,7 +40,7 @@ int gpu_of(const void* memory) {
   static auto* const get_attribute = driver_function<int(void*, int, uintptr_t)>("cuPointerGetAttribute");
   int gpu = -1;
   if (get_attribute(&gpu, kDeviceOrdinal, reinterpret_cast<uintptr_t>(memory)) == 0) return gpu;
-  throw Failure(Failure::Kind::kInvalidArgument, "the memory is on no GPU that this worker sees");
+  refuse("the memory is on no GPU that this worker sees");
 }
 
 std::shared_ptr<std::byte> allocate(int gpu, size_t bytes, const char* purpose) {
@@ -50,9 +49,9 @@ std::shared_ptr<std::byte> allocate(int gpu, size_t bytes, const char* purpose) 
   void* memory = nullptr;
   const cudaError_t status = cudaMalloc(&memory, bytes);
   if (status == cudaErrorMemoryAllocation) {
-    throw Failure(Failure::Kind::kGpuMemory,
-                  concat("GPU ", gpu, " is out of memory: it has ", memory_info(gpu).free >> 20,
-                         " MiB free, and Roundel needs ", ((bytes - 1) >> 20) + 1, " MiB for ", purpose));
+    throw Failure(Failure::Kind::kGpuMemory, "GPU ", gpu, " is out of memory: it has ",
+                  memory_info(gpu).free >> 20, " MiB free, and Roundel needs ", ((bytes - 1) >> 20) + 1,
+                  " MiB for ", purpose);
   }
   check(status, "allocate memory");
   return {static_cast<std::byte*>(memory), [gpu](void* own) { release_on(gpu, [own] { cudaFree(own); }); }};

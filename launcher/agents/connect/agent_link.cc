@@ -1,7 +1,6 @@
 #include "launcher/agents/connect/agent_link.h"
 
 #include "common/concat.h"
-#include "proto/agent.pb.h"
 
 namespace roundel::launcher {
 

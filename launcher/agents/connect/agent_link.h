@@ -5,11 +5,7 @@
 #include <string>
 
 #include "control/rpc.h"
-
-namespace roundel::wire {
-class FromAgent;
-class OutputChunk;
-}  // namespace roundel::wire
+#include "proto/agent.pb.h"
 
 namespace roundel::launcher {
 
@@ -39,10 +35,10 @@ class AgentLink {
   /// Ends the agent, and calls `done` when it is gone. No other callback follows. Call it once.
   virtual void close(Callback done) = 0;
 
-  /// What the way there has printed.
+  /// What the login, such as ssh, has printed: evidence for a lost host.
   [[nodiscard]] virtual std::string last_words() const { return {}; }
 
-  /// What it is waiting for, if there is anything to tell the user.
+  /// Why it is not connected yet, for the user. Empty if there is nothing to say.
   [[nodiscard]] virtual std::string hindrance() const { return {}; }
 
  protected:

@@ -68,7 +68,7 @@ void DaemonLink::hear(const wire::FromAgent& message) {
     is_open_ = true;
     deadline_.cancel();
     next_attempt_.cancel();
-    if (!message.welcome().has_tenure()) return callbacks_.on_connected();
+    if (!message.welcome().has_snapshot()) return callbacks_.on_connected();
   }
   if (is_open_ || message.has_rejection()) callbacks_.on_message(message);
 }

@@ -10,7 +10,7 @@ namespace roundel::launcher {
 /// The link to a standing agent. It dials until it is welcomed, so hosts and their names may come up in any
 /// order.
 ///
-/// A Welcome with a Tenure, and a Rejection that concerns the whole job, go to `on_message`.
+/// A Welcome with a SessionSnapshot, and a Rejection that concerns the whole job, go to `on_message`.
 class DaemonLink final : public AgentLink {
  public:
   /// `claim` gives the serialised command to open with. No callback comes from the constructor.

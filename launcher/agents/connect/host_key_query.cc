@@ -1,21 +1,12 @@
 #include "launcher/agents/connect/host_key_query.h"
 
 #include <pwd.h>
-#include <sys/mman.h>
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/descriptors.h"
 
 namespace roundel::launcher {
 namespace {
-
-Fd memory_file(std::string_view contents) {
-  Fd file(::memfd_create("ssh", MFD_CLOEXEC));
-  if (!file) throw_errno("make a file in memory");
-  if (const int error = write_all(file.get(), contents)) throw_errno("write a file in memory", error);
-  return file;
-}
 
 bool says(const std::string& settings, std::string_view policy) {
   return settings.find(concat("\nstricthostkeychecking ", policy, '\n')) != std::string::npos;
@@ -42,9 +33,9 @@ HostKeyQuery::HostKeyQuery(EventLoop& loop, Route route, std::function<void(bool
 
 void HostKeyQuery::ask(const std::string& configuration,
                        std::function<void(const std::string&)> on_settings) {
-  const Fd input = memory_file(configuration);
+  const Fd input = make_memory_file(configuration);
   const Fd null = open_null();
-  settings_ = memory_file("");
+  settings_ = make_memory_file("");
   Spawn spawn{.program = route_.program,
               .arguments = {"ssh", "-G"},
               .environment = own_environment(),

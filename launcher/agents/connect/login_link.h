@@ -1,35 +1,46 @@
 #pragma once
 
-#include "control/protocol.h"
+#include <chrono>
+#include <optional>
+
 #include "launcher/agents/connect/agent_link.h"
-#include "launcher/agents/connect/login.h"
+#include "launcher/agents/connect/agent_process.h"
+#include "launcher/agents/connect/host_key_query.h"
+#include "launcher/agents/connect/login_queue.h"
+#include "launcher/agents/connect/route.h"
 
 namespace roundel::launcher {
 
-/// The link to an agent that a Login starts.
+/// The link to an agent that the launcher starts. It waits for its turn to log in, follows the route, and
+/// tries again after a failure that may pass.
 class LoginLink final : public AgentLink {
  public:
-  LoginLink(EventLoop& loop, RpcClient& client, LoginQueue& logins, const Route& route,
-            std::chrono::seconds timeout, Callbacks callbacks)
-      : AgentLink(route.host, std::move(callbacks)),
-        login_(loop, logins, route, timeout,
-               {.on_greeting =
-                    [this, &client](Fd socket) {
-                      take(client.call(std::move(socket), {kControlMethod, kOutputMethod}));
-                      is_open_ = true;
-                      callbacks_.on_connected();
-                    },
-                .on_failure = callbacks_.on_lost}) {}
+  /// `timeout` counts from its turn. No callback comes from the constructor. Throws Failure if a local agent
+  /// cannot be started.
+  LoginLink(EventLoop& loop, RpcClient& client, LoginQueue& queue, Route route, std::chrono::seconds timeout,
+            Callbacks callbacks);
 
-  void close(Callback done) override {
-    login_.hang_up(std::move(done));
-    drop_streams();
-  }
-
-  [[nodiscard]] std::string last_words() const override { return login_.last_words(); }
+  void close(Callback done) override;
+  [[nodiscard]] std::string last_words() const override { return process_ ? process_->last_words() : ""; }
 
  private:
-  Login login_;
+  void begin();
+  void attempt();
+  void attempt_failed(const Exit& exit);
+  void attempt_after(Duration pause);
+  void stop_trying();
+  void fail(const std::string& reason);
+
+  EventLoop& loop_;
+  RpcClient& client_;
+  Route route_;
+  std::chrono::seconds timeout_;
+  int attempts_ = 0;
+  std::optional<LoginQueue::Ticket> ticket_;
+  Timer deadline_;
+  Timer next_attempt_;
+  std::optional<HostKeyQuery> key_query_;
+  std::optional<AgentProcess> process_;
 };
 
 }  // namespace roundel::launcher

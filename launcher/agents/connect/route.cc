@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "common/concat.h"
 #include "common/failure.h"
 #include "control/own_executable.h"
 #include "control/split.h"
@@ -33,8 +32,7 @@ std::string agent_command(const std::string& remote_path) {
 std::string find_tool(const char* name, const std::string& need, const char* fix) {
   const char* search_path = std::getenv("PATH");
   const auto found = find_program(name, search_path != nullptr ? search_path : "/usr/bin:/bin", ".");
-  if (!found)
-    throw Failure(Failure::Kind::kSystem, concat(need, ", but there is no ", name, " in PATH; ", fix));
+  if (!found) throw Failure(Failure::Kind::kSystem, need, ", but there is no ", name, " in PATH; ", fix);
   return *found;
 }
 

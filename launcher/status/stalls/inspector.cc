@@ -1,11 +1,13 @@
 #include "launcher/status/stalls/inspector.h"
 
 #include <algorithm>
+#include <charconv>
 #include <utility>
 
-#include "common/concat.h"
 #include "common/ranks.h"
+#include "control/log.h"
 #include "launcher/status/stalls/stall_report.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {
@@ -20,23 +22,51 @@ Duration longest(const std::map<uint32_t, Time>& since, Time now) {
   return std::chrono::duration_cast<Duration>(now - first);
 }
 
+uint32_t read_setting(const std::vector<std::string>& exports, const std::string& name, uint32_t fallback) {
+  std::string text = variable(name.c_str());
+  for (const std::string& entry : exports) {
+    if (entry.starts_with(name + '=')) text = entry.substr(name.size() + 1);
+  }
+  if (text.empty()) return fallback;
+  uint32_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error == std::errc() && end == text.data() + text.size()) return value;
+  refuse(name, " must be a whole number, such as ", fallback);
+}
+
 }  // namespace
+
+StallSettings StallSettings::from(const std::vector<std::string>& exports) {
+  StallSettings settings;
+  settings.enabled = read_setting(exports, "HOROVOD_STALL_CHECK_DISABLE", 0) == 0;
+  settings.warn_after = std::chrono::seconds(
+      read_setting(exports, "HOROVOD_STALL_CHECK_TIME_SECONDS", settings.warn_after.count()));
+  settings.stop_after = std::chrono::seconds(read_setting(exports, "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", 0));
+  if (settings.stop_after.count() != 0 && settings.stop_after < settings.warn_after) {
+    log(concat("the stall shutdown time of ", settings.stop_after.count(),
+               " s is ignored, since it is below the warning time of ", settings.warn_after.count(),
+               " s; lower that with --stall-check-warning-time-seconds"),
+        LogLevel::kWarning);
+    settings.stop_after = {};
+  }
+  return settings;
+}
 
 StallInspector::StallInspector(const std::vector<Host>& hosts, StallSettings settings) : settings_(settings) {
   settings_.warn_after = std::max(settings_.warn_after, std::chrono::seconds(1));
   for (const Host& host : hosts) hosts_.insert(hosts_.end(), host.slots, host.name);
 }
 
-void StallInspector::set_joining(uint32_t rank, bool joining, Time now) {
-  if (joining) {
-    joining_.try_emplace(rank, now);
+void StallInspector::set_at_rendezvous(uint32_t rank, bool is_there, Time now) {
+  if (is_there) {
+    at_rendezvous_.try_emplace(rank, now);
   } else {
-    joining_.erase(rank);
+    at_rendezvous_.erase(rank);
   }
 }
 
 void StallInspector::reset() {
-  joining_.clear();
+  at_rendezvous_.clear();
   waiting_.clear();
   asked_at_.reset();
 }
@@ -67,7 +97,7 @@ bool StallInspector::is_due(Duration waited, Time now) const {
 
 StallInspector::Step StallInspector::step(Time now) {
   if (!is_busy()) return {};
-  if (!joining_.empty()) return judge_init(now);
+  if (!at_rendezvous_.empty()) return judge_init(now);
   if (asked_at_) {
     const bool complete = std::find(answers_.begin(), answers_.end(), std::nullopt) == answers_.end();
     return complete || now - *asked_at_ >= kTimeToAnswer ? judge_answers(now) : Step{};
@@ -99,10 +129,10 @@ StallInspector::Step StallInspector::judge_answers(Time now) {
 }
 
 StallInspector::Step StallInspector::judge_init(Time now) {
-  const Duration waited = longest(joining_, now);
+  const Duration waited = longest(at_rendezvous_, now);
   std::vector<int> missing;
   for (uint32_t rank = 0; is_due(waited, now) && rank < hosts_.size(); ++rank) {
-    if (!joining_.contains(rank)) missing.push_back(static_cast<int>(rank));
+    if (!at_rendezvous_.contains(rank)) missing.push_back(static_cast<int>(rank));
   }
   if (missing.empty()) return {};
   quiet_until_ = now + settings_.warn_after;

@@ -7,10 +7,18 @@
 
 #include "control/event_loop.h"
 #include "launcher/hosts/host_list.h"
-#include "launcher/status/stalls/settings.h"
 #include "proto/worker.pb.h"
 
 namespace roundel::launcher {
+
+struct StallSettings {
+  bool enabled = true;
+  std::chrono::seconds warn_after{60};
+  std::chrono::seconds stop_after{0};  ///< 0 for never.
+
+  /// From Horovod's variables: those that flags export, or else the launcher's own. Throws Failure.
+  [[nodiscard]] static StallSettings from(const std::vector<std::string>& exports);
+};
 
 /// Notices that a job has stalled, and words one report for all of it. Does no I/O and reads no clock.
 ///
@@ -27,15 +35,15 @@ class StallInspector {
 
   StallInspector(const std::vector<Host>& hosts, StallSettings settings);
 
-  /// A worker begins or stops waiting in init.
-  void set_joining(uint32_t rank, bool joining, Time now);
+  /// Whether a rank waits at the rendezvous. Pass true also for one that nobody waits for any more.
+  void set_at_rendezvous(uint32_t rank, bool is_there, Time now);
   /// A generation has formed or ended: nobody waits for what they waited for.
   void reset();
   void hear(uint32_t rank, const wire::Activity& activity, Time now);
 
   /// Whether step() should be called, a few times a second.
   [[nodiscard]] bool is_busy() const {
-    return settings_.enabled && (asked_at_ || !waiting_.empty() || !joining_.empty());
+    return settings_.enabled && (asked_at_ || !waiting_.empty() || !at_rendezvous_.empty());
   }
   [[nodiscard]] Step step(Time now);
 
@@ -49,7 +57,7 @@ class StallInspector {
 
   StallSettings settings_;
   std::vector<std::string> hosts_;  ///< By rank.
-  Since joining_;
+  Since at_rendezvous_;
   Since waiting_;
   bool deadlock_examined_ = false;  ///< Since the last change in `waiting_`.
   Time quiet_until_;

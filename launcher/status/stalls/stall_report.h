@@ -10,7 +10,7 @@
 
 namespace roundel::launcher {
 
-/// What all ranks said, at one time, that they were waiting for.
+/// Works out from all ranks' answers to one inquiry which operations wait for which ranks, and words that.
 class StallReport {
  public:
   /// Both are by rank. A rank that did not answer has no activity. Keeps the references.

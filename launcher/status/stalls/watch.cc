@@ -13,8 +13,8 @@ StallWatch::StallWatch(EventLoop& loop, const std::vector<Host>& hosts, StallSet
                        Callbacks callbacks)
     : settings_(settings), inspector_(hosts, settings), callbacks_(std::move(callbacks)), timer_(loop) {}
 
-void StallWatch::set_joining(uint32_t rank, bool joining) {
-  inspector_.set_joining(rank, joining, steady_now());
+void StallWatch::set_at_rendezvous(uint32_t rank, bool is_there) {
+  inspector_.set_at_rendezvous(rank, is_there, steady_now());
   schedule();
 }
 

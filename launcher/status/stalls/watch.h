@@ -19,9 +19,9 @@ class StallWatch {
   StallWatch(EventLoop& loop, const std::vector<Host>& hosts, StallSettings settings, Callbacks callbacks);
 
   /// Forgets all waits, since the ranks are now on these hosts.
-  void place(const std::vector<Host>& hosts) { inspector_ = StallInspector(hosts, settings_); }
+  void set_hosts(const std::vector<Host>& hosts) { inspector_ = StallInspector(hosts, settings_); }
   void reset() { inspector_.reset(); }
-  void set_joining(uint32_t rank, bool joining);
+  void set_at_rendezvous(uint32_t rank, bool is_there);
   void hear(uint32_t rank, const wire::Activity& activity);
 
   /// While workers are being stopped, waits are to be expected.

@@ -42,7 +42,7 @@ def init(comm: Any = None, process_sets: Sequence[sets.ProcessSet] | str | None 
     except HorovodInternalError as error:
         raise ValueError(str(error)) from None
     sets.begin(given)
-    publish_place()
+    publish_ranks()
 
 
 @atexit.register
@@ -57,7 +57,7 @@ def shutdown() -> None:
     session.end_generation()
 
 
-def publish_place() -> None:
+def publish_ranks() -> None:
     """Keeps Horovod's variables true when the ranks of an elastic job change."""
     if session.for_question().is_elastic():
         for ask in (rank, size, local_rank, local_size, cross_rank, cross_size):

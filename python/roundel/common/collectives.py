@@ -134,26 +134,13 @@ class Collectives(Generic[T]):
         blocks: bool,
         alone: bool = False,
     ) -> Pending[list[T]]:
-        framework = self._framework
         if not Average <= op <= Product:
             raise ValueError(f"{op!r} is no reduce op; use Average, Sum, Adasum, Min, Max or Product")
-        inputs = [framework.dense(tensor) for tensor in tensors]
-        sources = [framework.view(tensor) for tensor in inputs]
+        inputs, sources = self._inputs(tensors)
         outputs, targets = (inputs, sources) if in_place else self._outputs(inputs, sources)
-        request = session.for_operation().reduce(
-            False,
-            sources,
-            targets,
-            (inputs, outputs),
-            name or "",
-            id_of(process_set),
-            op,
-            prescale,
-            postscale,
-            alone,
-            self._completion(),
-            blocks,
-        )
+        context = session.for_operation()
+        terms = (name or "", id_of(process_set), op, prescale, postscale, alone, self._completion(), blocks)
+        request = context.reduce(False, sources, targets, (inputs, outputs), *terms)
         return self._pending(
             request,
             sources,
@@ -181,23 +168,10 @@ class Collectives(Generic[T]):
                 return shape
             return (shape[0] // members + (position < shape[0] % members), *shape[1:])
 
-        inputs = [self._framework.dense(tensor) for tensor in tensors]
-        sources = [self._framework.view(tensor) for tensor in inputs]
+        inputs, sources = self._inputs(tensors)
         outputs, targets = self._outputs(inputs, sources, block_of)
-        request = context.reduce(
-            True,
-            sources,
-            targets,
-            (inputs, outputs),
-            name or "",
-            number,
-            op,
-            prescale,
-            postscale,
-            False,
-            self._completion(),
-            blocks,
-        )
+        terms = (name or "", number, op, prescale, postscale, False, self._completion(), blocks)
+        request = context.reduce(True, sources, targets, (inputs, outputs), *terms)
         return self._pending(request, sources, outputs, lambda: outputs)
 
     def allgather(
@@ -236,19 +210,11 @@ class Collectives(Generic[T]):
         in_place: bool,
         blocks: bool,
     ) -> Pending[T]:
-        inputs = [self._framework.dense(tensor)]
-        sources = [self._framework.view(inputs[0])]
+        inputs, sources = self._inputs([tensor])
         outputs, targets = (inputs, sources) if in_place else self._outputs(inputs, sources)
-        request = session.for_operation().broadcast(
-            sources[0],
-            targets[0],
-            (inputs, outputs),
-            root_rank,
-            name or "",
-            id_of(process_set),
-            self._completion(),
-            blocks,
-        )
+        context = session.for_operation()
+        terms = (root_rank, name or "", id_of(process_set), self._completion(), blocks)
+        request = context.broadcast(sources[0], targets[0], (inputs, outputs), *terms)
         return self._pending(
             request,
             sources,
@@ -283,6 +249,10 @@ class Collectives(Generic[T]):
             request.wait(stream)
             self._streams.record(outputs)
 
+    def _inputs(self, tensors: Sequence[T]) -> tuple[list[T], list[View]]:
+        inputs = list(map(self._framework.dense, tensors))
+        return inputs, list(map(self._framework.view, inputs))
+
     def _outputs(
         self,
         inputs: list[T],
@@ -298,8 +268,7 @@ class Collectives(Generic[T]):
     def _with_open_rows(
         self, tensors: Sequence[T]
     ) -> tuple[list[View], list[T], Callable[[int, list[int]], int]]:
-        inputs = [self._framework.dense(tensor) for tensor in tensors]
-        sources = [self._framework.view(tensor) for tensor in inputs]
+        inputs, sources = self._inputs(tensors)
         outputs = list(inputs)
 
         def allocate(index: int, shape: list[int]) -> int:

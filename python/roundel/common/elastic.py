@@ -9,8 +9,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from roundel.common import basics, process_sets, session
 from roundel.common.exceptions import AbortedError, HorovodInternalError, HostsUpdatedInterrupt, UsageError
-from roundel.common.keeper import Contents, Keeper, TensorAccess
 from roundel.common.objects import allgather_object, broadcast_object
+from roundel.common.state_adapter import Contents, StateAdapter, TensorAccess
 
 __all__ = ["ObjectState", "State", "run"]
 
@@ -32,7 +32,7 @@ class State:
         self._bcast_object = bcast_object
         self._rank = get_rank
         self._reset_callbacks: list[Callable[[], object]] = []
-        self._keeper = Keeper(self._tensor_access())
+        self._state_adapter = StateAdapter(self._tensor_access())
         self._caller = _Caller.PROGRAM
         self._save_can_vote = False
         self._hosts_change = False
@@ -64,7 +64,7 @@ class State:
             # A subclass may copy something before its save() leads to the vote.
             session.for_operation().synchronize()
         if not self._save_can_vote:
-            self._hosts_change = self._keeper.step(self._contents(), saves=True)
+            self._hosts_change = self._state_adapter.step(self._contents(), saves=True)
         with self._called_by(_Caller.COMMIT if self._save_can_vote else _Caller.LIBRARY_IS_DONE):
             self.save()
         self._has_been_synced = True
@@ -73,7 +73,7 @@ class State:
 
     def check_host_updates(self) -> None:
         """For steps between commits: lets a planned change happen, and saves only then."""
-        if self._keeper.step(self._contents(), saves=False):
+        if self._state_adapter.step(self._contents(), saves=False):
             with self._called_by(_Caller.LIBRARY_IS_DONE):
                 self.save()
             raise HostsUpdatedInterrupt
@@ -98,14 +98,14 @@ class State:
 
     def _enter_generation(self, is_first: bool, rolls_back: bool) -> None:
         """Once the library has given every rank its part of the state."""
-        basics.publish_place()
+        basics.publish_ranks()
         synced, ids = zip(
             *allgather_object((self._has_been_synced, process_sets.own_ids()), "roundel.ranks"), strict=True
         )
         process_sets.renumber(ids)
-        if not isinstance(self, ObjectState) and not synced[0] and self._keeper.sequence() > 0:
+        if not isinstance(self, ObjectState) and not synced[0] and self._state_adapter.sequence() > 0:
             raise RuntimeError(
-                f"the job is at commit {self._keeper.sequence()}, but rank 0 lacks the data of "
+                f"the job is at commit {self._state_adapter.sequence()}, but rank 0 lacks the data of "
                 f"{type(self).__name__}, "
                 "which no checkpoint can hold; derive it from ObjectState or TorchState, and keep the "
                 "data in attributes"
@@ -137,7 +137,7 @@ class ObjectState(State):
     ) -> None:
         super().__init__(bcast_object, get_rank)
         self._names = list(kwargs)
-        self._editions: object = None
+        self._tensor_versions: object = None
         for name, value in kwargs.items():
             setattr(self, name, value)
         # Of a save that no vote has followed.
@@ -153,30 +153,34 @@ class ObjectState(State):
         self._save_can_vote = True
         if self._caller is _Caller.COMMIT:
             self._caller = _Caller.LIBRARY_IS_DONE
-            self._hosts_change = self._keeper.step(self._contents(), saves=True)
+            self._hosts_change = self._state_adapter.step(self._contents(), saves=True)
         self._own_copy = copy.deepcopy(self._contents()) if self._caller is _Caller.PROGRAM else None
 
     def restore(self) -> None:
         if self._caller is _Caller.PROGRAM:
-            self._install(self._keeper.restore() if self._own_copy is None else copy.deepcopy(self._own_copy))
+            self._install(
+                self._state_adapter.restore() if self._own_copy is None else copy.deepcopy(self._own_copy)
+            )
 
     def sync(self) -> None:
         # Reset callbacks may have changed something since the library's transfer, most often a learning rate.
         if self._caller is _Caller.PROGRAM:
-            self._install(self._keeper.sync(self._contents()))
+            self._install(self._state_adapter.sync(self._contents()))
             self._own_copy = None
             return
-        own = self._keeper.outline(self._contents())
+        own = self._state_adapter.describe(self._contents())
         roots = broadcast_object(
-            own if self._keeper.editions() == self._editions else None, 0, "roundel.outline"
+            own if self._state_adapter.versions() == self._tensor_versions else None, 0, "roundel.outline"
         )
-        sent = self._keeper.sync(self._contents()) if roots is None else self._keeper.fill(roots)
+        sent = (
+            self._state_adapter.sync(self._contents()) if roots is None else self._state_adapter.fill(roots)
+        )
         # Rank 0 loads its own, since that is what tells a sampler of the new size.
-        self._install(sent or self._keeper.fill(own))
+        self._install(sent or self._state_adapter.fill(own))
 
     def _before_reset(self) -> None:
-        self._keeper.outline(self._contents())
-        self._editions = self._keeper.editions()
+        self._state_adapter.describe(self._contents())
+        self._tensor_versions = self._state_adapter.versions()
 
     def _contents(self) -> Contents:
         return Contents({name: getattr(self, name) for name in self._names})
@@ -207,12 +211,12 @@ def run(
         while True:
             if not is_first:
                 # Whatever it raises is final.
-                contents = state._keeper.recover()
+                contents = state._state_adapter.recover()
                 session.end_generation()
                 state._install(contents)
             try:
                 if is_first:
-                    state._install(state._keeper.sync(state._contents()))
+                    state._install(state._state_adapter.sync(state._contents()))
                 with translating():
                     state._enter_generation(is_first, rolls_back)
                     result = func(state, *args, **kwargs)

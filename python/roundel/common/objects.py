@@ -62,28 +62,28 @@ def allgather_object(
     return objects
 
 
-def dump_outline(obj: Any, stand_in: Callable[[Any], Any]) -> bytes:
+def dump_metadata(obj: Any, stand_in: Callable[[Any], Any]) -> bytes:
     """Pickles `obj`, but for each part for which `stand_in` gives something else than None, just that."""
     stream = io.BytesIO()
-    _Outliner(stream, stand_in).dump(obj)
+    _MetadataPickler(stream, stand_in).dump(obj)
     return stream.getvalue()
 
 
-def load_outline(outline: bytes, find: Callable[[Any], Any], loaders: Loaders | None = None) -> Any:
+def load_metadata(metadata: bytes, find: Callable[[Any], Any], loaders: Loaders | None = None) -> Any:
     """The reverse: `find` gives the part for a stand-in."""
-    return _Filler(outline, find, loaders or {}).load()
+    return _MetadataUnpickler(metadata, find, loaders or {}).load()
 
 
-class _Outliner(cloudpickle.Pickler):  # type: ignore[misc]
+class _MetadataPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, stream: io.BytesIO, stand_in: Callable[[Any], Any]) -> None:
         # It is called for every object, so no method goes in between.
         self.persistent_id = stand_in
         super().__init__(stream)
 
 
-class _Filler(pickle.Unpickler):
-    def __init__(self, outline: bytes, find: Callable[[Any], Any], loaders: Loaders) -> None:
-        super().__init__(io.BytesIO(outline))
+class _MetadataUnpickler(pickle.Unpickler):
+    def __init__(self, metadata: bytes, find: Callable[[Any], Any], loaders: Loaders) -> None:
+        super().__init__(io.BytesIO(metadata))
         self._find = find
         self._loaders = loaders
 

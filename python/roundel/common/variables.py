@@ -11,7 +11,7 @@ import numpy as np
 
 from roundel.common.collectives import DTYPES, View
 from roundel.common.elastic import ObjectState
-from roundel.common.keeper import Contents, TensorAccess
+from roundel.common.state_adapter import Contents, TensorAccess
 from roundel.numpy import Array
 
 
@@ -32,7 +32,7 @@ class _Copies(TensorAccess):
     def make(self, shape: Sequence[int], dtype: int, on_gpu: bool) -> Array:
         return np.empty(shape, DTYPES[dtype])
 
-    def edition(self, dense: Array) -> int:
+    def version(self, dense: Array) -> int:
         return int.from_bytes(hashlib.sha256(dense.data).digest(), "little")
 
 

@@ -12,9 +12,10 @@ from roundel.common.collectives import choose_op
 from roundel.common.compression import compressed
 from roundel.common.process_sets import *  # noqa: F403
 from roundel.common.process_sets import ProcessSet, global_process_set
-from roundel.tensorflow import bridge, gradients, slices
+from roundel.tensorflow import bridge, slices
 from roundel.tensorflow.compression import Compression
-from roundel.tensorflow.place import *  # noqa: F403
+from roundel.tensorflow.gradients import differentiable
+from roundel.tensorflow.rank_ops import *  # noqa: F403
 from roundel.tensorflow.tensors import Tensor, on_device
 
 _plain = tf.autograph.experimental.do_not_convert
@@ -42,7 +43,9 @@ def allreduce_named(
     dense = [each for each in tensors if not slices.is_sparse(each)]
     sparse = [each for each in tensors if slices.is_sparse(each)]
     with on_device(devices[0]):
-        dense = dense and compressed(gradients.allreduce, compression, dense, name, op, *factors, process_set)
+        dense = dense and compressed(
+            differentiable.allreduce, compression, dense, name, op, *factors, process_set
+        )
     with on_device(devices[1]):
         sparse = sparse and slices.allreduce(sparse, name and f"{name} (slices)", op, process_set)
     rests = (iter(dense), iter(sparse))
@@ -110,7 +113,7 @@ def grouped_allgather(
 ) -> list[Tensor]:
     if not (inputs := list(map(tf.convert_to_tensor, tensors))):
         return []
-    return gradients.allgather(inputs, _named("allgather", inputs, name, ignore_name_scope), process_set)
+    return differentiable.allgather(inputs, _named("allgather", inputs, name, ignore_name_scope), process_set)
 
 
 @_plain
@@ -123,7 +126,7 @@ def broadcast(
 ) -> Tensor:
     inputs = [tf.convert_to_tensor(tensor)]
     name = _named("broadcast", inputs, name, ignore_name_scope)
-    return gradients.broadcast(inputs, root_rank, name, process_set)[0]
+    return differentiable.broadcast(inputs, root_rank, name, process_set)[0]
 
 
 @_plain
@@ -142,7 +145,7 @@ def broadcast_(
         if not group:
             continue
         inputs = [values[index] for index in group]
-        outputs = gradients.broadcast(inputs, root_rank, bridge.name_for(name, "variables"), process_set)
+        outputs = differentiable.broadcast(inputs, root_rank, bridge.name_for(name, "variables"), process_set)
         for index, output in zip(group, outputs, strict=True):
             assigned = variables[index].assign(output)
             with tf.control_dependencies([] if tf.executing_eagerly() else [assigned]):
@@ -162,11 +165,11 @@ def alltoall(
     tensor = tf.convert_to_tensor(tensor)
     name = _named("alltoall", [tensor], name, ignore_name_scope)
     if splits is None:
-        return gradients.alltoall(tensor, None, name, process_set)[0]
+        return differentiable.alltoall(tensor, None, name, process_set)[0]
     splits = tf.convert_to_tensor(splits)
     if not splits.dtype.is_integer:
         raise tf.errors.InvalidArgumentError(None, None, f"splits must be integers, not {splits.dtype.name}")
-    output, received = gradients.alltoall(tensor, tf.cast(splits, tf.int64), name, process_set)
+    output, received = differentiable.alltoall(tensor, tf.cast(splits, tf.int64), name, process_set)
     return output, tf.cast(received, tf.int32)
 
 
@@ -185,7 +188,7 @@ def _reducescatter(
         return []
     name = _named("reducescatter", inputs, name, ignores)
     with on_device(device):
-        return compressed(gradients.reducescatter, compression, inputs, name, op, *terms)
+        return compressed(differentiable.reducescatter, compression, inputs, name, op, *terms)
 
 
 @_plain

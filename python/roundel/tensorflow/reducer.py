@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from roundel.common.gradient_lists import ListReducer, key_of
 from roundel.common.process_sets import id_of
-from roundel.tensorflow import bridge, mpi_ops, place, slices
+from roundel.tensorflow import bridge, mpi_ops, rank_ops, slices
 from roundel.tensorflow.tensors import Tensor
 
 
@@ -70,7 +70,7 @@ class Reducer(ListReducer):
         return bool(tf.executing_eagerly())
 
     def _size(self) -> Tensor:
-        return place.size_op(id_of(self.terms.process_set))
+        return rank_ops.size_op(id_of(self.terms.process_set))
 
     def _allreduce(self, gradients: list[Any], name: str | None) -> list[Any]:
         terms = self.terms

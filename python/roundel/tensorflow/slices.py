@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from roundel.common.basics import Average, Sum
 from roundel.common.process_sets import ProcessSet, id_of
-from roundel.tensorflow import gradients, place
+from roundel.tensorflow import gradients, rank_ops
 from roundel.tensorflow.tensors import Tensor
 
 
@@ -58,10 +58,10 @@ def allreduce(slices: Sequence[Any], name: str | None, op: int, process_set: Pro
             "IndexedSlices take op=Average or op=Sum; or use tf.convert_to_tensor first"
         )
 
-    gathered = put_together(gradients.allgather(take_apart(slices), name, process_set), slices)
+    gathered = put_together(gradients.differentiable.allgather(take_apart(slices), name, process_set), slices)
     if op == Sum:
         return gathered
-    size = place.size_op(id_of(process_set))
+    size = rank_ops.size_op(id_of(process_set))
     return [divide(each, size) for each in gathered]
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from roundel.common import basics
-from roundel.common.objects import allgather_object, broadcast_object, dump_outline, load_outline
+from roundel.common.objects import allgather_object, broadcast_object, dump_metadata, load_metadata
 from roundel.common.process_sets import global_process_set
 from roundel.torch.optimizer import parameters_of
 from roundel.torch.tensors import TENSORS, collectives
@@ -66,8 +66,10 @@ def broadcast_optimizer_state(
         tensors.append(TENSORS.make(shape, dtype, on_gpu))
         return TENSORS.rebuild(tensors[-1], way_back)
 
-    outline = broadcast_object(dump_outline(optimizer.state_dict(), stand_in) if is_root else None, root_rank)
-    state = None if is_root else load_outline(outline, make)
+    metadata = broadcast_object(
+        dump_metadata(optimizer.state_dict(), stand_in) if is_root else None, root_rank
+    )
+    state = None if is_root else load_metadata(metadata, make)
     _spread(((f"optimizer state {index}", tensor) for index, tensor in enumerate(tensors)), root_rank)
     if state is not None:
         optimizer.load_state_dict(state)

@@ -1,8 +1,7 @@
 """The collectives on tensors, under the name that Horovod has for this module.
 
 A trailing _ means in place. The _async forms give a handle for poll() and synchronize(). The blocking forms
-that are
-not in place have gradients.
+that are not in place have gradients.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,8 +18,9 @@ from roundel.common.compression import compressed
 from roundel.common.exceptions import UsageError
 from roundel.common.process_sets import *  # noqa: F403
 from roundel.common.process_sets import ProcessSet, global_process_set, id_of
-from roundel.torch import gradients, sparse
+from roundel.torch import sparse
 from roundel.torch.compression import Compression
+from roundel.torch.gradients import differentiable
 from roundel.torch.tensors import collectives
 
 _handles = Handles()
@@ -59,16 +59,8 @@ def allreduce(
     process_set: ProcessSet = global_process_set,
 ) -> Tensor:
     """Gives postscale x reduce(prescale x tensor), with the same bits on every rank."""
-    return compressed(
-        gradients.allreduce,
-        compression,
-        [tensor],
-        name,
-        choose_op(average, op),
-        prescale_factor,
-        postscale_factor,
-        process_set,
-    )[0]
+    terms = (choose_op(average, op), prescale_factor, postscale_factor, process_set)
+    return compressed(differentiable.allreduce, compression, [tensor], name, *terms)[0]
 
 
 def allreduce_(
@@ -80,16 +72,8 @@ def allreduce_(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> Tensor:
-    return collectives.allreduce(
-        [tensor],
-        name,
-        choose_op(average, op),
-        prescale_factor,
-        postscale_factor,
-        process_set,
-        in_place=True,
-        blocks=True,
-    ).result()[0]
+    terms = (choose_op(average, op), prescale_factor, postscale_factor, process_set)
+    return collectives.allreduce([tensor], name, *terms, in_place=True, blocks=True).result()[0]
 
 
 def allreduce_async(
@@ -101,18 +85,8 @@ def allreduce_async(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> int:
-    return _only(
-        collectives.allreduce(
-            [tensor],
-            name,
-            choose_op(average, op),
-            prescale_factor,
-            postscale_factor,
-            process_set,
-            in_place=False,
-            blocks=False,
-        )
-    )
+    terms = (choose_op(average, op), prescale_factor, postscale_factor, process_set)
+    return _only(collectives.allreduce([tensor], name, *terms, in_place=False, blocks=False))
 
 
 def allreduce_async_(
@@ -124,18 +98,8 @@ def allreduce_async_(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> int:
-    return _only(
-        collectives.allreduce(
-            [tensor],
-            name,
-            choose_op(average, op),
-            prescale_factor,
-            postscale_factor,
-            process_set,
-            in_place=True,
-            blocks=False,
-        )
-    )
+    terms = (choose_op(average, op), prescale_factor, postscale_factor, process_set)
+    return _only(collectives.allreduce([tensor], name, *terms, in_place=True, blocks=False))
 
 
 def grouped_allreduce(
@@ -148,16 +112,8 @@ def grouped_allreduce(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> list[Tensor]:
-    return compressed(
-        gradients.allreduce,
-        compression,
-        tensors,
-        name,
-        choose_op(average, op),
-        prescale_factor,
-        postscale_factor,
-        process_set,
-    )
+    terms = (choose_op(average, op), prescale_factor, postscale_factor, process_set)
+    return compressed(differentiable.allreduce, compression, tensors, name, *terms)
 
 
 def grouped_allreduce_(
@@ -169,16 +125,8 @@ def grouped_allreduce_(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> list[Tensor]:
-    return collectives.allreduce(
-        tensors,
-        name,
-        choose_op(average, op),
-        prescale_factor,
-        postscale_factor,
-        process_set,
-        in_place=True,
-        blocks=True,
-    ).result()
+    terms = (choose_op(average, op), prescale_factor, postscale_factor, process_set)
+    return collectives.allreduce(tensors, name, *terms, in_place=True, blocks=True).result()
 
 
 def grouped_allreduce_async(
@@ -190,18 +138,8 @@ def grouped_allreduce_async(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> int:
-    return _handles.add(
-        collectives.allreduce(
-            tensors,
-            name,
-            choose_op(average, op),
-            prescale_factor,
-            postscale_factor,
-            process_set,
-            in_place=False,
-            blocks=False,
-        )
-    )
+    terms = (choose_op(average, op), prescale_factor, postscale_factor, process_set)
+    return _handles.add(collectives.allreduce(tensors, name, *terms, in_place=False, blocks=False))
 
 
 def grouped_allreduce_async_(
@@ -213,18 +151,8 @@ def grouped_allreduce_async_(
     postscale_factor: float = 1.0,
     process_set: ProcessSet = global_process_set,
 ) -> int:
-    return _handles.add(
-        collectives.allreduce(
-            tensors,
-            name,
-            choose_op(average, op),
-            prescale_factor,
-            postscale_factor,
-            process_set,
-            in_place=True,
-            blocks=False,
-        )
-    )
+    terms = (choose_op(average, op), prescale_factor, postscale_factor, process_set)
+    return _handles.add(collectives.allreduce(tensors, name, *terms, in_place=True, blocks=False))
 
 
 def sparse_allreduce_async(
@@ -238,7 +166,7 @@ def allgather(
     tensor: Tensor, name: str | None = None, process_set: ProcessSet = global_process_set
 ) -> Tensor:
     """Joins the ranks' rows, of which each may bring any number."""
-    return gradients.allgather([tensor], name, process_set)[0]
+    return differentiable.allgather([tensor], name, process_set)[0]
 
 
 def allgather_async(
@@ -250,7 +178,7 @@ def allgather_async(
 def grouped_allgather(
     tensors: Sequence[Tensor], name: str | None = None, process_set: ProcessSet = global_process_set
 ) -> list[Tensor]:
-    return gradients.allgather(tensors, name, process_set)
+    return differentiable.allgather(tensors, name, process_set)
 
 
 def grouped_allgather_async(
@@ -263,7 +191,7 @@ def broadcast(
     tensor: Tensor, root_rank: int, name: str | None = None, process_set: ProcessSet = global_process_set
 ) -> Tensor:
     """`root_rank` is a rank of the job, also with a process set."""
-    return gradients.broadcast(tensor, root_rank, name, process_set)
+    return differentiable.broadcast([tensor], root_rank, name, process_set)[0]
 
 
 def broadcast_(
@@ -295,7 +223,7 @@ def alltoall(
     process_set: ProcessSet = global_process_set,
 ) -> Any:
     """Sends each rank consecutive rows. With `splits`, it also gives how many have come from each."""
-    output, received = gradients.alltoall(tensor, _rows(splits), name, process_set)
+    output, received = differentiable.alltoall(tensor, _rows(splits), name, process_set)
     return output if splits is None else (output, _like_splits(received, splits))
 
 
@@ -319,16 +247,8 @@ def reducescatter(
     postscale_factor: float = 1.0,
 ) -> Tensor:
     """Reduces, and gives each rank its block of the rows."""
-    return compressed(
-        gradients.reducescatter,
-        compression,
-        [tensor],
-        name,
-        _scattering(op),
-        prescale_factor,
-        postscale_factor,
-        process_set,
-    )[0]
+    terms = (_scattering(op), prescale_factor, postscale_factor, process_set)
+    return compressed(differentiable.reducescatter, compression, [tensor], name, *terms)[0]
 
 
 def reducescatter_async(
@@ -339,11 +259,8 @@ def reducescatter_async(
     prescale_factor: float = 1.0,
     postscale_factor: float = 1.0,
 ) -> int:
-    return _only(
-        collectives.reducescatter(
-            [tensor], name, _scattering(op), prescale_factor, postscale_factor, process_set, blocks=False
-        )
-    )
+    terms = (_scattering(op), prescale_factor, postscale_factor, process_set)
+    return _only(collectives.reducescatter([tensor], name, *terms, blocks=False))
 
 
 def grouped_reducescatter(
@@ -355,16 +272,8 @@ def grouped_reducescatter(
     prescale_factor: float = 1.0,
     postscale_factor: float = 1.0,
 ) -> list[Tensor]:
-    return compressed(
-        gradients.reducescatter,
-        compression,
-        tensors,
-        name,
-        _scattering(op),
-        prescale_factor,
-        postscale_factor,
-        process_set,
-    )
+    terms = (_scattering(op), prescale_factor, postscale_factor, process_set)
+    return compressed(differentiable.reducescatter, compression, tensors, name, *terms)
 
 
 def grouped_reducescatter_async(
@@ -375,11 +284,8 @@ def grouped_reducescatter_async(
     prescale_factor: float = 1.0,
     postscale_factor: float = 1.0,
 ) -> int:
-    return _handles.add(
-        collectives.reducescatter(
-            tensors, name, _scattering(op), prescale_factor, postscale_factor, process_set, blocks=False
-        )
-    )
+    terms = (_scattering(op), prescale_factor, postscale_factor, process_set)
+    return _handles.add(collectives.reducescatter(tensors, name, *terms, blocks=False))
 
 
 def barrier(process_set: ProcessSet = global_process_set) -> None:

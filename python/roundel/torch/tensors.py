@@ -24,7 +24,7 @@ def _is_plain(tensor: Tensor) -> bool:
 
 
 class Tensors:
-    """The Framework of roundel.common.collectives, and the TensorAccess of roundel.common.keeper."""
+    """The Framework of roundel.common.collectives, and the TensorAccess of roundel.common.state_adapter."""
 
     types: tuple[type, ...] = (Tensor,)
 
@@ -103,7 +103,7 @@ class Tensors:
     def loaders(self) -> Loaders:
         return {("torch.storage", "_load_from_bytes"): self._load_storage}
 
-    def edition(self, dense: Tensor) -> int:
+    def version(self, dense: Tensor) -> int:
         return dense._version
 
     def make_room(self) -> None:

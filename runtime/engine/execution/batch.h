@@ -34,8 +34,8 @@ using Items = std::span<Item>;
   return tensors;
 }
 
-/// What running operations needs.
-struct Workplace {
+/// The group, fusion buffer and limits with which the run_ functions execute a round's operations.
+struct Workspace {
   collectives::Group& group;
   size_t batch_limit = 0;  ///< The most bytes that travel as one.
   size_t item_limit = 0;   ///< Larger tensors travel alone.

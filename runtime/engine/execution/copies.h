@@ -4,8 +4,8 @@
 
 namespace roundel::runtime {
 
-void run_broadcasts(Workplace& place, Items items);
-void run_allgathers(Workplace& place, Items items);
-void run_alltoalls(Workplace& place, Items items);
+void run_broadcasts(Workspace& space, Items items);
+void run_allgathers(Workspace& space, Items items);
+void run_alltoalls(Workspace& space, Items items);
 
 }  // namespace roundel::runtime

@@ -3,26 +3,26 @@
 #include <algorithm>
 #include <tuple>
 
-#include "collectives/algorithms.h"
+#include "collectives/algorithms/algorithms.h"
 #include "common/concat.h"
 #include "runtime/engine/execution/copies.h"
 #include "runtime/engine/execution/reductions.h"
 
 namespace roundel::runtime {
 
-using collectives::Parcel;
+using collectives::InlinePayload;
 
 // Fusing costs two copies and saves a transfer's fixed cost, which is under a microsecond in shared memory
 // and a round trip per host over TCP. Within a host, a batch should also stay in cache.
 void Executor::set_fusion(uint64_t threshold, bool fuse_groups_with_others) {
-  const size_t hosts = place_.layout().hosts();
-  place_.batch_limit = std::min<uint64_t>(threshold, hosts == 1 ? size_t{256} << 10 : hosts << 21);
-  place_.item_limit = std::min<uint64_t>(threshold, hosts == 1 ? size_t{32} << 10 : hosts << 18);
+  const size_t hosts = space_.layout().hosts();
+  space_.batch_limit = std::min<uint64_t>(threshold, hosts == 1 ? size_t{256} << 10 : hosts << 21);
+  space_.item_limit = std::min<uint64_t>(threshold, hosts == 1 ? size_t{32} << 10 : hosts << 18);
   threshold_ = threshold;
   fuse_groups_with_others_ = fuse_groups_with_others;
 }
 
-Parcel Executor::as_parcel(const Operation& operation) const {
+InlinePayload Executor::as_inline_payload(const Operation& operation) const {
   const Terms& terms = operation.description.terms;
   const bool reduces = terms.kind == Kind::kAllreduce && terms.op != ReduceOp::kAdasum;
   // Whether an operation rides along depends on timing too.
@@ -31,31 +31,31 @@ Parcel Executor::as_parcel(const Operation& operation) const {
   const TensorType& tensor = operation.description.tensors[0];
   const size_t count = tensor.count();
   const size_t bytes = count * size_of(tensor.element);
-  if (tensor.on_gpu || bytes > place_.group.parcel_limit()) return {};
+  if (tensor.on_gpu || bytes > space_.group.inline_limit()) return {};
   const Buffers& buffers = operation.buffers[0];
-  const collectives::Layout& layout = place_.layout();
+  const collectives::Layout& layout = space_.layout();
   if (reduces) {
-    return {Parcel::Kind::kReduce, buffers.input, buffers.output, count,
+    return {InlinePayload::Kind::kReduce, buffers.input, buffers.output, count,
             reduction_of(terms, tensor.element, layout.size())};
   }
-  return {Parcel::Kind::kSpread, layout.rank(layout.me()) == terms.root ? buffers.input : nullptr,
+  return {InlinePayload::Kind::kSpread, layout.rank(layout.me()) == terms.root ? buffers.input : nullptr,
           buffers.output, bytes};
 }
 
 void Executor::run(const Operations& operations, Trace* trace) {
-  place_.trace = trace;
+  space_.trace = trace;
   items_.clear();
   for (Operation* operation : operations) list_items(*operation);
-  place_.gpu = gpu_run_.get();
+  space_.gpu = gpu_run_.get();
   run_items();
   // The first agreement is init's, and no other set forms before a second has run.
-  const bool is_only_set = team_.number == 0 && agreements_ < 2;
+  const bool is_only_set = group_info_.number == 0 && agreements_ < 2;
   if (!gpu_run_) return;
   // An allocator may wait for the whole GPU, and so for another set's kernel. No proposal of ours may hold
   // that kernel back on another rank meanwhile.
   const auto allocates = [](const Operation* operation) { return leaves_rows_open(operation->kind()); };
-  if (!is_only_set && std::ranges::any_of(operations, allocates)) place_.group.exchange(0);
-  gpu_run_->take_place(is_only_set ? nullptr : &place_.group);
+  if (!is_only_set && std::ranges::any_of(operations, allocates)) space_.group.exchange(0);
+  gpu_run_->reserve_launch(is_only_set ? nullptr : &space_.group);
 }
 
 void Executor::list_items(Operation& operation) {
@@ -76,7 +76,7 @@ void Executor::list_items(Operation& operation) {
 }
 
 GpuRun& Executor::begin_gpu_run() {
-  if (!gpu_run_) gpu_run_ = std::make_unique<GpuRun>(gpu_->lane(), team_, threshold_);
+  if (!gpu_run_) gpu_run_ = std::make_unique<GpuRun>(gpu_->executor(), group_info_, threshold_);
   has_used_gpu_ = true;
   return *gpu_run_;
 }
@@ -84,7 +84,7 @@ GpuRun& Executor::begin_gpu_run() {
 void Executor::disband() {
   if (!has_used_gpu_) return;
   begin_gpu_run().disband();
-  gpu_run_->take_place(&place_.group);
+  gpu_run_->reserve_launch(&space_.group);
 }
 
 void Executor::run_items() {
@@ -94,8 +94,8 @@ void Executor::run_items() {
     return std::make_tuple(std::cref(item.terms()), item.type().on_gpu, item.type().element,
                            operation.partial, apart ? operation.key : 0);
   };
-  const auto place = [&](const Item& item) {
-    return std::make_tuple(item.bytes > place_.item_limit, item.key, item.index);
+  const auto space = [&](const Item& item) {
+    return std::make_tuple(item.bytes > space_.item_limit, item.key, item.index);
   };
   // The canonical order, which also makes neighbours of the tensors that can be fused.
   const auto by_kin = [&](const Item& a, const Item& b) { return kin(a) < kin(b); };
@@ -103,7 +103,7 @@ void Executor::run_items() {
   for (auto first = items_.begin(); first != items_.end();) {
     const auto last =
         std::find_if(first + 1, items_.end(), [&](const Item& item) { return kin(item) != kin(*first); });
-    std::sort(first, last, [&](const Item& a, const Item& b) { return place(a) < place(b); });
+    std::sort(first, last, [&](const Item& a, const Item& b) { return space(a) < space(b); });
     run_alike({first, last});
     first = last;
   }
@@ -111,11 +111,11 @@ void Executor::run_items() {
 
 void Executor::run_alike(Items items) {
   switch (items[0].terms().kind) {
-    case Kind::kAllreduce: return run_allreduces(place_, items);
-    case Kind::kReducescatter: return run_reducescatters(place_, items);
-    case Kind::kBroadcast: return run_broadcasts(place_, items);
-    case Kind::kAllgather: return run_allgathers(place_, items);
-    case Kind::kAlltoall: return run_alltoalls(place_, items);
+    case Kind::kAllreduce: return run_allreduces(space_, items);
+    case Kind::kReducescatter: return run_reducescatters(space_, items);
+    case Kind::kBroadcast: return run_broadcasts(space_, items);
+    case Kind::kAllgather: return run_allgathers(space_, items);
+    case Kind::kAlltoall: return run_alltoalls(space_, items);
     default: throw std::logic_error("this kind of operation has no tensors");
   }
 }
@@ -123,11 +123,11 @@ void Executor::run_alike(Items items) {
 // The last to join has waited least. That needs no common clock, if all look at theirs right after an
 // exchange.
 void Executor::finish_join(const Operation& join) {
-  place_.group.exchange(0);
+  space_.group.exchange(0);
   const uint64_t waited = join.waited(Clock::now());
-  const std::vector<uint64_t> all = collectives::gather_numbers(place_.group, {&waited, 1});
+  const std::vector<uint64_t> all = collectives::gather_numbers(space_.group, {&waited, 1});
   const auto last = static_cast<int>(std::min_element(all.begin(), all.end()) - all.begin());
-  if (join.last_to_join != nullptr) *join.last_to_join = place_.layout().rank(last);
+  if (join.last_to_join != nullptr) *join.last_to_join = space_.layout().rank(last);
 }
 
 }  // namespace roundel::runtime

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/engine/execution/batch.h"
-#include "runtime/gpu.h"
+#include "runtime/generation/gpu.h"
 
 namespace roundel::runtime {
 
@@ -11,13 +11,13 @@ class Executor {
  public:
   /// `set_number` counts the generation's process sets, from 0 for the set of all ranks.
   Executor(collectives::Group& group, Gpu* gpu, uint64_t set_number)
-      : place_{group}, gpu_(gpu), team_{set_number, group.layout().size(), group.layout().me()} {}
+      : space_{group}, gpu_(gpu), group_info_{set_number, group.layout().size(), group.layout().me()} {}
 
   /// `threshold` is the most bytes that may travel as one. Both must be the same on all members.
   void set_fusion(uint64_t threshold, bool fuse_groups_with_others);
 
-  /// The operation in a form that rides along with a header; of kind kNone if it has no such form.
-  [[nodiscard]] collectives::Parcel as_parcel(const Operation& operation) const;
+  /// For an operation that is small enough to travel with the round's digest. Of kind kNone for any other.
+  [[nodiscard]] collectives::InlinePayload as_inline_payload(const Operation& operation) const;
 
   /// Every member passes the same operations, in any order.
   void run(const Operations& operations, Trace* trace = nullptr);
@@ -36,9 +36,9 @@ class Executor {
   GpuRun& begin_gpu_run();
   void finish_join(const Operation& join);
 
-  Workplace place_;
+  Workspace space_;
   Gpu* gpu_;
-  collectives::nccl::Team team_;
+  collectives::nccl::GroupInfo group_info_;
   std::unique_ptr<GpuRun> gpu_run_;
   bool has_used_gpu_ = false;
   uint64_t agreements_ = 0;

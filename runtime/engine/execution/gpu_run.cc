@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "collectives/algorithms.h"
+#include "collectives/algorithms/algorithms.h"
 
 namespace roundel::runtime {
 
@@ -16,26 +16,26 @@ void GpuRun::add(Operation& operation) {
 }
 
 void GpuRun::add_output(const Buffers& buffers) {
-  lane_.device().check_memory(buffers.output, "allocator's output");
+  executor_.device().check_memory(buffers.output, "allocator's output");
   if (std::count(allocated_on_.begin(), allocated_on_.end(), buffers.stream) == 0)
     allocated_on_.push_back(buffers.stream);
 }
 
-void GpuRun::take_place(collectives::Group* group) {
-  for (void* stream : allocated_on_) work_.after.push_back(lane_.device().mark(stream));
+void GpuRun::reserve_launch(collectives::Group* group) {
+  for (void* stream : allocated_on_) work_.after.push_back(executor_.device().mark(stream));
   work_.steps = plan_.finish();
-  place_.emplace(lane_, work_.team);
+  reservation_.emplace(executor_, work_.group);
   if (group == nullptr) return;
-  auto* number = reinterpret_cast<std::byte*>(&place_->number);
+  auto* number = reinterpret_cast<std::byte*>(&reservation_->number);
   collectives::allreduce(*group, {DataType::kUint64, DataType::kUint64, collectives::Operator::kMax}, number,
                          number, 1);
 }
 
-bool GpuRun::submit(Lane::Finish finish) {
-  return place_->submit(std::move(work_), [first = std::move(on_success),
-                                           finish = std::move(finish)](const Lane::Outcome& outcome) {
-    if (first && outcome.succeeded()) first(outcome);
-    finish(outcome);
+bool GpuRun::submit(GpuExecutor::Finish finish) {
+  return reservation_->submit(std::move(work_), [first = std::move(on_success), finish = std::move(finish)](
+                                                    const GpuExecutor::WorkResult& result) {
+    if (first && result.succeeded()) first(result);
+    finish(result);
   });
 }
 

@@ -3,19 +3,21 @@
 #include <optional>
 
 #include "collectives/group.h"
-#include "collectives/nccl/lane.h"
+#include "collectives/nccl/gpu_executor.h"
 #include "collectives/nccl/plan.h"
 #include "runtime/engine/operation.h"
 
 namespace roundel::runtime {
 
-/// The GPU's share of one round, from its planning until it is handed to the lane.
+/// The GPU's share of one round, from its planning until it is handed to the GPU executor.
 class GpuRun {
  public:
-  using Lane = collectives::nccl::Lane;
+  using GpuExecutor = collectives::nccl::GpuExecutor;
 
-  GpuRun(Lane& lane, const collectives::nccl::Team& team, uint64_t fusion_threshold)
-      : lane_(lane), plan_(team, lane.device().staging().data(), fusion_threshold), work_{team} {}
+  GpuRun(GpuExecutor& executor, const collectives::nccl::GroupInfo& group, uint64_t fusion_threshold)
+      : executor_(executor),
+        plan_(group, executor.device().staging().data(), fusion_threshold),
+        work_{group} {}
 
   /// For each operation with a tensor on the GPU.
   void add(Operation& operation);
@@ -24,24 +26,25 @@ class GpuRun {
   void disband() { work_.disbands = true; }
   [[nodiscard]] collectives::nccl::Plan& plan() { return plan_; }
 
-  /// Collective. `group` is null if no other team can have work, so that there is nothing to agree on.
-  void take_place(collectives::Group* group);
+  /// Collective: the members agree on this run's position in the launch order. Pass null if the job has only
+  /// one process set, and nothing needs agreeing.
+  void reserve_launch(collectives::Group* group);
 
   /// This rank's own, which are finished only when the run is.
   [[nodiscard]] const Operations& operations() const { return operations_; }
   /// Called before they are finished, unless they fail.
-  Lane::Finish on_success;
+  GpuExecutor::Finish on_success;
 
-  /// As Lane::Reservation's.
-  [[nodiscard]] bool submit(Lane::Finish finish);
+  /// As GpuExecutor::Reservation's.
+  [[nodiscard]] bool submit(GpuExecutor::Finish finish);
 
  private:
-  Lane& lane_;
+  GpuExecutor& executor_;
   collectives::nccl::Plan plan_;
   collectives::nccl::Work work_;
   Operations operations_;
   std::vector<void*> allocated_on_;
-  std::optional<Lane::Reservation> place_;
+  std::optional<GpuExecutor::Reservation> reservation_;
 };
 
 }  // namespace roundel::runtime

@@ -1,6 +1,6 @@
 #include "runtime/engine/execution/reductions.h"
 
-#include "collectives/algorithms.h"
+#include "collectives/algorithms/algorithms.h"
 #include "collectives/kernels/identity.h"
 #include "collectives/kernels/reduce.h"
 
@@ -13,37 +13,37 @@ using collectives::Reduction;
 using collectives::Slice;
 using Phase = Trace::Phase;
 
-Reduction reduction_of(const Workplace& place, Items items) {
-  return runtime::reduction_of(items[0].terms(), items[0].type().element, place.layout().size());
+Reduction reduction_of(const Workspace& space, Items items) {
+  return runtime::reduction_of(items[0].terms(), items[0].type().element, space.layout().size());
 }
 
-void allreduce_batch(Workplace& place, Items batch, size_t bytes, const Reduction& reduction) {
+void allreduce_batch(Workspace& space, Items batch, size_t bytes, const Reduction& reduction) {
   const size_t size = size_of(reduction.input);
-  if (batch.size() == 1 || !collectives::reduces_in_parts(place.group, bytes)) {
-    return place.transfer_fused(batch, bytes, true,
+  if (batch.size() == 1 || !collectives::reduces_in_parts(space.group, bytes)) {
+    return space.transfer_fused(batch, bytes, true,
                                 [&](const std::byte* input, std::byte* output, size_t all) {
-                                  collectives::allreduce(place.group, reduction, input, output, all / size);
+                                  collectives::allreduce(space.group, reduction, input, output, all / size);
                                 });
   }
-  place.parts.clear();
+  space.parts.clear();
   for (Slice slice; const Item& item : batch) {
     slice = {slice.end(), item.bytes / size};
-    place.parts.push_back({item.buffers().input, item.buffers().output, slice});
+    space.parts.push_back({item.buffers().input, item.buffers().output, slice});
   }
-  place.during(Phase::kTransfer, batch,
-               [&] { collectives::allreduce_parts(place.group, reduction, place.parts); });
+  space.during(Phase::kTransfer, batch,
+               [&] { collectives::allreduce_parts(space.group, reduction, space.parts); });
 }
 
 /// Members that have joined bring the operator's identity. It must not be scaled, so the others scale their
 /// own values beforehand. Tensors go in slabs, since a joined member has no memory of their size.
-void allreduce_without_some(Workplace& place, Items batch, const Reduction& reduction) {
+void allreduce_without_some(Workspace& space, Items batch, const Reduction& reduction) {
   constexpr size_t kSlabCount = size_t{1} << 20;
   const Reduction middle = reduction.middle();
   const size_t size = size_of(reduction.input);
   const size_t work_size = size_of(middle.input);
   size_t total = 0;
   for (const Item& item : batch) total += item.bytes / size;
-  std::byte* slab = place.fused.reserve(std::min(total, kSlabCount) * work_size);
+  std::byte* slab = space.fused.reserve(std::min(total, kSlabCount) * work_size);
 
   for (size_t at = 0; at < total; at += kSlabCount) {
     const Slice window = Slice{0, total}.piece(at, kSlabCount);
@@ -61,7 +61,7 @@ void allreduce_without_some(Workplace& place, Items batch, const Reduction& redu
         return collectives::fill_identity(middle.input, middle.op, part.count, work);
       collectives::convert(reduction.first(), item.buffers().input + part.first * size, part.count, work);
     });
-    collectives::allreduce(place.group, middle, slab, slab, window.count);
+    collectives::allreduce(space.group, middle, slab, slab, window.count);
     each_part([&](const Item& item, Slice part, const std::byte* work) {
       if (item.operation->stand_in) return;
       collectives::convert(reduction.last(), work, part.count, item.buffers().output + part.first * size);
@@ -76,25 +76,25 @@ Slice scattered_bytes(const Item& item, size_t members, size_t member) {
   return {rows.first * row_bytes, rows.count * row_bytes};
 }
 
-void reducescatter_batch(Workplace& place, Items batch, size_t bytes) {
-  const Reduction reduction = reduction_of(place, batch);
+void reducescatter_batch(Workspace& space, Items batch, size_t bytes) {
+  const Reduction reduction = reduction_of(space, batch);
   const size_t size = size_of(reduction.input);
-  const size_t members = place.layout().size();
-  const size_t me = place.layout().me();
+  const size_t members = space.layout().size();
+  const size_t me = space.layout().me();
   std::vector<size_t> offsets(members + 1);
   for (size_t member = 0; member < members; ++member) {
     offsets[member + 1] = offsets[member];
     for (const Item& item : batch) offsets[member + 1] += scattered_bytes(item, members, member).count / size;
   }
   const auto transfer = [&](const std::byte* input, std::byte* output) {
-    if (batch[0].type().on_gpu) return place.gpu->plan().reducescatter(reduction, input, output, offsets);
-    place.during(Phase::kTransfer, batch,
-                 [&] { collectives::reducescatter(place.group, reduction, input, output, offsets); });
+    if (batch[0].type().on_gpu) return space.gpu->plan().reducescatter(reduction, input, output, offsets);
+    space.during(Phase::kTransfer, batch,
+                 [&] { collectives::reducescatter(space.group, reduction, input, output, offsets); });
   };
   if (batch.size() == 1) return transfer(batch[0].buffers().input, batch[0].buffers().output);
 
-  std::byte* inputs = place.fused.reserve(bytes + (offsets[me + 1] - offsets[me]) * size);
-  place.during(Phase::kCopyIn, batch, [&] {
+  std::byte* inputs = space.fused.reserve(bytes + (offsets[me + 1] - offsets[me]) * size);
+  space.during(Phase::kCopyIn, batch, [&] {
     std::byte* to = inputs;
     for (size_t member = 0; member < members; ++member) {
       for (const Item& item : batch) {
@@ -105,7 +105,7 @@ void reducescatter_batch(Workplace& place, Items batch, size_t bytes) {
     }
   });
   transfer(inputs, inputs + bytes);
-  place.during(Phase::kCopyOut, batch, [&] {
+  space.during(Phase::kCopyOut, batch, [&] {
     for (const std::byte* from = inputs + bytes; const Item& item : batch) {
       const size_t length = scattered_bytes(item, members, me).count;
       copy_bytes(item.buffers().output, from, length);
@@ -130,30 +130,30 @@ Slice scattered_rows(size_t rows, size_t members, size_t member) {
   return {rows / members * member + std::min(member, extra), rows / members + (member < extra ? 1 : 0)};
 }
 
-void run_allreduces(Workplace& place, Items items) {
-  const Reduction reduction = reduction_of(place, items);
+void run_allreduces(Workspace& space, Items items) {
+  const Reduction reduction = reduction_of(space, items);
   const size_t size = size_of(reduction.input);
   if (items[0].type().on_gpu) {
-    place.gpu->plan().allreduce(reduction, gpu_tensors(items, size), items[0].operation->partial);
+    space.gpu->plan().allreduce(reduction, gpu_tensors(items, size), items[0].operation->partial);
   } else if (items[0].terms().op == ReduceOp::kAdasum) {
     for (Item& item : items) {
-      place.during(Phase::kTransfer, {&item, 1}, [&] {
-        collectives::adasum(place.group, reduction, item.buffers().input, item.buffers().output,
-                            item.bytes / size, place.fused);
+      space.during(Phase::kTransfer, {&item, 1}, [&] {
+        collectives::adasum(space.group, reduction, item.buffers().input, item.buffers().output,
+                            item.bytes / size, space.fused);
       });
     }
   } else if (items[0].operation->partial) {
-    place.for_each_batch(items, [&](Items batch, size_t /*bytes*/) {
-      place.during(Phase::kTransfer, batch, [&] { allreduce_without_some(place, batch, reduction); });
+    space.for_each_batch(items, [&](Items batch, size_t /*bytes*/) {
+      space.during(Phase::kTransfer, batch, [&] { allreduce_without_some(space, batch, reduction); });
     });
   } else {
-    place.for_each_batch(items,
-                         [&](Items batch, size_t bytes) { allreduce_batch(place, batch, bytes, reduction); });
+    space.for_each_batch(items,
+                         [&](Items batch, size_t bytes) { allreduce_batch(space, batch, bytes, reduction); });
   }
 }
 
-void run_reducescatters(Workplace& place, Items items) {
-  place.for_each_batch(items, [&](Items batch, size_t bytes) { reducescatter_batch(place, batch, bytes); });
+void run_reducescatters(Workspace& space, Items items) {
+  space.for_each_batch(items, [&](Items batch, size_t bytes) { reducescatter_batch(space, batch, bytes); });
 }
 
 }  // namespace roundel::runtime

@@ -10,7 +10,7 @@ namespace roundel::runtime {
 /// The rows that a member gets in a reducescatter.
 [[nodiscard]] collectives::Slice scattered_rows(size_t rows, size_t members, size_t member);
 
-void run_allreduces(Workplace& place, Items items);
-void run_reducescatters(Workplace& place, Items items);
+void run_allreduces(Workspace& space, Items items);
+void run_reducescatters(Workspace& space, Items items);
 
 }  // namespace roundel::runtime

@@ -27,11 +27,11 @@ TEST_CASE("a standing agent refuses another protocol, and names both") {
 
   RpcClient client(loop);
   const auto streams = client.dial(concat("127.0.0.1:", port), key, {kControlMethod, kOutputMethod});
-  wire::ToAgent order;
-  order.mutable_claim()->set_protocol(99);
-  order.mutable_claim()->set_version("7.0.0");
-  order.mutable_claim()->set_name("gpu1");
-  streams[0]->send(order.SerializeAsString());
+  wire::ToAgent command;
+  command.mutable_claim()->set_protocol(99);
+  command.mutable_claim()->set_version("7.0.0");
+  command.mutable_claim()->set_name("gpu1");
+  streams[0]->send(command.SerializeAsString());
   wire::FromAgent answer;
   streams[0]->receive([&](const std::string& bytes) { answer.ParseFromString(bytes); }, [] {});
   run_until(loop, [&] { return answer.has_rejection(); });
@@ -91,11 +91,11 @@ TEST_CASE_METHOD(Relayed, "a launcher that is away holds nothing back, and the n
 
 TEST_CASE("the journal repeats what has happened since the latest generation began, and no more") {
   Journal journal;
-  wire::ToAgent order;
-  order.mutable_setup()->set_name("b");
-  journal.note(order);
-  for (const uint32_t slot : {0, 1}) order.mutable_start()->add_workers()->set_slot(slot);
-  journal.note(order);
+  wire::ToAgent command;
+  command.mutable_setup()->set_name("b");
+  journal.note(command);
+  for (const uint32_t slot : {0, 1}) command.mutable_start()->add_workers()->set_slot(slot);
+  journal.note(command);
   const auto form = [&](uint64_t counter) {
     wire::ToAgent formation;
     Generation{1, counter}.stamp(formation);
@@ -117,16 +117,16 @@ TEST_CASE("the journal repeats what has happened since the latest generation beg
   };
   using News = wire::FromAgent;
 
-  say([](News& message) { message.mutable_joined(); });
+  say([](News& message) { message.mutable_arrived(); });
   CHECK_FALSE(journal.has_members());
   form(1);
   CHECK((journal.has_members() && replayed().empty()));
   say([](News& message) { message.mutable_fetch_id()->set_key("nccl"); });
   say([](News& message) { message.mutable_left(); });
-  say([](News& message) { message.mutable_joined(); });
+  say([](News& message) { message.mutable_arrived(); });
   say([](News& message) { message.mutable_ended()->set_slot(1); });
   form(1);
-  CHECK(replayed() == std::vector<int>{News::kFetchId, News::kLeft, News::kJoined, News::kEnded});
+  CHECK(replayed() == std::vector<int>{News::kFetchId, News::kLeft, News::kArrived, News::kEnded});
   form(2);
   CHECK(replayed() == std::vector<int>{News::kEnded});
   CHECK(journal.describe().workers(1).has_ended());

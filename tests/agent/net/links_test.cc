@@ -7,7 +7,7 @@
 namespace roundel::agent {
 namespace {
 
-struct Outcome {
+struct Attempt {
   Links::OnLink catcher() {
     return [this](Fd granted, const std::string& why) {
       socket = std::move(granted);
@@ -31,8 +31,8 @@ struct TwoHosts {
   EventLoop loop;
   Links a{loop, {"a", "token"}, Network::kLoopback};
   Links b{loop, {"b", "token"}, Network::kLoopback};
-  Outcome dialled;
-  Outcome accepted;
+  Attempt dialled;
+  Attempt accepted;
 };
 
 TEST_CASE_METHOD(TwoHosts, "a link may be dialled before the other host has heard of the generation") {

@@ -70,15 +70,15 @@ TEST_CASE("every kernel scales and divides as the reference does") {
   }
 }
 
-TEST_CASE("every kernel replaces a tray's bytes") {
+TEST_CASE("every kernel replaces a buffer's bytes") {
   const size_t bytes = GENERATE(1, 64, 129, 5000);
   for (const collectives::Kernel& kernel : collectives::supported_kernels()) {
     const Bytes put = random_bytes(bytes, 1);
-    Bytes tray = random_bytes(bytes, 2);
+    Bytes buffer = random_bytes(bytes, 2);
     Bytes taken(bytes);
-    kernel.replace(taken.data(), tray.data(), put.data(), bytes);
+    kernel.replace(taken.data(), buffer.data(), put.data(), bytes);
     CHECK((taken == random_bytes(bytes, 2)));
-    CHECK((tray == put));
+    CHECK((buffer == put));
   }
 }
 

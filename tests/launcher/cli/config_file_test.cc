@@ -3,20 +3,19 @@
 #include <catch2/catch.hpp>
 
 #include "launcher/cli/horovod_settings.h"
-#include "launcher/cli/horovod_variables.h"
 
 namespace roundel::launcher {
 namespace {
 
 using Words = std::vector<std::string>;
 
-struct Outcome {
+struct Parsed {
   Words variables;
   Notes notes;
 };
 
-Outcome read(std::string_view yaml, const Words& flags = {}) {
-  Outcome outcome;
+Parsed read(std::string_view yaml, const Words& flags = {}) {
+  Parsed outcome;
   Arguments arguments({horovod_flags()}, flags);
   apply_config("c.yaml", yaml, arguments, outcome.notes);
   outcome.variables = horovod_variables(arguments, outcome.notes);
@@ -54,7 +53,7 @@ TEST_CASE("a detail is exported only with its feature") {
 }
 
 TEST_CASE("unknown keys are ignored, but not in silence") {
-  const Outcome outcome = read("level: INFO\nparams:\n  fusion-threshold-mb: 1\nzoo: [1]\n");
+  const Parsed outcome = read("level: INFO\nparams:\n  fusion-threshold-mb: 1\nzoo: [1]\n");
   CHECK(outcome.variables.empty());
   CHECK(outcome.notes == Notes{"c.yaml:1: ignoring the unknown key 'level'; indent it under logging",
                                "c.yaml:3: ignoring the unknown key 'params.fusion-threshold-mb'; did you "

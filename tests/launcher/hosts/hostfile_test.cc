@@ -52,7 +52,14 @@ TEST_CASE("a hostfile means the same however it was written") {
   }
 }
 
-TEST_CASE("so does a list") {
+TEST_CASE("UTF-16 is read by its byte-order mark, and never guessed") {
+  const bool big_endian = GENERATE(false, true);
+  const std::string smiley = big_endian ? "\xd8\x3d\xde\x00"s : "\x3d\xd8\x00\xde"s;
+  CHECK_THROWS_WITH(file(utf16("n", big_endian) + smiley), Catch::Contains("'n\U0001f600'"));
+  CHECK_THROWS_WITH(file(utf16("n1\n", big_endian).substr(2)), Catch::Contains("save the file as UTF-8"));
+}
+
+TEST_CASE("a list means the same however it was written") {
   for (const char* text :
        {"n1:2,n2:1", " n1 : 2 , n2 ", "n1:2 n2:1", "n1:2\nn2:1\n", "n1:2,n2,", "n1,n2,n1"}) {
     INFO(text);

@@ -28,11 +28,11 @@ TEST_CASE_METHOD(Script, "a fault before the start ends the job with nothing sta
 TEST_CASE_METHOD(Script, "the next generation forms when the last worker has joined again") {
   start_and_form();
   CHECK(leave(0, 1) == "farewell 1: rank 0");
-  CHECK(join(0).empty());
+  CHECK(arrive(0).empty());
   CHECK(leave(2, 1).empty());
-  CHECK(join(2).empty());
+  CHECK(arrive(2).empty());
   CHECK(leave(1, 1).empty());
-  CHECK(join(1) == "form 7.2: 0/0 0/1 1/0");
+  CHECK(arrive(1) == "form 7.2: 0/0 0/1 1/0");
 
   SECTION("and news of the old one is dropped") {
     CHECK(leave(2, 1, Cause::kFault).empty());
@@ -42,26 +42,26 @@ TEST_CASE_METHOD(Script, "the next generation forms when the last worker has joi
 
 TEST_CASE_METHOD(Script, "a worker that gave up waiting is waited for") {
   start();
-  CHECK(join(0).empty());
-  CHECK(join(0).empty());
-  CHECK(join(1).empty());
+  CHECK(arrive(0).empty());
+  CHECK(arrive(0).empty());
+  CHECK(arrive(1).empty());
   CHECK(leave(0, 0).empty());
-  CHECK(join(2).empty());
-  CHECK(join(0) == "form 7.1: 0/0 0/1 1/0");
+  CHECK(arrive(2).empty());
+  CHECK(arrive(0) == "form 7.1: 0/0 0/1 1/0");
 }
 
 TEST_CASE_METHOD(Script, "a worker that gave up and came back while the formation travelled is a member") {
   start_and_form();
   CHECK(leave(2, 0).empty());
-  CHECK(join(2).empty());
+  CHECK(arrive(2).empty());
   CHECK(leave(2, 1) == "farewell 1: rank 2");
 }
 
 TEST_CASE_METHOD(Script, "once a worker has ended, those who wait and those who come later are refused") {
   start();
-  CHECK(join(0).empty());
+  CHECK(arrive(0).empty());
   CHECK(exit(2, 0) == "refuse 0/0");
-  CHECK(join(1) == "refuse 0/1");
+  CHECK(arrive(1) == "refuse 0/1");
   CHECK(exit(0, 1) == "stop SIGTERM after report");
   CHECK(exit(1, 1) == "finish");
   CHECK(summary() ==

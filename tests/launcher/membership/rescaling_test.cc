@@ -15,7 +15,7 @@ struct Elastic : Script {
   std::string rejoin(uint32_t rank, uint64_t counter, uint64_t sequence = 5,
                      Cause cause = Cause::kConsequence) {
     const std::string left = leave(rank, counter, cause);
-    return left + on(event::Joined{id(rank), {true, {{7, 1}, sequence}, 1}});
+    return left + on(event::Arrived{id(rank), {true, {{7, 1}, sequence}, 1}});
   }
 
   std::string tick(Duration time) {
@@ -44,7 +44,7 @@ TEST_CASE_METHOD(Elastic, "a replacement is not waited for, and is taken in at a
   CHECK(tick(Duration(100)) == "start");
   rejoin(0, 1);
   CHECK(rejoin(2, 1) == "form 7.2: 0/0 1/0");
-  CHECK(join(1) == "change");
+  CHECK(arrive(1) == "change");
   CHECK(rejoin(0, 2, 9, Cause::kChoice) == "farewell 2: rank 0");
   CHECK(rejoin(2, 2, 9, Cause::kChoice) == "form 7.3: 0/0 0/1 1/0");
 }
@@ -56,19 +56,19 @@ TEST_CASE_METHOD(Elastic, "a late message of an earlier generation changes nothi
   CHECK(leave(0, 1, Cause::kFault).empty());
   CHECK(exit(2, 137).empty());
   CHECK(on(event::Resumed{{7, 1}, 5}).empty());
-  CHECK(join(0).empty());
+  CHECK(arrive(0).empty());
 }
 
 TEST_CASE_METHOD(Elastic, "a job whose only holders are gone fails, though a newcomer has been admitted") {
   exit(2, 137);
   tick(Duration(100));
-  join(2);
+  arrive(2);
   rejoin(0, 1);
   REQUIRE(rejoin(1, 1) == "form 7.2: 0/0 0/1 1/0");
   exit(0, 137);
   exit(1, 137);
   leave(2, 2, Cause::kConsequence);
-  CHECK_THAT(join(2),
+  CHECK_THAT(arrive(2),
              Catch::Contains("no worker that holds the state is left") && Catch::Contains("stop SIGTERM"));
   CHECK(status() == 137);
 }

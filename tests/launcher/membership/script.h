@@ -62,7 +62,7 @@ struct Script {
 
   static WorkerId id(uint32_t rank) { return {rank / 2, rank % 2}; }
 
-  std::string join(uint32_t rank) { return on(event::Joined{id(rank)}); }
+  std::string arrive(uint32_t rank) { return on(event::Arrived{id(rank)}); }
 
   std::string leave(uint32_t rank, uint64_t counter, Cause cause = Cause::kChoice) {
     const Generation generation = counter == 0 ? Generation{} : Generation{7, counter};
@@ -94,9 +94,9 @@ struct Script {
 
   void start_and_form() {
     start();
-    REQUIRE(join(2).empty());
-    REQUIRE(join(0).empty());
-    REQUIRE(join(1) == "form 7.1: 0/0 0/1 1/0");
+    REQUIRE(arrive(2).empty());
+    REQUIRE(arrive(0).empty());
+    REQUIRE(arrive(1) == "form 7.1: 0/0 0/1 1/0");
   }
 
   [[nodiscard]] int status() const { return membership.verdict().status(); }

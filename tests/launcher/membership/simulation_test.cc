@@ -93,12 +93,12 @@ class Simulation {
       std::visit([this](const auto& which) { this->perform(which); }, action);
   }
 
-  void join(uint32_t host) {
+  void arrive(uint32_t host) {
     Worker& worker = *hosts_[host].worker;
     const Generation left = std::exchange(worker.member_of, {});
     if (left != Generation{})
       send(host, event::Left{{host, 0}, left, event::Left::Cause::kChoice, "left"}, true);
-    send(host, event::Joined{{host, 0}, {true, worker.commit}});
+    send(host, event::Arrived{{host, 0}, {true, worker.commit}});
   }
 
   void end_worker(uint32_t host, int status) {
@@ -122,7 +122,7 @@ class Simulation {
       changes = changes || hosts_[host].worker->told_of_change;
     }
     if (is_torn) return end_worker(ring_[0] != 0 ? ring_[0] : ring_[1], 137);
-    for (const uint32_t host : changes ? ring_ : std::vector<uint32_t>()) join(host);
+    for (const uint32_t host : changes ? ring_ : std::vector<uint32_t>()) arrive(host);
   }
 
   void perform(const action::Connect& connect) {
@@ -145,7 +145,7 @@ class Simulation {
         machine.batch = batch;
         REQUIRE_FALSE(machine.worker);
         machine.worker = Worker{};
-        join(host);
+        arrive(host);
       });
     }
   }
@@ -173,7 +173,7 @@ class Simulation {
   void perform(const action::Abort& abort) {
     for (uint32_t host = 0; host < hosts_.size(); ++host) {
       tell(host, [this, host, generation = abort.generation](Machine& machine) {
-        if (machine.worker && machine.worker->member_of == generation) join(host);
+        if (machine.worker && machine.worker->member_of == generation) arrive(host);
       });
     }
   }

@@ -27,19 +27,19 @@ TEST_CASE("a description survives encoding, and a cut one is refused") {
   }
 }
 
-TEST_CASE("headers tell apart sets of operations that differ slightly") {
-  std::set<uint64_t> headers;
+TEST_CASE("digests tell apart sets of operations that differ slightly") {
+  std::set<uint64_t> digests;
   size_t made = 0;
   for (int64_t rows = 0; rows < 40; ++rows) {
     for (int64_t columns = 0; columns < 40; ++columns) {
       for (uint64_t number = 1; number < 40; ++number, ++made) {
         const Description first{"", number, {}, {{DataType::kFloat32, {rows}}}};
         const Description second{"", number + 1, {}, {{DataType::kFloat32, {columns}}}};
-        headers.insert(first.hash() + second.hash());
+        digests.insert(first.hash() + second.hash());
       }
     }
   }
-  CHECK(headers.size() == made);
+  CHECK(digests.size() == made);
 }
 
 TEST_CASE("a mismatch names the difference and shows each side") {

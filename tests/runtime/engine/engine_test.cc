@@ -13,27 +13,28 @@
 namespace roundel::tests {
 namespace {
 
+using runtime::AbortState;
 using runtime::Engine;
-using runtime::Fate;
 
 /// An engine on every rank of a cluster, with the agents' part played by direct calls.
 class Job {
  public:
   explicit Job(const Hosts& hosts) : cluster_(hosts), members_(cluster_.size()), formed_(cluster_.size()) {
-    std::vector<runtime::Roster::Host> named;
+    std::vector<runtime::Topology::Host> named;
     for (const int workers : hosts) named.push_back({concat("host", named.size()), workers});
     for (int rank = 0; rank < size(); ++rank) {
       Member& member = members_[rank];
-      member.roster.emplace(named, rank, 0, size());
-      member.fate.emplace(*member.roster,
-                          Fate::Hooks{[&member] { member.engine->wind_down(); }, [](auto, const auto&) {}});
+      member.topology.emplace(named, rank, 0, size());
+      member.abort_state.emplace(
+          *member.topology,
+          AbortState::Hooks{[&member] { member.engine->wind_down(); }, [](auto, const auto&) {}});
     }
   }
 
   [[nodiscard]] int size() const { return cluster_.size(); }
 
   void announce_departure(int rank, const std::string& reason, bool orderly) {
-    for (Member& member : members_) member.fate->on_departure(rank, reason, orderly);
+    for (Member& member : members_) member.abort_state->on_departure(rank, reason, orderly);
   }
 
   void run(const std::function<void(Engine&, int rank)>& body) {
@@ -41,9 +42,9 @@ class Job {
         [&](Cluster::Rank& rank) {
           Member& member = members_[rank.rank()];
           const runtime::Rounds::Settings settings{.fusion_threshold = 1 << 20, .crowded = true};
-          member.engine.emplace(
-              std::make_unique<runtime::Rounds>(rank.layout(), "test", rank, member.fate->alarm(), settings),
-              *member.fate);
+          member.engine.emplace(std::make_unique<runtime::Rounds>(rank.layout(), "test", rank,
+                                                                  member.abort_state->alarm(), settings),
+                                *member.abort_state);
           formed_.arrive_and_wait();
           body(*member.engine, rank.rank());
         },
@@ -52,8 +53,8 @@ class Job {
 
  private:
   struct Member {
-    std::optional<runtime::Roster> roster;
-    std::optional<Fate> fate;
+    std::optional<runtime::Topology> topology;
+    std::optional<AbortState> abort_state;
     std::optional<Engine> engine;
   };
 

@@ -45,7 +45,7 @@ class Chaos:
         self._random = random.Random(seed)
         self._listed = set(cluster.hosts)
         self._is_cut = False
-        # A slot at which five workers in a row die young is set aside, and must come back.
+        # A slot at which five workers in a row die young is banned, and must come back.
         flags = (
             "-np",
             SIZE,

@@ -53,7 +53,7 @@ def values(data, *defaults):
 
 
 class Connection:
-    """One roundel_init. It sends Join at once."""
+    """One roundel_init. It sends Rendezvous at once."""
 
     def __init__(self, key=os.environ["ROUNDEL_WORKER_KEY"], protocol=1):
         self.socket = socket.socket(socket.AF_UNIX)
@@ -122,7 +122,7 @@ class Connection:
         self.socket.close()
 
 
-def join():
+def rendezvous():
     """A connection that is a member of the next generation."""
     connection = Connection()
     connection.ring()

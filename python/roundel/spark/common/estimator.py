@@ -14,7 +14,7 @@ from roundel.spark.common import checkpoint, columns, staging
 from roundel.spark.common.backend import Backend, SparkBackend
 from roundel.spark.common.model import HorovodModel
 from roundel.spark.common.params import Parameters
-from roundel.spark.common.plan import Outcome, Plan, columns_of
+from roundel.spark.common.plan import Plan, TrainingResult, columns_of
 from roundel.spark.common.reader import Group, groups_in
 from roundel.spark.common.store import Store
 
@@ -122,10 +122,10 @@ class HorovodEstimator(Parameters, Estimator):
             )
         variables = self._variables(values) | ({} if values["use_gpu"] else {"CUDA_VISIBLE_DEVICES": ""})
         plan = Plan(self.FRAMEWORK, self._dumps(values), training, validation)
-        outcome = backend.run(self._trainer(), (plan,), env=variables)[0]
-        assert outcome is not None
-        kinds = _output_types(store, training[0], values["label_cols"], outcome.widths)
-        model = self._trained(values, outcome)
+        result = backend.run(self._trainer(), (plan,), env=variables)[0]
+        assert result is not None
+        kinds = _output_types(store, training[0], values["label_cols"], result.widths)
+        model = self._trained(values, result)
         model.setParams(
             feature_columns=values["feature_cols"],
             label_columns=values["label_cols"],
@@ -139,11 +139,11 @@ class HorovodEstimator(Parameters, Estimator):
         """It may fill in values."""
 
     @abc.abstractmethod
-    def _trainer(self) -> Callable[[Plan], Outcome | None]:
-        """The workers' function. Rank 0's gives the outcome."""
+    def _trainer(self) -> Callable[[Plan], TrainingResult | None]:
+        """The workers' function. Rank 0's gives the result."""
 
     @abc.abstractmethod
-    def _trained(self, values: dict[str, Any], outcome: Outcome) -> HorovodModel: ...
+    def _trained(self, values: dict[str, Any], result: TrainingResult) -> HorovodModel: ...
 
     def _variables(self, values: dict[str, Any]) -> dict[str, str]:
         return {}

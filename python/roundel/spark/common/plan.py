@@ -23,7 +23,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingResult:
     weights: Any
     history: list[Any]
     widths: list[int]  # How many numbers each output has in a row.
@@ -96,11 +96,11 @@ class Run:
         self.progress.state = state
         self.progress.write(self.values["store"], self.values["run_id"])
 
-    def finish(self, weights: Any, widths: list[int]) -> Outcome:
+    def finish(self, weights: Any, widths: list[int]) -> TrainingResult:
         """For rank 0."""
         self.progress.first_epoch = self.progress.epoch
         self.progress.write(self.values["store"], self.values["run_id"])
-        return Outcome(weights, self.progress.history, widths)
+        return TrainingResult(weights, self.progress.history, widths)
 
     def _begin(self, framework: str) -> checkpoint.Checkpoint:
         seed = self.values["random_seed"]

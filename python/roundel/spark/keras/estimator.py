@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from roundel.common import arguments, basics
 from roundel.spark.common.estimator import HorovodEstimator
 from roundel.spark.common.model import HorovodModel, Predict
-from roundel.spark.common.plan import Outcome, Plan
+from roundel.spark.common.plan import Plan, TrainingResult
 from roundel.spark.keras import forward, pickling
 
 _CUSTOM_OBJECTS = {"custom_objects": (None, "the model's own functions and classes, by name")}
@@ -61,19 +61,19 @@ class KerasEstimator(HorovodEstimator):
                 f"instance from the model's Keras, such as {keras.__name__}.optimizers.SGD(0.1)"
             )
 
-    def _trainer(self) -> Callable[[Plan], Outcome | None]:
+    def _trainer(self) -> Callable[[Plan], TrainingResult | None]:
         return _train
 
-    def _trained(self, values: dict[str, Any], outcome: Outcome) -> KerasModel:
-        names = dict.fromkeys(name for record in outcome.history for name in record)
-        history = {name: [record[name] for record in outcome.history if name in record] for name in names}
-        return KerasModel(**pickle.loads(outcome.weights), history=history)
+    def _trained(self, values: dict[str, Any], result: TrainingResult) -> KerasModel:
+        names = dict.fromkeys(name for record in result.history for name in record)
+        history = {name: [record[name] for record in result.history if name in record] for name in names}
+        return KerasModel(**pickle.loads(result.weights), history=history)
 
     def _variables(self, values: dict[str, Any]) -> dict[str, str]:
         return pickling.variables_for(values["model"]) | dict(values["backend_env"] or {})
 
 
-def _train(plan: Plan) -> Outcome | None:
+def _train(plan: Plan) -> TrainingResult | None:
     basics.init()
     from roundel.spark.keras import training  # It imports Keras.
 

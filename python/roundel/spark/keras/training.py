@@ -18,14 +18,14 @@ from roundel.keras.callbacks import MetricAverageCallback
 from roundel.keras.optimizer import distribute
 from roundel.keras.state import load_variables, read_variables
 from roundel.numpy import Array
-from roundel.spark.common.plan import Outcome, Plan, Run
+from roundel.spark.common.plan import Plan, Run, TrainingResult
 from roundel.spark.keras import forward, pickling
 from roundel.spark.keras.examples import Examples, Validation
 
 _FIRST_RATE = "first learning rate"
 
 
-def train(plan: Plan) -> Outcome | None:
+def train(plan: Plan) -> TrainingResult | None:
     _use_own_gpu()
     run = Run(plan)
     values, is_first = run.values, basics.rank() == 0

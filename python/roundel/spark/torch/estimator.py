@@ -9,7 +9,7 @@ import torch
 from roundel.common import arguments
 from roundel.spark.common.estimator import HorovodEstimator, check_one_each
 from roundel.spark.common.model import HorovodModel, Predict
-from roundel.spark.common.plan import Outcome, Plan
+from roundel.spark.common.plan import Plan, TrainingResult
 from roundel.spark.torch import forward, training
 from roundel.torch.optimizer import parameters_of
 
@@ -61,10 +61,10 @@ class TorchEstimator(HorovodEstimator):
         check_one_each(values, "input_shapes", "feature_cols")
         arguments.check_passes(values["backward_passes_per_step"])
 
-    def _trainer(self) -> Callable[[Plan], Outcome | None]:
+    def _trainer(self) -> Callable[[Plan], TrainingResult | None]:
         return training.train
 
-    def _trained(self, values: dict[str, Any], outcome: Outcome) -> TorchModel:
+    def _trained(self, values: dict[str, Any], result: TrainingResult) -> TorchModel:
         model = copy.deepcopy(values["model"]).cpu()
-        model.load_state_dict(outcome.weights)
-        return TorchModel(model=model.eval(), history=outcome.history, input_shapes=values["input_shapes"])
+        model.load_state_dict(result.weights)
+        return TorchModel(model=model.eval(), history=result.history, input_shapes=values["input_shapes"])

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from roundel.common import basics
 from roundel.numpy import Array
-from roundel.spark.common.plan import Outcome, Plan, Run, in_shape
+from roundel.spark.common.plan import Plan, Run, TrainingResult, in_shape
 from roundel.spark.common.reader import Batch
 from roundel.spark.torch import forward
 from roundel.torch import mpi_ops
@@ -23,7 +23,7 @@ from roundel.torch.optimizer import DistributedOptimizer
 _CLASS_LOSSES = (torch.nn.functional.cross_entropy, torch.nn.functional.nll_loss)
 
 
-def train(plan: Plan) -> Outcome | None:
+def train(plan: Plan) -> TrainingResult | None:
     basics.init()
     run = Run(plan)
     trainer = _Trainer(run)

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from roundel.common.elastic import ObjectState, _Caller
-from roundel.common.keeper import Contents
 from roundel.common.objects import broadcast_object
+from roundel.common.state_adapter import Contents
 from roundel.torch.elastic.sampler import ElasticSampler
 from roundel.torch.functions import broadcast_optimizer_state, broadcast_parameters
 from roundel.torch.optimizer import parameters_of

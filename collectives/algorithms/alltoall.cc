@@ -1,0 +1,16 @@
+#include "collectives/algorithms/algorithms.h"
+#include "collectives/shm/copy.h"
+#include "collectives/tcp/pairwise.h"
+
+namespace roundel::collectives {
+
+void alltoall(Group& group, std::span<const SendRecv> pairs, size_t longest) {
+  const Layout& layout = group.layout();
+  if (layout.hosts() > 1) {
+    group.connect_all();
+    tcp::pairwise_alltoall(group.mesh(), pairs);
+  }
+  shm::alltoall(group.local(), pairs.subspan(layout.leader(layout.host()), layout.local_size()), longest);
+}
+
+}  // namespace roundel::collectives

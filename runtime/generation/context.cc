@@ -1,0 +1,115 @@
+#include "runtime/generation/context.h"
+
+#include "common/concat.h"
+#include "runtime/support/environment.h"
+#include "runtime/support/printable.h"
+
+namespace roundel::runtime {
+namespace {
+
+constexpr uint64_t kDefaultFusionThreshold = uint64_t{128} << 20;
+
+Rounds::Settings settings_for_rounds(const Context::Settings& settings) {
+  return {.fusion_threshold = settings.fusion_threshold
+                                  ? *settings.fusion_threshold
+                                  : number_variable("HOROVOD_FUSION_THRESHOLD", kDefaultFusionThreshold),
+          .fuse_groups_with_others = number_variable("HOROVOD_DISABLE_GROUP_FUSION", 0) == 0,
+          .expects_timeline = !variable("HOROVOD_TIMELINE").empty()};
+}
+
+// Keeps a program's IDs apart from the runtime's own.
+std::string program_key(const std::string& key) { return concat("program/", key); }
+
+}  // namespace
+
+Context::Context(const Settings& settings, std::unique_ptr<Agent> agent, Timeline& timeline)
+    : round_settings_(settings_for_rounds(settings)),
+      gpu_settings_(Gpu::settings_from_environment()),
+      agent_(std::move(agent)),
+      abort_state_(topology(), {[this] { wind_down(); },
+                                [this](AbortState::Cause cause, const std::string& reason) {
+                                  agent_->leave(cause, reason);
+                                }}),
+      gpu_(*agent_, abort_state_, gpu_settings_, round_settings_.fusion_threshold, settings.is_elastic),
+      timeline_(timeline),
+      sets_(*agent_, abort_state_) {
+  round_settings_.crowded = topology().workers_on_machine() > usable_cores();
+  round_settings_.timeline = &timeline_;
+  round_settings_.gpu = &gpu_;
+  try {
+    agent_->start(abort_state_, [this] {
+      Activity activity = sets_.observe();
+      activity.commit = newest_commit_.load(std::memory_order_relaxed);
+      return activity;
+    });
+    if (topology().rank() != 0) timeline_.stop();
+    if (topology().rank() == 0 && !timeline_.recording()) start_timeline_from_environment();
+    if (settings.is_elastic) {
+      sets_.reopen(round_settings_, settings.process_sets, settings.exported);
+    } else {
+      sets_.open(round_settings_, settings.process_sets);
+    }
+  } catch (const std::exception&) {
+    shut_down(settings.is_elastic && abort_state_.ended());
+    throw;
+  }
+}
+
+void Context::start_timeline_from_environment() {
+  const std::string path = variable("HOROVOD_TIMELINE");
+  // Horovod needs DYNAMIC before a program may start the timeline itself.
+  if (path.empty() || path == "DYNAMIC") return;
+  try {
+    timeline_.start(path, number_variable("HOROVOD_TIMELINE_MARK_CYCLES", 0) != 0);
+  } catch (const Failure&) {
+    abort_state_.on_current_exception();
+    throw;
+  }
+}
+
+void Context::wind_down() {
+  gpu_.wind_down();
+  agent_->interrupt();
+  sets_.wind_down();
+}
+
+bool Context::leave_to_rejoin() {
+  shut_down(true);
+  return !gpu_.is_stuck();
+}
+
+void Context::shut_down(bool rejoins) {
+  gpu_.drain();
+  abort_state_.on_shutdown();
+  sets_.stop();
+  gpu_.stop();
+  agent_->stop(rejoins);
+}
+
+std::shared_ptr<collectives::shm::Heap> Context::heap() {
+  try {
+    if (!abort_state_.ended()) return agent_->open_heap();
+  } catch (const collectives::Interrupted&) {
+  }
+  return nullptr;
+}
+
+void Context::abort(std::string_view reason) {
+  abort_state_.on_fault(
+      concat(topology().describe(topology().rank()), " aborted the job: ", printable(reason, 1000)));
+}
+
+void Context::publish_id(const std::string& key, std::string_view value) {
+  if (abort_state_.ended()) throw abort_state_.failure_of(concat("publishing the ID ", in_quotes(key)));
+  agent_->publish_id(program_key(key), value);
+}
+
+std::string Context::fetch_id(const std::string& key) {
+  try {
+    return agent_->fetch_id(program_key(key));
+  } catch (const collectives::Interrupted&) {
+    throw abort_state_.failure_of(concat("fetching the ID ", in_quotes(key)));
+  }
+}
+
+}  // namespace roundel::runtime

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "runtime/agent/agent.h"
+#include "runtime/agent/solo.h"
+#include "runtime/generation/abort_state.h"
+#include "runtime/generation/gpu.h"
+#include "runtime/generation/process_sets.h"
+#include "runtime/timeline/timeline.h"
+
+namespace roundel::runtime {
+
+/// Owns all that a worker has during one generation: its agent's connection, process sets and GPU. A recovery
+/// destroys it and makes another. Any thread may call anything.
+class Context {
+ public:
+  struct Settings {
+    std::optional<uint64_t> fusion_threshold;  ///< The environment decides if there is none.
+    std::vector<ProcessSets::Ranks> process_sets;
+    bool is_elastic = false;
+    std::optional<ProcessSets::ExportedSets> exported;  ///< It takes the place of `process_sets`.
+  };
+
+  /// Returns once every member has called it. Keeps the reference.
+  Context(const Settings& settings, std::unique_ptr<Agent> agent, Timeline& timeline);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context() { shut_down(); }
+
+  [[nodiscard]] const Topology& topology() const { return agent_->topology(); }
+  [[nodiscard]] ProcessSets& sets() { return sets_; }
+  [[nodiscard]] const ProcessSets& sets() const { return sets_; }
+  [[nodiscard]] Gpu& gpu() { return gpu_; }
+
+  void abort(std::string_view reason);
+
+  /// Leaves the generation, and tells the agent that a rendezvous follows. Afterwards the object may only be
+  /// destroyed. Returns false if the GPU is stuck.
+  [[nodiscard]] bool leave_to_rejoin();
+
+  /// Null once the generation has ended.
+  [[nodiscard]] std::shared_ptr<collectives::shm::Heap> heap();
+
+  [[nodiscard]] bool is_change_pending() const { return agent_->is_change_pending(); }
+  /// For this worker's newest commit, which this generation has voted for.
+  [[nodiscard]] CommitId name_commit(uint64_t sequence) {
+    newest_commit_.store(sequence, std::memory_order_relaxed);
+    return agent_->name_commit(sequence);
+  }
+  void report_resumed(const Resumption& resumption) { agent_->report_resumed(resumption); }
+
+  void publish_id(const std::string& key, std::string_view value);
+  [[nodiscard]] std::string fetch_id(const std::string& key);
+
+ private:
+  void start_timeline_from_environment();
+  void wind_down();
+  void shut_down(bool rejoins = false);
+
+  Rounds::Settings round_settings_;
+  Gpu::Settings gpu_settings_;
+  std::atomic<uint64_t> newest_commit_ = 0;
+  std::unique_ptr<Agent> agent_;
+  AbortState abort_state_;
+  Gpu gpu_;
+  Timeline& timeline_;
+  ProcessSets sets_;
+};
+
+}  // namespace roundel::runtime

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "collectives/layout.h"
+#include "common/ranks.h"
+
+namespace roundel::runtime {
+
+/// What roundel_rank() and its like return.
+struct RankInfo {
+  int rank = 0;
+  int size = 1;
+  int local_rank = 0;
+  int local_size = 1;
+  int cross_rank = 0;
+  int cross_size = 1;
+
+  bool operator==(const RankInfo&) const = default;
+};
+
+/// The hosts of one generation, and which ranks each has. Never changes.
+class Topology {
+ public:
+  struct Host {
+    std::string name;
+    int workers;
+  };
+
+  /// A world of one.
+  Topology() : Topology({{"localhost", 1}}, 0, 0, 1) {}
+  /// `hosts` are in rank order.
+  Topology(std::vector<Host> hosts, int rank, int local_rank, int workers_on_machine);
+
+  [[nodiscard]] int rank() const { return world_.me(); }
+  [[nodiscard]] int size() const { return world_.size(); }
+  [[nodiscard]] int local_rank() const { return local_rank_; }
+  [[nodiscard]] int local_size() const { return world_.local_size(); }
+  [[nodiscard]] int cross_rank() const { return hosts_with_my_local_rank(world_.host()); }
+  [[nodiscard]] int cross_size() const { return hosts_with_my_local_rank(world_.hosts()); }
+  [[nodiscard]] const RankInfo& rank_info() const { return rank_info_; }
+  [[nodiscard]] int workers_on_machine() const { return workers_on_machine_; }
+
+  [[nodiscard]] bool is_homogeneous() const;
+
+  [[nodiscard]] const collectives::Layout& world() const { return world_; }
+
+  /// Of some sorted ranks, among which is this one.
+  [[nodiscard]] collectives::Layout layout_of(const std::vector<int>& ranks) const;
+
+  /// "rank 2 on gpu1".
+  [[nodiscard]] std::string describe(int rank) const;
+
+ private:
+  [[nodiscard]] int hosts_with_my_local_rank(int end) const;
+
+  std::vector<Host> hosts_;
+  collectives::Layout world_;
+  int local_rank_;
+  int workers_on_machine_;
+  RankInfo rank_info_{rank(), size(), local_rank(), local_size(), cross_rank(), cross_size()};
+};
+
+}  // namespace roundel::runtime
