@@ -22,6 +22,7 @@ add_library(roundel_boost INTERFACE)
 target_include_directories(roundel_boost SYSTEM INTERFACE ${ROUNDEL_BOOST_INCLUDE})
 
 add_subdirectory(common)
+add_subdirectory(checkpoint)
 add_subdirectory(proto)
 add_subdirectory(collectives)
 add_subdirectory(runtime)

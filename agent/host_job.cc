@@ -16,6 +16,8 @@ namespace {
 constexpr int kCannotRunStatus = 126;
 // For workers inside the runtime, between the news that the launcher is gone and SIGTERM.
 constexpr Duration kLastReport{500};
+// For rank 0 to write its newest commit then.
+constexpr Duration kLastCheckpoint{60'000};
 
 std::string machine_id() {
   const std::string id = read_file("/proc/sys/kernel/random/boot_id");
@@ -31,6 +33,7 @@ HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventor
       to_output_(std::move(to_output)),
       self_{setup.name(), setup.token(), std::min(kLongestLinkTimeout, Duration(setup.link_timeout_ms()))},
       is_dispensable_(setup.is_dispensable()),
+      has_checkpoints_(job_variables(setup).contains("ROUNDEL_CHECKPOINT_DIR")),
       command_(setup),
       shared_input_(setup.input().empty() ? Fd() : make_memory_file(setup.input(), "keep the --stdin-file")),
       gpus_to_bind_to_(setup.bind() ? &inventory : nullptr),
@@ -53,7 +56,18 @@ HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventor
   workers_.set_timeouts(Duration(setup.frozen_ms()), Duration(setup.link_timeout_ms()));
   if (is_dispensable_) supervisor_.end_groups_with_their_workers();
   if (setup.pick_master_port()) master_port_ = bind_free_port(network_of(setup), ports_of(setup));
+  if (is_dispensable_ && GpuQuery::may_find_gpus(setup)) watch_gpus(setup);
   answer_prepared(setup);
+}
+
+void HostJob::watch_gpus(const wire::Setup& setup) {
+  gpu_health_.emplace(loop_, setup, [this](uint32_t slot, const std::string& what) {
+    wire::FromAgent message;
+    message.mutable_gpu_fault()->set_slot(slot);
+    message.mutable_gpu_fault()->set_reason("its GPU " + what);
+    to_launcher_(message);
+  });
+  supervisor_.share_reaping([this](pid_t child) { return gpu_health_ && gpu_health_->collect(child); });
 }
 
 void HostJob::answer_prepared(const wire::Setup& setup) {
@@ -72,12 +86,18 @@ void HostJob::answer_prepared(const wire::Setup& setup) {
 }
 
 void HostJob::obey(const wire::ToAgent& command) {
+  wire::Refusal refusal;
   switch (command.body_case()) {
     case wire::ToAgent::kProbe: return probe(command.probe());
     case wire::ToAgent::kStart: return start(command.start());
     case wire::ToAgent::kFormation:
       return workers_.form(Generation::of(command), command.formation(), bindings_);
-    case wire::ToAgent::kRefuse: return workers_.refuse(command.refuse().slot(), command.refuse().reason());
+    case wire::ToAgent::kRefuse:
+      refusal.set_too_early(command.refuse().too_early());
+      return workers_.refuse(command.refuse().slot(), command.refuse().reason(), refusal);
+    case wire::ToAgent::kKill: return workers_.evict(command.kill().slot(), command.kill().because());
+    case wire::ToAgent::kSave: return workers_.channels().save(command.save().slot(), command.save().save());
+    case wire::ToAgent::kInspect: return workers_.channels().inspect(command.inspect());
     case wire::ToAgent::kAbort: return workers_.abort(Generation::of(command), command.abort());
     case wire::ToAgent::kId: return workers_.learn(Generation::of(command), command.id());
     case wire::ToAgent::kInquiry:
@@ -88,7 +108,8 @@ void HostJob::obey(const wire::ToAgent& command) {
       return workers_.tell_members(Generation::of(command), std::move(message));
     }
     case wire::ToAgent::kDismiss:
-      workers_.refuse(command.dismiss().slot(), command.dismiss().reason(), true);
+      refusal.set_dismissed(true);
+      workers_.refuse(command.dismiss().slot(), command.dismiss().reason(), refusal);
       return supervisor_.stop_one(command.dismiss().slot(), Duration(command.dismiss().exit_ms()));
     case wire::ToAgent::kSignal: return supervisor_.signal(signal_number(command.signal().name()));
     case wire::ToAgent::kStop: return stop(command.stop());
@@ -111,12 +132,22 @@ void HostJob::abandon(const std::string& reason, Callback done) {
   wire::Stop command;
   command.set_signal("SIGTERM");
   command.set_report_ms(kLastReport.count());
+  const std::optional<uint32_t> writer = has_checkpoints_ ? workers_.find_rank_0() : std::nullopt;
+  if (writer) (*command.mutable_delay_ms())[*writer] = kLastCheckpoint.count();
   stop(command);
+  if (writer) {
+    wire::Save save;
+    save.set_kind(wire::Save::LAST);
+    workers_.channels().save(*writer, save,
+                             [this, slot = *writer] { supervisor_.stop_one(slot, kLastReport); });
+  }
+  gpu_health_.reset();
   supervisor_.sweep(std::move(done));
 }
 
 void HostJob::probe(const wire::Probe& probe) {
   const auto answer = std::make_shared<wire::FromAgent>();
+  answer->mutable_probed()->set_diagnosis(probe.diagnosis());
   for (const wire::Contact& target : probe.targets()) {
     const auto dial = probes_.emplace(probes_.end());
     auto on_done = [this, answer, dial, host = target.host(), name = target.name(),
@@ -135,6 +166,7 @@ void HostJob::probe(const wire::Probe& probe) {
       if (answer->probed().targets_size() == count) to_launcher_(*answer);
     };
     dial->emplace(loop_, self_, contact_from(target), std::nullopt, std::move(on_done));
+    if (probe.diagnosis() != 0) (*dial)->set_timeout(self_.link_timeout);
   }
 }
 
@@ -156,7 +188,7 @@ void HostJob::start(const wire::Start& start) {
       spawn.input = input.get();
       spawn.output = output.get();
       spawn.error = error.get();
-      supervisor_.start(worker.slot(), spawn);
+      workers_.channels().set_process(worker.slot(), supervisor_.start(worker.slot(), spawn));
     } catch (const Failure& failure) {
       wire::Ended refused;
       refused.set_batch(start.batch());
@@ -213,6 +245,7 @@ Fd HostJob::open_input() {
 
 void HostJob::ended(uint32_t slot, Exit exit, bool stopped) {
   const std::optional<std::string> lack_of_memory = stopped ? std::nullopt : memory_kills_.explain(exit);
+  if (gpu_health_ && !stopped) gpu_health_->check();
   wire::Ended ended;
   ended.set_batch(batches_.at(slot));
   ended.set_status(exit.status());
@@ -225,12 +258,14 @@ void HostJob::ended(uint32_t slot, Exit exit, bool stopped) {
 void HostJob::stop(const wire::Stop& stop) {
   supervisor_.stop(signal_number(stop.signal()), [&](uint32_t slot) {
     if (stop.delay_ms().contains(slot)) return Duration(stop.delay_ms().at(slot));
+    if (workers_.channels().is_being_inspected(slot)) return ControlChannels::kTimeToAnswer;
     if (stop.report_ms() == 0 || !workers_.is_inside_runtime(slot)) return Duration(0);
     return Duration(stop.report_ms()) + workers_.abort_time(slot);
   });
 }
 
 void HostJob::finish() {
+  gpu_health_.reset();
   supervisor_.sweep([this] { output_.drain([this] { to_output_(last_chunk()); }); });
 }
 

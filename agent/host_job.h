@@ -8,6 +8,7 @@
 #include <string>
 
 #include "agent/gpus/bindings.h"
+#include "agent/gpus/gpu_health.h"
 #include "agent/host/memory_kills.h"
 #include "agent/net/links.h"
 #include "agent/process/command.h"
@@ -42,6 +43,7 @@ class HostJob {
 
  private:
   void answer_prepared(const wire::Setup& setup);
+  void watch_gpus(const wire::Setup& setup);
   void probe(const wire::Probe& probe);
   void start(const wire::Start& start);
   void plan_bindings(const wire::Start& start);
@@ -57,6 +59,7 @@ class HostJob {
   ToOutput to_output_;
   Identity self_;
   bool is_dispensable_;
+  bool has_checkpoints_;
   WorkerCommand command_;
   Fd shared_input_;                         ///< Null if that is empty.
   const wire::Inventory* gpus_to_bind_to_;  ///< Null if workers are not to be bound.
@@ -71,6 +74,7 @@ class HostJob {
   std::optional<InputPipe> input_;
   OutputPump output_;
   Supervisor supervisor_;
+  std::optional<GpuHealth> gpu_health_;
 };
 
 /// It says that nothing of the job is left on this host.

@@ -22,6 +22,12 @@ std::optional<uid_t> user_at(int socket) {
   return peer.uid;
 }
 
+pid_t process_at(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.pid : 0;
+}
+
 Acceptor::Acceptor(EventLoop& loop, Fd bound, std::function<void(Fd)> on_connection)
     : socket_(std::move(bound)),
       watch_(loop, socket_.get()),

@@ -17,6 +17,8 @@ namespace roundel {
 
 /// The user at the other end. An abstract socket has no file permissions, so each end must check this.
 [[nodiscard]] std::optional<uid_t> user_at(int socket);
+/// The process that has connected; 0 if that is unknown.
+[[nodiscard]] pid_t process_at(int socket);
 
 /// Listens on a bound socket and passes on each connection, non-blocking. Use it on the loop's thread.
 class Acceptor {

@@ -84,6 +84,11 @@ int carry_out(const launcher::StatusQuery& request) {
   return launcher::query_job(request);
 }
 
+int carry_out(const launcher::CheckpointTask& task) {
+  ::signal(SIGPIPE, SIG_DFL);
+  return launcher::run_checkpoint_task(task);
+}
+
 int carry_out(const launcher::ListGpus& request) { return agent::list_gpus(request.with_nccl); }
 
 int dispatch(const std::vector<std::string>& words) {

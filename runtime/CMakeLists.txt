@@ -1,8 +1,6 @@
-find_path(ROUNDEL_XXHASH_INCLUDE xxhash.h REQUIRED)
-
 roundel_add_folder(EXCLUDE /runtime/api/)
-target_include_directories(roundel_runtime PUBLIC include PRIVATE ${ROUNDEL_XXHASH_INCLUDE})
-target_link_libraries(roundel_runtime PUBLIC roundel_collectives roundel_proto_c roundel_boost)
+target_include_directories(roundel_runtime PUBLIC include)
+target_link_libraries(roundel_runtime PUBLIC roundel_checkpoint roundel_collectives roundel_proto_c roundel_boost)
 
 file(GLOB api_sources CONFIGURE_DEPENDS api/*.cc)
 add_library(roundel_api OBJECT ${api_sources})

@@ -1,8 +1,8 @@
 #include "runtime/worker.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "runtime/agent/control_channel.h"
 #include "runtime/support/environment.h"
 
 namespace roundel::runtime {
@@ -13,36 +13,46 @@ std::atomic<bool> has_been_member = false;
 
 std::string role() { return number_variable("ROUNDEL_ALONE", 0) == 0 ? variable("ROUNDEL_ROLE") : ""; }
 
-RankInfo place_from_environment() {
-  const auto number = [](const char* name) { return static_cast<int>(number_variable(name, 0)); };
-  return {number("HOROVOD_RANK"),       number("HOROVOD_SIZE"),       number("HOROVOD_LOCAL_RANK"),
-          number("HOROVOD_LOCAL_SIZE"), number("HOROVOD_CROSS_RANK"), number("HOROVOD_CROSS_SIZE")};
-}
-
 }  // namespace
 
 Worker::Worker(Context::Settings settings) : is_elastic_(!role().empty()), settings_(std::move(settings)) {
   settings_.is_elastic = is_elastic_;
-  if (role() == "newcomer" && !has_been_member) {
-    planned_ = place_from_environment();
-  } else {
-    enter_generation();
-  }
+  if (is_elastic_) settings_.sets.wanted_seat = static_cast<int>(number_variable("ROUNDEL_TAG", 0));
+  // Horovod needs DYNAMIC before a program may start the timeline itself.
+  if (const std::string path = variable("HOROVOD_TIMELINE"); !path.empty() && path != "DYNAMIC")
+    timeline_.start(path, number_variable("HOROVOD_TIMELINE_MARK_CYCLES", 0) != 0);
+  const bool is_newcomer = role() == "newcomer" && !has_been_member;
+  if (!is_newcomer && enter_generation(Stage::kAnyCall)) return;
+  planned_ = newcomer_.emplace(settings_, timeline_).planned();
+  if (!is_newcomer) newcomer_->too_early_at = Stage::kAnyCall;
 }
 
-Context& Worker::admit() {
+Context& Worker::admit(Stage stage) {
   const std::lock_guard lock(mutex_);
   if (refusal_) throw Failure(*refusal_);
   if (context_) return *context_;
-  enter_generation();
+  Newcomer& newcomer = newcomer_.value();
+  if (newcomer.too_early_at >= stage || !enter_generation(stage)) {
+    newcomer.too_early_at = std::max(newcomer.too_early_at, std::optional(stage));
+    return newcomer.context();
+  }
   was_misplaced_ = context_->topology().rank_info() != planned_;
+  newcomer.conclude();
   return *context_;
 }
 
-void Worker::enter_generation() {
+Stage Worker::stage_of_sync() const {
+  if (!progress.keeps_state) return Stage::kAnyCall;
+  return ControlChannel::get().is_training() ? Stage::kElasticFunction : Stage::kStateSync;
+}
+
+// Returns false if it is too early.
+bool Worker::enter_generation(Stage stage) {
+  Progress brought = progress;
+  brought.stage = stage;
   try {
     while (!context_) {
-      std::unique_ptr<Agent> agent = rendezvous(progress);
+      std::unique_ptr<Agent> agent = rendezvous(brought);
       has_been_member = true;
       try {
         context_ = std::make_unique<Context>(settings_, std::move(agent), timeline_);
@@ -51,17 +61,20 @@ void Worker::enter_generation() {
         if (!is_elastic_ || failure.kind() != Failure::Kind::kAborted) throw;
       }
     }
+  } catch (const TooEarly&) {
+    return false;
   } catch (const Failure& failure) {
     refusal_ = failure;
     throw;
   }
   current_.store(context_.get(), std::memory_order_release);
+  return true;
 }
 
 // Returns false if the GPU is stuck.
 bool Worker::leave() {
   planned_ = context_->topology().rank_info();
-  settings_.exported = context_->sets().export_sets();
+  settings_.sets.inherited = context_->sets().export_sets();
   for (const auto& [id, engine] : context_->sets().engines()) {
     if (engine->has_communicator()) gpu_history.sets.insert(id);
   }
@@ -74,15 +87,15 @@ bool Worker::leave() {
 }
 
 void Worker::rejoin() {
+  if (current_.load() == nullptr) return (void)context_for_sync();
   const std::lock_guard lock(mutex_);
-  if (refusal_) throw Failure(*refusal_);
-  if (context_ && !leave()) {
+  if (!leave()) {
     refusal_.emplace(
         Failure::Kind::kSystem,
         "this worker cannot rejoin, since NCCL's abort did not end; let it exit, and it is replaced");
     throw Failure(*refusal_);
   }
-  enter_generation();
+  if (!enter_generation(stage_of_sync())) throw Failure(refusal_.emplace(TooEarly()));
 }
 
 RankInfo Worker::rank_info() const {
@@ -90,39 +103,33 @@ RankInfo Worker::rank_info() const {
   return context != nullptr ? context->topology().rank_info() : planned_;
 }
 
+bool Worker::was_dismissed() const {
+  const std::lock_guard lock(mutex_);
+  return refusal_ && refusal_->kind() == Failure::Kind::kDismissed;
+}
+
 int Worker::add_set(ProcessSets::Ranks ranks) {
-  if (const std::lock_guard lock(mutex_); !context_ && !refusal_) {
-    std::ranges::sort(ranks);
-    settings_.process_sets.push_back(std::move(ranks));
-    return static_cast<int>(settings_.process_sets.size());
-  }
+  int id = 0;
+  if (with_newcomer([&](Newcomer& newcomer) { id = newcomer.add_set(ranks); })) return id;
   return context().sets().add(std::move(ranks));
 }
 
-ProcessSets::Ranks Worker::planned_set(int id) const {
-  const std::lock_guard lock(mutex_);
-  ProcessSets::Ranks ranks;
-  if (id == 0) {
-    ranks.resize(planned_.size);
-    std::iota(ranks.begin(), ranks.end(), 0);
-  } else if (id > 0 && id <= std::ssize(settings_.process_sets) && !refusal_) {
-    ranks = settings_.process_sets[id - 1];
-    std::ranges::sort(ranks);
-  }
-  return ranks;
+void Worker::remove_set(int id) {
+  if (!with_newcomer([&](Newcomer& newcomer) { newcomer.remove_set(id); })) context().sets().remove(id);
 }
 
 int Worker::set_size(int id) const {
   if (const Context* context = current_.load()) return context->sets().size(id);
-  const ProcessSets::Ranks ranks = planned_set(id);
-  return ranks.empty() ? -1 : static_cast<int>(ranks.size());
+  int size = id == 0 ? planned_.size : -1;
+  with_newcomer([&](const Newcomer& newcomer) { size = newcomer.set_size(id); });
+  return size;
 }
 
 int Worker::set_position(int id) const {
   if (const Context* context = current_.load()) return context->sets().position(id);
-  const ProcessSets::Ranks ranks = planned_set(id);
-  const auto found = std::ranges::find(ranks, planned_.rank);
-  return found == ranks.end() ? -1 : static_cast<int>(found - ranks.begin());
+  int position = id == 0 ? planned_.rank : -1;
+  with_newcomer([&](const Newcomer& newcomer) { position = newcomer.set_position(id); });
+  return position;
 }
 
 // Once a generation has ended there is nobody to share with, and a slow peer may still write into its heap.

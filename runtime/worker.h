@@ -5,7 +5,7 @@
 #include <mutex>
 #include <set>
 
-#include "runtime/generation/context.h"
+#include "runtime/newcomer.h"
 
 namespace roundel::runtime {
 
@@ -13,16 +13,20 @@ namespace roundel::runtime {
 /// may call anything, except that rejoin() must overlap no other call.
 ///
 /// A newcomer to an elastic job has only a planned rank at first, so that the others train on while it gets
-/// ready. It goes to the rendezvous when it first calls context().
+/// ready. It goes to the rendezvous when it first calls context(). If the job has a state, it is told to go
+/// on alone until its own sync.
 class Worker {
  public:
   explicit Worker(Context::Settings settings);
 
-  /// Throws Failure if a newcomer is not admitted, or the last rejoin() has failed.
+  /// It may be a newcomer's world of one. Throws Failure if a newcomer is refused, or the last rejoin() has
+  /// failed.
   [[nodiscard]] Context& context() {
     Context* context = current_.load(std::memory_order_acquire);
-    return context != nullptr ? *context : admit();
+    return context != nullptr ? *context : admit(Stage::kAnyCall);
   }
+  /// The same, for the state's sync.
+  [[nodiscard]] Context& context_for_sync() { return admit(stage_of_sync()); }
   /// Null before admission.
   [[nodiscard]] Context* context_if_any() const { return current_.load(); }
 
@@ -30,21 +34,28 @@ class Worker {
   [[nodiscard]] bool is_elastic() const { return is_elastic_; }
   /// Whether a newcomer's rank or size has turned out otherwise than planned.
   [[nodiscard]] bool was_misplaced() const { return was_misplaced_; }
+  [[nodiscard]] bool was_dismissed() const;
+
+  /// Calls `use` if this is a newcomer that has not been admitted, and returns whether it is.
+  template <class Use>
+  bool with_newcomer(Use use) const {
+    const std::lock_guard lock(mutex_);
+    if (context_ || refusal_ || !newcomer_) return false;
+    use(*newcomer_);
+    return true;
+  }
 
   /// Leaves this generation, and returns in the next. Throws Failure if there is none for this worker.
   void rejoin();
 
   // These need no admission. A newcomer's sets count only if it finds that nobody has any yet.
   [[nodiscard]] int add_set(ProcessSets::Ranks ranks);
+  void remove_set(int id);
   [[nodiscard]] int set_size(int id) const;
   [[nodiscard]] int set_position(int id) const;
   [[nodiscard]] std::shared_ptr<collectives::shm::Heap> heap();
 
-  /// On other ranks than 0 these do nothing.
-  void start_timeline(const std::string& path, bool mark_cycles) {
-    if (rank_info().rank == 0) timeline_.start(path, mark_cycles);
-  }
-  void stop_timeline() { timeline_.stop(); }
+  [[nodiscard]] Timeline& timeline() { return timeline_; }
 
   /// What it reports at the rendezvous. Only the State's thread may use it.
   Progress progress;
@@ -57,10 +68,10 @@ class Worker {
   } gpu_history;
 
  private:
-  Context& admit();
-  void enter_generation();
+  Context& admit(Stage stage);
+  [[nodiscard]] Stage stage_of_sync() const;
+  [[nodiscard]] bool enter_generation(Stage stage);
   [[nodiscard]] bool leave();
-  [[nodiscard]] ProcessSets::Ranks planned_set(int id) const;
 
   const bool is_elastic_;
   mutable std::mutex mutex_;  ///< Held during a rendezvous.
@@ -70,6 +81,7 @@ class Worker {
   std::optional<Failure> refusal_;
   SoloAgent outside_;  ///< Provides memory outside any generation.
   Timeline timeline_;
+  mutable std::optional<Newcomer> newcomer_;  ///< It stays, since another thread may still be in its world.
   std::unique_ptr<Context> context_;
   std::atomic<Context*> current_ = nullptr;
 };

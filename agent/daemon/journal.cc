@@ -18,7 +18,9 @@ void Journal::note(const wire::ToAgent& command) {
     facts.set_tag(started.rank());
     facts.set_batch(command.start().batch());
   }
+  if (command.refuse().too_early()) workers_[command.refuse().slot()].arrived.reset();
   if (command.has_dismiss()) workers_[command.dismiss().slot()].facts.set_is_dismissed(true);
+  if (command.has_kill()) workers_[command.kill().slot()].facts.set_is_dismissed(true);
   if (command.has_formation() && Generation::of(command) > Generation::of(snapshot_)) form(command);
   if (command.has_id()) awaited_.erase(command.id().key());
 }
@@ -48,6 +50,10 @@ void Journal::note(const wire::FromAgent& message) {
   if (message.has_publish_id()) published_.try_emplace(message.publish_id().key(), message);
   if (message.has_fetch_id()) awaited_[message.fetch_id().key()] = message;
   if (message.has_arrived()) workers_[message.arrived().slot()].arrived = message;
+  const wire::WorkerNews& news = message.worker_news();
+  if (news.has_training()) workers_[news.slot()].training = message;
+  if (news.has_saved() && news.saved().error().empty())
+    saved_.emplace(message).mutable_worker_news()->mutable_saved()->set_was_asked(false);
   if (message.has_left()) {
     Worker& worker = workers_[message.left().slot()];
     worker.arrived.reset();
@@ -67,8 +73,9 @@ bool Journal::has_members() const {
 
 bool Journal::has_succeeded() const {
   return has_members() && !draining_ && std::ranges::all_of(workers_, [](const auto& entry) {
-           const auto& [facts, left, arrived, ended] = entry.second;
+           const auto& [facts, training, left, arrived, ended] = entry.second;
            if (!facts.is_member()) return true;
+           if (training && training->worker_news().training().phase() == wire::Training::BEGUN) return false;
            return ended && ended->ended().status() == 0 && !ended->ended().stopped() && !facts.is_dismissed();
          });
 }
@@ -85,9 +92,11 @@ std::vector<wire::FromAgent> Journal::replay() const {
     if (message) messages.push_back(*message);
   };
   add(draining_);
+  add(saved_);
   for (const auto& [key, message] : published_) add(message);
   for (const auto& [key, message] : awaited_) add(message);
   for (const auto& [slot, worker] : workers_) {
+    add(worker.training);
     add(worker.left);
     add(worker.arrived);
     add(worker.ended);

@@ -32,6 +32,7 @@ class Journal {
  private:
   struct Worker {
     wire::SessionSnapshot::Worker facts;
+    std::optional<wire::FromAgent> training;
     std::optional<wire::FromAgent> left;
     std::optional<wire::FromAgent> arrived;
     std::optional<wire::FromAgent> ended;
@@ -43,6 +44,7 @@ class Journal {
   wire::SessionSnapshot snapshot_;      ///< Without the workers.
   std::map<uint32_t, Worker> workers_;  ///< By slot.
   std::optional<wire::FromAgent> draining_;
+  std::optional<wire::FromAgent> saved_;  ///< The newest checkpoint.
   std::optional<wire::FromAgent> fault_;
   std::map<std::string, wire::FromAgent> published_;  ///< By key, like the next.
   std::map<std::string, wire::FromAgent> awaited_;

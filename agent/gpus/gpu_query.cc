@@ -13,7 +13,10 @@ namespace roundel::agent {
 
 bool GpuQuery::is_needed(const wire::Setup& setup) {
   if (setup.full_inventory()) return true;
-  if (!setup.inventory_only() && !(setup.bind() && Numa().has_several_nodes())) return false;
+  return (setup.inventory_only() || (setup.bind() && Numa().has_several_nodes())) && may_find_gpus(setup);
+}
+
+bool GpuQuery::may_find_gpus(const wire::Setup& setup) {
   const Variables variables = job_variables(setup);
   const auto visible = variables.find("CUDA_VISIBLE_DEVICES");
   if (visible != variables.end() && visible->second.empty()) return false;
@@ -42,6 +45,12 @@ GpuQuery::GpuQuery(EventLoop& loop, const wire::Setup& setup, OnDone on_done)
 
 GpuQuery::~GpuQuery() {
   if (child_) child_->abandon();
+}
+
+bool GpuQuery::collect(pid_t child) {
+  if (!child_ || !child_->running() || child_->pid() != child) return false;
+  child_->collect();
+  return true;
 }
 
 void GpuQuery::conclude(const std::string& mishap) {

@@ -27,7 +27,8 @@ wire::Inventory find_gpus() {
   for (wire::Gpu& gpu : *inventory.mutable_gpus()) {
     if (const auto node = numa.node_of_device(gpu.pci_address())) gpu.set_numa_node(*node);
   }
-  choose_visible({variable("CUDA_VISIBLE_DEVICES"), variable("CUDA_DEVICE_ORDER")}, inventory);
+  if (!inventory.has_lost_gpu())
+    choose_visible({variable("CUDA_VISIBLE_DEVICES"), variable("CUDA_DEVICE_ORDER")}, inventory);
   return inventory;
 }
 

@@ -21,6 +21,7 @@ enum Status : int {
   kSuccess = 0,
   kNoPermission = 4,
   kDriverNotLoaded = 9,
+  kGpuIsLost = 15,
   kNoGpuFound = 28,
 };
 
@@ -122,11 +123,16 @@ wire::Gpu describe(const Nvml& nvml, Device device) {
     gpu.set_pci_address(address_of(place));
   if (Memory memory{}; nvml.offers("nvmlDeviceGetMemoryInfo", device, &memory))
     gpu.set_memory_bytes(memory.total);
+  constexpr int kUncorrected = 1;
+  constexpr int kSinceDriverLoad = 0;
+  if (unsigned long long errors = 0;
+      nvml.offers("nvmlDeviceGetTotalEccErrors", device, kUncorrected, kSinceDriverLoad, &errors))
+    gpu.set_uncorrectable_errors(errors);
   describe_partitions(nvml, device, gpu);
   return gpu;
 }
 
-std::vector<wire::Gpu> list_gpus(const Nvml& nvml) {
+std::vector<wire::Gpu> list_gpus(const Nvml& nvml, wire::Inventory& inventory) {
   unsigned count = 0;
   nvml.call("nvmlDeviceGetCount_v2", &count);
   std::vector<wire::Gpu> gpus;
@@ -134,7 +140,8 @@ std::vector<wire::Gpu> list_gpus(const Nvml& nvml) {
     Device device = nullptr;
     const Status status = nvml.attempt("nvmlDeviceGetHandleByIndex_v2", index, &device);
     // A cgroup keeps this one from us, so CUDA does not number it either.
-    if (status == kNoPermission) continue;
+    if (status == kGpuIsLost) inventory.set_has_lost_gpu(true);
+    if (status == kNoPermission || status == kGpuIsLost) continue;
     nvml.check("nvmlDeviceGetHandleByIndex_v2", status);
     gpus.push_back(describe(nvml, device));
   }
@@ -152,7 +159,8 @@ void read_driver(const Nvml& nvml, wire::Inventory& inventory) {
   nvml.check("nvmlInit_v2", status);
   inventory.set_driver(nvml.text("nvmlSystemGetDriverVersion"));
   if (int cuda = 0; nvml.offers("nvmlSystemGetCudaDriverVersion_v2", &cuda)) inventory.set_driver_cuda(cuda);
-  for (wire::Gpu& gpu : list_gpus(nvml)) *inventory.add_gpus() = std::move(gpu);
+  for (wire::Gpu& gpu : list_gpus(nvml, inventory)) *inventory.add_gpus() = std::move(gpu);
+  if (inventory.has_lost_gpu()) nvml.check("nvmlDeviceGetHandleByIndex_v2", kGpuIsLost);
 }
 
 }  // namespace

@@ -25,7 +25,7 @@ Dial::Dial(EventLoop& loop, Identity self, Contact target, std::optional<LinkNam
       on_done_(std::move(on_done)),
       next_step_(loop),
       deadline_(loop) {
-  deadline_.start(link_ ? self_.link_timeout : kProbeTimeout, [this] { finish(); });
+  set_timeout(link_ ? self_.link_timeout : kProbeTimeout);
   next_step_.start(Duration(0), [this] {
     if (link_) next_step_.start(kHeadStart, [this] { attempt_up_to(target_.addresses.size()); });
     attempt_up_to(link_ ? 1 : target_.addresses.size());

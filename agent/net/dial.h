@@ -37,6 +37,11 @@ class Dial {
   /// Without one it is a probe, which tries all addresses at once and reports each that answers promptly.
   Dial(EventLoop& loop, Identity self, Contact target, std::optional<LinkName> link, OnDone on_done);
 
+  /// From now, in place of the usual one.
+  void set_timeout(Duration timeout) {
+    deadline_.start(timeout, [this] { finish(); });
+  }
+
  private:
   struct Attempt {
     Attempt(std::string to, DiallerHandshake opening)

@@ -78,6 +78,12 @@ void signal_descendants(int number, const std::set<pid_t>& spared) {
   }
 }
 
+bool is_stopped(pid_t pid) {
+  const std::string stat = read_file(concat("/proc/", pid, "/stat"));
+  const size_t name_end = stat.rfind(')');
+  return name_end != std::string::npos && stat.compare(name_end, 3, ") T") == 0 && proc_is_ours();
+}
+
 void end_descendants() {
   sigset_t child_ended;
   ::sigemptyset(&child_ended);

@@ -14,6 +14,9 @@ void become_subreaper();
 /// Signals every descendant, except those in the process groups `spared`.
 void signal_descendants(int number, const std::set<pid_t>& spared = {});
 
+/// Whether a signal has stopped that process. A debugger's stop does not count.
+[[nodiscard]] bool is_stopped(pid_t pid);
+
 /// Kills and reaps every descendant. Blocks, but gives up after some seconds on one that is stuck in the
 /// kernel. SIGCHLD must be blocked.
 void end_descendants();

@@ -13,6 +13,8 @@ namespace {
 constexpr Duration kLeftoverPause{100};
 // From SIGTERM to SIGKILL, for the leftovers of a job that nobody stopped.
 constexpr Duration kLeftoverGrace{1000};
+// A process that frees much memory takes seconds. One on a dead mount, or in a sick driver, takes for ever.
+constexpr Duration kTimeToDie{30'000};
 
 bool has_members(pid_t group) { return ::kill(-group, 0) == 0; }
 
@@ -27,7 +29,7 @@ Supervisor::Supervisor(EventLoop& loop, Duration grace, std::function<bool(uint3
       sweep_timer_(loop),
       orphans_(loop, {SIGCHLD}, [this](int) { continue_sweep(); }) {}
 
-void Supervisor::start(uint32_t slot, const Spawn& spawn) {
+pid_t Supervisor::start(uint32_t slot, const Spawn& spawn) {
   Worker& worker = workers_.try_emplace(slot, loop_).first->second;
   try {
     worker.child.emplace(loop_, spawn, [this, slot](Exit exit) {
@@ -40,6 +42,7 @@ void Supervisor::start(uint32_t slot, const Spawn& spawn) {
     workers_.erase(slot);
     throw;
   }
+  return worker.child->pid();
 }
 
 void Supervisor::signal(int number) {
@@ -77,8 +80,16 @@ void Supervisor::ask_to_stop(uint32_t slot, int number) {
 }
 
 void Supervisor::kill(uint32_t slot) {
-  const Worker& worker = workers_.at(slot);
-  if (!worker.exit) return worker.child->signal_group(SIGKILL);
+  Worker& worker = workers_.at(slot);
+  if (!worker.exit) {
+    worker.child->signal_group(SIGKILL);
+    return worker.last_wait.start(kTimeToDie, [this, slot] {
+      Worker& stuck = workers_.at(slot);
+      stuck.child->abandon();
+      stuck.exit = stuck.exit.value_or(Exit{.signal = SIGKILL});
+      kill(slot);
+    });
+  }
   // The sweep ends what is left of its group.
   retire(slot, *worker.exit);
   continue_sweep();
@@ -119,7 +130,7 @@ bool Supervisor::reap() {
     });
     if (worker != workers_.end()) {
       worker->second.child->collect();
-    } else {
+    } else if (!collect_other_ || !collect_other_(ended.si_pid)) {
       ::waitpid(ended.si_pid, nullptr, 0);
     }
   }

@@ -27,7 +27,7 @@ class Supervisor {
   Supervisor(EventLoop& loop, Duration grace, std::function<bool(uint32_t slot)> is_at_work, OnExit on_exit);
 
   /// Throws Failure if the program cannot be started.
-  void start(uint32_t slot, const Spawn& spawn);
+  pid_t start(uint32_t slot, const Spawn& spawn);
 
   /// Passes a signal to every worker's process group.
   void signal(int number);
@@ -43,17 +43,22 @@ class Supervisor {
   /// needs the GPU.
   void end_groups_with_their_workers() { ends_groups_ = true; }
 
-  /// Sends SIGKILL to the group of a worker that has not been reported as ended.
+  /// Sends SIGKILL to the group of a worker that has not been reported as ended. One that is stuck in the
+  /// kernel is reported as ended all the same, some seconds later.
   void kill(uint32_t slot);
+
+  /// `collect` is asked first about each other child that has ended, and returns whether it has reaped it.
+  void share_reaping(std::function<bool(pid_t)> collect) { collect_other_ = std::move(collect); }
 
   /// Once every worker has ended, ends all that they left running. Calls `done` when nothing is left.
   void sweep(Callback done);
 
  private:
   struct Worker {
-    explicit Worker(EventLoop& loop) : timer(loop) {}
+    explicit Worker(EventLoop& loop) : timer(loop), last_wait(loop) {}
     std::optional<Child> child;
     Timer timer;
+    Timer last_wait;  ///< After SIGKILL.
     bool stopped = false;
     std::optional<Exit> exit;  ///< Set while the rest of its process group is awaited.
   };
@@ -69,6 +74,7 @@ class Supervisor {
   Duration grace_;
   std::function<bool(uint32_t)> is_at_work_;
   OnExit on_exit_;
+  std::function<bool(pid_t)> collect_other_;
   std::map<uint32_t, Worker> workers_;  ///< By slot; those that still run.
   std::set<pid_t> terminated_groups_;   ///< Have had their SIGTERM.
   std::optional<Time> grace_end_;       ///< Set once the job is being stopped.

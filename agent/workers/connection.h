@@ -6,6 +6,7 @@
 
 #include "common/fd.h"
 #include "common/frames.h"
+#include "control/acceptor.h"
 #include "control/event_loop.h"
 
 namespace roundel::agent {
@@ -23,6 +24,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void catch_up();
 
   void send(std::string body, Fd descriptor = {});
+
+  [[nodiscard]] pid_t process() const { return process_at(socket_.get()); }
 
   /// Ends the connection. No callback follows.
   void close();

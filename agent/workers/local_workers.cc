@@ -13,6 +13,7 @@ constexpr Duration kStatusWait{250};
 constexpr Duration kTimeToExit{5000};
 
 constexpr Duration kLookInterval{40};
+constexpr int kLooksPerStopCheck = 10;
 constexpr int kHeartbeatsPerTimeout = 8;
 
 // From worker.proto.
@@ -25,6 +26,10 @@ std::string as_reason(std::string text) {
     if ((letter & 0x80) != 0) letter = '?';
   }
   return text;
+}
+
+bool is_orderly(const wire::Leave& leave) {
+  return leave.cause() == wire::Leave::CHOICE || leave.cause() == wire::Leave::CONSEQUENCE;
 }
 
 wire::Leave fault(const std::string& reason) {
@@ -43,10 +48,9 @@ LocalWorkers::LocalWorkers(EventLoop& loop, std::string own_name, Links* links, 
       links_(links),
       to_launcher_(std::move(to_launcher)),
       kill_(std::move(kill)),
-      listener_(loop,
-                [this](uint32_t id, const wire::Rendezvous& request, std::shared_ptr<Connection> caller) {
-                  arrive(id, request, std::move(caller));
-                }) {}
+      listener_(loop, [this](uint32_t id, const wire::FromWorker& first, std::shared_ptr<Connection> caller) {
+        first.has_attach() ? channels_.attach(id, caller) : arrive(id, first.rendezvous(), std::move(caller));
+      }) {}
 
 void LocalWorkers::set_timeouts(Duration frozen, Duration link) {
   frozen_after_ = frozen;
@@ -57,8 +61,15 @@ void LocalWorkers::set_timeouts(Duration frozen, Duration link) {
 // It counts looks and not time, so a pause of the agent itself makes nobody seem frozen.
 void LocalWorkers::look_for_frozen() {
   next_look_.start(kLookInterval, [this] { look_for_frozen(); });
+  const bool checks_for_stops = ++looks_ % kLooksPerStopCheck == 0;
   for (auto& [id, slot] : slots_) {
-    if (!slot.silence || (*slot.silence += kLookInterval) <= frozen_after_) continue;
+    if (slot.standing == Standing::kEnded || !slot.killed_because.empty()) continue;
+    if (slot.silence) *slot.silence += kLookInterval;
+    if (checks_for_stops) {
+      const bool is_still = !slot.silence && channels_.has_stopped_process(id);
+      slot.stopped_for = is_still ? slot.stopped_for + kLooksPerStopCheck * kLookInterval : Duration(0);
+    }
+    if (slot.silence.value_or(slot.stopped_for) <= frozen_after_) continue;
     kill(id, concat("it had been frozen for ", frozen_after_.count() / 1000, " s"));
   }
 }
@@ -70,7 +81,15 @@ void LocalWorkers::kill(uint32_t id, std::string because) {
   kill_(id);
 }
 
+void LocalWorkers::evict(uint32_t slot, const std::string& because) {
+  if (slots_.at(slot).standing == Standing::kEnded) return;
+  slots_.at(slot).kill_timer.start(
+      channels_.is_being_inspected(slot) ? ControlChannels::kTimeToAnswer : Duration(0),
+      [this, slot, because] { kill(slot, because); });
+}
+
 std::vector<std::string> LocalWorkers::expect(uint32_t slot, uint32_t rank) {
+  channels_.end(slot);
   slots_.erase(slot);
   slots_.try_emplace(slot, loop_).first->second.rank = rank;
   return listener_.invite(slot);
@@ -79,6 +98,7 @@ std::vector<std::string> LocalWorkers::expect(uint32_t slot, uint32_t rank) {
 void LocalWorkers::end(uint32_t slot, const std::string& how, wire::Ended ended) {
   Slot& worker = slots_.at(slot);
   if (worker.connection) worker.connection->catch_up();
+  channels_.end(slot);
   worker.kill_timer.cancel();
   worker.silence.reset();
   const std::string why =
@@ -107,6 +127,14 @@ bool LocalWorkers::is_member(uint32_t slot) const {
 bool LocalWorkers::is_inside_runtime(uint32_t slot) const {
   const Slot& worker = slots_.at(slot);
   return worker.standing != Standing::kOutside || worker.has_bad_news;
+}
+
+std::optional<uint32_t> LocalWorkers::find_rank_0() const {
+  for (const auto& [id, slot] : slots_) {
+    if (services_ && slot.generation == generation_ && slot.rank == 0 && slot.standing != Standing::kEnded)
+      return id;
+  }
+  return std::nullopt;
 }
 
 void LocalWorkers::form(Generation generation, const wire::Formation& formation, const Bindings& bindings) {
@@ -158,12 +186,12 @@ void LocalWorkers::form(Generation generation, const wire::Formation& formation,
   for (const uint32_t id : missing) leave(id, {});
 }
 
-void LocalWorkers::refuse(uint32_t slot, const std::string& reason, bool dismissed) {
+void LocalWorkers::refuse(uint32_t slot, const std::string& reason, const wire::Refusal& kind) {
   Slot& worker = slots_.at(slot);
   if (worker.standing != Standing::kWaiting) return;
   worker.standing = Standing::kOutside;
-  worker.has_bad_news = true;
-  WorkerListener::refuse(*std::exchange(worker.connection, nullptr), as_reason(reason), dismissed);
+  worker.has_bad_news = !kind.too_early();
+  WorkerListener::refuse(*std::exchange(worker.connection, nullptr), as_reason(reason), kind);
 }
 
 void LocalWorkers::abort(Generation generation, const wire::Abort& abort) {
@@ -188,6 +216,7 @@ void LocalWorkers::tell_members(Generation generation, wire::ToWorker message) {
 
 void LocalWorkers::close(const std::string& reason) {
   closed_because_ = reason;
+  channels_.close();
   for (auto& [id, slot] : slots_) {
     refuse(id, reason);
     wire::ToWorker message;
@@ -216,6 +245,7 @@ void LocalWorkers::arrive(uint32_t id, const wire::Rendezvous& request,
   slot.standing = Standing::kWaiting;
   slot.has_bad_news = slot.aborted = slot.rejoins = false;
   slot.silence.reset();
+  channels_.set_process(id, connection->process());
   slot.connection = std::move(connection);
   slot.connection->receive([this, id](const std::string& bytes) { hear(id, bytes); },
                            [this, id] { hang_up(id); });
@@ -237,7 +267,7 @@ void LocalWorkers::hear(uint32_t id, const std::string& bytes) {
     if (message.has_uses_gpu()) slot.abort_time = Duration(message.uses_gpu().abort_ms());
     if (slot.standing == Standing::kOutside && Generation::of(message) == generation_ &&
         message.leave().cause() == wire::Leave::FAULT) {
-      return report_left(id, wire::Leave::FAULT, as_reason(message.leave().reason()), true);
+      return report_left(id, fault(message.leave().reason()), true);
     }
     if (slot.standing != Standing::kMember || Generation::of(message) != generation_) return;
     if (message.has_leave()) return leave(id, message.leave());
@@ -267,26 +297,25 @@ void LocalWorkers::leave(uint32_t id, const wire::Leave& leave) {
   Slot& slot = slots_.at(id);
   if (slot.standing != Standing::kWaiting && slot.standing != Standing::kMember) return;
   const bool was_member = std::exchange(slot.standing, Standing::kOutside) == Standing::kMember;
-  const bool orderly = leave.cause() == wire::Leave::CHOICE || leave.cause() == wire::Leave::CONSEQUENCE;
   slot.has_bad_news = leave.cause() != wire::Leave::CHOICE;
-
-  std::string reason =
-      concat(name_of(slot), slot.has_bad_news ? " left the job after an error" : " left the job");
-  if (!orderly && !leave.reason().empty()) {
-    reason = leave.reason().size() <= kMaxReasonBytes ? leave.reason() : as_reason(leave.reason());
-  }
-  report_left(id, orderly ? leave.cause() : wire::Leave::FAULT, reason, was_member);
+  wire::Leave worded = leave;
+  if (is_orderly(leave) || leave.reason().empty())
+    worded.set_reason(
+        concat(name_of(slot), slot.has_bad_news ? " left the job after an error" : " left the job"));
+  if (worded.reason().size() > kMaxReasonBytes) worded.set_reason(as_reason(worded.reason()));
+  report_left(id, worded, was_member);
 }
 
-void LocalWorkers::report_left(uint32_t id, wire::Leave::Cause cause, const std::string& reason,
-                               bool was_member) {
+void LocalWorkers::report_left(uint32_t id, const wire::Leave& leave, bool was_member) {
   wire::FromAgent message;
   if (was_member) generation_.stamp(message);
-  message.mutable_left()->set_slot(id);
-  message.mutable_left()->set_cause(cause);
-  message.mutable_left()->set_reason(reason);
+  wire::Left& left = *message.mutable_left();
+  left.set_slot(id);
+  left.set_cause(leave.cause());
+  left.set_reason(leave.reason());
+  if (!leave.peers().empty()) left.add_peers(leave.peers(0));
   to_launcher_(message);
-  if (was_member) depart(slots_.at(id), reason, cause != wire::Leave::FAULT);
+  if (was_member) depart(slots_.at(id), leave.reason(), is_orderly(leave));
 }
 
 void LocalWorkers::depart(Slot& slot, const std::string& reason, bool orderly) {

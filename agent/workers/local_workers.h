@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "agent/gpus/bindings.h"
-#include "agent/workers/generation_services.h"
+#include "agent/workers/control_channels.h"
 #include "agent/workers/worker_listener.h"
 #include "proto/agent.pb.h"
 
@@ -26,7 +26,8 @@ class LocalWorkers {
   /// `links` is null in a job of one host.
   LocalWorkers(EventLoop& loop, std::string own_name, Links* links, ToLauncher to_launcher, Kill kill);
 
-  /// From now on a member is killed if it gives no heartbeat for `frozen`, unless that is 0.
+  /// From now on a member is killed if it gives no heartbeat for `frozen`, and any other worker if it is
+  /// stopped for so long; unless that is 0.
   void set_timeouts(Duration frozen, Duration link);
 
   /// Expects a worker in the slot. Returns the variables that lead it here.
@@ -44,9 +45,15 @@ class LocalWorkers {
   /// How much longer than others it may need to report a failure.
   [[nodiscard]] Duration abort_time(uint32_t slot) const { return slots_.at(slot).abort_time; }
 
+  /// The slot of the latest generation's rank 0, if that is here and has not ended.
+  [[nodiscard]] std::optional<uint32_t> find_rank_0() const;
+
+  [[nodiscard]] ControlChannels& channels() { return channels_; }
+
   // From the launcher.
   void form(Generation generation, const wire::Formation& formation, const Bindings& bindings = {});
-  void refuse(uint32_t slot, const std::string& reason, bool dismissed = false);
+  void refuse(uint32_t slot, const std::string& reason, const wire::Refusal& kind = {});
+  void evict(uint32_t slot, const std::string& because);
   void abort(Generation generation, const wire::Abort& abort);
   void learn(Generation generation, const wire::Id& id);
   /// Passes a message on to every member.
@@ -67,9 +74,10 @@ class LocalWorkers {
     bool has_bad_news = false;  ///< It was refused, or left for another reason than choice.
     bool aborted = false;       ///< As a member, it was sent an Abort that was not orderly.
     Timer status_wait;          ///< Pending while a member has hung up without a word.
-    Timer kill_timer;           ///< Pending from when it says that it is stuck.
+    Timer kill_timer;           ///< Pending from when it is found stuck.
     std::string killed_because;
     std::optional<Duration> silence;  ///< While it owes heartbeats.
+    Duration stopped_for{};           ///< While it owes none.
     bool rejoins = false;
     Duration abort_time{};  ///< Of its GPU work.
   };
@@ -81,7 +89,7 @@ class LocalWorkers {
   void kill_soon(uint32_t id, bool is_held);
   void hang_up(uint32_t id);
   void leave(uint32_t id, const wire::Leave& leave);
-  void report_left(uint32_t id, wire::Leave::Cause cause, const std::string& reason, bool was_member);
+  void report_left(uint32_t id, const wire::Leave& leave, bool was_member);
   void depart(Slot& slot, const std::string& reason, bool orderly);
   void send(uint32_t id, wire::ToWorker& message, Fd descriptor);
   [[nodiscard]] std::string name_of(const Slot& slot) const;
@@ -99,6 +107,8 @@ class LocalWorkers {
   Duration frozen_after_{};
   Duration link_timeout_{};
   Timer next_look_{loop_};
+  uint64_t looks_ = 0;
+  ControlChannels channels_{loop_, to_launcher_};
   WorkerListener listener_;
 };
 

@@ -6,7 +6,7 @@
 namespace roundel::agent {
 namespace {
 
-// Beyond one for each slot.
+// Beyond two for each slot.
 constexpr size_t kSpareCallers = 64;
 
 Fd bind_for_workers(const std::string& name) {
@@ -28,10 +28,10 @@ std::vector<std::string> WorkerListener::invite(uint32_t slot) {
   return {concat("ROUNDEL_AGENT=", name_), concat("ROUNDEL_WORKER_KEY=", keys_[slot])};
 }
 
-void WorkerListener::refuse(Connection& connection, const std::string& reason, bool dismissed) {
+void WorkerListener::refuse(Connection& connection, const std::string& reason, wire::Refusal kind) {
   wire::ToWorker message;
+  *message.mutable_refusal() = std::move(kind);
   message.mutable_refusal()->set_reason(reason);
-  message.mutable_refusal()->set_dismissed(dismissed);
   connection.send(message.SerializeAsString());
   connection.close();
 }
@@ -40,7 +40,7 @@ void WorkerListener::admit(Fd socket) {
   const bool own_user = user_at(socket.get()) == ::geteuid();
   const auto connection = std::make_shared<Connection>(loop_, std::move(socket));
   if (!own_user) return refuse(*connection, "this job belongs to another user");
-  if (callers_.size() >= keys_.size() + kSpareCallers) callers_.erase(callers_.begin());
+  if (callers_.size() >= 2 * keys_.size() + kSpareCallers) callers_.erase(callers_.begin());
   const uint64_t id = next_id_++;
   callers_[id] = connection;
   connection->receive([this, id](const std::string& message) { check(id, message); },
@@ -51,18 +51,18 @@ void WorkerListener::check(uint64_t id, const std::string& first_message) {
   const std::shared_ptr<Connection> connection = callers_.at(id);
   callers_.erase(id);
   wire::FromWorker message;
-  if (!message.ParseFromString(first_message) || !message.has_rendezvous()) {
+  if (!message.ParseFromString(first_message) || !(message.has_rendezvous() || message.has_attach())) {
     return refuse(*connection, "the first message to an agent must be Rendezvous");
   }
-  if (message.rendezvous().protocol() != wire::WORKER_PROTOCOL_CURRENT) {
+  if (message.has_rendezvous() && message.rendezvous().protocol() != wire::WORKER_PROTOCOL_CURRENT) {
     return refuse(*connection,
                   concat("this program's libroundel speaks protocol ", message.rendezvous().protocol(),
                          ", but roundel " ROUNDEL_VERSION " speaks ", int{wire::WORKER_PROTOCOL_CURRENT},
                          "; use one release for both"));
   }
   for (const auto& [slot, key] : keys_) {
-    if (same_secret(key, message.rendezvous().key()))
-      return on_arrival_(slot, message.rendezvous(), connection);
+    if (same_secret(key, message.has_attach() ? message.attach().key() : message.rendezvous().key()))
+      return on_arrival_(slot, message, connection);
   }
   refuse(*connection, "ROUNDEL_WORKER_KEY is not a key of this job; leave it as the launcher set it");
 }

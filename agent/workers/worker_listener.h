@@ -14,10 +14,10 @@
 namespace roundel::agent {
 
 /// The socket at which workers call. It passes on connections of our own user that open with a valid
-/// Rendezvous, and refuses the rest. Use it on the loop's thread.
+/// Rendezvous or Attach, and refuses the rest. Use it on the loop's thread.
 class WorkerListener {
  public:
-  using OnArrival = std::function<void(uint32_t slot, const wire::Rendezvous& request,
+  using OnArrival = std::function<void(uint32_t slot, const wire::FromWorker& first,
                                        std::shared_ptr<Connection> connection)>;
 
   WorkerListener(EventLoop& loop, OnArrival on_arrival);
@@ -27,7 +27,7 @@ class WorkerListener {
   [[nodiscard]] std::vector<std::string> invite(uint32_t slot);
 
   /// Sends a Refusal and closes the connection.
-  static void refuse(Connection& connection, const std::string& reason, bool dismissed = false);
+  static void refuse(Connection& connection, const std::string& reason, wire::Refusal kind = {});
 
  private:
   void admit(Fd socket);

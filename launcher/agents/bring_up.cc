@@ -15,7 +15,7 @@ void BringUp::connected(uint32_t host) {
 void BringUp::hear(uint32_t host, const wire::FromAgent& message) {
   if (ready_.contains(host)) last_heard_ = host;
   if (message.has_inventory()) return counted(host, message.inventory());
-  if (message.has_probed()) return probed(host, message.probed());
+  if (message.has_probed() && message.probed().diagnosis() == 0) return probed(host, message.probed());
   if (!message.has_prepared()) return;
   hosts_.enter(host, message.prepared());
   prepared_.insert(host);

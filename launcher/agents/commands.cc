@@ -85,6 +85,12 @@ void Commands::take_charge(uint64_t epoch, const std::string& token) {
   if (!token.empty()) token_ = token;
 }
 
+// A job of pods stays the same job when a new launcher has to start its workers afresh.
+uint32_t Commands::job_id() const {
+  const std::optional<DaemonOptions>& daemons = hosts_.options().daemons;
+  return fingerprint(daemons && daemons->are_pods ? concat(daemons->domain, daemons->purpose) : token_);
+}
+
 std::string Commands::claim(uint32_t host) const {
   const DaemonOptions& daemons = hosts_.options().daemons.value();
   wire::ToAgent command;
@@ -166,8 +172,9 @@ std::string Commands::setup(uint32_t host, Purpose purpose) const {
   return command.SerializeAsString();
 }
 
-std::string Commands::probe(const std::vector<uint32_t>& targets) const {
+std::string Commands::probe(const std::vector<uint32_t>& targets, uint64_t diagnosis) const {
   wire::ToAgent command;
+  command.mutable_probe()->set_diagnosis(diagnosis);
   for (const uint32_t target : targets) fill_contact(*command.mutable_probe()->add_targets(), hosts_, target);
   return command.SerializeAsString();
 }
@@ -189,6 +196,7 @@ std::map<uint32_t, std::string> Commands::start(const action::Start& start,
   for (size_t position = 0; position < start.plan.size(); ++position) {
     const auto& [host, slots] = start.plan[position];
     HostEnvironment shared = host_environment(program_, hosts_.addresses[host], master);
+    if (policy_.has_checkpoints) shared.assigned.push_back(concat("ROUNDEL_JOB_ID=", job_id()));
     if (policy_.rescales()) {
       shared.assigned.push_back(concat("ROUNDEL_ROLE=", start.as_newcomers ? "newcomer" : "member"));
       // NVIDIA requires this of a process that goes on after an abort.
@@ -209,6 +217,7 @@ std::map<uint32_t, std::string> Commands::start(const action::Start& start,
       worker.set_slot(slots[i]);
       worker.set_rank(tag->second);
       worker.set_reads_input(tag->first == reader);
+      if (policy_.rescales()) worker.add_environment(concat("ROUNDEL_TAG=", tag->second));
       RankInfo ranks = all_ranks[position][i];
       ranks.local_rank = slots[i];
       for (const std::string& variable : shared.assigned) worker.add_environment(variable);
@@ -242,6 +251,7 @@ std::string Commands::refuse(const action::Refuse& refuse) {
   wire::ToAgent command;
   command.mutable_refuse()->set_slot(refuse.worker.slot);
   command.mutable_refuse()->set_reason(refuse.reason);
+  command.mutable_refuse()->set_too_early(refuse.is_too_early);
   return command.SerializeAsString();
 }
 
@@ -250,6 +260,20 @@ std::string Commands::dismiss(const action::Dismiss& dismiss) {
   command.mutable_dismiss()->set_slot(dismiss.worker.slot);
   command.mutable_dismiss()->set_reason(dismiss.reason);
   command.mutable_dismiss()->set_exit_ms(dismiss.is_waiting ? kExitTime.count() : 0);
+  return command.SerializeAsString();
+}
+
+std::string Commands::kill(const action::Kill& kill) {
+  wire::ToAgent command;
+  command.mutable_kill()->set_slot(kill.worker.slot);
+  command.mutable_kill()->set_because(kill.because);
+  return command.SerializeAsString();
+}
+
+std::string Commands::save(const action::Save& save) {
+  wire::ToAgent command;
+  command.mutable_save()->set_slot(save.worker.slot);
+  command.mutable_save()->mutable_save()->set_kind(static_cast<wire::Save::Kind>(save.kind));
   return command.SerializeAsString();
 }
 

@@ -41,7 +41,7 @@ class Commands {
   enum class Purpose { kJob, kCheckup, kCount, kListing };
 
   [[nodiscard]] std::string setup(uint32_t host, Purpose purpose = Purpose::kJob) const;
-  [[nodiscard]] std::string probe(const std::vector<uint32_t>& targets) const;
+  [[nodiscard]] std::string probe(const std::vector<uint32_t>& targets, uint64_t diagnosis = 0) const;
   /// By host. `reader` is the worker that reads standard input, if one of these does.
   [[nodiscard]] std::map<uint32_t, std::string> start(const action::Start& start,
                                                       std::optional<WorkerId> reader) const;
@@ -51,6 +51,8 @@ class Commands {
 
   [[nodiscard]] static std::string refuse(const action::Refuse& refuse);
   [[nodiscard]] static std::string dismiss(const action::Dismiss& dismiss);
+  [[nodiscard]] static std::string kill(const action::Kill& kill);
+  [[nodiscard]] static std::string save(const action::Save& save);
   [[nodiscard]] static std::string change(const action::Change& change);
   [[nodiscard]] static std::string abort(const action::Abort& abort);
   [[nodiscard]] static std::string stop(uint32_t host, const action::Stop& stop);
@@ -63,6 +65,8 @@ class Commands {
   [[nodiscard]] static std::string finish(const Verdict* verdict = nullptr);
 
  private:
+  [[nodiscard]] uint32_t job_id() const;
+
   const HostTable& hosts_;
   const ProgramOptions& program_;
   Policy policy_;

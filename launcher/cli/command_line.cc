@@ -21,8 +21,10 @@ struct Subcommand {
 constexpr auto kSubcommands = std::to_array<Subcommand>({
     {"run", " [options] COMMAND [ARGUMENT...]", "Start a job",
      [](Words words, Notes& notes) { return parse_run(words, Dialect::kRoundel, notes); }},
-    {"status", " [--watch] [--json]", "Show a running job", parse_status},
+    {"status", " [--watch] [--json] [--stacks]", "Show a running job", parse_status},
     {"drain", " HOST", "Take a host out of a running elastic job", parse_drain},
+    {"checkpoint", " list|verify|export|now ...", "Look into checkpoints, get a model out, or ask for one",
+     parse_checkpoint},
     {"doctor", " [options] [COMMAND]", "Check hosts and the links between them", parse_doctor},
     {"bench", " [options]", "Time collective operations on your hosts", parse_bench},
     {"pod", " [options] -- COMMAND [ARGUMENT...]", "Be the entrypoint of a Kubernetes job's pods", parse_pod},

@@ -69,6 +69,11 @@ void read_checkpoints(const Arguments& arguments, Options& options) {
     if (folder.empty()) refuse("--checkpoint-interval needs --checkpoint-dir");
     options.program.exports.push_back(concat("ROUNDEL_CHECKPOINT_INTERVAL=", *interval));
   }
+  if (const auto keep = arguments.whole("--checkpoint-keep", 1, kMaxCount)) {
+    if (folder.empty()) refuse("--checkpoint-keep needs --checkpoint-dir");
+    options.program.exports.push_back(concat("ROUNDEL_CHECKPOINT_KEEP=", *keep));
+  }
+  options.elastic.policy.has_checkpoints = !folder.empty() || !variable("ROUNDEL_CHECKPOINT_DIR").empty();
 }
 
 }  // namespace
@@ -87,11 +92,15 @@ FlagGroup elastic_flags() {
             "Seconds until a banned host or slot is tried again (default: never)"},
            {"--host-timeout", "SECONDS",
             "Silence after which a host or worker is lost (default: 5; in a static job, 60)"},
+           {"--hang-timeout", "SECONDS",
+            "Replace a rank that the others have waited so long for; restart or fail a job that cannot "
+            "(default: never)"},
            {"--elastic-timeout", "SECONDS",
             "How long to wait with too few slots (default: HOROVOD_ELASTIC_TIMEOUT, or 600)"},
            {"--reset-limit", "N", "Fail when the job would change more often than this"},
            {"--checkpoint-dir", "DIR", "Also write commits there, and resume from the newest"},
            {"--checkpoint-interval", "SECONDS", "The least time between two checkpoints (default: 60)"},
+           {"--checkpoint-keep", "N", "How many checkpoints stay in the folder (default: 2)"},
            {"--max-restarts", "N",
             "For programs without Roundel's state: after a failure, start all workers again"}}};
 }
@@ -106,6 +115,8 @@ void read_elastic(const Arguments& arguments, Dialect dialect, Options& options,
   Policy& policy = elastic.policy;
   if (const auto timeout = arguments.whole("--host-timeout", 1, 86'400))
     elastic.host_timeout = seconds(*timeout);
+  if (const auto timeout = arguments.whole("--hang-timeout", 1, kMaxSeconds))
+    policy.hang_timeout = seconds(*timeout);
   read_checkpoints(arguments, options);
   policy.on_failure = read_on_failure(arguments, dialect);
   if (policy.is_static()) {

@@ -4,6 +4,7 @@
 #include <variant>
 #include <vector>
 
+#include "launcher/checkpoints/tool.h"
 #include "launcher/doctor/doctor.h"
 #include "launcher/job/options.h"
 #include "launcher/status/client.h"
@@ -60,6 +61,6 @@ struct DryRun {
 
 /// What the command line asks for. Options are a job to run.
 using Request = std::variant<Reply, Options, DryRun, CheckBuild, DoctorOptions, ServeAgent, ServeDaemon,
-                             CheckDaemon, MakeKey, ServePod, StatusQuery, ListGpus>;
+                             CheckDaemon, MakeKey, ServePod, StatusQuery, CheckpointTask, ListGpus>;
 
 }  // namespace roundel::launcher

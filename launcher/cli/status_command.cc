@@ -5,7 +5,7 @@ namespace roundel::launcher {
 namespace {
 
 constexpr std::string_view kStatusIntroduction =
-    R"(Shows your running job: each rank's host, state, last operation and share of time spent waiting,
+    R"(Shows your running job: each rank's host, process, state and last operation, the step rate,
 the slowest rank, and recent changes. Use it where the job's launcher runs.
 
 Usage: roundel status [options]
@@ -18,25 +18,24 @@ lost. Use it where the job's launcher runs.
 Usage: roundel drain [options] HOST
 )";
 
-constexpr Flag kJob{"--job", "PID", "The launcher's process id, if you have several jobs here"};
-
 }  // namespace
 
 Request parse_status(std::span<const std::string> words, Notes& /*notes*/) {
   const FlagGroups flags{{"Options",
                           {{"--watch", "", "Show it again every second, until the job ends"},
                            {"--json", "", "As one line of JSON"},
-                           kJob,
+                           {"--stacks", "", "With each Python worker's stack"},
+                           kJobFlag,
                            kHelpFlag}}};
   const Arguments arguments(flags, words);
   if (arguments.has("--help")) return Reply{0, concat(kStatusIntroduction, describe_flags(flags))};
   arguments.refuse_command("status");
   return StatusQuery{arguments.whole("--job", 1, INT32_MAX), arguments.has("--watch"),
-                     arguments.has("--json")};
+                     arguments.has("--json"), arguments.has("--stacks")};
 }
 
 Request parse_drain(std::span<const std::string> words, Notes& /*notes*/) {
-  const FlagGroups flags{{"Options", {kJob, kHelpFlag}}};
+  const FlagGroups flags{{"Options", {kJobFlag, kHelpFlag}}};
   const Arguments arguments(flags, words);
   if (arguments.has("--help")) return Reply{0, concat(kDrainIntroduction, describe_flags(flags))};
   const std::vector<std::string>& hosts = arguments.command();

@@ -3,6 +3,7 @@
 #include <span>
 #include <string>
 
+#include "launcher/cli/flag.h"
 #include "launcher/cli/request.h"
 
 // Each parse_ function reads the words after one subcommand, and the files and variables that they refer to.
@@ -10,8 +11,11 @@
 
 namespace roundel::launcher {
 
+inline constexpr Flag kJobFlag{"--job", "PID", "The launcher's process id, if you have several jobs here"};
+
 [[nodiscard]] Request parse_agent(std::span<const std::string> words, Notes& notes);
 [[nodiscard]] Request parse_bench(std::span<const std::string> words, Notes& notes);
+[[nodiscard]] Request parse_checkpoint(std::span<const std::string> words, Notes& notes);
 [[nodiscard]] Request parse_doctor(std::span<const std::string> words, Notes& notes);
 [[nodiscard]] Request parse_drain(std::span<const std::string> words, Notes& notes);
 [[nodiscard]] Request parse_keygen(std::span<const std::string> words, Notes& notes);

@@ -11,6 +11,14 @@ constexpr Duration kStallAllowance{3'000};
 // For a job that is not static, whose replacements and timeouts fall due at a tick.
 constexpr Duration kShortTick{40};
 
+Policy with_timeouts(Policy policy, const Timing& timing, const StallSettings& stalls) {
+  policy.host_timeout = timing.host_timeout;
+  policy.stall_warning = stalls.warn_after;
+  policy.hang_timeout = stalls.hang_timeout;
+  policy.hang_timeout_name = stalls.hang_timeout_name;
+  return policy;
+}
+
 }  // namespace
 
 uint32_t count_workers(const Options& options) {
@@ -27,19 +35,24 @@ Job::Job(const Options& options)
               }),
       commands_(hosts_, options.program, options.elastic.policy, timing_),
       membership_(options.hosts, {.epoch = commands_.epoch(),
-                                  .host_timeout = timing_.host_timeout,
                                   .total_silence_timeout = timing_.silence_limit,
-                                  .policy = options.elastic.policy,
+                                  .policy = with_timeouts(options.elastic.policy, timing_, stall_settings_),
                                   .has_peers = options.outlives_launcher()}),
       stalls_(
-          loop_, options.hosts, StallSettings::from(options.program.exports),
+          loop_, options.hosts, stall_settings_,
           {.ask_all = [this](uint64_t number) { fleet_.broadcast(Commands::inquiry(generation_, number)); },
-           .on_fatal = [this](const std::string& reason) { feed(event::Stalled{reason}); }}),
+           .show_stacks = std::bind_front(&Job::show_stacks, this),
+           .on_stalled =
+               [this](event::Stalled stalled) {
+                 stalled.generation = generation_;
+                 feed(stalled);
+               }}),
       monitor_(loop_, {options.program.command.front(), !is_static(), options.metrics_address}, hosts_.all(),
-               membership_,
+               membership_, inspections_,
                {.ask_all = [this] { fleet_.broadcast(Commands::inquiry(generation_, Monitor::kInquiry)); },
                 .is_connected = [this](uint32_t host) { return fleet_.is_connected(host); },
-                .cordon = [this](uint32_t host) { feed(event::HostCordoned{host}); }}),
+                .cordon = [this](uint32_t host) { feed(event::HostCordoned{host}); },
+                .request_checkpoint = [this] { feed(event::CheckpointRequested{}); }}),
       fleet_(loop_, hosts_, commands_,
              {.on_connected = std::bind_front(&Job::connected, this),
               .on_message = std::bind_front(&Job::hear, this),
@@ -128,13 +141,8 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
       return log(message.remark().text(),
                  message.remark().is_warning() ? LogLevel::kWarning : LogLevel::kInfo);
     case wire::FromAgent::kInputTaken: return output_.acknowledge_input();
-    case wire::FromAgent::kArrived: set_at_rendezvous({host, message.arrived().slot()}, true); break;
-    case wire::FromAgent::kLeft: set_at_rendezvous({host, message.left().slot()}, false); break;
-    case wire::FromAgent::kEnded:
-      log(message.ended().reason());
-      // Nobody waits for it, so it must not be reported as missing.
-      if (!is_static()) set_at_rendezvous({host, message.ended().slot()}, true);
-      break;
+    case wire::FromAgent::kEnded: log(message.ended().reason()); break;
+    case wire::FromAgent::kInspection: return inspections_.hear(host, message.inspection());
     case wire::FromAgent::kActivity: {
       if (generation != generation_) return;
       const uint32_t rank = message.activity().rank();
@@ -170,8 +178,12 @@ void Job::signalled(int number) {
   // Pods have been given the verdict, and this one must exit with the same.
   if (!is_finished || !in_pod) feed(event::Interrupted{number});
   if (give_up_.pending() && !is_from_keyboard(number)) return;
-  const Duration grace = give_up_.pending() ? Duration(0) : options_.program.grace_period;
-  give_up_.start(grace + kStallAllowance, [this] {
+  give_up_after(give_up_.pending() ? Duration(0) : options_.program.grace_period);
+}
+
+void Job::give_up_after(Duration grace) {
+  give_up_.start(grace + kStallAllowance, [this, grace] {
+    if (membership_.is_saving()) return give_up_after(grace);
     fleet_.release_all();
     give_up_.start(kStallAllowance, [this] { loop_.stop(); });
   });
@@ -180,7 +192,16 @@ void Job::signalled(int number) {
 void Job::tick() {
   next_tick_.start(is_static() ? timing_.heartbeat : kShortTick, [this] { tick(); });
   feed(event::Tick{});
+  stalls_.set_drain_deadline(membership_.drain_deadline());
   takeover_.try_to_decide();
+}
+
+void Job::show_stacks(const std::vector<uint32_t>& ranks) {
+  action::ShowStacks show;
+  for (const uint32_t rank : ranks) {
+    if (const std::optional<WorkerId> worker = membership_.find_member(rank)) show.workers.push_back(*worker);
+  }
+  perform(show);
 }
 
 void Job::perform(const action::Start& start) {
@@ -229,11 +250,6 @@ void Job::perform(const action::Note& note) {
   monitor_.note(note);
 }
 
-void Job::perform(const action::Refuse& refuse) {
-  set_at_rendezvous(refuse.worker, false);
-  fleet_.send(refuse.worker.host, Commands::refuse(refuse));
-}
-
 void Job::perform(const action::Abort& abort) {
   stalls_.reset();
   fleet_.broadcast(Commands::abort(abort));
@@ -241,6 +257,8 @@ void Job::perform(const action::Abort& abort) {
 
 void Job::perform(const action::Stop& stop) {
   stalls_.pause();
+  // The last checkpoint may have delayed it.
+  if (give_up_.pending()) give_up_after(options_.program.grace_period);
   log("stopping the workers with " + signal_name(stop.signal));
   for (uint32_t host = 0; host < fleet_.size(); ++host) fleet_.send(host, Commands::stop(host, stop));
 }
@@ -298,10 +316,6 @@ void Job::begin(Generation generation) {
 void Job::forget(uint32_t host) {
   bring_up_.forget(host);
   takeover_.forget(host);
-}
-
-void Job::set_at_rendezvous(WorkerId worker, bool is_there) {
-  if (const auto rank = membership_.rank_of(worker)) stalls_.set_at_rendezvous(*rank, is_there);
 }
 
 void Job::conclude() {

@@ -29,7 +29,9 @@ class Job {
   void connected(uint32_t host);
   void hear(uint32_t host, const wire::FromAgent& message);
   void signalled(int number);
+  void give_up_after(Duration grace);
   void tick();
+  void show_stacks(const std::vector<uint32_t>& ranks);
 
   void perform(const action::Start& start);
   void perform(const action::Form& form);
@@ -37,10 +39,17 @@ class Job {
   void perform(const action::Dismiss& dismiss) {
     fleet_.send(dismiss.worker.host, Commands::dismiss(dismiss));
   }
+  void perform(const action::Kill& kill) { fleet_.send(kill.worker.host, Commands::kill(kill)); }
+  void perform(const action::Save& save) { fleet_.send(save.worker.host, Commands::save(save)); }
+  void perform(const action::AnswerCheckpoint& outcome) { monitor_.answer_checkpoint(outcome); }
+  void perform(const action::Probe& probe) {
+    fleet_.send(probe.from, commands_.probe({probe.to}, probe.diagnosis));
+  }
+  void perform(const action::ShowStacks& show) { log_stacks(inspections_, membership_, show.workers); }
   void perform(const action::Connect& connect);
   void perform(const action::Release& release);
   void perform(const action::Note& note);
-  void perform(const action::Refuse& refuse);
+  void perform(const action::Refuse& refuse) { fleet_.send(refuse.worker.host, Commands::refuse(refuse)); }
   void perform(const action::Abort& abort);
   void perform(const action::Stop& stop);
   void perform(const action::Drop& drop);
@@ -51,7 +60,6 @@ class Job {
   void note_ring(const std::vector<Host>& ring);
   void begin(Generation generation);
   void forget(uint32_t host);
-  void set_at_rendezvous(WorkerId worker, bool is_there);
   void conclude();
   [[nodiscard]] JobResult result() const;
   [[nodiscard]] bool is_static() const { return options_.elastic.policy.is_static(); }
@@ -60,6 +68,8 @@ class Job {
   const Time begun_ = steady_now();
   const Timing timing_ =
       Timing::from_environment(options_.elastic.policy.rescales(), options_.elastic.host_timeout);
+  const StallSettings stall_settings_ =
+      StallSettings::from(options_.program.exports, options_.elastic.policy);
   JobPhase phase_ = JobPhase::kStarting;
   Generation generation_;
   uint32_t size_ = count_workers(options_);  ///< The latest.
@@ -75,6 +85,8 @@ class Job {
   Commands commands_;
   Membership membership_;
   IdBoard ids_;
+  Inspections inspections_{
+      loop_, [this](uint32_t host, std::string command) { fleet_.send(host, std::move(command)); }};
   StallWatch stalls_;
   Monitor monitor_;
   Fleet fleet_;

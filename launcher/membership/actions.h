@@ -47,6 +47,38 @@ struct Dismiss {
   bool is_waiting = false;
 };
 
+/// A worker is sick, and is no longer waited for.
+struct Kill {
+  WorkerId worker;
+  std::string because;
+};
+
+/// As in proto/worker.proto.
+struct Save {
+  enum class Kind { kNow, kLast, kNoNeed };
+
+  WorkerId worker;
+  Kind kind = Kind::kNow;
+};
+
+/// The answer to each CheckpointRequested so far.
+struct AnswerCheckpoint {
+  std::string text;
+  bool has_failed = false;
+};
+
+/// Have one host try to reach another's agent.
+struct Probe {
+  uint64_t diagnosis = 0;
+  uint32_t from = 0;
+  uint32_t to = 0;
+};
+
+/// Log where these workers are. A Kill or a Stop that follows leaves them the time to say so.
+struct ShowStacks {
+  std::vector<WorkerId> workers;
+};
+
 struct Connect {
   uint32_t host = 0;
 };
@@ -62,10 +94,11 @@ struct Note {
   std::optional<Duration> recovery{};  ///< If it tells of one: from the failure until all could train.
 };
 
-/// Tell a waiting worker that no generation will come.
+/// Tell a waiting worker that no generation will come, or not at its stage.
 struct Refuse {
   WorkerId worker;
   std::string reason;
+  bool is_too_early = false;
 };
 
 /// Tell every host that a rank is gone from the generation.
@@ -100,7 +133,8 @@ struct Finish {};
 
 using Action = std::variant<action::Start, action::Change, action::Dismiss, action::Connect, action::Release,
                             action::Note, action::Form, action::Refuse, action::Abort, action::Stop,
-                            action::Drop, action::StepAside, action::Finish>;
+                            action::Kill, action::Save, action::AnswerCheckpoint, action::Probe,
+                            action::ShowStacks, action::Drop, action::StepAside, action::Finish>;
 
 /// The event that Membership is handling, as its parts see it: the time, and the actions so far.
 struct Step {

@@ -13,6 +13,8 @@ class ChangeLog {
   /// The line's time counts from the first call of this or of add().
   void begin();
   void add(const std::string& what, bool is_failure = false);
+  /// The first thing that has been added, if any.
+  [[nodiscard]] std::string first() const { return changes_ ? changes_->first : ""; }
   void add_steps_lost(uint32_t steps);
 
   /// Emits the line, if anything has been added, and starts afresh. `resumed` is null for a job without

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "control/event_loop.h"
 #include "control/protocol.h"
 
 // What can happen to a job. Each `reason` is a sentence that names the rank or host.
@@ -27,6 +28,9 @@ struct Commit {
 
   auto operator<=>(const Commit&) const = default;
 };
+
+/// As in proto/worker.proto.
+enum class Stage { kUnknown, kAnyCall, kStateSync, kElasticFunction };
 
 namespace event {
 
@@ -113,6 +117,7 @@ struct Progress {
   bool keeps_state = false;  ///< If so, a Resumed follows the formation.
   Commit commit;             ///< Its newest.
   uint32_t steps_lost = 0;
+  Stage stage = Stage::kUnknown;
 };
 
 /// A worker waits at the rendezvous for the next generation.
@@ -130,11 +135,55 @@ struct Resumed {
 };
 
 struct Left {
-  enum class Cause { kChoice, kConsequence, kFault };  ///< As in Leave of proto/worker.proto.
+  enum class Cause {
+    kChoice,
+    kConsequence,
+    kFault,
+    kOwnFault,
+    kFatal
+  };  ///< As in Leave of proto/worker.proto.
 
   WorkerId worker;
   Generation generation;  ///< None if it gave up waiting for one.
   Cause cause = Cause::kChoice;
+  std::string reason;
+  std::optional<uint32_t> peer{};  ///< The rank at the other end of a broken link.
+};
+
+/// As in proto/worker.proto, like the next two.
+struct Training {
+  enum class Phase { kUnchanged, kBegun, kFinished };
+
+  WorkerId worker;
+  Phase phase = Phase::kUnchanged;
+  Duration longest_step{};
+};
+
+struct Saved {
+  WorkerId worker;
+  uint64_t sequence = 0;
+  std::string error{};
+  bool was_asked = false;
+};
+
+struct Closing {
+  WorkerId worker;
+  uint64_t sequence = 0;
+};
+
+/// `roundel checkpoint now`.
+struct CheckpointRequested {};
+
+/// The answer to a Probe.
+struct Probed {
+  uint64_t diagnosis = 0;
+  uint32_t from = 0;
+  uint32_t to = 0;
+  bool has_reached = false;
+};
+
+struct GpuFault {
+  WorkerId slot;
   std::string reason;
 };
 
@@ -158,9 +207,18 @@ struct Fault {
   bool is_final = false;         ///< It ends any job.
 };
 
-/// Workers have waited for each other for longer than the user allows.
+/// Members wait in an operation for ranks that have not submitted it.
 struct Stalled {
-  std::string reason;
+  enum class Kind {
+    kHang,      ///< For the hang timeout.
+    kOverdue,   ///< For Membership::drain_deadline().
+    kDeadlock,  ///< Every rank waits for another.
+  };
+
+  Kind kind = Kind::kHang;
+  Generation generation{};
+  std::string reason{};
+  std::vector<uint32_t> culprits{};  ///< Ranks. There are none if all have submitted it.
 };
 
 /// The launcher got a signal that stops the job. In a job that is stopping, one from the keyboard forces the
@@ -174,9 +232,11 @@ struct Tick {};
 
 }  // namespace event
 
-using Event = std::variant<event::Heard, event::Settled, event::Listed, event::HostDraining, event::HostGone,
-                           event::HostCordoned, event::Inherited, event::Reconsidered, event::Resumed,
-                           event::HostReady, event::HostDone, event::HostLost, event::Arrived, event::Left,
-                           event::Ended, event::Fault, event::Stalled, event::Interrupted, event::Tick>;
+using Event =
+    std::variant<event::Heard, event::Settled, event::Listed, event::HostDraining, event::HostGone,
+                 event::HostCordoned, event::Inherited, event::Reconsidered, event::Resumed, event::HostReady,
+                 event::HostDone, event::HostLost, event::Arrived, event::Left, event::Ended, event::Fault,
+                 event::Training, event::Saved, event::Closing, event::CheckpointRequested, event::Probed,
+                 event::GpuFault, event::Stalled, event::Interrupted, event::Tick>;
 
 }  // namespace roundel::launcher

@@ -13,7 +13,7 @@ constexpr Duration kFirstRetry{1'000};      // And twice as long after each loss
 constexpr Duration kLongestRetry{30'000};   // up to this.
 // A host that was told to stop is about to go down, and should not take work again first.
 constexpr Duration kRetryAfterDrain{60'000};
-constexpr uint32_t kMostFruitlessFaults = 2;
+constexpr uint32_t kMostErrors = 3;
 
 }  // namespace
 
@@ -43,16 +43,29 @@ void HostHealth::on_worker_started(WorkerId id) {
   if (record(id.host).slots.contains(id.slot)) hosts_[id.host].slots[id.slot].admitted_at.reset();
 }
 
-bool HostHealth::on_worker_failed(WorkerId id, std::optional<uint64_t> admitted_at) {
-  if (policy_.on_failure == Policy::OnFailure::kBanHost) return true;
+bool HostHealth::on_worker_failed(WorkerId id, std::optional<uint64_t> admitted_at, bool may_ban) {
   SlotRecord& slot = hosts_[id.host].slots[id.slot];
   const uint32_t strikes = std::min(slot.strikes + 1, kMostStrikes);
-  slot = {strikes, now_ + kFirstReplacement * (1 << 2 * (strikes - 1)), admitted_at};
-  return false;
+  slot = {strikes, std::max(slot.not_before, now_ + kFirstReplacement * (1 << 2 * (strikes - 1))),
+          admitted_at};
+  if (!may_ban || policy_.on_failure != Policy::OnFailure::kBanHost) return false;
+  just_banned_.push_back(id.host);
+  return true;
+}
+
+void HostHealth::on_total_loss() {
+  for (const uint32_t host : std::exchange(just_banned_, {})) pardon(host);
 }
 
 void HostHealth::on_generation_ended(uint64_t sequence) {
-  if (sequence > std::exchange(sequence_, sequence)) fruitless_faults_ = 0;
+  has_progressed_ = sequence > highest_sequence_;
+  if (has_progressed_) {
+    highest_sequence_ = sequence;
+    is_excused_ = true;
+    lost_since_commit_.clear();
+    fruitless_recoveries_ = 0;
+    errors_.clear();
+  }
   for (auto& [index, host] : hosts_) {
     for (auto& [number, slot] : host.slots) {
       const std::optional<uint64_t> admitted_at = std::exchange(slot.admitted_at, std::nullopt);
@@ -61,9 +74,15 @@ void HostHealth::on_generation_ended(uint64_t sequence) {
   }
 }
 
-bool HostHealth::on_fault_reported() {
-  fruitless_faults_ = (fruitless_faults_ + 1) % kMostFruitlessFaults;
-  return fruitless_faults_ == 0;
+bool HostHealth::on_error_reported(WorkerId id) {
+  if (++errors_[id] < kMostErrors || errors_.size() > 1) return false;
+  errors_.clear();
+  return true;
+}
+
+bool HostHealth::on_recovery() {
+  just_banned_.clear();
+  return !std::exchange(is_excused_, false) && ++fruitless_recoveries_ > kMostFruitlessRecoveries;
 }
 
 bool HostHealth::ban_if_struck_out(WorkerId id, const std::string& name) {
@@ -71,7 +90,7 @@ bool HostHealth::ban_if_struck_out(WorkerId id, const std::string& name) {
   SlotRecord& slot = hosts_[id.host].slots[id.slot];
   // It waits until on_generation_ended() has shown whether the last worker had made a commit.
   if (slot.strikes < kMostStrikes || slot.admitted_at) return false;
-  slot = {0, end_of_cooldown(id.host, name)};
+  ban(id, name);
   return true;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 #include "launcher/membership/events.h"
@@ -17,6 +18,7 @@ namespace roundel::launcher {
 class HostHealth {
  public:
   static constexpr uint32_t kMostStrikes = 5;
+  static constexpr uint32_t kMostFruitlessRecoveries = 10;
 
   explicit HostHealth(const Policy& policy) : policy_(policy) {}
 
@@ -32,20 +34,34 @@ class HostHealth {
 
   void on_worker_started(WorkerId id);
   /// `admitted_at` is the newest commit's sequence when the worker first became a member, if it ever did.
-  [[nodiscard]] bool on_worker_failed(WorkerId id, std::optional<uint64_t> admitted_at);
+  [[nodiscard]] bool on_worker_failed(WorkerId id, std::optional<uint64_t> admitted_at, bool may_ban = true);
+  /// Something outside the program has taken the worker. If that is news since the last commit, the recovery
+  /// does not count as fruitless: a burst of such losses ends by itself.
+  void on_worker_lost(WorkerId id) { is_excused_ = lost_since_commit_.insert(id).second || is_excused_; }
+  /// Every worker has failed, which says little of their hosts.
+  void on_total_loss();
   /// A generation has ended with this newest commit. A worker that has made one since its admission counts as
   /// its slot's first strike.
   void on_generation_ended(uint64_t sequence);
-  /// A member has ended that generation with a fault, such as a broken link, and nobody has died.
-  [[nodiscard]] bool on_fault_reported();
+  /// That generation has ended with an error of this member's, which has survived it. Returns whether it
+  /// alone has done so too often, and should be replaced.
+  [[nodiscard]] bool on_error_reported(WorkerId id);
+  /// The next generation of a job with a state is about to form. Returns whether the job should give up.
+  [[nodiscard]] bool on_recovery();
 
   /// Carries an eviction out. The host's `name` seeds the cooldown's jitter, here and below.
   void ban(uint32_t host, const std::string& name) {
     hosts_[host].banned_until = end_of_cooldown(host, name);
   }
+  void ban(WorkerId id, const std::string& name) {
+    hosts_[id.host].slots[id.slot] = {0, end_of_cooldown(id.host, name)};
+  }
+  void pardon(uint32_t host) { hosts_[host].banned_until = {}; }
   /// Returns whether it has banned the slot just now.
   [[nodiscard]] bool ban_if_struck_out(WorkerId id, const std::string& name);
 
+  /// Whether the generation that has ended last had made a commit that is newer than all before.
+  [[nodiscard]] bool has_progressed() const { return has_progressed_; }
   [[nodiscard]] bool is_banned(uint32_t host) const { return record(host).banned_until > now_; }
   [[nodiscard]] bool was_lost_since_ready(uint32_t host) const { return record(host).losses != 0; }
   [[nodiscard]] bool may_dial(uint32_t host) const { return record(host).retry_at <= now_; }
@@ -73,8 +89,15 @@ class HostHealth {
   Policy policy_;
   Time now_;
   std::map<uint32_t, HostRecord> hosts_;  ///< A host that has always been well needs none.
-  uint64_t sequence_ = 0;
-  uint32_t fruitless_faults_ = 0;  ///< Generations in a row that have ended in a fault, with no new commit.
+  std::vector<uint32_t> just_banned_;     ///< For a worker's failure, since the last generation has formed.
+  uint64_t highest_sequence_ = 0;
+  bool has_progressed_ = false;
+
+  // Since the last new commit.
+  std::set<WorkerId> lost_since_commit_;
+  bool is_excused_ = false;
+  uint32_t fruitless_recoveries_ = 0;
+  std::map<WorkerId, uint32_t> errors_;
 };
 
 }  // namespace roundel::launcher

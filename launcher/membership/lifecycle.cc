@@ -9,33 +9,51 @@ namespace roundel::launcher {
 
 using Blame = Verdict::Blame;
 
-void Lifecycle::finish_if_over() {
+void Lifecycle::advance() {
+  if (phase_ == Phase::kFinished) return;
+  checkpoints_.review();
+  if (checkpoints_.is_saving() && (owed_stop_ || slots_.counts().running == 0)) return;
+  const std::optional<action::Stop> stop = std::exchange(owed_stop_, std::nullopt);
+  for (const WorkerId id :
+       std::exchange(owes_refusals_, false) ? slots_.running() : std::vector<WorkerId>()) {
+    const bool is_waiting = slots_[id].standing == Standing::kWaiting && slots_[id].role == Role::kVeteran;
+    if (is_waiting || slots_[id].role == Role::kNewcomer) refuse(id);
+  }
+  if (stop && slots_.counts().running != 0) step_.emit(*stop);
+
   const bool is_over = phase_ == Phase::kStopping || (phase_ == Phase::kRunning && is_closed());
   if (!is_over || slots_.counts().running != 0) return;
   phase_ = Phase::kFinished;
+  if (!verdict_.failed() || verdict_.cause().kind == Cause::Kind::kSignal) checkpoints_.warn_if_stateless();
   step_.emit(action::Finish{});
-}
-
-void Lifecycle::succeed(const std::string& reason) {
-  if (!std::exchange(succeeding_, true) && survived.failed() && rendezvous_.has_formed() &&
-      !verdict_.failed()) {
-    verdict_ = survived;
-    stop({.signal = SIGTERM, .after_report = true});
-  }
-  close(reason);
 }
 
 void Lifecycle::fail(const event::Ended& ended) {
   if (!ended.stopped) blame(verdict_, ended);
   close(ended.reason);
   if (ended.stopped) return note_stopped(ended.worker);
-  std::optional<WorkerId> awaited;
+  if (phase_ == Phase::kRunning) awaited_ = find_likelier_cause(ended);
+  stop({.signal = SIGTERM, .after_report = true, .awaited = awaited_});
+}
+
+std::optional<WorkerId> Lifecycle::find_likelier_cause(const event::Ended& ended) const {
+  if (!ended.aborted && slots_[ended.worker].blame == Blame::kOwn) return std::nullopt;
   const std::optional<Rendezvous::Departure>& first = rendezvous_.first_departure();
-  if ((ended.aborted || slots_[ended.worker].blame != Blame::kOwn) && first &&
-      slots_.find_running(first->worker) != nullptr)
-    awaited = first->worker;
-  if (phase_ == Phase::kRunning) awaited_ = awaited;
-  stop({.signal = SIGTERM, .after_report = true, .awaited = awaited});
+  if (first && slots_.find_running(first->worker) != nullptr &&
+      slots_[first->worker].blame != Blame::kConsequence)
+    return first->worker;
+  std::vector<WorkerId> unexplained = slots_.running();
+  std::erase_if(unexplained, [this](WorkerId id) { return slots_[id].blame == Blame::kConsequence; });
+  // Without an abort, only a member's error in a vote has consequences.
+  const bool is_from_vote = first && slots_[first->worker].blame == Blame::kConsequence;
+  return is_from_vote && unexplained.size() == 1 ? std::optional(unexplained[0]) : std::nullopt;
+}
+
+void Lifecycle::fail(const event::Left& left) {
+  // Its own status and output take the place of this, if they come.
+  verdict_.consider(Blame::kWitness, cause_at(left.worker, kUnfinishedStatus, left.reason));
+  close(left.reason);
+  stop({.signal = SIGTERM, .after_report = true, .awaited = left.worker});
 }
 
 void Lifecycle::fail(const event::Fault& fault) {
@@ -51,9 +69,10 @@ void Lifecycle::fail(const event::Fault& fault) {
 void Lifecycle::give_up(const std::string& reason) {
   if (phase_ > Phase::kRunning) return;
   if (survived.failed()) {
-    step_.emit(action::Note{reason});
+    if (!reason.empty()) step_.emit(action::Note{reason});
     verdict_ = survived;
   }
+  close(reason.empty() ? verdict_.cause().reason : reason);
   fail(event::Fault{.reason = reason});
 }
 
@@ -63,7 +82,11 @@ void Lifecycle::interrupt(int signal) {
                                                                      .status = kSignalledStatus + signal,
                                                                      .reason = "the launcher got " + name,
                                                                      .signal = name});
-  if (is_from_keyboard(signal) && phase_ > Phase::kRunning) step_.emit(action::Stop{.signal = SIGKILL});
+  if (is_from_keyboard(signal) && phase_ > Phase::kRunning) {
+    checkpoints_.cancel();
+    owed_stop_.reset();
+    step_.emit(action::Stop{.signal = SIGKILL});
+  }
   // The generation lives on, so that workers can still use collectives while they save their state.
   stop({.signal = signal});
 }
@@ -75,6 +98,10 @@ void Lifecycle::step_aside(const std::string& reason) {
 
 void Lifecycle::refuse(WorkerId id) {
   WorkerState& worker = slots_[id];
+  if (owed_stop_) {
+    owes_refusals_ = true;
+    return;
+  }
   // Only a job that has finished gives a veteran no reason to complain.
   if (policy_.rescales() && (worker.role == Role::kNewcomer || !verdict_.failed()))
     return rendezvous_.dismiss(id, "the job has ended");
@@ -84,15 +111,19 @@ void Lifecycle::refuse(WorkerId id) {
   step_.emit(action::Refuse{id, "the workers cannot all join: " + closed_because_});
 }
 
+Cause Lifecycle::cause_at(WorkerId id, int status, std::string reason) const {
+  return {.kind = Cause::Kind::kWorker,
+          .status = status,
+          .reason = std::move(reason),
+          .rank = slots_[id].tag,
+          .host = slots_.hosts[id.host].name};
+}
+
 void Lifecycle::blame(Verdict& verdict, const event::Ended& ended) const {
   const WorkerState& worker = slots_[ended.worker];
-  Cause cause{.kind = Cause::Kind::kWorker,
-              .status = ended.status,
-              .reason = ended.reason,
-              .rank = worker.tag,
-              .host = slots_.hosts[ended.worker.host].name,
-              .signal = ended.signal,
-              .out_of_memory = ended.out_of_memory};
+  Cause cause = cause_at(ended.worker, ended.status, ended.reason);
+  cause.signal = ended.signal;
+  cause.out_of_memory = ended.out_of_memory;
   // No program answers bad news with SIGKILL, and a peer can see its sockets close before its agent sees it
   // die.
   if (ended.status == kSignalledStatus + SIGKILL) return verdict.consider(Blame::kOwn, std::move(cause));
@@ -104,10 +135,7 @@ void Lifecycle::blame(Verdict& verdict, const event::Ended& ended) const {
 void Lifecycle::close(const std::string& reason) {
   if (is_closed()) return;
   closed_because_ = reason;
-  for (const WorkerId id : slots_.running()) {
-    const bool is_waiting = slots_[id].standing == Standing::kWaiting && slots_[id].role == Role::kVeteran;
-    if (is_waiting || slots_[id].role == Role::kNewcomer) refuse(id);
-  }
+  owes_refusals_ = true;
 }
 
 void Lifecycle::note_stopped(WorkerId id) {
@@ -115,20 +143,21 @@ void Lifecycle::note_stopped(WorkerId id) {
   verdict_.note_stopped(worker.tag);
   if (id != awaited_ || worker.blame != Blame::kOwn) return;
   // Its own status never came, but it still explains the others' failure better than they do.
-  const std::string& host = slots_.hosts[id.host].name;
-  verdict_.consider(Blame::kWitness,
-                    {.kind = Cause::Kind::kWorker,
-                     .status = verdict_.status(),
-                     .reason = concat("rank ", worker.rank, " on ", host,
-                                      " left the job first, and was stopped before it had exited"),
-                     .rank = worker.tag,
-                     .host = host});
+  verdict_.consider(
+      Blame::kWitness,
+      cause_at(id, verdict_.status(),
+               slots_.name_of(id) + " left the job first, and was stopped before it had exited"));
 }
 
-void Lifecycle::stop(action::Stop stop) {
+void Lifecycle::stop(const action::Stop& stop) {
   if (phase_ > Phase::kRunning) return;
   phase_ = Phase::kStopping;
-  if (slots_.counts().running > 0) step_.emit(stop);
+  stop_workers(stop);
+}
+
+void Lifecycle::stop_workers(const action::Stop& stop) {
+  owed_stop_ = stop;
+  checkpoints_.save_before_stopping();
 }
 
 }  // namespace roundel::launcher

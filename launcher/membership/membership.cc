@@ -8,7 +8,7 @@ namespace roundel::launcher {
 Membership::Membership(const std::vector<Host>& hosts, Settings settings)
     : policy_(settings.policy),
       has_peers_(settings.has_peers),
-      detector_(settings.host_timeout, settings.total_silence_timeout),
+      detector_(policy_.host_timeout, settings.total_silence_timeout),
       rendezvous_(policy_, step_, slots_, changes_, settings.epoch) {
   staffing_.may_inherit = has_peers_;
   for (const Host& host : hosts) {
@@ -23,21 +23,16 @@ std::vector<Action> Membership::on(const Event& event, Time now) {
   step_.now = now;
   health_.set_time(now);
   std::visit([this](const auto& which) { handle(which); }, event);
-  if (std::exchange(needs_staffing_, false)) staffing_.staff();
-  const auto may_change = [this] {
-    return lifecycle_.phase() != Lifecycle::Phase::kFinished && !lifecycle_.is_closed() &&
-           !staffing_.is_restarting();
-  };
-  if (may_change() && rendezvous_.is_due()) try_to_form();
-  if (may_change()) rendezvous_.announce_change();
-  lifecycle_.finish_if_over();
+  const bool had_formed = rendezvous_.has_formed();
+  lifecycle_.advance();
+  const bool may_restart = staffing_.is_restarting() && slots_.counts().running == 0 &&
+                           !std::holds_alternative<event::Heard>(event);
+  if ((std::exchange(needs_staffing_, false) || may_restart) && !recovery_.is_winding_down())
+    staffing_.staff();
+  recovery_.advance();
+  if (!had_formed && rendezvous_.has_formed()) deadlines_.note_started();
+  lifecycle_.advance();
   return std::exchange(step_.actions, {});
-}
-
-std::optional<uint32_t> Membership::rank_of(WorkerId id) const {
-  const std::vector<WorkerState>& workers = slots_.hosts.at(id.host).workers;
-  if (id.slot >= workers.size() || workers[id.slot].role != Role::kVeteran) return std::nullopt;
-  return workers[id.slot].rank;
 }
 
 std::vector<Membership::WorkerStatus> Membership::list_workers() const {
@@ -49,7 +44,8 @@ std::vector<Membership::WorkerStatus> Membership::list_workers() const {
     if (worker.role == Role::kDismissed || slots_.is_leaving(id) ||
         lifecycle_.phase() > Lifecycle::Phase::kRunning)
       state = "leaving";
-    workers.push_back({id, rank_of(id), worker.tag, state, worker.standing == Standing::kMember});
+    const auto rank = worker.role == Role::kVeteran ? std::optional(worker.rank) : std::nullopt;
+    workers.push_back({id, rank, worker.tag, state, worker.standing == Standing::kMember});
   }
   return workers;
 }
@@ -77,15 +73,30 @@ void Membership::handle(const event::Arrived& arrived) {
   if (worker->role == Role::kDismissed)
     return staffing_.is_restarting() ? void()
                                      : rendezvous_.dismiss(arrived.worker, "this worker is no longer needed");
+  worker->holds_commit = arrived.progress.commit != Commit{};
   if (lifecycle_.is_closed()) return lifecycle_.refuse(arrived.worker);
-  if (worker->role == Role::kNewcomer) rendezvous_.note_waiting_newcomer();
+  if (worker->role == Role::kVeteran) return reach(arrived.progress.stage);
+  if (!rendezvous_.defer_if_too_early(arrived.worker, slots_.stage)) rendezvous_.note_waiting_newcomer();
+}
+
+void Membership::reach(Stage stage) {
+  if (stage <= slots_.stage) return;
+  slots_.stage = stage;
+  for (const WorkerId id : slots_.running()) {
+    if (slots_[id].role == Role::kNewcomer && slots_[id].standing == Standing::kWaiting)
+      rendezvous_.defer_if_too_early(id, stage);
+  }
 }
 
 void Membership::handle(const event::Resumed& resumed) {
   if (resumed.generation != rendezvous_.generation()) return;
-  if (resumed.from_disk)
-    step_.emit(action::Note{concat("resumed from the checkpoint of commit ", resumed.sequence)});
-  changes_.report(rendezvous_.size(), &resumed);
+  if (!std::exchange(has_resumed_, true)) deadlines_.note_started();
+  reach(Stage::kStateSync);
+  for (const WorkerId id : slots_.running()) {
+    if (slots_[id].role == Role::kVeteran && slots_[id].standing != Standing::kWaiting)
+      slots_[id].holds_commit = true;
+  }
+  recovery_.on_resumed(resumed);
 }
 
 void Membership::handle(const event::Left& left) {
@@ -93,49 +104,39 @@ void Membership::handle(const event::Left& left) {
   if (worker == nullptr) return;
   if (worker->standing == Standing::kWaiting && left.generation == Generation{})
     return slots_.move(*worker, Standing::kOutside);
-  const bool is_fault = left.cause == event::Left::Cause::kFault;
-  const bool was_member = worker->standing == Standing::kMember;
-  if (left.generation != rendezvous_.generation() || !(was_member || is_fault)) return;
-  if (was_member) slots_.move(*worker, Standing::kOutside);
-  if (was_member && is_fault) {
-    worker->blame = Verdict::Blame::kWitness;
-    worker->context = left.reason;
-    if (policy_.rescales() && !rendezvous_.has_failed()) {
-      fault_ = {left.worker, left.reason};
-      changes_.add(left.reason, true);
-    }
-  } else if (left.cause == event::Left::Cause::kConsequence) {
-    worker->blame = Verdict::Blame::kConsequence;
-    if (const auto& first = rendezvous_.first_departure()) worker->context = first->reason;
-  }
-  if (worker->role == Role::kVeteran) rendezvous_.announce_departure(left.worker, left.reason, !is_fault);
+  recovery_.on_left(left);
 }
 
 void Membership::handle(const event::Ended& ended) {
-  WorkerState* worker = slots_.find_running(ended.worker);
-  if (worker == nullptr || worker->batch != ended.batch) return;
-  // One that has saved and left, as it was told to, must not cut its peers' last operation short.
-  const bool failed = ended.status != 0 && !ended.stopped;
-  if (worker->role == Role::kVeteran && (worker->standing == Standing::kMember || failed))
-    rendezvous_.announce_departure(ended.worker, ended.reason, ended.status == 0);
-  slots_.move(*worker, Standing::kEmpty);
-  needs_staffing_ = staffing_.is_restarting() && slots_.counts().running == 0;
-  if (worker->role == Role::kDismissed) return;
-  if (worker->role == Role::kNewcomer) {
-    penalise(ended.worker);
-    return step_.emit(action::Note{ended.reason + " before it had joined"});
-  }
+  const WorkerState* worker = slots_.find_running(ended.worker);
+  if (worker != nullptr && worker->batch == ended.batch) recovery_.on_ended(ended);
+}
 
-  // Whatever told a draining host's agent to stop may have told its workers too.
-  const bool was_drained = slots_.hosts[ended.worker.host].draining && staffing_.tolerates_loss();
-  if (ended.status == 0 && !ended.stopped && !was_drained) return lifecycle_.succeed(ended.reason);
-  if (!staffing_.tolerates_loss()) return lifecycle_.fail(ended);
-  if (ended.status != 0) lifecycle_.blame(lifecycle_.survived, ended);
-  survive(ended.reason);
-  // A worker that merely does not handle the loss of another says nothing about its host.
-  const bool own_fault = (worker->blame == Verdict::Blame::kOwn && !ended.aborted) || !ended.signal.empty();
-  if (policy_.rescales() && (own_fault || policy_.on_failure == Policy::OnFailure::kReplace))
-    penalise(ended.worker);
+void Membership::handle(const event::Training& training) {
+  WorkerState* worker = slots_.find_running(training.worker);
+  if (worker == nullptr) return;
+  deadlines_.note_step(training.longest_step);
+  if (training.phase == event::Training::Phase::kUnchanged) return;
+  worker->has_finished = training.phase == event::Training::Phase::kFinished;
+  if (worker->role == Role::kVeteran) reach(Stage::kElasticFunction);
+}
+
+void Membership::handle(const event::Closing& closing) {
+  if (slots_.find_running(closing.worker) != nullptr)
+    checkpoints_.on_closing(closing, lifecycle_.is_ending());
+}
+
+void Membership::handle(const event::GpuFault& fault) {
+  const HostState& host = slots_.hosts.at(fault.slot.host);
+  if (fault.slot.slot >= host.slots || !lifecycle_.is_training()) return;
+  step_.emit(action::Note{
+      concat("slot ", fault.slot.slot, " on ", host.name, " is set aside, since ", fault.reason)});
+  const WorkerState* worker = slots_.find_running(fault.slot);
+  if (worker != nullptr && worker->role != Role::kDismissed && !worker->has_finished) {
+    policy_.rescales() ? recovery_.evict(fault.slot, fault.reason, false)
+                       : staffing_.restart("a worker had started on that GPU");
+  }
+  health_.ban(fault.slot, host.name);
 }
 
 void Membership::handle(const event::Heard& heard) {
@@ -167,11 +168,11 @@ void Membership::handle(const event::Listed& listed) {
     host.rack = rack;
     const bool shrinks = slots < host.slots;
     host.set_slots(slots);
-    if (shrinks) let_go(index, name + " has fewer slots");
+    if (shrinks) recovery_.let_go(index, name + " has fewer slots");
   }
   for (uint32_t index = 0; index < seen.size(); ++index) {
     if (!seen[index] && std::exchange(slots_.hosts[index].listed, false))
-      let_go(index, slots_.hosts[index].name + " is no longer listed");
+      recovery_.let_go(index, slots_.hosts[index].name + " is no longer listed");
   }
   needs_staffing_ = true;
 }
@@ -189,19 +190,20 @@ void Membership::handle(const event::HostDraining& draining) {
   HostState& host = slots_.hosts.at(draining.host);
   if (host.lost || std::exchange(host.draining, true)) return;
   health_.on_draining(draining.host);
-  let_go(draining.host, host.name + " got SIGTERM and drains");
+  recovery_.let_go(draining.host, host.name + " got SIGTERM and drains");
 }
 
 void Membership::handle(const event::HostCordoned& cordoned) {
   HostState& host = slots_.hosts.at(cordoned.host);
   if (std::exchange(host.cordoned, true)) return;
-  let_go(cordoned.host, host.name + " was asked to drain");
+  recovery_.let_go(cordoned.host, host.name + " was asked to drain");
   needs_staffing_ = true;
 }
 
 void Membership::handle(const event::HostDone& done) {
   HostState& host = slots_.hosts.at(done.host);
   detector_.forget(done.host);
+  recovery_.links().forget(done.host);
   if (host.presence != Presence::kAbsent) slots_.set_presence(host, Presence::kClosing);
 }
 
@@ -210,18 +212,21 @@ void Membership::handle(const event::HostLost& lost) {
   if (host.presence == Presence::kAbsent || host.lost) return;
   drop(lost.host);
   health_.on_lost(lost.host);
-  bool had_veteran = false;
+  recovery_.links().forget(lost.host);
+  std::vector<WorkerId> veterans;
   for (uint32_t slot = 0; slot < host.workers.size(); ++slot) {
     WorkerState* worker = slots_.find_running({lost.host, slot});
     if (worker == nullptr) continue;
     slots_.move(*worker, Standing::kEmpty);
-    had_veteran = had_veteran || worker->role == Role::kVeteran;
-    if (worker->role == Role::kVeteran) rendezvous_.announce_departure({lost.host, slot}, lost.reason, false);
+    if (worker->role != Role::kVeteran) continue;
+    veterans.push_back({lost.host, slot});
+    rendezvous_.announce_departure({lost.host, slot}, lost.reason, false);
   }
+  const bool had_veteran = !veterans.empty();
 
   // It is as likely that we are cut off, and that the workers train on.
   if (has_peers_ && had_veteran && slots_.counts().veterans == 0 && rendezvous_.has_formed() &&
-      staffing_.tolerates_loss()) {
+      staffing_.tolerates_loss() && !recovery_.is_winding_down()) {
     return lifecycle_.step_aside(lost.reason +
                                  ", and no other host holds the state. A new launcher takes over the "
                                  "workers if they live, and otherwise resumes from a checkpoint");
@@ -235,10 +240,7 @@ void Membership::handle(const event::HostLost& lost) {
       step_.emit(action::Note{lost.reason + "; it will be tried again"});
     return;
   }
-  lifecycle_.survived.consider(
-      Verdict::Blame::kOwn,
-      {.kind = Cause::Kind::kHost, .status = kOwnFailureStatus, .reason = lost.reason, .host = host.name});
-  survive(lost.reason);
+  recovery_.on_host_lost(lost, veterans);
 }
 
 void Membership::handle(const event::HostGone& gone) {
@@ -273,6 +275,7 @@ void Membership::handle(const event::Inherited& inherited) {
     if (rank) {
       slots_.move(worker, Standing::kMember, Role::kVeteran);
       worker.admitted_at = 0;
+      worker.holds_commit = true;
       some_member = id;
     } else {
       slots_.move(worker, Standing::kOutside, is_dismissed ? Role::kDismissed : Role::kNewcomer);
@@ -281,7 +284,7 @@ void Membership::handle(const event::Inherited& inherited) {
   step_.emit(action::Note{concat("took over the job, with ", slots_.counts().veterans, " of its ",
                                  inherited.size, " workers, in generation ", inherited.generation.counter)});
   for (const auto& [index, slots] : inherited.hosts)
-    let_go(index, slots_.hosts[index].name + " is no longer listed");
+    recovery_.let_go(index, slots_.hosts[index].name + " is no longer listed");
   if (inherited.loss.empty()) return;
   changes_.add(inherited.loss, true);
   // An Abort that is not orderly ends every wait, whichever rank it names.
@@ -300,9 +303,8 @@ void Membership::handle(const event::Fault& fault) {
 }
 
 void Membership::handle(const event::Stalled& stalled) {
-  // No rank has left, but an Abort that is not orderly ends every wait, whichever rank it names.
-  rendezvous_.announce_departure({}, stalled.reason, false);
-  lifecycle_.fail(event::Fault{.reason = stalled.reason});
+  if (lifecycle_.phase() == Lifecycle::Phase::kRunning && !staffing_.is_restarting())
+    deadlines_.on_stalled(stalled);
 }
 
 void Membership::handle(const event::Tick& /*tick*/) {
@@ -311,41 +313,10 @@ void Membership::handle(const event::Tick& /*tick*/) {
     handle(event::HostLost{
         host, concat(slots_.hosts[host].name, " has been silent for ", whole_seconds(limit), " s")});
   needs_staffing_ = !policy_.is_static();
-}
-
-void Membership::survive(const std::string& reason) {
-  if (policy_.on_failure == Policy::OnFailure::kRestart) {
-    needs_staffing_ = true;
-    return staffing_.restart_after_failure(reason);
-  }
-  rendezvous_.has_formed() ? changes_.add(reason, true) : step_.emit(action::Note{reason});
-  if (slots_.counts().veterans == 0) lifecycle_.give_up("no worker that holds the state is left");
-}
-
-void Membership::penalise(WorkerId id) {
-  if (!slots_.is_leaving(id) && health_.on_worker_failed(id, slots_[id].admitted_at)) evict(id.host);
-}
-
-void Membership::evict(uint32_t host) {
-  health_.ban(host, slots_.hosts[host].name);
-  let_go(host, slots_.hosts[host].name + " is set aside");
-}
-
-void Membership::let_go(uint32_t host, const std::string& why) {
-  bool has_veteran = false;
-  for (uint32_t slot = 0; slot < slots_.hosts[host].workers.size(); ++slot) {
-    const WorkerState* worker = slots_.find_running({host, slot});
-    if (worker == nullptr || worker->role == Role::kDismissed || !slots_.is_leaving({host, slot})) continue;
-    if (policy_.on_failure == Policy::OnFailure::kRestart) return staffing_.restart(why);
-    if (worker->role == Role::kVeteran && rendezvous_.has_formed()) {
-      has_veteran = true;
-    } else {
-      rendezvous_.dismiss({host, slot}, why);
-    }
-  }
-  if (!has_veteran) return;
-  rendezvous_.note_leaving_member();
-  changes_.add(why);
+  if (!lifecycle_.is_training() || staffing_.is_restarting()) return;
+  deadlines_.on_tick();
+  // A program may take long to load its data.
+  if (deadlines_.age() > std::chrono::minutes(10)) checkpoints_.warn_if_stateless();
 }
 
 void Membership::drop(uint32_t host) {
@@ -353,39 +324,6 @@ void Membership::drop(uint32_t host) {
   slots_.hosts[host].lost = true;
   detector_.forget(host);
   step_.emit(action::Drop{host});
-}
-
-void Membership::try_to_form() {
-  if (policy_.rescales() &&
-      !learn_from_last_generation(slots_[rendezvous_.find_newest_holder()].progress.commit))
-    return;
-  const WorkerId holder = rendezvous_.find_newest_holder();
-  const std::vector<WorkerId> members = rendezvous_.select_members(holder);
-  if (members.empty()) return;
-  if (policy_.rescales() && policy_.reset_limit && rendezvous_.generation().counter > *policy_.reset_limit)
-    return lifecycle_.give_up(
-        concat("the job has changed more often than --reset-limit ", *policy_.reset_limit, " allows"));
-  lifecycle_.survived = {};
-  rendezvous_.form(members, holder, newest_.sequence);
-}
-
-bool Membership::learn_from_last_generation(const Commit& newest) {
-  if (newest == Commit{} && newest_ != Commit{}) {
-    lifecycle_.give_up("no worker that holds the state is left");
-    return false;
-  }
-  newest_ = newest;
-  health_.on_generation_ended(newest.sequence);
-
-  // Such as a link that is down between two hosts which we both reach. One of them must go.
-  const std::optional<Rendezvous::Departure> fault = std::exchange(fault_, std::nullopt);
-  if (!fault || lifecycle_.survived.failed() || !health_.on_fault_reported()) return true;
-  const uint32_t host = fault->worker.host;
-  const uint32_t leaving =
-      std::ranges::count(slots_.hosts[host].workers, Standing::kWaiting, &WorkerState::standing);
-  const bool can_spare = slots_.counts().veterans + slots_.counts().standby - leaving >= policy_.min_size;
-  can_spare ? evict(host) : lifecycle_.give_up(fault->reason);
-  return can_spare;
 }
 
 }  // namespace roundel::launcher

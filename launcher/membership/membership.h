@@ -1,8 +1,8 @@
 #pragma once
 
 #include "launcher/hosts/host_list.h"
+#include "launcher/membership/deadlines.h"
 #include "launcher/membership/failure_detector.h"
-#include "launcher/membership/staffing.h"
 
 namespace roundel::launcher {
 
@@ -16,7 +16,6 @@ class Membership {
  public:
   struct Settings {
     uint64_t epoch = 1;
-    Duration host_timeout{60'000};
     Duration total_silence_timeout{60'000};  ///< If all hosts are silent, the fault is likelier to be ours.
     Policy policy{};
     bool has_peers = false;  ///< Other launchers may have come before this one, and may follow it.
@@ -32,8 +31,17 @@ class Membership {
   /// Final once Finish has been returned, unless a host is lost or the launcher fails after that.
   [[nodiscard]] const Verdict& verdict() const { return lifecycle_.verdict(); }
 
-  /// In the latest generation, or the one that the worker was started for. None for a newcomer.
-  [[nodiscard]] std::optional<uint32_t> rank_of(WorkerId id) const;
+  [[nodiscard]] std::optional<WorkerId> find_member(uint32_t rank) const {
+    return rendezvous_.find_member(rank);
+  }
+  [[nodiscard]] std::string name_of(WorkerId id) const { return slots_.name_of(id); }
+
+  /// While a host is leaving: the length of a stall that is to be reported as overdue.
+  [[nodiscard]] std::optional<Duration> drain_deadline() const {
+    return rendezvous_.has_leaving_member() ? std::optional(deadlines_.drain_deadline()) : std::nullopt;
+  }
+  /// Whether a checkpoint is being written on demand, which may hold a Stop back.
+  [[nodiscard]] bool is_saving() const { return checkpoints_.is_saving(); }
 
   /// A running worker, for `roundel status`.
   struct WorkerStatus {
@@ -53,6 +61,12 @@ class Membership {
   void handle(const event::Resumed& resumed);
   void handle(const event::Left& left);
   void handle(const event::Ended& ended);
+  void handle(const event::Training& training);
+  void handle(const event::Saved& saved) { checkpoints_.on_saved(saved); }
+  void handle(const event::Closing& closing);
+  void handle(const event::CheckpointRequested& /*request*/) { checkpoints_.save_for_user(); }
+  void handle(const event::Probed& probed) { recovery_.links().hear(probed); }
+  void handle(const event::GpuFault& fault);
   void handle(const event::Heard& heard);
   void handle(const event::Settled& settled);
   void handle(const event::Listed& listed);
@@ -69,15 +83,8 @@ class Membership {
   void handle(const event::Tick& tick);
   void handle(const event::Interrupted& interrupted) { lifecycle_.interrupt(interrupted.signal); }
 
-  void survive(const std::string& reason);
-  void penalise(WorkerId id);
-  void evict(uint32_t host);
-  /// Takes those of the host's workers out that are to leave. Veterans stay until the next commit.
-  void let_go(uint32_t host, const std::string& why);
+  void reach(Stage stage);
   void drop(uint32_t host);
-  void try_to_form();
-  /// Returns whether the job can go on.
-  [[nodiscard]] bool learn_from_last_generation(const Commit& newest);
 
   const Policy policy_;
   const bool has_peers_;
@@ -87,14 +94,16 @@ class Membership {
   SlotTable slots_{health_};
   ChangeLog changes_{step_};
   Rendezvous rendezvous_;
-  Lifecycle lifecycle_{policy_, step_, slots_, rendezvous_};
+  Checkpoints checkpoints_{policy_, step_, slots_};
+  Lifecycle lifecycle_{policy_, step_, slots_, rendezvous_, checkpoints_};
   Staffing staffing_{policy_, step_, slots_, health_, rendezvous_, lifecycle_};
+  Recovery recovery_{policy_,     step_,        slots_,     health_,  changes_,
+                     rendezvous_, checkpoints_, lifecycle_, staffing_};
+  Deadlines deadlines_{policy_, step_, slots_, rendezvous_, recovery_};
 
   bool needs_staffing_ = false;  ///< At the end of the event in hand, and not only at the next tick.
   std::optional<event::HostLost> last_loss_;
-  std::optional<Rendezvous::Departure>
-      fault_;      ///< A member's report that has ended the generation, with nobody dead.
-  Commit newest_;  ///< That any worker has spoken of.
+  bool has_resumed_ = false;
 };
 
 }  // namespace roundel::launcher

@@ -23,13 +23,18 @@ struct Policy {
   };
 
   OnFailure on_failure = OnFailure::kStop;
+  bool has_checkpoints = false;
+  Duration host_timeout{60'000};
+  std::optional<Duration> stall_warning;
+  std::optional<Duration> hang_timeout;
+  const char* hang_timeout_name = "--hang-timeout";
   // A static job ignores the rest: it needs each of its slots.
 
   uint32_t first_size = 1;  ///< The slots to wait for before the start.
   uint32_t min_size = 1;
   uint32_t max_size = std::numeric_limits<uint32_t>::max();
   bool discovers = false;      ///< More hosts may be listed.
-  Duration patience{600'000};  ///< With too few slots.
+  Duration patience{600'000};  ///< With too few slots, for a worker to start, and for a checkpoint.
   std::optional<uint32_t> reset_limit;
   uint32_t max_restarts = 0;
   std::optional<Cooldown> cooldown;  ///< Without one, a ban lasts for good.

@@ -28,6 +28,9 @@ class Rendezvous {
   [[nodiscard]] bool has_formed() const { return generation_ != Generation{}; }
   [[nodiscard]] uint32_t size() const { return size_; }
   [[nodiscard]] const std::optional<Departure>& first_departure() const { return first_departure_; }
+  /// That rank's slot, while its worker is a veteran.
+  [[nodiscard]] std::optional<WorkerId> find_member(uint32_t rank) const;
+  [[nodiscard]] bool has_leaving_member() const { return has_leaving_member_; }
   /// Whether it has had an Abort that is not orderly.
   [[nodiscard]] bool has_failed() const { return has_failed_; }
 
@@ -39,10 +42,13 @@ class Rendezvous {
   void note_leaving_member() { has_leaving_member_ = true; }
   void announce_change();
   void dismiss(WorkerId id, const std::string& reason);
+  /// If a waiting worker is short of that stage, it goes on alone, as a newcomer. Returns whether it does.
+  bool defer_if_too_early(WorkerId id, Stage stage);
 
   // The steps of a formation, in order.
-  [[nodiscard]] bool is_due() const;
-  /// Of the veterans that hold the newest commit: one that stays if there is one, and the lowest rank.
+  /// Whether the newcomers that wait need wait for no others.
+  [[nodiscard]] bool are_newcomers_ready() const;
+  /// Of the waiting workers that hold the newest commit: one that stays if there is one, and the lowest rank.
   [[nodiscard]] WorkerId find_newest_holder() const;
   /// Dismisses the waiting workers that are to leave, and returns the rest; or none, if they are too few. The
   /// holder stays for one more generation in any case, to pass its state on.
@@ -58,6 +64,7 @@ class Rendezvous {
   uint64_t epoch_;
   Generation generation_;
   uint32_t size_ = 0;
+  std::map<uint32_t, WorkerId> members_;  ///< By rank.
   std::optional<Departure> first_departure_;
   bool has_failed_ = false;
   std::optional<Time> standby_since_;

@@ -1,5 +1,8 @@
 #include "launcher/membership/slot_table.h"
 
+#include <algorithm>
+
+#include "common/concat.h"
 #include "launcher/membership/ring_order.h"
 
 namespace roundel::launcher {
@@ -22,6 +25,19 @@ std::vector<WorkerId> SlotTable::running() const {
 
 bool SlotTable::is_wanted(uint32_t host) const {
   return hosts[host].listed && !hosts[host].draining && !hosts[host].cordoned && !health_.is_banned(host);
+}
+
+std::string SlotTable::name_of(WorkerId id) const {
+  const WorkerState& worker = hosts[id.host].workers[id.slot];
+  return concat(worker.role == Role::kNewcomer ? concat("the newcomer in slot ", id.slot)
+                                               : concat("rank ", worker.rank),
+                " on ", hosts[id.host].name);
+}
+
+bool SlotTable::has_holder_besides(const std::function<bool(WorkerId)>& is_excluded) const {
+  return std::ranges::any_of(running(), [&](WorkerId id) {
+    return hosts[id.host].workers[id.slot].holds_commit && !is_excluded(id);
+  });
 }
 
 std::vector<action::Form::Member> SlotTable::arrange(const std::vector<WorkerId>& workers,

@@ -26,6 +26,9 @@ struct WorkerState {
   std::string context;                          ///< Why that is less than kOwn.
   event::Progress progress;                     ///< As of its latest Arrived.
   std::optional<uint64_t> admitted_at;  ///< The newest commit's sequence when it first became a member.
+  bool holds_commit = false;
+  bool has_finished = false;  ///< Its elastic function.
+  Duration awaited_for{};  ///< As a newcomer since its start, and as a veteran by others at the rendezvous.
 };
 
 struct HostState {
@@ -58,6 +61,8 @@ class SlotTable {
     uint32_t awaited = 0;   ///< Veterans that are not waiting.
     uint32_t starting = 0;  ///< Newcomers that are not waiting.
     uint32_t standby = 0;   ///< Newcomers that are.
+
+    [[nodiscard]] uint32_t waiting_veterans() const { return veterans - awaited; }
   };
 
   explicit SlotTable(const HostHealth& health) : health_(health) {}
@@ -72,6 +77,10 @@ class SlotTable {
   [[nodiscard]] bool is_leaving(WorkerId id) const {
     return !is_wanted(id.host) || id.slot >= hosts[id.host].slots;
   }
+  /// "rank 2 on gpu1", or "the newcomer in slot 0 on gpu1".
+  [[nodiscard]] std::string name_of(WorkerId id) const;
+  /// Whether a worker holds a commit for which `is_excluded` is false.
+  [[nodiscard]] bool has_holder_besides(const std::function<bool(WorkerId)>& is_excluded) const;
   /// Those workers in rank order, as order_ring() gives it.
   [[nodiscard]] std::vector<action::Form::Member> arrange(const std::vector<WorkerId>& workers,
                                                           std::optional<WorkerId> first) const;
@@ -80,6 +89,7 @@ class SlotTable {
   void set_presence(HostState& host, Presence presence);
 
   std::vector<HostState> hosts;
+  Stage stage = Stage::kAnyCall;  ///< The furthest that the job's veterans have come.
 
  private:
   const HostHealth& health_;

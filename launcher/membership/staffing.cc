@@ -34,7 +34,11 @@ void Staffing::staff() {
       restart(slots_.hosts[free[0].host].name + " has joined");
   } else {
     if (!free.empty()) start(free);
-    if (staying + free.size() < policy_.min_size) return lack_slots(staying + free.size(), policy_.min_size);
+    // Members that no loss has reached may be about to finish.
+    const bool stands_still =
+        !rendezvous_.has_formed() || slots_.counts().veterans == 0 || slots_.counts().waiting_veterans() != 0;
+    if (stands_still && staying + free.size() < policy_.min_size)
+      return lack_slots(staying + free.size(), policy_.min_size);
     short_since_.reset();
   }
 }
@@ -114,7 +118,7 @@ void Staffing::start(const std::vector<WorkerId>& fresh) {
 void Staffing::restart(const std::string& reason) {
   if (!lifecycle_.is_training() || std::exchange(restarting_, true)) return;
   step_.emit(action::Note{reason + "; all workers start again"});
-  step_.emit(action::Stop{.signal = SIGTERM, .after_report = rendezvous_.has_failed()});
+  lifecycle_.stop_workers({.signal = SIGTERM, .after_report = rendezvous_.has_failed()});
   for (const WorkerId id : slots_.running()) slots_.move(slots_[id], slots_[id].standing, Role::kDismissed);
 }
 

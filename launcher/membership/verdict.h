@@ -10,6 +10,9 @@
 
 namespace roundel::launcher {
 
+/// The status of a job whose worker has exited with 0 before the end of its training.
+inline constexpr int kUnfinishedStatus = 1;
+
 /// Something that makes a job fail.
 struct Cause {
   enum class Kind { kWorker, kHost, kSignal, kLauncher };

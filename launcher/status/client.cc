@@ -48,16 +48,19 @@ std::optional<JobSocket> choose_job(std::optional<uint32_t> job) {
 int query_job(const StatusQuery& request) {
   const std::optional<JobSocket> launcher = choose_job(request.job);
   if (!launcher) return 1;
-  const bool drains = !request.drain.empty();
   wire::Query query;
-  query.set_kind(drains ? wire::Query::DRAIN : request.as_json ? wire::Query::JSON : wire::Query::TABLE);
+  query.set_kind(request.as_json ? wire::Query::JSON : wire::Query::TABLE);
+  if (!request.drain.empty()) query.set_kind(wire::Query::DRAIN);
+  if (request.asks_for_checkpoint) query.set_kind(wire::Query::CHECKPOINT);
+  const bool takes_long = query.kind() == wire::Query::DRAIN || query.kind() == wire::Query::CHECKPOINT;
+  query.set_with_stacks(request.with_stacks);
   query.set_host(request.drain);
   const std::string_view between = !request.watches || request.as_json ? ""
                                    : ::isatty(STDOUT_FILENO) != 0      ? "\x1b[H\x1b[J"
                                                                        : "\n";
   for (bool is_first = true;; is_first = false) {
     const auto bytes =
-        ask_job(*launcher, query.SerializeAsString(), drains ? std::nullopt : std::optional(kPatience));
+        ask_job(*launcher, query.SerializeAsString(), takes_long ? std::nullopt : std::optional(kPatience));
     wire::Answer answer;
     if (!bytes || !answer.ParseFromString(*bytes))
       return is_first ? complain(concat("job ", launcher->pid, " has ended")) : 0;

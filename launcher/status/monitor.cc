@@ -26,10 +26,11 @@ std::string answer(std::string text, bool is_refusal = false) {
 }  // namespace
 
 Monitor::Monitor(EventLoop& loop, Settings settings, const std::vector<Host>& hosts,
-                 const Membership& membership, Callbacks callbacks)
+                 const Membership& membership, Inspections& inspections, Callbacks callbacks)
     : settings_(std::move(settings)),
       hosts_(hosts),
       membership_(membership),
+      inspections_(inspections),
       callbacks_(std::move(callbacks)),
       inquiry_(loop),
       next_update_(loop) {
@@ -61,7 +62,8 @@ void Monitor::hear(uint32_t rank, const wire::Activity& activity) {
   figures_.commits = std::max(figures_.commits, activity.commit());
   reading.worker = {.waiting_share = activity.waiting_share(),
                     .last_operation = activity.last_finished(),
-                    .since_last = Duration(activity.milliseconds_since_last())};
+                    .since_last = Duration(activity.milliseconds_since_last()),
+                    .steps_per_second = activity.steps_per_second()};
   for (const wire::Activity::Set& set : activity.sets()) {
     if (!set.oldest().empty() && set.oldest(0).milliseconds() >= kLongWaitMs)
       reading.worker.waits_for = set.oldest(0).title();
@@ -76,6 +78,12 @@ void Monitor::note(const action::Note& note) {
   if (metrics_ && note.recovery) metrics_->note_recovery(*note.recovery);
 }
 
+void Monitor::answer_checkpoint(const action::AnswerCheckpoint& outcome) {
+  for (const StatusServer::Respond& respond : std::exchange(checkpointers_, {}))
+    respond(outcome.has_failed ? answer("no checkpoint was written: " + outcome.text, true)
+                               : answer(outcome.text + '\n'));
+}
+
 void Monitor::forget(uint32_t host) {
   while (auto drainer = drainers_.extract(host))
     drainer.mapped()(answer(hosts_[host].name + " has left the job\n"));
@@ -85,11 +93,21 @@ void Monitor::consider(const std::string& bytes, StatusServer::Respond respond) 
   wire::Query query;
   if (!query.ParseFromString(bytes)) query.Clear();
   if (query.kind() == wire::Query::DRAIN) return drain(query.host(), respond);
+  if (query.kind() == wire::Query::CHECKPOINT) {
+    checkpointers_.push_back(std::move(respond));
+    return callbacks_.request_checkpoint();
+  }
   if (query.kind() != wire::Query::TABLE && query.kind() != wire::Query::JSON)
     return respond(
         answer("the job's launcher does not know this request; use its release, " ROUNDEL_VERSION, true));
-  readers_.emplace_back(query.kind() == wire::Query::JSON, std::move(respond));
-  if (!inquiry_.pending()) inquire();
+  std::vector<WorkerId> workers;
+  for (const Membership::WorkerStatus& worker : membership_.list_workers()) workers.push_back(worker.id);
+  inspections_.ask(
+      workers, query.with_stacks(),
+      [this, query, respond = std::move(respond)](const Inspections::Found& found) {
+        readers_.push_back({query.kind() == wire::Query::JSON, query.with_stacks(), respond, found});
+        if (!inquiry_.pending()) inquire();
+      });
 }
 
 void Monitor::drain(const std::string& name, const StatusServer::Respond& respond) {
@@ -115,10 +133,8 @@ void Monitor::inquire() {
 void Monitor::conclude_inquiry() {
   inquiry_.cancel();
   answers_left_ = 0;
-  if (readers_.empty()) return;
-  const JobReport now = report();
-  for (const auto& [as_json, respond] : std::exchange(readers_, {}))
-    respond(answer(as_json ? now.json() : now.table()));
+  for (const Reader& reader : std::exchange(readers_, {}))
+    reader.respond(answer(reader.wants_json ? report(reader).json() : report(reader).table()));
 }
 
 void Monitor::keep_metrics() {
@@ -135,13 +151,14 @@ void Monitor::keep_metrics() {
   if (!inquiry_.pending()) inquire();
 }
 
-JobReport Monitor::report() const {
+JobReport Monitor::report(const Reader& reader) const {
   JobReport report{.program = settings_.program,
                    .pid = ::getpid(),
                    .age = time_since(begun_),
                    .is_elastic = settings_.is_elastic,
                    .generation = figures_.generation,
                    .commit = figures_.commits,
+                   .has_stacks = reader.wants_stacks,
                    .events = {events_.begin(), events_.end()}};
   for (const Membership::WorkerStatus& seen : membership_.list_workers()) {
     const auto reading = seen.is_member && seen.rank ? readings_.find(*seen.rank) : readings_.end();
@@ -153,6 +170,7 @@ JobReport Monitor::report() const {
     worker.host = hosts_[seen.id.host].name;
     worker.slot = seen.id.slot;
     worker.state = seen.state;
+    if (reader.processes.contains(seen.id)) worker.process = reader.processes.at(seen.id);
     if (!worker.waits_for.empty() && worker.state == "running") worker.state = "waiting";
     if (seen.is_member && !has_answered) worker.state = JobReport::kNotAnswering;
   }

@@ -1,9 +1,7 @@
 #include "launcher/status/report.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <ctime>
 
 #include <nlohmann/json.hpp>
 
@@ -27,16 +25,16 @@ std::string span_text(Duration duration) {
                         : concat(seconds / 3600, " h ", seconds / 60 % 60, " min");
 }
 
-std::string time_text(std::chrono::system_clock::time_point time, bool is_utc) {
-  const std::time_t seconds = std::chrono::system_clock::to_time_t(time);
-  std::tm parts{};
-  std::array<char, 64> text{};
-  return {text.data(),
-          is_utc ? std::strftime(text.data(), text.size(), "%FT%TZ", ::gmtime_r(&seconds, &parts))
-                 : std::strftime(text.data(), text.size(), "%F %T", ::localtime_r(&seconds, &parts))};
-}
-
 std::string percent(double share) { return concat(std::lround(share * 100), '%'); }
+
+std::string rate_text(double per_second) {
+  if (per_second == 0) return "";
+  const auto rounded = [](double value) {
+    return value < 100 ? std::round(value * 10) / 10 : std::round(value);
+  };
+  return per_second >= 1 ? concat(", ", rounded(per_second), " steps/s")
+                         : concat(", ", rounded(1 / per_second), " s/step");
+}
 
 template <class T>
 Json or_null(const std::optional<T>& value) {
@@ -46,30 +44,41 @@ Json or_null(const std::optional<T>& value) {
 }  // namespace
 
 const JobReport::Worker* JobReport::slowest() const {
-  constexpr double kLeastDifference = 0.01;
+  // The share is sampled from a coarse clock, and ranks that do equal work differ by some points.
+  constexpr double kLeastDifference = 0.15;
   const Worker* least = nullptr;
-  double most = 0;
+  std::vector<double> shares;
   for (const Worker& worker : workers) {
     if (worker.state == kNotAnswering) return &worker;
     if (!worker.waiting_share) continue;
-    most = std::max(most, *worker.waiting_share);
+    shares.push_back(*worker.waiting_share);
     if (least == nullptr || worker.waiting_share < least->waiting_share) least = &worker;
   }
-  return least != nullptr && most - *least->waiting_share >= kLeastDifference ? least : nullptr;
+  if (shares.empty()) return nullptr;
+  std::ranges::sort(shares);
+  // All ranks wait during a transfer, so a straggler also waits far less than the rest in proportion.
+  const double typical = shares[shares.size() / 2];
+  return typical - shares[0] >= kLeastDifference && shares[0] <= typical * 2 / 3 ? least : nullptr;
+}
+
+double JobReport::steps_per_second() const {
+  return workers.empty() ? 0 : std::ranges::max(workers, {}, &Worker::steps_per_second).steps_per_second;
 }
 
 std::string JobReport::table() const {
-  std::string text = concat(is_elastic ? "Elastic job " : "Job ", pid, " (", one_line(program),
-                            "): ", counted(workers.size(), "worker"), ", running for ", span_text(age),
-                            generation == 0 ? "" : concat(", generation ", generation),
-                            commit == 0 ? "" : concat(", commit ", commit), "\n\n");
-  std::vector<Row> rows{{"RANK", "HOST", "SLOT", "STATE", "WAITING", "LAST OPERATION"}};
+  std::string text =
+      concat(is_elastic ? "Elastic job " : "Job ", pid, " (", one_line(program),
+             "): ", counted(workers.size(), "worker"), ", running for ", span_text(age),
+             generation == 0 ? "" : concat(", generation ", generation),
+             commit == 0 ? "" : concat(", commit ", commit), rate_text(steps_per_second()), "\n\n");
+  std::vector<Row> rows{{"RANK", "HOST", "SLOT", "PID", "STATE", "WAITING", "LAST OPERATION"}};
   for (const Worker& worker : workers) {
     std::string last = worker.last_operation.empty() ? "-" : one_line(worker.last_operation);
     if (worker.since_last >= std::chrono::seconds(2))
       last += concat(", ", span_text(worker.since_last), " ago");
     if (!worker.waits_for.empty()) last += "; now in " + one_line(worker.waits_for);
-    rows.push_back({worker.rank ? concat(*worker.rank) : "-", worker.host, concat(worker.slot), worker.state,
+    rows.push_back({worker.rank ? concat(*worker.rank) : "-", worker.host, concat(worker.slot),
+                    worker.process.pid == 0 ? "-" : concat(worker.process.pid), worker.state,
                     worker.waiting_share ? percent(*worker.waiting_share) : "-", last});
   }
   text += align(rows);
@@ -80,7 +89,13 @@ std::string JobReport::table() const {
                    '\n');
   }
   if (!events.empty()) text += "\nRecent events:\n";
-  for (const auto& [time, what] : events) text += concat("  ", time_text(time, false), "  ", what, '\n');
+  for (const auto& [time, what] : events) text += concat("  ", time_text(time), "  ", what, '\n');
+  for (const Worker& worker : workers) {
+    const std::string name =
+        worker.rank ? concat("rank ", *worker.rank) : concat("the newcomer in slot ", worker.slot);
+    if (has_stacks)
+      text += concat('\n', describe_stacks(concat(name, " on ", worker.host), worker.process), '\n');
+  }
   return text;
 }
 
@@ -95,6 +110,7 @@ std::string JobReport::json() const {
   json["elastic"] = is_elastic;
   json["generation"] = generation;
   json["commit"] = commit;
+  json["steps_per_second"] = steps_per_second() == 0 ? Json() : Json(steps_per_second());
   json["size"] = std::ranges::count_if(workers, [](const Worker& worker) { return worker.rank.has_value(); });
   json["slowest_rank"] = laggard == nullptr ? Json() : or_null(laggard->rank);
   json["workers"] = json["events"] = Json::array();
@@ -104,6 +120,8 @@ std::string JobReport::json() const {
     entry["tag"] = worker.tag;
     entry["host"] = worker.host;
     entry["slot"] = worker.slot;
+    entry["pid"] = worker.process.pid == 0 ? Json() : Json(worker.process.pid);
+    if (has_stacks) entry["stacks"] = text_or_null(worker.process.stacks);
     entry["state"] = worker.state;
     entry["waiting_share"] = or_null(worker.waiting_share);
     entry["last_operation"] = text_or_null(worker.last_operation);

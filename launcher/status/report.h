@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "control/event_loop.h"
+#include "launcher/status/inspections.h"
 
 namespace roundel::launcher {
 
@@ -23,6 +23,8 @@ struct JobReport {
     std::string last_operation{};
     Duration since_last{};
     std::string waits_for{};
+    double steps_per_second = 0;
+    Inspections::Process process{};  ///< Known of any worker whose host has answered.
   };
 
   struct Event {
@@ -38,12 +40,16 @@ struct JobReport {
   bool is_elastic = false;
   uint64_t generation = 0;
   uint64_t commit = 0;
+  bool has_stacks = false;
   std::vector<Worker> workers{};  ///< By rank, and then the newcomers.
   std::vector<Event> events{};    ///< Oldest first.
 
   /// The one that the others wait for: one that does not answer, or else the one that waits least. Null
-  /// unless they differ.
+  /// unless that one stands out from the noise.
   [[nodiscard]] const Worker* slowest() const;
+
+  /// 0 if the program has no state, and so no steps that we know of.
+  [[nodiscard]] double steps_per_second() const;
 
   [[nodiscard]] std::string table() const;
   [[nodiscard]] std::string json() const;  ///< One line.

@@ -1,6 +1,8 @@
 #include "launcher/text/table.h"
 
 #include <algorithm>
+#include <array>
+#include <ctime>
 
 #include "common/concat.h"
 
@@ -23,6 +25,15 @@ std::string align(const std::vector<Row>& rows) {
 
 std::string counted(size_t count, std::string_view noun) {
   return concat(count, ' ', noun, count == 1 ? "" : "s");
+}
+
+std::string time_text(std::chrono::system_clock::time_point time, bool is_utc) {
+  const std::time_t seconds = std::chrono::system_clock::to_time_t(time);
+  std::tm parts{};
+  std::array<char, 64> text{};
+  return {text.data(),
+          is_utc ? std::strftime(text.data(), text.size(), "%FT%TZ", ::gmtime_r(&seconds, &parts))
+                 : std::strftime(text.data(), text.size(), "%F %T", ::localtime_r(&seconds, &parts))};
 }
 
 }  // namespace roundel::launcher

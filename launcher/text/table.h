@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -14,5 +15,8 @@ using Row = std::vector<std::string>;
 
 /// "1 host" or "2 hosts".
 [[nodiscard]] std::string counted(size_t count, std::string_view noun);
+
+/// "2026-03-02 09:39:42" in local time, or else "2026-03-02T08:39:42Z".
+[[nodiscard]] std::string time_text(std::chrono::system_clock::time_point time, bool is_utc = false);
 
 }  // namespace roundel::launcher

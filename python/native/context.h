@@ -78,6 +78,9 @@ class Context {
   int uses_ = 0;
 };
 
+/// Under a launcher, lets it show this process's stacks.
+void provide_stacks();
+
 // Each adds its part to the module.
 void bind_operations(nb::module_& module, nb::class_<Context>& context);
 void bind_state(nb::module_& module);

@@ -68,7 +68,13 @@ void bind(nb::module_& module) {
       .def("cross_size", ask<roundel_cross_size>)
       .def("is_homogeneous", ask<roundel_is_homogeneous>)
       .def("is_elastic", ask<roundel_is_elastic>)
-      .def("was_misplaced", ask<roundel_was_misplaced>)
+      .def("abort",
+           [](Context& self, const nb::bytes& reason) {
+             const Context::Use use(self);
+             const char* text = reason.c_str();
+             const nb::gil_scoped_release unlocked;
+             roundel_abort(use.get(), text);
+           })
       .def("process_set_size", ask<roundel_process_set_size, int32_t>)
       .def("process_set_rank", ask<roundel_process_set_rank, int32_t>)
       .def("add_process_set", add_process_set)
@@ -82,6 +88,7 @@ void bind(nb::module_& module) {
       .def_prop_ro("address", &SharedMemory::address);
   bind_operations(module, context);
   bind_state(module);
+  provide_stacks();
 }
 
 }  // namespace

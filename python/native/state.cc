@@ -39,6 +39,8 @@ class State {
   void set_metadata(const nb::bytes& bytes) { metadata_.assign(bytes.c_str(), bytes.size()); }
   [[nodiscard]] uint64_t sequence() const { return roundel_state_sequence(handle_); }
 
+  [[nodiscard]] bool needs_reset() const { return roundel_state_needs_reset(handle_) != 0; }
+
   /// Returns whether workers are joining or leaving.
   bool step(bool saves) {
     bool changes = false;
@@ -103,9 +105,38 @@ class State {
   std::exception_ptr setback_;
 };
 
+/// `provide` takes an entry's name, shape and dtype, and gives the address of memory for it.
+void read_checkpoint(const nb::bytes& path, const nb::object& provide) {
+  struct Call {
+    nb::handle provide;
+    std::exception_ptr error;
+  } call{provide, nullptr};
+  const auto place = [](void* user, const char* name, roundel_tensor* tensor) {
+    Call& own = *static_cast<Call*>(user);
+    const nb::gil_scoped_acquire locked;
+    try {
+      tensor->data =
+          reinterpret_cast<void*>(nb::cast<uintptr_t>(own.provide(name, shape_of(*tensor), tensor->dtype)));
+      return 0;
+    } catch (const std::exception&) {
+      own.error = std::current_exception();
+      return 1;
+    }
+  };
+  const char* name = path.c_str();
+  wait_in(nullptr, [&] {
+    const roundel_status status = roundel_checkpoint_read(name, place, &call);
+    return call.error ? ROUNDEL_OK : status;
+  });
+  if (call.error) std::rethrow_exception(call.error);
+}
+
 }  // namespace
 
 void bind_state(nb::module_& module) {
+  module.def("begin_training", [] { check(roundel_training_begin()); });
+  module.def("end_training", [](bool has_finished) { check(roundel_training_end(has_finished ? 1 : 0)); });
+  module.def("read_checkpoint", read_checkpoint);
   nb::class_<State>(module, "State")
       .def(nb::init<Context&, nb::object>(), nb::keep_alive<1, 2>())
       .def("close", &State::close)
@@ -113,6 +144,7 @@ void bind_state(nb::module_& module) {
       .def("forget", &State::forget)
       .def("set_metadata", &State::set_metadata)
       .def("sequence", &State::sequence)
+      .def("needs_reset", &State::needs_reset)
       .def("step", &State::step)
       .def("sync", [](State& state) { return state.call(roundel_state_sync); })
       .def("restore", [](State& state) { return state.call(roundel_state_restore); })

@@ -86,6 +86,7 @@ void ActivityReporter::report(Activity activity, uint64_t inquiry) {
       static_cast<float>(recent_seconds_ > 0 ? std::min(recent_blocked_seconds_ / recent_seconds_, 1.0) : 0);
   message.bytes = bytes_;
   message.commit = activity.commit;
+  message.steps_per_second = activity.steps_per_second;
   send_(message);
 }
 

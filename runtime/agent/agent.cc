@@ -32,13 +32,14 @@ std::shared_ptr<Heap> Agent::open_heap() {
   return heap_;
 }
 
+std::string agent_address() {
+  return number_variable("ROUNDEL_ALONE", 0) == 0 ? variable("ROUNDEL_AGENT") : "";
+}
+
 std::unique_ptr<Agent> rendezvous(const Progress& progress) {
-  if (number_variable("ROUNDEL_ALONE", 0) == 0) {
-    const std::string address = variable("ROUNDEL_AGENT");
-    if (!address.empty())
-      return std::make_unique<AgentClient>(address, variable("ROUNDEL_WORKER_KEY"), progress);
-    refuse_other_launchers();
-  }
+  if (const std::string address = agent_address(); !address.empty())
+    return std::make_unique<AgentClient>(address, variable("ROUNDEL_WORKER_KEY"), progress);
+  if (number_variable("ROUNDEL_ALONE", 0) == 0) refuse_other_launchers();
   return std::make_unique<SoloAgent>();
 }
 

@@ -23,7 +23,7 @@ class Agent : public collectives::Provider {
   /// `rejoins`: the worker is about to ask for the next generation, and is frozen if it does not.
   virtual void stop(bool rejoins) = 0;
 
-  virtual void leave(AbortState::Cause cause, const std::string& reason) = 0;
+  virtual void leave(const AbortState::Departure& departure) = 0;
   /// A failure may now take this long to surface.
   virtual void report_gpu(std::chrono::milliseconds abort_time) = 0;
   /// Has the agent end this worker soon, which a library must not do itself.
@@ -56,6 +56,16 @@ class Agent : public collectives::Provider {
   std::shared_ptr<collectives::shm::Heap> heap_;
   std::atomic<const collectives::shm::Heap*> opened_heap_ = nullptr;
 };
+
+/// The job is past the stage at which this worker has asked for admission.
+struct TooEarly : Failure {
+  TooEarly()
+      : Failure(Kind::kAborted, "cannot join the job here: the other workers are in their elastic function") {
+  }
+};
+
+/// Empty with no launcher.
+[[nodiscard]] std::string agent_address();
 
 /// Connects to the agent that started this process, and waits until the next generation has formed. With no
 /// launcher, that is a world of one.

@@ -8,28 +8,8 @@
 #include "runtime/support/printable.h"
 
 namespace roundel::runtime {
-namespace {
-
-// From worker.proto.
-constexpr size_t kMaxKeyBytes = 255;
-constexpr size_t kMaxReasonBytes = 2047;
-
-/// Packing only reads a message, but protobuf-c's fields are not const.
-char* lend(const std::string& text) { return const_cast<char*>(text.c_str()); }
-
-}  // namespace
 
 using collectives::Interrupted;
-
-template <class Body>
-void AgentClient::send(FromWorkerCase field, Body& body) {
-  FromWorker message = ROUNDEL__WIRE__FROM_WORKER__INIT;
-  if (field != ROUNDEL__WIRE__FROM_WORKER__BODY_RENDEZVOUS) message.generation = &generation_;
-  message.body_case = field;
-  // The body is a union of pointers, so any member of it will do.
-  message.rendezvous = reinterpret_cast<Roundel__Wire__Rendezvous*>(&body);
-  connection_.send(message);
-}
 
 AgentClient::AgentClient(const std::string& address, const std::string& key, const Progress& progress)
     : connection_(address), topology_(await_ring(key, progress)) {}
@@ -43,16 +23,18 @@ Topology AgentClient::await_ring(const std::string& key, const Progress& progres
   brought.generation = &voted;
   brought.sequence = progress.commit.sequence;
   brought.steps_lost = progress.steps_lost;
+  brought.stage = static_cast<Roundel__Wire__Stage>(progress.stage);
   const std::string clean_key = printable(key, kMaxKeyBytes);
   Roundel__Wire__Rendezvous request = ROUNDEL__WIRE__RENDEZVOUS__INIT;
   request.protocol = ROUNDEL__WIRE__WORKER_PROTOCOL__WORKER_PROTOCOL_CURRENT;
   request.key = lend(clean_key);
   request.progress = &brought;
-  send(ROUNDEL__WIRE__FROM_WORKER__BODY_RENDEZVOUS, request);
+  connection_.send(ROUNDEL__WIRE__FROM_WORKER__BODY_RENDEZVOUS, request);
 
   while (std::optional<Incoming> answer = connection_.receive()) {
     const ToWorker& reply = *answer->message;
     if (reply.body_case == ROUNDEL__WIRE__TO_WORKER__BODY_REFUSAL) {
+      if (reply.refusal->too_early) throw TooEarly();
       if (reply.refusal->dismissed) throw Failure(Failure::Kind::kDismissed, reply.refusal->reason);
       throw Failure(Failure::Kind::kAborted, "cannot join the job: ", reply.refusal->reason);
     }
@@ -161,11 +143,13 @@ void AgentClient::interrupt() {
   answered_.notify_all();
 }
 
-void AgentClient::leave(AbortState::Cause cause, const std::string& reason) {
-  const std::string clean_reason = printable(reason, kMaxReasonBytes);
+void AgentClient::leave(const AbortState::Departure& departure) {
+  const std::string clean_reason = printable(departure.reason, kMaxReasonBytes);
   Roundel__Wire__Leave notice = ROUNDEL__WIRE__LEAVE__INIT;
-  if (cause == AbortState::Cause::kConsequence) notice.cause = ROUNDEL__WIRE__LEAVE__CAUSE__CONSEQUENCE;
-  if (cause == AbortState::Cause::kFault) notice.cause = ROUNDEL__WIRE__LEAVE__CAUSE__FAULT;
+  notice.cause = static_cast<Roundel__Wire__Leave__Cause>(departure.cause);
+  auto peer = static_cast<uint32_t>(departure.peer.value_or(0));
+  notice.n_peers = departure.peer ? 1 : 0;
+  notice.peers = &peer;
   notice.reason = lend(clean_reason);
   send(ROUNDEL__WIRE__FROM_WORKER__BODY_LEAVE, notice);
 }

@@ -27,7 +27,7 @@ class AgentClient final : public Agent {
   }
   void report_resumed(const Resumption& resumption) override;
   [[nodiscard]] std::chrono::milliseconds link_timeout() const override { return link_timeout_; }
-  void leave(AbortState::Cause cause, const std::string& reason) override;
+  void leave(const AbortState::Departure& departure) override;
   void report_gpu(std::chrono::milliseconds abort_time) override;
   void report_stuck(bool has_aborted) override;
   void interrupt() override;
@@ -40,17 +40,16 @@ class AgentClient final : public Agent {
  private:
   [[nodiscard]] Fd memory_file(const std::string& label, size_t bytes, int users) override;
 
-  using FromWorkerCase = Roundel__Wire__FromWorker__BodyCase;
-
   struct Grant {
     Fd descriptor;
     std::string error;
   };
 
   [[nodiscard]] Topology await_ring(const std::string& key, const Progress& progress);
-  /// `field` is the member of FromWorker's body that `body` goes into.
   template <class Body>
-  void send(FromWorkerCase field, Body& body);
+  void send(Roundel__Wire__FromWorker__BodyCase field, Body& body) {
+    connection_.send(field, body, &generation_);
+  }
   void heartbeat(bool rejoins);
   [[nodiscard]] Grant await_grant(uint64_t request);
   void listen(AbortState& abort_state, std::function<Activity()> observe);

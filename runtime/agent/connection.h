@@ -17,6 +17,13 @@ namespace roundel::runtime {
 using FromWorker = Roundel__Wire__FromWorker;
 using ToWorker = Roundel__Wire__ToWorker;
 
+// From worker.proto.
+inline constexpr size_t kMaxKeyBytes = 255;
+inline constexpr size_t kMaxReasonBytes = 2047;
+
+/// Packing only reads a message, but protobuf-c's fields are not const.
+inline char* lend(const std::string& text) { return const_cast<char*>(text.c_str()); }
+
 /// One message from the agent.
 struct Incoming {
   struct Free {
@@ -39,6 +46,17 @@ class AgentConnection {
 
   /// Any thread. A lost connection is not reported here, but by receive().
   void send(const FromWorker& message);
+  /// `field` is the member of FromWorker's body that `body` goes into.
+  template <class Body>
+  void send(Roundel__Wire__FromWorker__BodyCase field, Body& body,
+            Roundel__Wire__Generation* generation = nullptr) {
+    FromWorker message = ROUNDEL__WIRE__FROM_WORKER__INIT;
+    message.generation = generation;
+    message.body_case = field;
+    // The body is a union of pointers, so any member of it will do.
+    message.rendezvous = reinterpret_cast<Roundel__Wire__Rendezvous*>(&body);
+    send(message);
+  }
 
   /// Waits for a message. Nothing means that the connection has ended. One thread at a time.
   [[nodiscard]] std::optional<Incoming> receive();

@@ -19,7 +19,7 @@ class SoloAgent : public Agent {
   [[nodiscard]] bool is_change_pending() const override { return false; }
   [[nodiscard]] CommitId name_commit(uint64_t sequence) const override { return {1, 1, sequence}; }
   void report_resumed(const Resumption& /*resumption*/) override {}
-  void leave(AbortState::Cause /*cause*/, const std::string& /*reason*/) override {}
+  void leave(const AbortState::Departure& /*departure*/) override {}
 
   [[nodiscard]] std::vector<Fd> links(const std::string& label, std::span<const int> ranks) override;
 

@@ -1,5 +1,6 @@
 // The C functions for a context as a whole.
 #include "collectives/nccl/memory.h"
+#include "runtime/agent/control_channel.h"
 #include "runtime/api/arguments.h"
 #include "runtime/api/handles.h"
 
@@ -25,7 +26,7 @@ roundel_status roundel_init(const roundel_init_options* options, roundel_context
     if (given.fusion_threshold_bytes >= 0) settings.fusion_threshold = given.fusion_threshold_bytes;
     for (size_t i = 0; i < given.process_set_count; ++i) {
       const roundel_ranks& set = (&api::required(given.process_sets, "process_sets"))[i];
-      settings.process_sets.push_back(api::read_ranks(set.ranks, set.count));
+      settings.sets.at_init.push_back(api::read_ranks(set.ranks, set.count));
     }
     *context = new roundel_context(settings);
   });
@@ -77,11 +78,21 @@ int32_t roundel_is_homogeneous(const roundel_context* context) {
   return planned.size == planned.local_size * planned.cross_size ? 1 : 0;
 }
 
+roundel_status roundel_provide_stacks(roundel_describe_stacks describe, void* user) {
+  return api::guarded([&] {
+    if (describe == nullptr) roundel::refuse("'describe' must not be NULL");
+    roundel::runtime::ControlChannel::get().set_describe_stacks([=] {
+      const char* text = describe(user);
+      return std::string(text == nullptr ? "" : text);
+    });
+  });
+}
+
 roundel_status roundel_timeline_start(roundel_context* context, const char* path, int32_t mark_cycles) {
   return api::guarded(
-      [&] { api::worker_of(context).start_timeline(&api::required(path, "path"), mark_cycles != 0); });
+      [&] { api::worker_of(context).timeline().start(&api::required(path, "path"), mark_cycles != 0); });
 }
 
 roundel_status roundel_timeline_stop(roundel_context* context) {
-  return api::guarded([&] { api::worker_of(context).stop_timeline(); });
+  return api::guarded([&] { api::worker_of(context).timeline().stop(); });
 }

@@ -67,6 +67,14 @@ roundel_status roundel_rejoin(roundel_context* context) {
   return api::guarded([&] { api::worker_of(context).rejoin(); });
 }
 
+roundel_status roundel_training_begin(void) {
+  return api::guarded([] { ControlChannel::get().begin_training(); });
+}
+
+roundel_status roundel_training_end(int32_t has_finished) {
+  return api::guarded([&] { ControlChannel::get().end_training(has_finished != 0); });
+}
+
 roundel_status roundel_state_create(roundel_context* context, roundel_state** state) {
   return api::guarded([&] {
     api::required(state, "state") = nullptr;
@@ -139,6 +147,27 @@ roundel_status roundel_state_recover(roundel_state* state) {
 
 uint64_t roundel_state_sequence(const roundel_state* state) {
   return state == nullptr ? 0 : state->state.sequence();
+}
+
+int32_t roundel_state_needs_reset(const roundel_state* state) {
+  return state != nullptr && state->state.needs_reset() ? 1 : 0;
+}
+
+roundel_status roundel_checkpoint_read(const char* path, roundel_provide provide, void* user) {
+  return api::guarded([&] {
+    if (provide == nullptr) refuse("'provide' must not be NULL");
+    const auto file = roundel::checkpoint::open_whole(&api::required(path, "path"));
+    file.read_all([&](size_t number) {
+      const roundel::checkpoint::Entry& entry = file.entries()[number];
+      const TensorType type{static_cast<DataType>(entry.element), entry.shape};
+      roundel_tensor tensor = api::tensor_of(type);
+      require_success(provide(user, entry.name.c_str(), &tensor), "provide", entry.name);
+      if (api::read_checked_type(&tensor, "tensor") != type)
+        refuse("the program's 'provide' must give ", in_quotes(entry.name),
+               " host memory, and change no more");
+      return std::span(static_cast<std::byte*>(tensor.data), entry.bytes());
+    });
+  });
 }
 
 roundel_status roundel_sampler_deal(const roundel_context* context, roundel_sampler* sampler, size_t batch,

@@ -83,7 +83,7 @@ inline Worker& worker_of(roundel_context* handle) {
   return handle->worker;
 }
 
-/// This admits a newcomer.
+/// This admits a newcomer, or gives it a world of one.
 inline Context& usable(roundel_context* handle) { return worker_of(handle).context(); }
 
 }  // namespace roundel::runtime::api

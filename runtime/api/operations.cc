@@ -7,11 +7,10 @@ namespace {
 
 auto reduction(Kind kind, const roundel_tensor* inputs, const roundel_tensor* outputs, size_t count,
                const roundel_reduce_options* options) {
-  return [=](Context& context, Operation& operation) {
-    auto engine = context.sets().engine(read_options(kind, options, operation));
+  return [=](Target& target, Operation& operation) {
+    const auto& layout = target.choose_set(read_options(kind, options, operation));
     read_inputs(inputs, count, operation);
-    read_outputs(outputs, engine->layout(), operation);
-    return engine;
+    read_outputs(outputs, layout, operation);
   };
 }
 
@@ -27,47 +26,42 @@ auto reducescatter(const roundel_tensor* inputs, const roundel_tensor* outputs, 
 
 auto allgather(const roundel_tensor* inputs, size_t count, const roundel_allocator* outputs,
                const roundel_options* options) {
-  return [=](Context& context, Operation& operation) {
-    auto engine = context.sets().engine(read_options(Kind::kAllgather, options, operation));
+  return [=](Target& target, Operation& operation) {
+    target.choose_set(read_options(Kind::kAllgather, options, operation));
     read_inputs(inputs, count, operation);
     read_allocator(outputs, operation);
-    return engine;
   };
 }
 
 auto alltoall(const roundel_tensor* input, const roundel_splits* splits, const roundel_allocator* output,
               const roundel_options* options) {
-  return [=](Context& context, Operation& operation) {
-    auto engine = context.sets().engine(read_options(Kind::kAlltoall, options, operation));
+  return [=](Target& target, Operation& operation) {
+    const auto& layout = target.choose_set(read_options(Kind::kAlltoall, options, operation));
     read_inputs(input, 1, operation);
     read_allocator(output, operation);
-    read_splits(splits, engine->layout().size(), operation);
-    return engine;
+    read_splits(splits, layout.size(), operation);
   };
 }
 
 auto broadcast(const roundel_tensor* input, const roundel_tensor* output, int32_t root,
                const roundel_options* options) {
-  return [=](Context& context, Operation& operation) {
-    auto engine = context.sets().engine(read_options(Kind::kBroadcast, options, operation));
-    if (engine->layout().member_of(root) < 0) {
-      refuse("the root is rank ", root, ", but this broadcast is among ",
-             list_ranks(engine->layout().ranks()));
+  return [=](Target& target, Operation& operation) {
+    const auto& layout = target.choose_set(read_options(Kind::kBroadcast, options, operation));
+    if (layout.member_of(root) < 0) {
+      refuse("the root is rank ", root, ", but this broadcast is among ", list_ranks(layout.ranks()));
     }
     operation.description.terms.root = root;
     read_inputs(input, 1, operation);
-    read_outputs(output, engine->layout(), operation);
-    return engine;
+    read_outputs(output, layout, operation);
   };
 }
 
 auto meeting(Kind kind, const roundel_options* options, int32_t* last_rank = nullptr) {
-  return [=](Context& context, Operation& operation) {
-    auto engine = context.sets().engine(read_options(kind, options, operation));
+  return [=](Target& target, Operation& operation) {
+    target.choose_set(read_options(kind, options, operation));
     if (kind == Kind::kJoin) operation.description.name.clear();
     read_inputs(nullptr, 0, operation);
     operation.last_to_join = last_rank;
-    return engine;
   };
 }
 

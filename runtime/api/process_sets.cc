@@ -25,7 +25,7 @@ roundel_status roundel_process_set_add(roundel_context* context, const int32_t* 
 }
 
 roundel_status roundel_process_set_remove(roundel_context* context, int32_t process_set) {
-  return api::guarded([&] { api::usable(context).sets().remove(process_set); });
+  return api::guarded([&] { api::worker_of(context).remove_set(process_set); });
 }
 
 int32_t roundel_process_set_size(const roundel_context* context, int32_t process_set) {

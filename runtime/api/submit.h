@@ -2,22 +2,43 @@
 
 #include "runtime/api/handles.h"
 
-// The two ways of submitting an operation. `prepare(context, operation)` fills it in and returns its engine.
+// The two ways of submitting an operation. `prepare(target, operation)` fills it in.
 namespace roundel::runtime::api {
 
-template <class Prepare>
-std::shared_ptr<Engine> make_ready(Context& context, Operation& operation, Prepare prepare) {
-  std::shared_ptr<Engine> engine = prepare(context, operation);
-  if (operation.gpu.index != GpuPart::kNone) context.gpu().admit(operation);
-  return engine;
-}
+/// Where one operation goes.
+class Target {
+ public:
+  explicit Target(roundel_context* handle) : worker_(worker_of(handle)), context_(worker_.context()) {}
+
+  /// For `prepare`. Gives the ranks that the operation's arguments must fit.
+  const collectives::Layout& choose_set(int id) {
+    if (context_.is_alone())
+      worker_.with_newcomer([&](const Newcomer& own) { planned_.emplace(own.layout_of(id)); });
+    engine_ = context_.sets().engine(planned_ ? 0 : id);
+    return planned_ ? *planned_ : engine_->layout();
+  }
+
+  template <class Prepare>
+  std::shared_ptr<Engine> make_ready(Operation& operation, Prepare prepare) {
+    prepare(*this, operation);
+    if (planned_) worker_.with_newcomer([&](Newcomer& own) { own.adapt(operation, *planned_); });
+    if (operation.gpu.index != GpuPart::kNone) context_.gpu().admit(operation);
+    return std::move(engine_);
+  }
+
+ private:
+  Worker& worker_;
+  Context& context_;
+  std::shared_ptr<Engine> engine_;
+  std::optional<collectives::Layout> planned_;  ///< Of a newcomer that is alone.
+};
 
 template <class Prepare>
 roundel_status run_blocking(roundel_context* handle, Prepare prepare) {
   return guarded([&] {
-    Context& context = usable(handle);
+    Target target(handle);
     const auto operation = handle->spare.borrow();
-    make_ready(context, *operation, prepare)->run(*operation);
+    target.make_ready(*operation, prepare)->run(*operation);
     operation->gpu.conclude();
     operation->gpu.clear();
     if (operation->failure) throw Failure(*operation->failure);
@@ -28,10 +49,10 @@ template <class Prepare>
 roundel_status start_request(roundel_context* handle, roundel_request** result, Prepare prepare) {
   return guarded([&] {
     required(result, "request") = nullptr;
-    Context& context = usable(handle);
+    Target target(handle);
     auto request = handle->requests->take();
     request->home = handle->requests;
-    request->engine = make_ready(context, request->operation, prepare);
+    request->engine = target.make_ready(request->operation, prepare);
     request->engine->start(request->operation);
     *result = request.release();
   });

@@ -1,52 +1,82 @@
 #pragma once
 
-#include <atomic>
-#include <chrono>
-#include <filesystem>
-#include <optional>
 #include <thread>
 
+#include "checkpoint/folder.h"
+#include "checkpoint/folder_lock.h"
+#include "runtime/agent/control_channel.h"
 #include "runtime/elastic/snapshot.h"
 
 namespace roundel::runtime {
 
-/// Writes a commit to disk now and then, in the background. A failure is a warning. One thread at a time.
+/// Writes a worker's newest commit to disk, in the background: now and then on rank 0, and on any rank when
+/// the launcher asks. Call it from the state's thread.
 class Checkpointer {
  public:
   /// From the variables that the launcher's flags set. With no folder it does nothing. Throws Failure.
   Checkpointer();
   Checkpointer(const Checkpointer&) = delete;
   Checkpointer& operator=(const Checkpointer&) = delete;
-  ~Checkpointer() { await(); }
+  ~Checkpointer() { close(); }
 
   [[nodiscard]] bool is_on() const { return !folder_.empty(); }
 
-  /// See read_newest_checkpoint().
+  /// For rank 0 of a job that has no commit: claims the folder, and reads the newest whole checkpoint. Throws
+  /// Failure if the job must not run with this folder.
   [[nodiscard]] std::optional<uint64_t> resume(Snapshot& snapshot);
 
-  /// Begins to write it, if that is due and the last one is done. It must then stay as it is while
-  /// is_writing().
-  void write_if_due(const Snapshot& snapshot, uint64_t sequence);
+  /// This is now the newest commit. It must stay as it is until withdraw(), and while is_writing().
+  void publish(const Snapshot& snapshot, uint64_t sequence, bool is_rank_0);
+  /// Before the newest commit is overwritten. Returns false if it is being written.
+  [[nodiscard]] bool withdraw();
   [[nodiscard]] bool is_writing(const Snapshot& snapshot) const { return writing_.load() == &snapshot; }
 
-  /// Returns once this commit is on disk, or has failed to get there.
-  void finish(const Snapshot& snapshot, uint64_t sequence);
-  /// Returns once none is being written.
-  void await();
+  /// Waits while the commit is written that is to be the job's last. Throws Failure if a new job has failed
+  /// to write its first.
+  void before_vote();
+
+  /// Has the newest commit written, unless it is on disk.
+  void write_newest();
+  /// The same, if the launcher finds that no other worker can.
+  void offer_newest() { channel_.offer_commit(sequence_); }
+  /// Returns once nothing is being written, and nothing will be.
+  void close();
+  /// After close(), at the job's end.
+  void release_folder() const { lock_.remove_file(); }
 
  private:
   using Clock = std::chrono::steady_clock;
+  using Lock = std::unique_lock<std::mutex>;
 
-  void write(const Snapshot& snapshot, uint64_t sequence);
+  void ask(bool is_last);
+  void begin_if_wanted();
+  void serve();
+  /// Returns the error, if any.
+  [[nodiscard]] std::string write(const Snapshot& snapshot, uint64_t sequence);
+  void conclude(const std::string& error);
 
-  std::filesystem::path folder_;
-  std::chrono::seconds interval_;
+  const std::filesystem::path folder_;
+  const std::chrono::seconds interval_;
+  ControlChannel& channel_ = ControlChannel::get();
+  checkpoint::FolderLock lock_;
+  checkpoint::FolderWriter writer_;  ///< The thread's, while it is writing.
+  bool shares_lock_ = false;
   Clock::time_point due_;
-  std::thread thread_;
+
+  std::mutex mutex_;  ///< Guards all below.
+  std::condition_variable changed_;
+  const Snapshot* newest_ = nullptr;
+  uint64_t sequence_ = 0;
+  bool is_withdrawn_ = false;
   std::atomic<const Snapshot*> writing_ = nullptr;
-  // The writing thread's, while there is one.
-  std::optional<uint64_t> known_whole_;
+  uint64_t writing_sequence_ = 0;
+  bool is_wanted_ = false;
+  std::optional<uint64_t> asked_for_;  ///< The launcher waits for at least this commit.
+  Clock::time_point holds_votes_until_;
+  std::string first_error_;  ///< Of commit 0.
   bool has_warned_ = false;
+  bool is_closing_ = false;
+  std::thread thread_;
 };
 
 }  // namespace roundel::runtime

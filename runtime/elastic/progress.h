@@ -15,11 +15,14 @@ struct CommitId {
   auto operator<=>(const CommitId&) const = default;
 };
 
-/// As in proto/worker.proto.
+/// As in proto/worker.proto, like the next.
+enum class Stage : uint8_t { kAnyCall = 1, kStateSync, kElasticFunction };
+
 struct Progress {
   bool keeps_state = false;
   CommitId commit;
   uint32_t steps_lost = 0;
+  Stage stage = Stage::kAnyCall;
 };
 
 /// As Resumed in proto/worker.proto.

@@ -103,4 +103,12 @@ void Registry::load(const Snapshot& snapshot) {
   }
 }
 
+void Registry::load(const Snapshot::Entry& entry, std::span<const std::byte> contents) {
+  const Item& item = items_.at(entry.name);
+  const auto* tensor = std::get_if<Tensor>(&item);
+  if (tensor == nullptr) return std::get<Object>(item).load(contents);
+  if (!tensor->type.on_gpu) return collectives::copy_bytes(tensor->data, contents.data(), contents.size());
+  nccl::copy_and_wait(tensor->gpu, {tensor->data, contents.data(), contents.size()});
+}
+
 }  // namespace roundel::runtime

@@ -47,6 +47,8 @@ class Registry {
 
   /// What the snapshot lacks is left alone. No tensor is written unless all fit.
   void load(const Snapshot& snapshot);
+  /// After load(): other contents, in the host's memory, for one of that snapshot's entries.
+  void load(const Snapshot::Entry& entry, std::span<const std::byte> contents);
 
  private:
   [[nodiscard]] const Item& item_for(const Snapshot::Entry& entry);

@@ -4,25 +4,8 @@
 #include "common/failure.h"
 
 namespace roundel::runtime {
-namespace {
 
-/// In an index it is followed by the name and the shape.
-struct EntryHead {
-  uint32_t name_bytes;
-  uint8_t is_object;
-  uint8_t element;
-  uint8_t on_gpu;
-  uint8_t dimensions;
-};
-
-[[noreturn]] void throw_malformed() { refuse("its list of contents is malformed"); }
-
-void take(std::string_view& index, void* to, size_t bytes) {
-  if (index.size() < bytes) throw_malformed();
-  index.remove_prefix(index.copy(static_cast<char*>(to), bytes));
-}
-
-}  // namespace
+static_assert(checkpoint::kElementBytes.size() == collectives::kDataTypes);
 
 // The copying kernel is fastest between aligned addresses.
 size_t Snapshot::gpu_bytes_of(const TensorType& type) {
@@ -48,61 +31,35 @@ void Snapshot::lay_out(std::vector<Entry> entries) {
 
 void Snapshot::warm_up(size_t bytes) {
   constexpr size_t kPage = 4096;
-  lay_out({{.type = {DataType::kUint8, {static_cast<int64_t>(bytes)}}}});
+  lay_out(std::vector<Entry>{{.type = {DataType::kUint8, {static_cast<int64_t>(bytes)}}}});
   for (size_t offset = 0; offset < bytes; offset += kPage) host_.data()[offset] = {};
 }
 
-void Snapshot::read_all(const std::function<void(std::span<const std::byte>)>& take) const {
+void Snapshot::read(const Entry& entry, const checkpoint::Sink& take) const {
   constexpr size_t kPieceBytes = 16 << 20;
-  gpu_.await();
+  const std::span<const std::byte> whole = contents(entry);
+  buffer_of(entry).await();
+  if (!buffer_of(entry).is_on_device()) return take(whole);
   collectives::Scratch piece;
-  for (const Entry& entry : entries_) {
-    const std::span<const std::byte> whole = contents(entry);
-    if (!buffer_of(entry).is_on_device()) {
-      take(whole);
-      continue;
-    }
-    for (size_t at = 0; at < whole.size(); at += kPieceBytes) {
-      const size_t bytes = std::min(kPieceBytes, whole.size() - at);
-      gpu_.copy({piece.reserve(kPieceBytes), whole.data() + at, bytes}, -1);
-      take({piece.data(), bytes});
-    }
+  for (size_t at = 0; at < whole.size(); at += kPieceBytes) {
+    const size_t bytes = std::min(kPieceBytes, whole.size() - at);
+    gpu_.copy({piece.reserve(bytes), whole.data() + at, bytes}, -1);
+    take({piece.data(), bytes});
   }
 }
 
-std::string Snapshot::index() const {
-  std::string index;
-  for (const auto& [name, is_object, type, offset] : entries_) {
-    const EntryHead head{static_cast<uint32_t>(name.size()), is_object, static_cast<uint8_t>(type.element),
-                         type.on_gpu, static_cast<uint8_t>(type.shape.size())};
-    index.append(reinterpret_cast<const char*>(&head), sizeof head).append(name);
-    for (const int64_t length : type.shape)
-      index.append(reinterpret_cast<const char*>(&length), sizeof length);
-  }
+std::vector<checkpoint::Entry> Snapshot::index() const {
+  std::vector<checkpoint::Entry> index;
+  index.reserve(entries_.size());
+  for (const auto& [name, is_object, type, offset] : entries_)
+    index.push_back({name, is_object, static_cast<uint8_t>(type.element), type.on_gpu, type.shape});
   return index;
 }
 
-void Snapshot::lay_out(std::string_view index, size_t most_bytes) {
+void Snapshot::lay_out(std::span<const checkpoint::Entry> index) {
   std::vector<Entry> entries;
-  while (!index.empty()) {
-    EntryHead head{};
-    take(index, &head, sizeof head);
-    if (head.element >= collectives::kDataTypes || (head.is_object != 0 && head.on_gpu != 0) ||
-        head.name_bytes > index.size())
-      throw_malformed();
-    Entry& entry = entries.emplace_back(Entry{
-        std::string(head.name_bytes, '\0'),
-        head.is_object != 0,
-        {static_cast<DataType>(head.element), std::vector<int64_t>(head.dimensions), head.on_gpu != 0}});
-    take(index, entry.name.data(), entry.name.size());
-    size_t bytes = size_of(entry.type.element);
-    for (int64_t& length : entry.type.shape) {
-      take(index, &length, sizeof length);
-      if (length < 0 || __builtin_mul_overflow(bytes, length, &bytes)) throw_malformed();
-    }
-    if (bytes > most_bytes) throw_malformed();
-    most_bytes -= bytes;
-  }
+  for (const auto& [name, is_object, element, on_gpu, shape] : index)
+    entries.push_back({name, is_object, {static_cast<DataType>(element), shape, on_gpu}});
   lay_out(std::move(entries));
 }
 

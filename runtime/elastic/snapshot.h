@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/file.h"
 #include "runtime/elastic/buffer.h"
 #include "runtime/engine/description.h"
 
@@ -30,17 +31,15 @@ class Snapshot {
   /// Sets the entries' offsets, and makes room on the host. The contents are lost. The caller provides a GPU
   /// buffer of gpu_bytes(), before or after.
   void lay_out(std::vector<Entry> entries);
-  /// The same with the entries of an index. Throws Failure if that is malformed or needs more than
-  /// `most_bytes`.
-  void lay_out(std::string_view index, size_t most_bytes);
+  /// The same with the entries of an index.
+  void lay_out(std::span<const checkpoint::Entry> index);
 
   /// Makes room for so many bytes on the host, and has the kernel back it with memory now. The contents are
   /// lost.
   void warm_up(size_t bytes);
 
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
-  /// The list of entries, as docs/elastic.md describes it for checkpoints.
-  [[nodiscard]] std::string index() const;
+  [[nodiscard]] std::vector<checkpoint::Entry> index() const;
 
   [[nodiscard]] std::span<std::byte> host_contents() const { return {host_.data(), host_bytes_}; }
   [[nodiscard]] size_t gpu_bytes() const { return gpu_bytes_; }
@@ -51,8 +50,8 @@ class Snapshot {
     return {buffer_of(entry).data() + entry.offset, entry.type.bytes()};
   }
 
-  /// Passes every entry's contents, in their order, in pieces that the host can read.
-  void read_all(const std::function<void(std::span<const std::byte>)>& take) const;
+  /// Passes the entry's contents in pieces that the host can read.
+  void read(const Entry& entry, const checkpoint::Sink& take) const;
 
  private:
   std::vector<Entry> entries_;

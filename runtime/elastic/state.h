@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/elastic/differences.h"
 #include "runtime/elastic/registry.h"
 #include "runtime/elastic/transfer.h"
 
@@ -35,24 +36,42 @@ class State {
   /// Waits for the next generation, and brings the state back to its newest commit there.
   void recover();
 
+  /// Whether the last sync or recovery has followed a change of the workers. It is equal on all ranks.
+  [[nodiscard]] bool needs_reset() const { return needs_reset_; }
+
  private:
+  class Setback;
+
+  struct Survivor {
+    bool has_rolled_back = false;
+    Checksums checksums{};
+  };
+
   /// What rank 0 tells the others in a sync.
   struct SyncHeader {
     CommitId id;  ///< None for a state that has had no vote.
     uint64_t sequence = 0;
+    uint64_t layout = 0;  ///< As in Checksums, like the next.
+    uint64_t contents = 0;
     uint64_t from_disk = 0;
     uint64_t failed = 0;
     uint64_t gpu_bytes = 0;
     uint64_t has_trained = 0;
   };
 
-  void synchronise(bool at_commit);
-  [[nodiscard]] SyncHeader make_header(bool at_commit, Snapshot*& source);
+  /// If `body` fails, this worker leaves the job for good.
+  void or_leave(AbortState::Cause cause, const char* task, const std::function<void()>& body);
+  /// Whether this is a newcomer that is to pass over the call.
+  [[nodiscard]] bool is_alone(Context& context, const char* title);
+  [[nodiscard]] bool vote(Context& context, bool saves);
+  void synchronise(const Survivor* survivor, bool follows_change);
+  [[nodiscard]] SyncHeader make_header(const Survivor* survivor, Snapshot*& source);
   /// The part of a save that may fail or wait.
   [[nodiscard]] SnapshotPool::Need prepare_to_save();
   void adopt(Snapshot& snapshot, Context& context, uint64_t number);
 
   Worker& worker_;
+  ControlChannel& channel_ = ControlChannel::get();
   Registry registry_;
   Checkpointer checkpointer_;
   SnapshotPool pool_{checkpointer_};
@@ -62,6 +81,9 @@ class State {
   bool awaits_copies_ = true;
   uint32_t unsaved_steps_ = 0;
   bool at_change_ = false;  ///< The last step has saved, and announced a change.
+  bool needs_reset_ = false;
+  Clock::time_point step_began_;
+  std::exception_ptr setback_;  ///< With which this worker has left.
 };
 
 }  // namespace roundel::runtime

@@ -14,17 +14,20 @@ constexpr size_t kStagingBytes = 16 << 20;
 
 }  // namespace
 
-void Transfer::prepare(bool receives, int gpu) {
-  enum : uint64_t { kReceives = 1, kKnowsGpu = 2 };
+void Transfer::prepare(Need need, int gpu) {
+  enum : uint64_t { kKnowsGpu = 4 };
   Context& context = worker_.context();
   gpu_ = context.gpu().index();
   if (gpu_ < 0) gpu_ = worker_.gpu_history.gpu;
   if (gpu_ < 0) gpu_ = gpu;
-  const uint64_t own = (receives ? kReceives : uint64_t{0}) | (gpu_ >= 0 ? kKnowsGpu : uint64_t{0});
+  const uint64_t own = static_cast<uint64_t>(need) | (gpu_ >= 0 ? kKnowsGpu : uint64_t{0});
   const std::vector<uint64_t> all = gather_all(*context.sets().engine(0), "receivers", {&own, 1});
   receivers_.clear();
+  any_differs_ = false;
   for (size_t rank = 0; rank < all.size(); ++rank) {
-    if ((all[rank] & kReceives) != 0) receivers_.push_back(static_cast<int>(rank));
+    const auto theirs = static_cast<Need>(all[rank] & ~kKnowsGpu);
+    if (theirs == Need::kAll) receivers_.push_back(static_cast<int>(rank));
+    any_differs_ = any_differs_ || theirs == Need::kDifferences;
   }
   // A guess at a rank's GPU would bind it to that one.
   uses_nccl_ =
@@ -58,10 +61,10 @@ void Transfer::run(Snapshot& snapshot, size_t gpu_bytes, bool has_trained) {
   ProcessSets::Ranks ranks{0};
   ranks.insert(ranks.end(), receivers_.begin(), receivers_.end());
   context.sets().among(std::move(ranks), [&](Engine& engine) {
-    std::string index = snapshot.index();
+    std::string index = checkpoint::encode_index(snapshot.index());
     broadcast_text(engine, "index", index, 0);
     if (rank != 0) {
-      snapshot.lay_out(index, SIZE_MAX);
+      snapshot.lay_out(checkpoint::decode_index(index));
       pool_.provide(snapshot, {gpu_bytes, gpu_, has_trained});
     }
     broadcast_bytes(engine, "state", snapshot.host_contents(), 0);

@@ -9,11 +9,15 @@ namespace roundel::runtime {
 /// snapshot to the ranks that lack it. Its calls are collective, and throw Failure.
 class Transfer {
  public:
+  /// What a rank needs of rank 0's snapshot.
+  enum class Need : uint8_t { kNothing, kAll, kDifferences };
+
   /// Keeps the references.
   Transfer(Worker& worker, SnapshotPool& pool) : worker_(worker), pool_(pool) {}
 
   /// Call before run(). `gpu` is that of this rank's tracked tensors, or negative.
-  void prepare(bool receives, int gpu);
+  void prepare(Need need, int gpu);
+  [[nodiscard]] bool any_differs() const { return any_differs_; }
 
   /// `snapshot` is what rank 0 sends, a spare one on a receiver, and not used elsewhere. The other two
   /// describe rank 0's, as in SnapshotPool::Need. On return a receiver can trust what it has got.
@@ -35,6 +39,7 @@ class Transfer {
   ProcessSets::Ranks receivers_;
   int gpu_ = GpuPart::kNone;
   bool uses_nccl_ = false;
+  bool any_differs_ = false;
 };
 
 }  // namespace roundel::runtime

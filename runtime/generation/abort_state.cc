@@ -29,8 +29,8 @@ void AbortState::end(const std::string& reason, bool orderly) {
   hooks_.wind_down();
 }
 
-void AbortState::leave(Cause cause, const std::string& reason) {
-  if (!left_.exchange(true)) hooks_.leave(cause, reason);
+void AbortState::leave(const Departure& departure) {
+  if (!left_.exchange(true)) hooks_.leave(departure);
 }
 
 void AbortState::on_departure(int rank, const std::string& reason, bool orderly) {
@@ -38,20 +38,20 @@ void AbortState::on_departure(int rank, const std::string& reason, bool orderly)
   alarm_.mark_departed(rank);
 }
 
-void AbortState::on_fault(const std::string& reason) {
-  leave(ended() ? Cause::kConsequence : Cause::kFault, reason);
+void AbortState::on_fault(const std::string& reason, Cause cause, std::optional<int> peer) {
+  leave({ended() && cause == Cause::kFault ? Cause::kConsequence : cause, reason, peer});
   end(reason, false);
 }
 
 void AbortState::on_shutdown() {
-  leave(Cause::kChoice, "");
+  leave({error_was_anothers_ ? Cause::kConsequence : Cause::kChoice});
   end("this rank has shut down", false);
 }
 
 void AbortState::before_gpu_abort() {
   if (!orderly_) return;
-  leave(Cause::kConsequence, "");
-  hooks_.leave(Cause::kFault, reason_);
+  leave({Cause::kConsequence});
+  hooks_.leave({Cause::kFault, reason_});
 }
 
 void AbortState::on_current_exception() {
@@ -76,11 +76,12 @@ void AbortState::on_broken_link(const collectives::Interrupted& interrupted) {
   }
   const bool knows_peer = interrupted.peer() != collectives::Interrupted::kNoPeer;
   on_fault(concat(topology_.describe(topology_.rank()), " lost its connection to ",
-                  knows_peer ? topology_.describe(interrupted.peer()) : "a peer", ": ", interrupted.what()));
+                  knows_peer ? topology_.describe(interrupted.peer()) : "a peer", ": ", interrupted.what()),
+           Cause::kFault, knows_peer ? std::optional(interrupted.peer()) : std::nullopt);
 }
 
 Failure AbortState::failure_of(const std::string& action, bool join_would_help) {
-  leave(Cause::kConsequence, "");
+  leave({Cause::kConsequence});
   const char* advice =
       orderly_ && join_would_help ? "; if it only ran out of work, let every rank call join at its end" : "";
   return {lacks_gpu_memory_ ? Failure::Kind::kGpuMemory : Failure::Kind::kAborted,

@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "collectives/wait/alarm.h"
@@ -19,13 +20,19 @@ namespace roundel::runtime {
 /// end raises the alarm, which interrupts them.
 class AbortState {
  public:
-  enum class Cause : uint8_t { kChoice, kConsequence, kFault };
+  // As Leave of proto/worker.proto.
+  enum class Cause : uint8_t { kChoice, kConsequence, kFault, kOwnFault, kFatal };
+  struct Departure {
+    Cause cause = Cause::kChoice;
+    std::string reason{};
+    std::optional<int> peer{};
+  };
 
   struct Hooks {
     /// Called at each end, with no lock held.
     std::function<void()> wind_down;
     /// Says that this worker takes no further part. Only before_gpu_abort() calls it a second time.
-    std::function<void(Cause, const std::string& reason)> leave;
+    std::function<void(const Departure&)> leave;
   };
 
   AbortState(const Topology& topology, Hooks hooks);
@@ -38,8 +45,12 @@ class AbortState {
   /// The agent says that a rank is gone.
   void on_departure(int rank, const std::string& reason, bool orderly);
   /// This worker cannot go on. `reason` is a whole clause that names it, since its peers are told too.
-  void on_fault(const std::string& reason);
+  void on_fault(const std::string& reason, Cause cause = Cause::kFault, std::optional<int> peer = {});
   void on_shutdown();
+
+  /// Whether this worker's last error was another rank's, in a generation that goes on. Its exit is then a
+  /// consequence.
+  void set_error_was_anothers(bool was) { error_was_anothers_.store(was, std::memory_order_relaxed); }
 
   /// Call, once the generation has ended, before aborting GPU work. If it ended in good order, peers still
   /// trust their results, and must now stop doing so.
@@ -54,7 +65,7 @@ class AbortState {
 
  private:
   void end(const std::string& reason, bool orderly);
-  void leave(Cause cause, const std::string& reason);
+  void leave(const Departure& departure);
   void on_broken_link(const collectives::Interrupted& interrupted);
 
   const Topology& topology_;
@@ -62,6 +73,7 @@ class AbortState {
   collectives::Alarm alarm_;
   std::atomic<bool> ended_ = false;
   std::atomic<bool> left_ = false;
+  std::atomic<bool> error_was_anothers_ = false;
   std::atomic<bool> lacks_gpu_memory_ = false;  ///< That has ended it, so rejoining would not help.
   std::mutex mutex_;
   std::condition_variable has_ended_;

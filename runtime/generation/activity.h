@@ -30,6 +30,7 @@ struct Activity {
   std::chrono::nanoseconds blocked{};
   uint64_t bytes = 0;
   uint64_t commit = 0;
+  float steps_per_second = 0;
 };
 
 }  // namespace roundel::runtime

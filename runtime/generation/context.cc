@@ -23,13 +23,12 @@ std::string program_key(const std::string& key) { return concat("program/", key)
 }  // namespace
 
 Context::Context(const Settings& settings, std::unique_ptr<Agent> agent, Timeline& timeline)
-    : round_settings_(settings_for_rounds(settings)),
+    : is_alone_(settings.is_alone),
+      round_settings_(settings_for_rounds(settings)),
       gpu_settings_(Gpu::settings_from_environment()),
       agent_(std::move(agent)),
-      abort_state_(topology(), {[this] { wind_down(); },
-                                [this](AbortState::Cause cause, const std::string& reason) {
-                                  agent_->leave(cause, reason);
-                                }}),
+      abort_state_(topology(),
+                   {[this] { wind_down(); }, [this](const auto& departure) { agent_->leave(departure); }}),
       gpu_(*agent_, abort_state_, gpu_settings_, round_settings_.fusion_threshold, settings.is_elastic),
       timeline_(timeline),
       sets_(*agent_, abort_state_) {
@@ -40,14 +39,14 @@ Context::Context(const Settings& settings, std::unique_ptr<Agent> agent, Timelin
     agent_->start(abort_state_, [this] {
       Activity activity = sets_.observe();
       activity.commit = newest_commit_.load(std::memory_order_relaxed);
+      activity.steps_per_second = static_cast<float>(step_rate_.read());
       return activity;
     });
-    if (topology().rank() != 0) timeline_.stop();
-    if (topology().rank() == 0 && !timeline_.recording()) start_timeline_from_environment();
+    if (!is_alone_) hand_over_timeline(settings.is_elastic);
     if (settings.is_elastic) {
-      sets_.reopen(round_settings_, settings.process_sets, settings.exported);
+      sets_.reopen(round_settings_, settings.sets);
     } else {
-      sets_.open(round_settings_, settings.process_sets);
+      sets_.open(round_settings_, settings.sets.at_init);
     }
   } catch (const std::exception&) {
     shut_down(settings.is_elastic && abort_state_.ended());
@@ -55,12 +54,9 @@ Context::Context(const Settings& settings, std::unique_ptr<Agent> agent, Timelin
   }
 }
 
-void Context::start_timeline_from_environment() {
-  const std::string path = variable("HOROVOD_TIMELINE");
-  // Horovod needs DYNAMIC before a program may start the timeline itself.
-  if (path.empty() || path == "DYNAMIC") return;
+void Context::hand_over_timeline(bool is_elastic) {
   try {
-    timeline_.start(path, number_variable("HOROVOD_TIMELINE_MARK_CYCLES", 0) != 0);
+    timeline_.set_is_writer(topology().rank() == 0, is_elastic && agent_->name_commit(0).counter > 1);
   } catch (const Failure&) {
     abort_state_.on_current_exception();
     throw;
@@ -105,6 +101,9 @@ void Context::publish_id(const std::string& key, std::string_view value) {
 }
 
 std::string Context::fetch_id(const std::string& key) {
+  if (is_alone_)
+    refuse("a worker that joins a running job can fetch the ID ", in_quotes(key),
+           " only after the state's sync");
   try {
     return agent_->fetch_id(program_key(key));
   } catch (const collectives::Interrupted&) {

@@ -8,6 +8,7 @@
 #include "runtime/generation/abort_state.h"
 #include "runtime/generation/gpu.h"
 #include "runtime/generation/process_sets.h"
+#include "runtime/generation/step_rate.h"
 #include "runtime/timeline/timeline.h"
 
 namespace roundel::runtime {
@@ -18,9 +19,9 @@ class Context {
  public:
   struct Settings {
     std::optional<uint64_t> fusion_threshold;  ///< The environment decides if there is none.
-    std::vector<ProcessSets::Ranks> process_sets;
+    SetPlan sets;
     bool is_elastic = false;
-    std::optional<ProcessSets::ExportedSets> exported;  ///< It takes the place of `process_sets`.
+    bool is_alone = false;  ///< It is a newcomer's world of one, and no generation of the job.
   };
 
   /// Returns once every member has called it. Keeps the reference.
@@ -33,6 +34,9 @@ class Context {
   [[nodiscard]] ProcessSets& sets() { return sets_; }
   [[nodiscard]] const ProcessSets& sets() const { return sets_; }
   [[nodiscard]] Gpu& gpu() { return gpu_; }
+  [[nodiscard]] AbortState& abort_state() { return abort_state_; }
+  [[nodiscard]] StepRate& step_rate() { return step_rate_; }
+  [[nodiscard]] bool is_alone() const { return is_alone_; }
 
   void abort(std::string_view reason);
 
@@ -55,13 +59,15 @@ class Context {
   [[nodiscard]] std::string fetch_id(const std::string& key);
 
  private:
-  void start_timeline_from_environment();
+  void hand_over_timeline(bool is_elastic);
   void wind_down();
   void shut_down(bool rejoins = false);
 
+  const bool is_alone_;
   Rounds::Settings round_settings_;
   Gpu::Settings gpu_settings_;
   std::atomic<uint64_t> newest_commit_ = 0;
+  StepRate step_rate_;
   std::unique_ptr<Agent> agent_;
   AbortState abort_state_;
   Gpu gpu_;

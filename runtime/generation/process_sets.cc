@@ -23,7 +23,11 @@ std::string sort_and_show(ProcessSets::Ranks& ranks) {
   return concat('[', text, ']');
 }
 
-Failure no_such_set(int id) { return invalid("there is no process set ", id, "; 0 is the set of all ranks"); }
+Failure no_such_set(int id, bool is_inherited = false) {
+  if (is_inherited)
+    return invalid("process set ", id, " has lost a member, or has been removed; add it anew");
+  return invalid("there is no process set ", id, "; 0 is the set of all ranks");
+}
 
 }  // namespace
 
@@ -38,40 +42,29 @@ void ProcessSets::open_world(const Rounds::Settings& settings) {
   world_ = find(form({all.begin(), all.end()})).engine;
 }
 
-void ProcessSets::reopen(const Rounds::Settings& settings, std::vector<Ranks> sets,
-                         const std::optional<ExportedSets>& exported) {
+void ProcessSets::reopen(const Rounds::Settings& settings, const SetPlan& plan) {
   open_world(settings);
-  const uint64_t rank = agent_.topology().rank();
-  uint64_t ids = exported && rank == 0 ? exported->sizes.size() : 0;
-  reduce_numbers(*world_, "sets", ReduceOp::kMax, {&ids, 1});
-  if (ids == 0) return open_given(std::move(sets));
-  agree("rejoin");
-  if (ids == 1) return;
-
-  std::vector<uint64_t> sizes = rank == 0 ? exported->sizes : std::vector<uint64_t>(ids);
-  broadcast_bytes(*world_, "sets", std::as_writable_bytes(std::span(sizes)), 0);
-  std::vector<uint64_t> mine;
-  for (const uint64_t id : exported ? exported->memberships : std::vector<uint64_t>())
-    mine.insert(mine.end(), {id, rank});
-  std::map<uint64_t, Ranks> members;
-  const std::vector<uint64_t> all = gather_all(*world_, "sets", mine);
-  for (size_t i = 0; i < all.size(); i += 2) members[all[i]].push_back(static_cast<int>(all[i + 1]));
-  for (; static_cast<uint64_t>(next_id_) < ids; ++next_id_) {
-    if (sizes[next_id_] != 0 && members[next_id_].size() == sizes[next_id_]) {
-      form_as(next_id_, std::move(members[next_id_]));
-    } else {
-      freed_ids_.push_back(next_id_);
-    }
+  std::optional<AgreedSets> agreed = agree_on_sets(*world_, plan);
+  if (!agreed) {
+    seating_ = {.seat_count = agent_.topology().size(), .seat = agent_.topology().rank()};
+    for (const Ranks& seats : plan.at_init) seating_.sets.push_back({seats.size(), seats});
+    return open_given(plan.at_init);
   }
+  seating_ = std::move(agreed->inherited);
+  // The id of a set that is gone is not used again, so that using that set stays an error.
+  first_new_id_ = next_id_ = static_cast<int>(seating_.sets.size());
+  for (auto& [id, ranks] : agreed->ranks) form_as(id, std::move(ranks));
   agree("formed");
 }
 
-ProcessSets::ExportedSets ProcessSets::export_sets() const {
+SetPlan::Inherited ProcessSets::export_sets() const {
   const std::lock_guard lock(mutex_);
-  ExportedSets exported{std::vector<uint64_t>(sets_.rbegin()->first + 1), {}};
+  SetPlan::Inherited exported = seating_;
+  exported.sets.resize(std::max<size_t>(exported.sets.size(), sets_.rbegin()->first + 1));
+  for (SetPlan::Inherited::Set& set : exported.sets) set.size = set.seats.size();
   for (const auto& [id, set] : sets_) {
-    if (id <= 0) continue;
-    exported.sizes[id] = set.ranks.size();
+    if (id <= 0 || set.is_hidden) continue;
+    exported.sets[id].size = set.ranks.size();
     if (set.engine) exported.memberships.push_back(id);
   }
   return exported;
@@ -108,7 +101,16 @@ void ProcessSets::open_given(std::vector<Ranks> sets) {
 // Ranks agree before they check, so that bad arguments on one do not leave the others waiting.
 int ProcessSets::add(Ranks ranks) {
   const std::lock_guard lock(change_mutex_);
-  agree(concat("add ", sort_and_show(ranks)));
+  const std::string change = concat("add ", sort_and_show(ranks));
+  {
+    const std::lock_guard sets_lock(mutex_);
+    for (auto& [id, set] : sets_) {
+      if (!is_inherited(id) || set.ranks != ranks) continue;
+      set.is_hidden = false;
+      return id;
+    }
+  }
+  agree(change);
   check_new(ranks);
   const int id = form(std::move(ranks));
   // Otherwise a rank outside the set could finish and leave while its members are still connecting.
@@ -118,6 +120,7 @@ int ProcessSets::add(Ranks ranks) {
 
 void ProcessSets::remove(int id) {
   const std::lock_guard change_lock(change_mutex_);
+  if (is_inherited(id)) return hide(id);
   const Set set = find(id);
   const bool idle = id == 0 || !set.engine || set.engine->close_to_new_work();
   try {
@@ -133,9 +136,16 @@ void ProcessSets::remove(int id) {
   {
     const std::lock_guard lock(mutex_);
     sets_.erase(id);
+    if (id < std::ssize(seating_.sets)) seating_.sets[id] = {};
   }
   freed_ids_.push_back(id);
   if (set.engine) set.engine->stop();
+}
+
+void ProcessSets::hide(int id) {
+  const std::lock_guard lock(mutex_);
+  seating_.sets[id] = {};
+  if (const auto found = sets_.find(id); found != sets_.end()) found->second.is_hidden = true;
 }
 
 void ProcessSets::agree(const std::string& change) {
@@ -199,14 +209,14 @@ void ProcessSets::form_as(int id, Ranks ranks) {
 ProcessSets::Set ProcessSets::find(int id) const {
   const std::lock_guard lock(mutex_);
   const auto found = sets_.find(id);
-  return found == sets_.end() ? Set{} : found->second;
+  return found == sets_.end() || found->second.is_hidden ? Set{} : found->second;
 }
 
 std::shared_ptr<Engine> ProcessSets::engine(int id) const {
   if (id == 0) return world_;
   const std::lock_guard lock(mutex_);
   const auto found = sets_.find(id);
-  if (found == sets_.end()) throw no_such_set(id);
+  if (found == sets_.end() || found->second.is_hidden) throw no_such_set(id, is_inherited(id));
   if (found->second.engine) return found->second.engine;
   throw invalid("rank ", agent_.topology().rank(), " is not in process set ", id, ", which has ",
                 list_ranks(found->second.ranks), "; only they may use it");

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "runtime/agent/agent.h"
-#include "runtime/engine/engine.h"
+#include "runtime/generation/set_plan.h"
 
 namespace roundel::runtime {
 
@@ -18,25 +18,20 @@ class ProcessSets {
  public:
   using Ranks = std::vector<int>;
 
-  /// The sets of a worker's last generation, from export_sets(), for reopen() in the next.
-  struct ExportedSets {
-    std::vector<uint64_t> sizes;  ///< By id; 0 for a free one.
-    std::vector<uint64_t> memberships;
-  };
-
   ProcessSets(Agent& agent, AbortState& abort_state) : agent_(agent), abort_state_(abort_state) {}
 
   /// Forms set 0, and then the given ones.
   void open(const Rounds::Settings& settings, std::vector<Ranks> sets);
-  /// Replaces open() in an elastic job. It forms those of rank 0's exported sets whose members are all there,
-  /// or the given `sets` if rank 0 has exported none.
-  void reopen(const Rounds::Settings& settings, std::vector<Ranks> sets,
-              const std::optional<ExportedSets>& exported);
-  [[nodiscard]] ExportedSets export_sets() const;
+  /// Replaces open() in an elastic job.
+  void reopen(const Rounds::Settings& settings, const SetPlan& plan);
+  /// For the next generation's plan.
+  [[nodiscard]] SetPlan::Inherited export_sets() const;
 
   /// Collective. Runs `body` on these sorted ranks, with an engine that only they share.
   void among(Ranks ranks, const std::function<void(Engine&)>& body);
 
+  /// For a set from an earlier generation, both concern this rank alone: a program that makes its sets anew
+  /// after a change has newcomers that do not know of the old ones.
   [[nodiscard]] int add(Ranks ranks);
   void remove(int id);
 
@@ -58,12 +53,15 @@ class ProcessSets {
   struct Set {
     Ranks ranks;
     std::shared_ptr<Engine> engine;  ///< Null on a rank outside the set.
+    bool is_hidden = false;          ///< It is from an earlier generation, and has been removed here.
   };
 
   void agree(const std::string& change);
   void check_new(const Ranks& ranks) const;
   void open_world(const Rounds::Settings& settings);
   void open_given(std::vector<Ranks> sets);
+  [[nodiscard]] bool is_inherited(int id) const { return id > 0 && id < first_new_id_; }
+  void hide(int id);
   int form(Ranks ranks);
   void form_as(int id, Ranks ranks);
   [[nodiscard]] Set find(int id) const;
@@ -73,6 +71,8 @@ class ProcessSets {
   Rounds::Settings settings_;
   std::shared_ptr<Engine> world_;  ///< Fixed once open() has returned, so that it needs no lock.
 
+  int first_new_id_ = 0;  ///< Likewise.
+
   std::mutex change_mutex_;  ///< Held during a change, and guards these:
   std::deque<int> freed_ids_;
   int next_id_ = 0;
@@ -80,6 +80,7 @@ class ProcessSets {
 
   mutable std::mutex mutex_;
   std::map<int, Set> sets_;
+  SetPlan::Inherited seating_;  ///< Only what it says of seats.
 };
 
 }  // namespace roundel::runtime

@@ -1,6 +1,7 @@
 #include "runtime/timeline/timeline.h"
 
 #include <algorithm>
+#include <climits>
 #include <cstdio>
 
 #include "common/concat.h"
@@ -40,28 +41,58 @@ std::string phase_name(Trace::Phase phase, bool over_tcp, const std::string& kin
 
 void Timeline::start(const std::string& path, bool mark_cycles) {
   const std::lock_guard lock(mutex_);
-  if (!file_ || path != path_) {
-    TraceFile file(path);
-    const auto since_epoch =
-        std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
-    file.add(metadata(0, "process_name",
-                      concat(R"("name":"roundel","start_time_since_epoch_in_micros":)", since_epoch)));
-    file.flush();
-    file_ = std::move(file);
-    path_ = path;
-    began_ = Clock::now();
-    tracks_.clear();
-    busy_until_.clear();
-    last_track_ = 0;
-  }
+  if (is_writer_ && (!file_ || path != path_)) open(path, false);
+  path_ = path;
   mark_cycles_ = mark_cycles;
-  recording_ = true;
 }
 
 void Timeline::stop() {
   const std::lock_guard lock(mutex_);
+  path_.clear();
+  close();
+}
+
+void Timeline::set_is_writer(bool is_writer, bool appends) {
+  const std::lock_guard lock(mutex_);
+  is_writer_ = is_writer;
+  if (!is_writer) return close();
+  try {
+    if (!file_ && !path_.empty()) open(path_, appends);
+  } catch (const Failure& failure) {
+    if (!appends) throw;
+    give_up(failure);
+  }
+}
+
+void Timeline::open(const std::string& path, bool appends) {
+  constexpr std::string_view kStart = R"("start_time_since_epoch_in_micros":)";
+  TraceFile file(path, appends);
+  const int64_t now = std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
+  int64_t start = now;
+  if (const size_t at = file.beginning().find(kStart); at != std::string::npos) {
+    start = std::strtoll(file.beginning().c_str() + at + kStart.size(), nullptr, 10);
+  } else {
+    file.add(metadata(0, "process_name", concat(R"("name":"roundel",)", kStart, now)));
+  }
+  // The file has more bytes than tracks.
+  last_track_ = static_cast<int>(file.size() % (INT_MAX / 2));
+  file.flush();
+  file_ = std::move(file);
+  began_ = Clock::now() - std::chrono::microseconds(now - start);
+  tracks_.clear();
+  busy_until_.clear();
+  recording_ = true;
+}
+
+void Timeline::close() {
   recording_ = false;
   file_.reset();
+}
+
+void Timeline::give_up(const Failure& failure) {
+  std::fprintf(stderr, "roundel: %s; the timeline ends here\n", failure.what());
+  path_.clear();
+  close();
 }
 
 void Timeline::record(const Trace& trace) {
@@ -78,9 +109,7 @@ void Timeline::record(const Trace& trace) {
   try {
     file_->flush();
   } catch (const Failure& failure) {
-    std::fprintf(stderr, "roundel: %s; the timeline ends here\n", failure.what());
-    recording_ = false;
-    file_.reset();
+    give_up(failure);
   }
 }
 

@@ -13,9 +13,12 @@ namespace roundel::runtime {
 /// Writes rounds to a Chrome trace, with Horovod's event names. Any thread may call anything.
 class Timeline {
  public:
-  /// Throws Failure if the file cannot be written.
+  /// The writer throws Failure if the file cannot be written. Other ranks remember it, in case they become
+  /// that.
   void start(const std::string& path, bool mark_cycles);
   void stop();
+  /// At the start of each generation. `appends`: an earlier writer of this job may have begun the file.
+  void set_is_writer(bool is_writer, bool appends);
 
   [[nodiscard]] bool recording() const { return recording_.load(std::memory_order_relaxed); }
 
@@ -23,6 +26,9 @@ class Timeline {
   void record(const Trace& trace);
 
  private:
+  void open(const std::string& path, bool appends);
+  void close();
+  void give_up(const Failure& failure);
   /// Each tensor has a track, which the format calls a process.
   [[nodiscard]] int track_for(const std::string& name, bool recurs);
   void record_tensor(const Trace& trace, size_t position, size_t index);
@@ -32,7 +38,8 @@ class Timeline {
   std::atomic<bool> recording_ = false;
   std::mutex mutex_;  ///< Guards all below.
   std::optional<TraceFile> file_;
-  std::string path_;
+  std::string path_;  ///< Empty while it is stopped.
+  bool is_writer_ = false;
   bool mark_cycles_ = false;
   Clock::time_point began_;
   std::unordered_map<std::string, int> tracks_;

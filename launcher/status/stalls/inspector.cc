@@ -4,7 +4,6 @@
 #include <charconv>
 #include <utility>
 
-#include "common/ranks.h"
 #include "control/log.h"
 #include "launcher/status/stalls/stall_report.h"
 #include "launcher/text/values.h"
@@ -22,6 +21,8 @@ Duration longest(const std::map<uint32_t, Time>& since, Time now) {
   return std::chrono::duration_cast<Duration>(now - first);
 }
 
+bool exceeds(Duration waited, std::optional<Duration> limit) { return limit && waited >= *limit; }
+
 uint32_t read_setting(const std::vector<std::string>& exports, const std::string& name, uint32_t fallback) {
   std::string text = variable(name.c_str());
   for (const std::string& entry : exports) {
@@ -36,37 +37,37 @@ uint32_t read_setting(const std::vector<std::string>& exports, const std::string
 
 }  // namespace
 
-StallSettings StallSettings::from(const std::vector<std::string>& exports) {
-  StallSettings settings;
-  settings.enabled = read_setting(exports, "HOROVOD_STALL_CHECK_DISABLE", 0) == 0;
-  settings.warn_after = std::chrono::seconds(
-      read_setting(exports, "HOROVOD_STALL_CHECK_TIME_SECONDS", settings.warn_after.count()));
-  settings.stop_after = std::chrono::seconds(read_setting(exports, "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", 0));
-  if (settings.stop_after.count() != 0 && settings.stop_after < settings.warn_after) {
-    log(concat("the stall shutdown time of ", settings.stop_after.count(),
-               " s is ignored, since it is below the warning time of ", settings.warn_after.count(),
-               " s; lower that with --stall-check-warning-time-seconds"),
+StallSettings StallSettings::from(const std::vector<std::string>& exports, const Policy& policy) {
+  using std::chrono::seconds;
+  const uint32_t warn_after = read_setting(exports, "HOROVOD_STALL_CHECK_TIME_SECONDS", 60);
+  const uint32_t stop_after = read_setting(exports, "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", 0);
+  StallSettings settings{seconds(std::max(warn_after, 1U)), policy.hang_timeout};
+  if (read_setting(exports, "HOROVOD_STALL_CHECK_DISABLE", 0) != 0) {
+    settings.warn_after.reset();
+  } else if (stop_after != 0 && stop_after < warn_after) {
+    log(concat("the stall shutdown time of ", stop_after,
+               " s is ignored, since it is below the warning time of ", warn_after,
+               " s; lower that with --stall-check-warning-time-seconds, or use --hang-timeout"),
         LogLevel::kWarning);
-    settings.stop_after = {};
+  } else if (stop_after != 0 && !settings.hang_timeout) {
+    settings.hang_timeout = seconds(stop_after);
+    settings.hang_timeout_name = "the stall shutdown time";
+  }
+  if (!settings.hang_timeout) {
+    settings.advice = concat("\n  The job waits for as long as it takes. With --hang-timeout SECONDS, ",
+                             policy.rescales()    ? "a rank that hangs is replaced"
+                             : policy.is_static() ? "a hang fails it"
+                                                  : "a hang restarts it");
   }
   return settings;
 }
 
-StallInspector::StallInspector(const std::vector<Host>& hosts, StallSettings settings) : settings_(settings) {
-  settings_.warn_after = std::max(settings_.warn_after, std::chrono::seconds(1));
+StallInspector::StallInspector(const std::vector<Host>& hosts, StallSettings settings)
+    : settings_(std::move(settings)) {
   for (const Host& host : hosts) hosts_.insert(hosts_.end(), host.slots, host.name);
 }
 
-void StallInspector::set_at_rendezvous(uint32_t rank, bool is_there, Time now) {
-  if (is_there) {
-    at_rendezvous_.try_emplace(rank, now);
-  } else {
-    at_rendezvous_.erase(rank);
-  }
-}
-
 void StallInspector::reset() {
-  at_rendezvous_.clear();
   waiting_.clear();
   asked_at_.reset();
 }
@@ -86,18 +87,14 @@ void StallInspector::hear(uint32_t rank, const wire::Activity& activity, Time no
   deadlock_examined_ = false;
 }
 
-bool StallInspector::is_fatal(Duration waited) const {
-  return settings_.stop_after.count() != 0 && waited >= settings_.stop_after;
-}
-
 bool StallInspector::is_due(Duration waited, Time now) const {
-  return (waited >= settings_.warn_after && now >= quiet_until_) ||
-         (is_fatal(waited) && now >= next_fatal_check_);
+  return (exceeds(waited, settings_.warn_after) && now >= quiet_until_) ||
+         ((exceeds(waited, settings_.hang_timeout) || exceeds(waited, drain_deadline_)) &&
+          now >= next_deadline_check_);
 }
 
 StallInspector::Step StallInspector::step(Time now) {
   if (!is_busy()) return {};
-  if (!at_rendezvous_.empty()) return judge_init(now);
   if (asked_at_) {
     const bool complete = std::find(answers_.begin(), answers_.end(), std::nullopt) == answers_.end();
     return complete || now - *asked_at_ >= kTimeToAnswer ? judge_answers(now) : Step{};
@@ -110,38 +107,31 @@ StallInspector::Step StallInspector::step(Time now) {
 }
 
 StallInspector::Step StallInspector::judge_answers(Time now) {
+  using Kind = event::Stalled::Kind;
   const Time asked_at = *std::exchange(asked_at_, std::nullopt);
   const StallReport stall(hosts_, answers_);
   const Duration waited = stall.longest_wait();
-  if (is_fatal(waited)) {
-    Step step{.report = stall.describe_stall(settings_.stop_after, true), .fatal = stall.summary()};
+  const auto stalled = [&](Kind kind) { return event::Stalled{kind, {}, stall.summary(), stall.culprits()}; };
+  if (exceeds(waited, settings_.hang_timeout)) {
+    Step step{0, stall.describe_stall(std::min(waited, settings_.hang_timeout.value_or(waited)), true),
+              stall.culprits(), stalled(Kind::kHang)};
     reset();
     return step;
   }
-  next_fatal_check_ = now + kTimeToAnswer;
+  next_deadline_check_ = now + kTimeToAnswer;
   const bool newly_all_wait = waiting_.size() == hosts_.size() && !std::exchange(deadlock_examined_, true);
-  if (newly_all_wait && stall.is_deadlock()) return {.report = stall.describe_deadlock()};
-  if (asked_at < quiet_until_) return {};
+  if (newly_all_wait && stall.is_deadlock())
+    return {.report = settings_.warn_after ? stall.describe_deadlock() : "", .stalled = {{Kind::kDeadlock}}};
+  Step step;
+  if (exceeds(waited, drain_deadline_)) step.stalled = stalled(Kind::kOverdue);
+  const std::optional<Duration> period = settings_.warn_after;
+  if (asked_at < quiet_until_ || !period) return step;
   // The wait that prompted the inquiry may have been a join, so the next is due when the oldest other one is.
-  const bool stalled = waited >= settings_.warn_after;
-  quiet_until_ = asked_at + settings_.warn_after - (stalled ? Duration() : waited);
-  return {.report = stalled ? stall.describe_stall(settings_.warn_after, false) : ""};
-}
-
-StallInspector::Step StallInspector::judge_init(Time now) {
-  const Duration waited = longest(at_rendezvous_, now);
-  std::vector<int> missing;
-  for (uint32_t rank = 0; is_due(waited, now) && rank < hosts_.size(); ++rank) {
-    if (!at_rendezvous_.contains(rank)) missing.push_back(static_cast<int>(rank));
-  }
-  if (missing.empty()) return {};
-  quiet_until_ = now + settings_.warn_after;
-  const std::string summary =
-      concat("init has waited ", waited.count() / 1000, " s for ", list_ranks(missing),
-             missing.size() == 1 ? " on " + hosts_[missing[0]] : "", " to call it too");
-  if (!is_fatal(waited)) return {.report = summary};
-  reset();
-  return {.fatal = summary};
+  quiet_until_ = asked_at + *period - (waited >= *period ? Duration() : waited);
+  if (waited < *period) return step;
+  step.report = stall.describe_stall(*period, false) + settings_.advice;
+  step.culprits = stall.culprits();
+  return step;
 }
 
 }  // namespace roundel::launcher

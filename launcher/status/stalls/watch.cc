@@ -9,14 +9,9 @@ constexpr Duration kInterval{250};
 
 }  // namespace
 
-StallWatch::StallWatch(EventLoop& loop, const std::vector<Host>& hosts, StallSettings settings,
+StallWatch::StallWatch(EventLoop& loop, const std::vector<Host>& hosts, const StallSettings& settings,
                        Callbacks callbacks)
     : settings_(settings), inspector_(hosts, settings), callbacks_(std::move(callbacks)), timer_(loop) {}
-
-void StallWatch::set_at_rendezvous(uint32_t rank, bool is_there) {
-  inspector_.set_at_rendezvous(rank, is_there, steady_now());
-  schedule();
-}
 
 void StallWatch::hear(uint32_t rank, const wire::Activity& activity) {
   inspector_.hear(rank, activity, steady_now());
@@ -36,8 +31,10 @@ void StallWatch::schedule() {
 void StallWatch::inspect() {
   const StallInspector::Step step = inspector_.step(steady_now());
   if (step.inquiry != 0) callbacks_.ask_all(step.inquiry);
-  if (!step.report.empty()) log(step.report, step.fatal.empty() ? LogLevel::kWarning : LogLevel::kError);
-  if (!step.fatal.empty()) callbacks_.on_fatal(step.fatal + ", which is the stall shutdown time");
+  const bool is_hang = step.stalled && step.stalled->kind == event::Stalled::Kind::kHang;
+  if (!step.report.empty()) log(step.report, is_hang ? LogLevel::kError : LogLevel::kWarning);
+  if (!step.culprits.empty()) callbacks_.show_stacks(step.culprits);
+  if (step.stalled) callbacks_.on_stalled(*step.stalled);
   schedule();
 }
 

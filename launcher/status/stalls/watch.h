@@ -13,15 +13,17 @@ class StallWatch {
  public:
   struct Callbacks {
     std::function<void(uint64_t inquiry)> ask_all;
-    std::function<void(const std::string& reason)> on_fatal;
+    std::function<void(const std::vector<uint32_t>& ranks)> show_stacks;
+    std::function<void(event::Stalled)> on_stalled;
   };
 
-  StallWatch(EventLoop& loop, const std::vector<Host>& hosts, StallSettings settings, Callbacks callbacks);
+  StallWatch(EventLoop& loop, const std::vector<Host>& hosts, const StallSettings& settings,
+             Callbacks callbacks);
 
   /// Forgets all waits, since the ranks are now on these hosts.
   void set_hosts(const std::vector<Host>& hosts) { inspector_ = StallInspector(hosts, settings_); }
   void reset() { inspector_.reset(); }
-  void set_at_rendezvous(uint32_t rank, bool is_there);
+  void set_drain_deadline(std::optional<Duration> deadline) { inspector_.set_drain_deadline(deadline); }
   void hear(uint32_t rank, const wire::Activity& activity);
 
   /// While workers are being stopped, waits are to be expected.

@@ -4,10 +4,12 @@ import contextlib
 import copy
 import enum
 import functools
+import itertools
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from roundel.common import basics, process_sets, session
+from roundel.common import basics, process_sets, session, training
 from roundel.common.exceptions import AbortedError, HorovodInternalError, HostsUpdatedInterrupt, UsageError
 from roundel.common.objects import allgather_object, broadcast_object
 from roundel.common.state_adapter import Contents, StateAdapter, TensorAccess
@@ -96,13 +98,20 @@ class State:
         finally:
             self._caller = _Caller.PROGRAM
 
-    def _enter_generation(self, is_first: bool, rolls_back: bool) -> None:
+    def _enter_generation(self, function: str, rolls_back: bool) -> None:
         """Once the library has given every rank its part of the state."""
         basics.publish_ranks()
-        synced, ids = zip(
-            *allgather_object((self._has_been_synced, process_sets.own_ids()), "roundel.ranks"), strict=True
-        )
+        own = (self._has_been_synced, process_sets.own_ids(), function, session.has_trained)
+        synced, ids, functions, veterans = zip(*allgather_object(own, "roundel.ranks"), strict=True)
         process_sets.renumber(ids)
+        running = set(itertools.compress(functions, veterans))
+        if running and not session.has_trained and function not in running:
+            raise RuntimeError(
+                f"this worker has come to the elastic function {function}, but the job that it joins is in "
+                f"{min(running)}; run all phases in one elastic function, and keep the phase in the state"
+            )
+        session.has_trained = True
+        needs_reset = self._state_adapter.needs_reset()
         if not isinstance(self, ObjectState) and not synced[0] and self._state_adapter.sequence() > 0:
             raise RuntimeError(
                 f"the job is at commit {self._state_adapter.sequence()}, but rank 0 lacks the data of "
@@ -114,7 +123,7 @@ class State:
             if rolls_back and (self._has_been_synced or isinstance(self, ObjectState)):
                 self.restore()
             self._before_reset()
-            if not is_first or session.for_question().was_misplaced():
+            if needs_reset:
                 self.on_reset()
             self.sync()
             self.save()
@@ -194,6 +203,9 @@ S = TypeVar("S", bound=State)
 P = ParamSpec("P")
 R = TypeVar("R")
 
+# In a row, with no new commit. In an elastic job it is the launcher that counts.
+_MOST_RETRIES = 10
+
 
 def run(
     func: Callable[Concatenate[S, P], R],
@@ -205,33 +217,60 @@ def run(
     `translating` is for a framework that has exceptions of its own for a failed collective.
     """
 
+    name = getattr(func, "__name__", type(func).__name__)
+
     @functools.wraps(func)
     def elastic(state: S, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        adapter, retries = state._state_adapter, _Retries()
         is_first, rolls_back = True, False
-        while True:
-            if not is_first:
-                # Whatever it raises is final.
-                contents = state._state_adapter.recover()
-                session.end_generation()
-                state._install(contents)
-            try:
-                if is_first:
-                    state._install(state._state_adapter.sync(state._contents()))
-                with translating():
-                    state._enter_generation(is_first, rolls_back)
-                    result = func(state, *args, **kwargs)
-                    # What the GPU has done since the last commit may yet turn out to be garbage.
-                    if session.context is not None:
-                        session.context.synchronize()
-                    return result
-            except HostsUpdatedInterrupt:
-                rolls_back = False
-            except HorovodInternalError as error:
-                if isinstance(error, UsageError) or (
-                    isinstance(error, AbortedError) and not session.for_question().is_elastic()
-                ):
-                    raise
-                rolls_back = True
-            is_first = False
+        with training.reported():
+            while True:
+                if not is_first:
+                    # Whatever it raises is final.
+                    contents = adapter.recover()
+                    session.end_generation()
+                    state._install(contents)
+                try:
+                    if is_first:
+                        contents = adapter.sync(state._contents())
+                        if adapter.needs_reset():
+                            session.end_generation()
+                        state._install(contents)
+                    with translating():
+                        state._enter_generation(name, rolls_back)
+                        result = func(state, *args, **kwargs)
+                        # What the GPU has done since the last commit may yet turn out to be garbage.
+                        if session.context is not None:
+                            session.context.synchronize()
+                        return result
+                except HostsUpdatedInterrupt:
+                    rolls_back = False
+                except HorovodInternalError as error:
+                    if not retries.allow(error, adapter):
+                        raise
+                    rolls_back = True
+                is_first = False
 
     return elastic
+
+
+class _Retries:
+    def __init__(self) -> None:
+        self._sequence = 0
+        self._count = 0
+
+    def allow(self, error: HorovodInternalError, adapter: StateAdapter) -> bool:
+        """Sees to it that a retry is logged."""
+        if isinstance(error, UsageError):
+            return False
+        context = session.for_question()
+        if context.is_elastic():
+            if not isinstance(error, AbortedError):
+                context.abort(f"{type(error).__name__}: {error}".encode(errors="replace"))
+            return True
+        self._count = self._count + 1 if adapter.sequence() == self._sequence else 1
+        self._sequence = adapter.sequence()
+        if isinstance(error, AbortedError) or self._count > _MOST_RETRIES:
+            return False
+        print(f"roundel: {error}; going back to commit {self._sequence}", file=sys.stderr)
+        return True

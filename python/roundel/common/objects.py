@@ -46,6 +46,8 @@ def broadcast_object(
     is_root = session.for_operation().rank() == root_rank
     data = bytearray(cloudpickle.dumps(obj) if is_root else b"")
     length = int.from_bytes(spread(bytearray(len(data).to_bytes(8, "little"))), "little")
+    if length == 0:  # A newcomer that is alone.
+        return obj
     data = spread(data if is_root else bytearray(length))
     return obj if is_root else pickle.loads(data)
 
@@ -59,7 +61,8 @@ def allgather_object(
     objects = []
     while stream.tell() < len(data):
         objects.append(pickle.load(stream))
-    return objects
+    # A newcomer that is alone stands in for all, since programs look their own object up by rank.
+    return objects * (process_set.size() or 1) if len(objects) == 1 else objects
 
 
 def dump_metadata(obj: Any, stand_in: Callable[[Any], Any]) -> bytes:

@@ -53,20 +53,33 @@ class ProcessSet:
 global_process_set = ProcessSet([])
 global_process_set.process_set_id = 0
 _registered: dict[int, ProcessSet] = {}
+_from_init: set[int] = set()  # These return when their members have been replaced.
 
 
 def id_of(process_set: ProcessSet) -> int:
     if process_set.process_set_id is None:
-        raise ValueError(f"{process_set} is not registered; pass it to init() or to add_process_set()")
+        raise _unregistered(process_set)
     return process_set.process_set_id
+
+
+def _unregistered(process_set: ProcessSet) -> ValueError:
+    return ValueError(
+        f"{process_set} is not registered: it never was, has been removed, or has lost a member; pass it to "
+        "add_process_set(), which an elastic function may do each time that it is called"
+    )
 
 
 def has_peers(process_set: ProcessSet) -> bool:
     """Whether this worker is in the set, in a job that has other workers or may get some."""
-    context, number = session.context, process_set.process_set_id
-    if context is None or number is None or context.process_set_rank(number) < 0:
+    context = session.context
+    if context is None:
         return False
-    return context.size() > 1 or bool(context.is_elastic())
+    number = id_of(process_set)
+    if context.process_set_rank(number) >= 0:
+        return context.size() > 1 or bool(context.is_elastic())
+    if context.process_set_size(number) < 0:
+        raise _unregistered(process_set)
+    return False
 
 
 def ranks_of(process_set: ProcessSet) -> list[int]:
@@ -97,6 +110,7 @@ def remove_process_set(process_set: ProcessSet) -> bool:
         return False
     session.for_question().remove_process_set(process_set.process_set_id)
     _registered.pop(process_set.process_set_id, None)
+    _from_init.discard(process_set.process_set_id)
     process_set.process_set_id = None
     return True
 
@@ -111,21 +125,27 @@ def begin(process_sets: Sequence[ProcessSet]) -> None:
     for process_set in _registered.values():
         process_set.process_set_id = None
     _registered.clear()
+    _from_init.clear()
+    _from_init.update(range(1, len(process_sets) + 1))
     for number, process_set in enumerate(process_sets, start=1):
         _register(number, process_set)
     global_process_set.ranks = [] if session.context is None else list(range(session.context.size()))
 
 
 def own_ids() -> list[int]:
-    return [number for number, process_set in _registered.items() if process_set.included()]
+    return [number for number in _registered if session.for_question().process_set_rank(number) >= 0]
 
 
 def renumber(ids_by_rank: Sequence[Collection[int]]) -> None:
-    """In a new generation, given each rank's own_ids(). A set that has lost a member is gone."""
+    """In a new generation, given each rank's own_ids(). A set that has lost a member has no id."""
     for number, process_set in list(_registered.items()):
         ranks = [rank for rank, ids in enumerate(ids_by_rank) if number in ids]
-        if ranks:
-            process_set.ranks = ranks
-        else:
-            _registered.pop(number).process_set_id = None
+        # The program may have added one from init anew while it was gone.
+        has_other_id = process_set.process_set_id not in (None, number)
+        if ranks and not has_other_id:
+            process_set.ranks, process_set.process_set_id = ranks, number
+        elif not has_other_id:
+            process_set.process_set_id = None
+        if not ranks and number not in _from_init:
+            del _registered[number]
     global_process_set.ranks = list(range(len(ids_by_rank)))

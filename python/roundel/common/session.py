@@ -17,6 +17,8 @@ class Dependant(Protocol):
 context: _native.Context | None = None
 # At most one, since the library allows no more.
 state: _native.State | None = None
+# Whether this process has been in an elastic function with its peers.
+has_trained = False
 dependants: "weakref.WeakSet[Dependant]" = weakref.WeakSet()
 
 

@@ -1,7 +1,7 @@
 """Presents a program's state to the library: tensors, used in place, and pickled metadata for the rest."""
 
 import pickle
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +12,7 @@ from roundel.common import session
 from roundel.common.collectives import DTYPES, View
 from roundel.common.objects import Loaders, dump_metadata, load_metadata
 
-# Checkpoints hold it. docs/elastic.md describes it.
+# Checkpoints hold it. docs/checkpoints.md describes it.
 _FORMAT = 1
 
 
@@ -104,6 +104,9 @@ class StateAdapter:
     def sequence(self) -> int:
         return self._open().sequence()
 
+    def needs_reset(self) -> bool:
+        return self._open().needs_reset()
+
     def versions(self) -> Mapping[str, tuple[int, int]]:
         """Of the tensors of the latest metadata. Equal if none has been written or replaced."""
         access = self._access
@@ -139,14 +142,7 @@ class StateAdapter:
     def fill(self, metadata: bytes | None) -> Contents | None:
         if metadata is None:
             return None
-        version, *parts = pickle.loads(metadata)
-        if version != _FORMAT:
-            raise ValueError(f"the saved state is in format {version}, from a later Roundel; update this one")
-        loaders = self._access.loaders() if self._access else None
-        values, holders = (
-            {key: load_metadata(data, self._find, loaders) for key, data in part.items()} for part in parts
-        )
-        return Contents(values, holders)
+        return unpack(metadata, self._find, self._access.loaders() if self._access else None)
 
     def _describe_holder(
         self, key: str, holder: Any, tracked: dict[str, tuple[Any, View]], known: Mapping[Hashable, _Known]
@@ -197,6 +193,16 @@ class StateAdapter:
             self._tracked = {}
             self._state = session.state = _native.State(context, self._provide)
         return self._state
+
+
+def unpack(metadata: bytes, find: Callable[[tuple[str, Any]], Any], loaders: Loaders | None) -> Contents:
+    """`find` gives the tensor for an entry's name and its way back."""
+    version, *parts = pickle.loads(metadata)
+    if version != _FORMAT:
+        raise ValueError(f"the saved state is in format {version}, from a later Roundel; update this one")
+    return Contents(
+        *({key: load_metadata(data, find, loaders) for key, data in part.items()} for part in parts)
+    )
 
 
 def _learn(access: TensorAccess, value: Any) -> _Known | None:

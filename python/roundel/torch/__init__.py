@@ -2,6 +2,7 @@
 
 from roundel.common.exceptions import HorovodInternalError as HorovodInternalError
 from roundel.torch import elastic as elastic
+from roundel.torch.checkpoint import load as load
 from roundel.torch.compression import Compression as Compression
 from roundel.torch.functions import *  # noqa: F403
 from roundel.torch.mpi_ops import *  # noqa: F403

@@ -1,6 +1,7 @@
 /* Elastic training: state that survives the loss of workers. The rules at the top of roundel.h hold here too,
  * except that a state belongs to one thread at a time.
  *
+ *   roundel_training_begin();
  *   status = roundel_state_sync(state);
  *   for (;;) {
  *     if (status == ROUNDEL_OK) status = train(state);  // Calls roundel_state_commit, and returns any error.
@@ -8,6 +9,7 @@
  *     if (!lost && status != ROUNDEL_HOSTS_CHANGED) break;
  *     if ((status = roundel_state_recover(state)) != ROUNDEL_OK) break;
  *   }
+ *   roundel_training_end(status == ROUNDEL_OK);
  */
 #ifndef ROUNDEL_ELASTIC_H_
 #define ROUNDEL_ELASTIC_H_
@@ -23,16 +25,25 @@ extern "C" {
 /* Whether the job goes on when a worker is lost. */
 ROUNDEL_API int32_t roundel_is_elastic(const roundel_context* context);
 
-/* A worker that starts while the job is running gets a planned rank and size from roundel_init at once, and
- * is admitted in its first collective call. This tells whether they then turned out otherwise. */
+/* A worker that starts while the job is running gets a planned rank and size from roundel_init at once. It is
+ * admitted in its state's sync, and runs earlier collectives alone; in a job with no state, it is admitted in
+ * the first. This tells whether its rank or size then turned out otherwise. */
 ROUNDEL_API int32_t roundel_was_misplaced(const roundel_context* context);
 
 /* Leaves this generation, as roundel_shutdown would, and returns in the next with the same context. Ranks and
  * sizes may have changed, but the local rank has not. A process set keeps its id if all its members are still
- * there, and is removed otherwise. It must not overlap other calls on the context. ROUNDEL_DISMISSED means
- * that the worker should exit with 0. roundel_state_recover calls this; it is for programs that keep their
- * own state. */
+ * there. Otherwise it is removed: one from roundel_init until newcomers have taken their places. It must not
+ * overlap other calls on the context. ROUNDEL_DISMISSED means that the worker should exit with 0.
+ * roundel_state_recover calls this; it is for programs that keep their own state. */
 ROUNDEL_API roundel_status roundel_rejoin(roundel_context* context);
+
+/* ---- The end of training ---- */
+
+/* Once a worker has called the first, a status of 0 no longer proves that it has finished: a script may wrap
+ * it, or a signal's handler may have exited. It must say so with the second. If it calls exit() before that,
+ * it has finished if the status is 0 and no handler is running. */
+ROUNDEL_API roundel_status roundel_training_begin(void);
+ROUNDEL_API roundel_status roundel_training_end(int32_t has_finished);
 
 /* ---- State ---- */
 
@@ -79,7 +90,10 @@ ROUNDEL_API roundel_status roundel_state_sync(roundel_state* state);
 
 /* Collective. Waits for the tracked tensors' streams, agrees with all ranks that the step is done, and saves.
  * Wait for the step's operations first. ROUNDEL_HOSTS_CHANGED comes on all ranks at the same call, after the
- * save: call roundel_state_recover before changing the state again. */
+ * save: call roundel_state_recover before changing the state again.
+ *
+ * If one rank cannot save, or in a sync cannot take the state, it gets its own error. In an elastic job it
+ * must then exit, and the others get ROUNDEL_ABORTED. In a static one they get ROUNDEL_MISMATCH. */
 ROUNDEL_API roundel_status roundel_state_commit(roundel_state* state);
 
 /* With ROUNDEL_COMPLETE_AT_LAUNCH, a commit returns once the copies of GPU tensors are on their streams. The
@@ -93,11 +107,20 @@ ROUNDEL_API roundel_status roundel_state_check(roundel_state* state);
 ROUNDEL_API roundel_status roundel_state_restore(roundel_state* state);
 
 /* After ROUNDEL_ABORTED or ROUNDEL_HOSTS_CHANGED: rejoins, and gives every rank the newest commit that any of
- * them holds. It starts over if more workers are lost meanwhile, so whatever error it returns is final. */
+ * them holds, as rank 0 has it. It starts over if more workers are lost meanwhile, so whatever error it
+ * returns is final. */
 ROUNDEL_API roundel_status roundel_state_recover(roundel_state* state);
 
 /* The number of the newest commit. The first sync of a fresh job makes commit 0. */
 ROUNDEL_API uint64_t roundel_state_sequence(const roundel_state* state);
+
+/* Whether the last sync or recovery has followed a change of the workers, so that what depends on the size is
+ * due. It is equal on all ranks, newcomers included. */
+ROUNDEL_API int32_t roundel_state_needs_reset(const roundel_state* state);
+
+/* Reads a checkpoint file, or the newest whole one of a folder, with no job. `provide` is called for each
+ * entry, and sets its data to memory on the host. An object comes as a tensor of bytes. */
+ROUNDEL_API roundel_status roundel_checkpoint_read(const char* path, roundel_provide provide, void* user);
 
 /* ---- Samples ---- */
 

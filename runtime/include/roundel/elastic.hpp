@@ -46,7 +46,7 @@ class State {
     call(roundel_state_on_missing(get(), provide_tensor, this));
   }
 
-  /// run() calls these whenever ranks or sizes may have changed, once the state is in place.
+  /// run() calls these on every rank whenever the workers have changed, once the state is in place.
   void on_reset(std::function<void()> callback) { reset_callbacks_.push_back(std::move(callback)); }
 
   void set_completion(roundel_completion when) { call(roundel_state_set_completion(get(), when)); }
@@ -61,12 +61,25 @@ class State {
   /// Syncs, and calls `train`, again from the newest commit whenever workers come or go. Returns false if the
   /// job has no more need of this worker, which should then exit with 0.
   [[nodiscard]] bool run(const std::function<void()>& train) {
+    check(roundel_training_begin());
+    try {
+      const bool has_finished = retry(train);
+      check(roundel_training_end(has_finished ? 1 : 0));
+      return has_finished;
+    } catch (const std::exception&) {
+      (void)roundel_training_end(0);
+      throw;
+    }
+  }
+
+ private:
+  bool retry(const std::function<void()>& train) {
     for (bool first = true;; first = false) {
       bool recovering = !first;
       try {
         first ? sync() : recover();
         recovering = false;
-        if (!first || roundel_was_misplaced(context_) != 0) {
+        if (roundel_state_needs_reset(get()) != 0) {
           for (const auto& callback : reset_callbacks_) callback();
         }
         train();
@@ -79,7 +92,6 @@ class State {
     }
   }
 
- private:
   struct Object {
     State* state;
     std::function<std::string()> save;

@@ -152,7 +152,8 @@ ROUNDEL_API int32_t roundel_is_homogeneous(const roundel_context* context);
 
 /* Every rank of the job, member or not, makes each of these two calls, in the same order. Ids count from 1,
  * and freed ones are reused, oldest first. A set can be removed once this rank has no operation under way in
- * it. */
+ * it. After a change of an elastic job's workers, adding the ranks of a set that has lasted gives that set,
+ * and removing one that is gone does nothing. */
 ROUNDEL_API roundel_status roundel_process_set_add(roundel_context* context, const int32_t* ranks,
                                                    size_t count, int32_t* process_set);
 ROUNDEL_API roundel_status roundel_process_set_remove(roundel_context* context, int32_t process_set);
@@ -363,13 +364,23 @@ ROUNDEL_API roundel_status roundel_join_async(roundel_context* context, const ro
 
 /* ---- Timeline ----
  *
- * A trace of rank 0's operations, for Perfetto. On other ranks these calls do nothing.
+ * A trace of rank 0's operations, for Perfetto. Other ranks only remember these calls, and go on with the
+ * file if they become rank 0.
  */
 
 /* Another path switches files; the current one again changes only `mark_cycles`. */
 ROUNDEL_API roundel_status roundel_timeline_start(roundel_context* context, const char* path,
                                                   int32_t mark_cycles);
 ROUNDEL_API roundel_status roundel_timeline_stop(roundel_context* context);
+
+/* ---- Stacks ---- */
+
+/* For a language binding: the launcher shows what `describe` gives when this process hangs, and in `roundel
+ * status
+ * --stacks`. A thread of the library calls it, also before roundel_init. It has half a second, and its text
+ * must stay as it is until its next call. */
+typedef const char* (*roundel_describe_stacks)(void* user);
+ROUNDEL_API roundel_status roundel_provide_stacks(roundel_describe_stacks describe, void* user);
 
 /* ---- IDs ----
  *

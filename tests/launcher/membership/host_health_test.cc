@@ -76,12 +76,32 @@ TEST_CASE("a ban with a cooldown lasts longer each time, up to its limit") {
   CHECK(ban() == 6s);
 }
 
-TEST_CASE_METHOD(Health, "only a second fault with no commit in between evicts its reporter") {
-  CHECK_FALSE(health.on_fault_reported());
+TEST_CASE_METHOD(Health,
+                 "a worker is replaced when it alone reports a third error with no commit in between") {
+  for (int error = 0; error < 2; ++error) CHECK_FALSE(health.on_error_reported(slot));
   health.on_generation_ended(1);
-  CHECK_FALSE(health.on_fault_reported());
-  health.on_generation_ended(1);
-  CHECK(health.on_fault_reported());
+  for (int error = 0; error < 2; ++error) CHECK_FALSE(health.on_error_reported(slot));
+  SECTION("alone") { CHECK(health.on_error_reported(slot)); }
+  SECTION("among others") {
+    CHECK_FALSE(health.on_error_reported({1, 0}));
+    CHECK_FALSE(health.on_error_reported(slot));
+  }
+}
+
+TEST_CASE_METHOD(Health, "recoveries with no new commit are bounded, unless each has lost another worker") {
+  for (uint32_t host = 0; host < 50; ++host) {
+    health.on_worker_lost({host, 0});
+    REQUIRE_FALSE(health.on_recovery());
+  }
+  for (int recovery = 0; recovery < 10; ++recovery) {
+    health.on_worker_lost({7, 0});
+    REQUIRE_FALSE(health.on_recovery());
+  }
+  SECTION("with none") { CHECK(health.on_recovery()); }
+  SECTION("with one") {
+    health.on_generation_ended(1);
+    CHECK_FALSE(health.on_recovery());
+  }
 }
 
 }  // namespace

@@ -23,6 +23,17 @@ inline std::string show(const action::Dismiss& dismiss) {
   return concat("dismiss ", dismiss.worker.host, '/', dismiss.worker.slot);
 }
 
+inline std::string show(WorkerId id) { return concat(id.host, '/', id.slot); }
+inline std::string show(const action::Kill& kill) { return "kill " + show(kill.worker); }
+inline std::string show(const action::AnswerCheckpoint& answer) { return "answer " + answer.text; }
+inline std::string show(const action::Probe& probe) { return concat("probe ", probe.from, '>', probe.to); }
+inline std::string show(const action::ShowStacks& stacks) {
+  return "stacks of " + show(stacks.workers.at(0));
+}
+inline std::string show(const action::Save& save) {
+  return std::array{"save ", "save last ", "release "}[static_cast<int>(save.kind)] + show(save.worker);
+}
+
 inline std::string show(const action::Form& form) {
   std::string text = concat("form ", form.generation.epoch, '.', form.generation.counter, ':');
   for (const auto& [host, slots] : form.ring) {
@@ -32,7 +43,7 @@ inline std::string show(const action::Form& form) {
 }
 
 inline std::string show(const action::Refuse& refuse) {
-  return concat("refuse ", refuse.worker.host, '/', refuse.worker.slot);
+  return (refuse.is_too_early ? "defer " : "refuse ") + show(refuse.worker);
 }
 
 inline std::string show(const action::Abort& abort) {
@@ -49,7 +60,12 @@ struct Script {
   using Cause = event::Left::Cause;
 
   explicit Script(const Policy& policy = {}, Duration host_timeout = seconds(60))
-      : membership({{"a", 2}, {"b", 1}}, {.epoch = 7, .host_timeout = host_timeout, .policy = policy}) {}
+      : membership({{"a", 2}, {"b", 1}}, {.epoch = 7, .policy = with(policy, host_timeout)}) {}
+
+  static Policy with(Policy policy, Duration host_timeout) {
+    policy.host_timeout = host_timeout;
+    return policy;
+  }
 
   std::string on(const Event& event) {
     std::string text;

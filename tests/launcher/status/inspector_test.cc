@@ -12,7 +12,7 @@ class Scene {
  public:
   Scene(std::vector<std::string> titles, StallSettings settings)
       : titles_(std::move(titles)),
-        inspector_({{.name = "a", .slots = static_cast<uint32_t>(titles_.size())}}, settings) {}
+        inspector_({{.name = "a", .slots = static_cast<uint32_t>(titles_.size())}}, std::move(settings)) {}
 
   /// The whole seconds at which something was said, and what.
   std::vector<std::pair<int, std::string>> play(Duration length) {
@@ -22,7 +22,10 @@ class Scene {
       for (uint32_t rank = 0; rank < titles_.size() && (time == 1s || step.inquiry != 0); ++rank) {
         inspector_.hear(rank, activity(titles_[rank], time, step.inquiry), Time(time));
       }
-      if (!step.report.empty()) said.emplace_back(time / 1s, step.fatal.empty() ? step.report : "fatal");
+      if (!step.report.empty())
+        said.emplace_back(time / 1s, step.stalled && step.stalled->kind == event::Stalled::Kind::kHang
+                                         ? "fatal"
+                                         : step.report);
     }
     return said;
   }
@@ -61,12 +64,12 @@ TEST_CASE("a deadlock is reported within seconds, and then as a stall") {
 }
 
 TEST_CASE("the shutdown time is kept whatever the warning period") {
-  const auto said = Scene({"x", ""}, {.stop_after = 70s}).play(200s);
+  const auto said = Scene({"x", ""}, {.hang_timeout = 70s}).play(200s);
   REQUIRE(said.size() == 2);
   CHECK(said[1] == std::pair<int, std::string>(70, "fatal"));
 }
 
-TEST_CASE("a long join is no stall") { CHECK(Scene({"join", ""}, {.stop_after = 70s}).play(200s).empty()); }
+TEST_CASE("a long join is no stall") { CHECK(Scene({"join", ""}, {.hang_timeout = 70s}).play(200s).empty()); }
 
 TEST_CASE("a long transfer is no deadlock, but is reported in time") {
   const auto said = Scene({"x", "x"}, {}).play(100s);
@@ -76,7 +79,7 @@ TEST_CASE("a long transfer is no deadlock, but is reported in time") {
 }
 
 TEST_CASE("with the check off, nothing is said") {
-  CHECK(Scene({"x", "y"}, {.enabled = false}).play(200s).empty());
+  CHECK(Scene({"x", "y"}, {.warn_after = {}}).play(200s).empty());
 }
 
 }  // namespace

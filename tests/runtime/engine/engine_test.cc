@@ -26,8 +26,7 @@ class Job {
       Member& member = members_[rank];
       member.topology.emplace(named, rank, 0, size());
       member.abort_state.emplace(
-          *member.topology,
-          AbortState::Hooks{[&member] { member.engine->wind_down(); }, [](auto, const auto&) {}});
+          *member.topology, AbortState::Hooks{[&member] { member.engine->wind_down(); }, [](const auto&) {}});
     }
   }
 

@@ -89,6 +89,7 @@ class TorchState(ObjectState):
         self._handlers: dict[str, StateHandler] = {}
         # By attribute: the values of an object that has been put there since the last save.
         self._assigned: dict[str, Any] = {}
+        self._modes: list[tuple[torch.nn.Module, bool]] = []  # Whether each was training, at the last save.
         values = {"model": model, "optimizer": optimizer, **kwargs}
         for name, value in values.items():
             handler = next((handler for kind, handler in _registry if isinstance(value, kind)), None)
@@ -108,6 +109,8 @@ class TorchState(ObjectState):
     def save(self) -> None:
         super().save()
         self._assigned.clear()
+        models = [value for value in self._values() if isinstance(value, torch.nn.Module)]
+        self._modes = [(module, module.training) for model in models for module in model.modules()]
         for handler in self._handlers.values():
             handler.save()
 
@@ -118,12 +121,20 @@ class TorchState(ObjectState):
         )
         for handler in self._handlers.values():
             handler.restore()
+        if self._caller is not _Caller.PROGRAM:
+            for module, is_training in self._modes:
+                module.training = is_training
+            for value in self._values():
+                _abandon_step(value)
 
     def sync(self) -> None:
         super().sync()
         self._assigned.clear()
         for handler in self._handlers.values():
             handler.sync()
+
+    def _values(self) -> list[Any]:
+        return [getattr(self, name) for name in (*self._names, *self._handlers)]
 
     def _tensor_access(self) -> Tensors:
         return TENSORS
@@ -151,6 +162,19 @@ class TorchState(ObjectState):
                     "that object"
                 )
             holder.load_state_dict(state_dict)
+
+
+def _abandon_step(value: Any) -> None:
+    """Drops what a step that was cut short has left outside the state_dict."""
+    if isinstance(value, torch.nn.Module | torch.optim.Optimizer):
+        for parameter in value.parameters() if isinstance(value, torch.nn.Module) else parameters_of(value):
+            parameter.grad = None
+    if isinstance(value, torch.optim.Optimizer) and "found_inf" in vars(value):
+        # A GradScaler lends these to a fused optimizer for one step, and would multiply the scale with the next.
+        del vars(value)["found_inf"]
+        vars(value).pop("grad_scale", None)
+    if isinstance(value, torch.amp.GradScaler) and value.is_enabled():
+        value._per_optimizer_states.clear()
 
 
 def _has_state_dict(value: Any) -> bool:

@@ -1,0 +1,148 @@
+#include "checkpoint/folder.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdio>
+#include <random>
+
+namespace roundel::checkpoint {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPrefix = "commit-";
+
+std::string name_for(uint64_t sequence) {
+  const std::string digits = concat(sequence);
+  return concat(kPrefix, std::string(digits.size() < 12 ? 12 - digits.size() : 0, '0'), digits, ".roundel");
+}
+
+std::vector<Listed> list_newest_first(const fs::path& folder) {
+  std::vector<Listed> files = list_folder(folder);
+  std::ranges::reverse(files);
+  return files;
+}
+
+}  // namespace
+
+std::vector<Listed> list_folder(const fs::path& folder) {
+  std::vector<Listed> files;
+  std::error_code error;
+  for (fs::directory_iterator file(folder, error); !error && file != fs::directory_iterator();
+       file.increment(error)) {
+    const std::string name = file->path().filename();
+    uint64_t sequence = 0;
+    if (name.starts_with(kPrefix))
+      std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), sequence);
+    const std::string finished = name_for(sequence);
+    if (name == finished || name.starts_with(finished + ".part"))
+      files.push_back({sequence, file->path(), name == finished});
+  }
+  if (error && error != std::errc::no_such_file_or_directory)
+    throw_errno(concat("list the checkpoints in ", folder.string()), error.value());
+  std::ranges::sort(files, {}, &Listed::sequence);
+  return files;
+}
+
+std::optional<Reader> read_newest(const fs::path& folder, const std::function<void(const Reader&)>& read) {
+  bool would_bury_work = false;
+  for (const auto& [sequence, path, is_finished] : list_newest_first(folder)) {
+    if (!is_finished) continue;
+    try {
+      Reader reader(path);
+      read(reader);
+      return reader;
+    } catch (const Damage& damage) {
+      std::fprintf(stderr, "roundel: passing over the checkpoint %s: %s\n", path.c_str(), damage.what());
+      // Commit 0 comes before the first step.
+      would_bury_work = would_bury_work || sequence != 0;
+    }
+  }
+  if (!would_bury_work) return std::nullopt;
+  refuse("no checkpoint in ", folder.string(), " is whole; to start afresh, move them away");
+}
+
+Reader open_whole(const fs::path& path) {
+  if (std::error_code ignored; fs::is_directory(path, ignored)) {
+    if (std::optional<Reader> newest = read_newest(path, &Reader::verify)) return std::move(*newest);
+    refuse(path.string(), " holds no checkpoint; name the folder that --checkpoint-dir had, or a file in it");
+  }
+  try {
+    Reader reader(path);
+    reader.verify();
+    return reader;
+  } catch (const Damage& damage) {
+    refuse(path.string(), " is no whole checkpoint: ", damage.what(),
+           "; name its folder to get the newest one that is");
+  }
+}
+
+void FolderWriter::probe() {
+  if (can_rename_) return;
+  const std::string action = concat("write checkpoints to ", folder_.string());
+  std::error_code error;
+  if (fs::create_directories(folder_, error); error) throw_errno(action, error.value());
+  const std::string first = folder_ / concat(".probe", std::random_device()());
+  const std::string second = first + ".renamed";
+  Fd file(::open(first.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  const int cause = file && ::write(file.get(), "\n", 1) == 1 && ::fsync(file.get()) == 0 ? 0 : errno;
+  file.reset();
+  const bool has_renamed = cause == 0 && ::rename(first.c_str(), second.c_str()) == 0;
+  ::unlink((has_renamed ? second : first).c_str());
+  if (cause != 0) throw_errno(action, cause);
+  can_rename_ = has_renamed;
+}
+
+void FolderWriter::write(const Commit& commit) {
+  if (known_whole_ == commit.sequence) return;
+  prune(commit.sequence, std::max<size_t>(keep_ - 1, 1));
+  probe();
+  const fs::path path = folder_ / name_for(commit.sequence);
+  if (can_rename_ == true) {
+    // Another holder of the commit may be writing it too.
+    const std::string unfinished = concat(path.string(), ".part", std::random_device()());
+    write_file(unfinished, commit);
+    if (::rename(unfinished.c_str(), path.c_str()) != 0) {
+      const int error = errno;
+      ::unlink(unfinished.c_str());
+      throw_errno(concat("write the checkpoint ", path.string()), error);
+    }
+  } else if (!is_whole({commit.sequence, path})) {
+    // A reader tells a torn file by its length and its checksum.
+    ::unlink(path.c_str());
+    write_file(path, commit);
+  }
+  known_whole_ = commit.sequence;
+  // The new name must be on the disk before an old file leaves it. Some file systems have nothing to sync.
+  const Fd directory(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (directory && (::fsync(directory.get()) == 0 || errno == EINVAL) && keep_ == 1)
+    prune(commit.sequence, 0);
+}
+
+bool FolderWriter::is_whole(const Listed& file) const {
+  if (::access(file.path.c_str(), F_OK) != 0) return false;
+  try {
+    if (known_whole_ != file.sequence) Reader(file.path).verify();
+    return true;
+  } catch (const Damage&) {
+    return false;
+  }
+}
+
+void FolderWriter::prune(uint64_t sequence, size_t count) {
+  size_t kept = 0;
+  for (const Listed& file : list_newest_first(folder_)) {
+    if (file.sequence >= sequence) continue;
+    if (file.is_finished && kept < count && (kept != 0 || is_whole(file))) {
+      ++kept;
+    } else if (::unlink(file.path.c_str()) != 0 && errno != ENOENT && !std::exchange(has_warned_, true)) {
+      const std::string cause = errno_text(errno);
+      std::fprintf(stderr, "roundel: cannot remove the old checkpoint %s: %s; the folder will keep growing\n",
+                   file.path.c_str(), cause.c_str());
+    }
+  }
+}
+
+}  // namespace roundel::checkpoint

@@ -1,0 +1,118 @@
+#include "launcher/membership/deadlines.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/concat.h"
+#include "common/ranks.h"
+
+namespace roundel::launcher {
+
+void Deadlines::on_tick() {
+  // If we were paused ourselves, the workers' messages may be waiting to be read.
+  constexpr Duration kLongestTick{1'500};
+  const Time last = std::exchange(last_tick_, step_.now).value_or(step_.now);
+  const Duration passed = std::min(std::chrono::round<Duration>(step_.now - last), kLongestTick);
+  age_ += passed;
+  const bool are_any_waiting = slots_.counts().waiting_veterans() != 0;
+  if (slots_.counts().starting == 0 && (!are_any_waiting || slots_.counts().awaited == 0)) return;
+
+  std::vector<WorkerId> missing;
+  for (const WorkerId id : slots_.running()) {
+    WorkerState& worker = slots_[id];
+    const bool is_awaited =
+        worker.role == Role::kNewcomer || (worker.role == Role::kVeteran && are_any_waiting);
+    if (!is_awaited || worker.standing == Standing::kWaiting) continue;
+    worker.awaited_for += passed;
+    worker.role == Role::kNewcomer ? check_newcomer(id) : missing.push_back(id);
+  }
+  if (!missing.empty()) check_veterans(missing, passed);
+}
+
+void Deadlines::check_newcomer(WorkerId id) {
+  const Duration limit = policy_.hang_timeout.value_or(policy_.patience) + 3 * start_time_;
+  if (slots_[id].awaited_for <= limit) return;
+  show_stacks({id});
+  recovery_.evict(id, concat("it had not joined the job after ", whole_seconds(limit), " s"), true);
+}
+
+std::optional<Duration> Deadlines::limit_for(WorkerId id, bool has_waiting_holder) const {
+  const WorkerState& worker = slots_[id];
+  if (!policy_.rescales() || worker.has_finished || (worker.holds_commit && !has_waiting_holder))
+    return policy_.hang_timeout;
+  if (!has_waiting_holder) return policy_.hang_timeout.value_or(policy_.patience);
+  return std::min(policy_.hang_timeout.value_or(Duration::max()),
+                  4 * policy_.host_timeout + 2 * longest_step_);
+}
+
+void Deadlines::check_veterans(const std::vector<WorkerId>& missing, Duration passed) {
+  const bool has_waiting_holder =
+      slots_.has_holder_besides([this](WorkerId id) { return slots_[id].standing != Standing::kWaiting; });
+  const auto describe = [&](Duration waited, const std::string& who) {
+    return has_waiting_holder
+               ? concat("the others had waited ", whole_seconds(waited), " s for ", who, " to rejoin")
+               : concat("init has waited ", whole_seconds(waited), " s for ", who, " to call it too");
+  };
+  Duration longest{};
+  std::vector<WorkerId> late;
+  for (const WorkerId id : missing) {
+    longest = std::max(longest, slots_[id].awaited_for);
+    if (slots_[id].awaited_for >= limit_for(id, has_waiting_holder).value_or(Duration::max()))
+      late.push_back(id);
+  }
+  const std::optional<Duration> period = policy_.stall_warning;
+  if (period && longest / *period != (longest - passed) / *period) {
+    step_.emit(action::Note{describe(longest, name_all(missing))});
+    if (late.empty()) show_stacks(missing);
+  }
+  if (late.empty()) return;
+  show_stacks(late);
+  if (!policy_.rescales()) {
+    return recovery_.abort_generation(
+        concat(describe(longest, name_all(late)), ", which is ", policy_.hang_timeout_name));
+  }
+  for (const WorkerId id : late) {
+    // A step that is longer than all before says nothing of its host.
+    recovery_.evict(id, describe(slots_[id].awaited_for, "it"), !has_waiting_holder);
+  }
+}
+
+void Deadlines::on_stalled(const event::Stalled& stalled) {
+  using enum event::Stalled::Kind;
+  if (stalled.generation != rendezvous_.generation() || rendezvous_.has_failed()) return;
+  const std::string reason = concat(stalled.reason, ", which is ", policy_.hang_timeout_name);
+  if (stalled.kind == kHang && (!policy_.rescales() || stalled.culprits.empty()))
+    return recovery_.abort_generation(reason);
+  if (!policy_.rescales()) return;
+
+  std::vector<WorkerId> sick;
+  for (uint32_t rank = 0; rank < rendezvous_.size(); ++rank) {
+    const std::optional<WorkerId> id = rendezvous_.find_member(rank);
+    const bool is_culprit = std::ranges::binary_search(stalled.culprits, rank);
+    if (id && (stalled.kind == kDeadlock ? slots_[*id].has_finished
+                                         : is_culprit && (stalled.kind == kHang || slots_.is_leaving(*id))))
+      sick.push_back(*id);
+  }
+  if (sick.empty() || (stalled.kind == kDeadlock && sick.size() == slots_.counts().veterans)) return;
+  if (stalled.kind != kHang) show_stacks(sick);
+  for (const WorkerId id : sick) {
+    if (stalled.kind == kHang) recovery_.evict(id, reason, true);
+    if (stalled.kind == kOverdue) recovery_.evict(id, "its host is leaving, and " + stalled.reason, false);
+    if (stalled.kind == kDeadlock) recovery_.evict(id, "it had finished while others still needed it", false);
+  }
+}
+
+std::string Deadlines::name_all(const std::vector<WorkerId>& workers) const {
+  if (workers.size() == 1) return slots_.name_of(workers[0]);
+  std::vector<int> ranks;
+  ranks.reserve(workers.size());
+  for (const WorkerId id : workers) ranks.push_back(static_cast<int>(slots_[id].rank));
+  std::ranges::sort(ranks);
+  return list_ranks(ranks);
+}
+
+void Deadlines::show_stacks(std::vector<WorkerId> workers) {
+  step_.emit(action::ShowStacks{std::move(workers)});
+}
+
+}  // namespace roundel::launcher

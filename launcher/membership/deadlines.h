@@ -1,0 +1,45 @@
+#pragma once
+
+#include "launcher/membership/recovery.h"
+
+namespace roundel::launcher {
+
+/// Decides how long a worker is waited for: in an operation, at the rendezvous, or as a newcomer.
+class Deadlines {
+ public:
+  /// Keeps the references.
+  Deadlines(const Policy& policy, Step& step, SlotTable& slots, Rendezvous& rendezvous, Recovery& recovery)
+      : policy_(policy), step_(step), slots_(slots), rendezvous_(rendezvous), recovery_(recovery) {}
+
+  void note_step(Duration length) { longest_step_ = std::max(longest_step_, length); }
+  /// The first workers have come as far as a newcomer must: to init, or later to the state's sync.
+  void note_started() { start_time_ = age_; }
+
+  /// While the job trains.
+  void on_tick();
+  void on_stalled(const event::Stalled& stalled);
+
+  /// How long a member that is to leave may keep the others from their next commit.
+  [[nodiscard]] Duration drain_deadline() const { return 2 * (policy_.host_timeout + longest_step_); }
+  /// Since the start, without the launcher's own pauses.
+  [[nodiscard]] Duration age() const { return age_; }
+
+ private:
+  void check_newcomer(WorkerId id);
+  void check_veterans(const std::vector<WorkerId>& missing, Duration passed);
+  [[nodiscard]] std::optional<Duration> limit_for(WorkerId id, bool has_waiting_holder) const;
+  [[nodiscard]] std::string name_all(const std::vector<WorkerId>& workers) const;
+  void show_stacks(std::vector<WorkerId> workers);
+
+  const Policy& policy_;
+  Step& step_;
+  SlotTable& slots_;
+  Rendezvous& rendezvous_;
+  Recovery& recovery_;
+  std::optional<Time> last_tick_;
+  Duration age_{};
+  Duration start_time_{};
+  Duration longest_step_{};
+};
+
+}  // namespace roundel::launcher

@@ -1,0 +1,50 @@
+"""Tells the launcher whether this worker has finished its training, which its exit status cannot."""
+
+import contextlib
+import inspect
+import itertools
+import signal
+import traceback
+from collections.abc import Iterator
+
+from roundel import _native
+
+_depth = 0
+
+
+@contextlib.contextmanager
+def reported() -> Iterator[None]:
+    """Around an elastic function. If the program breaks out of it on purpose, its exit status decides."""
+    global _depth
+    _native.begin_training()
+    _depth += 1
+    try:
+        yield
+    except BaseException as error:
+        if _is_error(error) or _comes_from_signal_handler(error):
+            _native.end_training(False)
+        raise
+    finally:
+        _depth -= 1
+    if _depth == 0:
+        _native.end_training(True)
+
+
+def _is_error(error: BaseException) -> bool:
+    """As PEP 8 names them: SystemExit, StopIteration and a program's own EarlyStop are none."""
+    kind = type(error)
+    return kind in (Exception, KeyboardInterrupt) or any(
+        each.__name__.endswith("Error") for each in kind.__mro__
+    )
+
+
+def _comes_from_signal_handler(error: BaseException) -> bool:
+    """A handler that has removed itself is still known by its argument, the frame that it has interrupted."""
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for caller, frame in itertools.pairwise(frames):
+        names, rest, _, values = inspect.getargvalues(frame)
+        arguments = [*map(values.get, names), *values.get(rest or "", ())]
+        if frame.f_code in handlers or any(each is caller for each in arguments):
+            return True
+    return False
