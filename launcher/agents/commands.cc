@@ -158,9 +158,7 @@ std::string Commands::setup(uint32_t host, Purpose purpose) const {
   setup.set_pick_master_port(host == 0 || !policy_.is_static());
   setup.set_is_dispensable(!policy_.is_static());
   if (policy_.rescales()) setup.set_frozen_ms(timing_.host_timeout.count());
-  // A silent host is then named as such, and not as a broken link.
-  setup.set_link_timeout_ms(timing_.host_timeout.count() +
-                            std::min<int64_t>(timing_.host_timeout.count(), 5'000));
+  setup.set_link_timeout_ms(timing_.link_timeout().count());
   setup.set_heartbeat_ms(timing_.heartbeat.count());
   setup.set_silence_ms(timing_.silence_limit.count());
   setup.set_grace_ms(program_.grace_period.count());

@@ -68,8 +68,6 @@ class Job {
   const Time begun_ = steady_now();
   const Timing timing_ =
       Timing::from_environment(options_.elastic.policy.rescales(), options_.elastic.host_timeout);
-  const StallSettings stall_settings_ =
-      StallSettings::from(options_.program.exports, options_.elastic.policy);
   JobPhase phase_ = JobPhase::kStarting;
   Generation generation_;
   uint32_t size_ = count_workers(options_);  ///< The latest.
@@ -81,7 +79,9 @@ class Job {
   Timer next_tick_{loop_};
   Timer give_up_{loop_};
   HostTable hosts_{options_.hosts, options_.connect};
-  JobOutput output_;
+  JobOutput output_;  ///< Ahead of the members that log.
+  const StallSettings stall_settings_ =
+      StallSettings::from(options_.program.exports, options_.elastic.policy, timing_.link_timeout());
   Commands commands_;
   Membership membership_;
   IdBoard ids_;

@@ -218,7 +218,7 @@ struct Stalled {
   Kind kind = Kind::kHang;
   Generation generation{};
   std::string reason{};
-  std::vector<uint32_t> culprits{};  ///< Ranks. There are none if all have submitted it.
+  std::vector<uint32_t> culprits{};  ///< Ranks. There are none if all of them wait.
 };
 
 /// The launcher got a signal that stops the job. In a job that is stopping, one from the keyboard forces the

@@ -18,8 +18,7 @@ Worker& without_state(Worker& worker) {
 
 }  // namespace
 
-/// A failure of one rank's own. In an elastic job that rank leaves, and the others go on. In a static one it
-/// must not keep the rank from the vote that the others are waiting in.
+/// A failure of one rank's own must not keep it from the vote that the others are waiting in.
 class State::Setback {
  public:
   /// `task` completes "could not ... the state".
@@ -28,8 +27,7 @@ class State::Setback {
   template <class Body>
   void attempt(Body body) {
     try {
-      if (!error_)
-        state_.worker_.is_elastic() ? state_.or_leave(AbortState::Cause::kOwnFault, task_, body) : body();
+      if (!error_) body();
     } catch (const std::exception& error) {
       if (context_.abort_state().ended()) throw;
       error_ = std::current_exception();
@@ -40,15 +38,19 @@ class State::Setback {
   /// For a vote that takes the highest: 0, or one more than the rank that failed.
   [[nodiscard]] uint64_t ballot() const { return error_ ? context_.topology().rank() + 1 : 0; }
 
-  /// Every rank learns the reason, since the first to exit may get the others stopped before they print
-  /// theirs.
-  void raise_if_any(uint64_t result) {
-    context_.abort_state().set_error_was_anothers(result != 0 && !error_);
+  /// In an elastic job a rank that has failed leaves, if another is well. Otherwise every rank learns the
+  /// reason, since the first to exit may get the others stopped before they print theirs.
+  void raise_if_any(uint64_t result, bool is_any_well = true) {
+    const bool leaves = state_.worker_.is_elastic() && is_any_well && context_.topology().size() > 1;
+    context_.abort_state().set_error_was_anothers(result != 0 && !error_ && !leaves);
     if (result == 0) return;
+    if (leaves && error_)
+      state_.or_leave(AbortState::Cause::kOwnFault, task_, [this] { std::rethrow_exception(error_); });
     const int failed = static_cast<int>(result) - 1;
     try {
       broadcast_text(*context_.sets().engine(0), "reason", reason_, failed);
     } catch (const Failure&) {
+      if (leaves) throw;
       reason_ = "its own error says why";
     }
     if (error_) std::rethrow_exception(error_);
@@ -138,11 +140,12 @@ bool State::vote(Context& context, bool saves) {
   SnapshotPool::Need need;
   Snapshot* snapshot = nullptr;
   if (saves) setback.attempt([&] { snapshot = &pool_.for_commit(need = prepare_to_save()); });
-  std::array<uint64_t, 3> ballots{setback.ballot(), context.is_change_pending(), sequence()};
+  std::array<uint64_t, 4> ballots{setback.ballot(), setback.ballot() == 0, context.is_change_pending(),
+                                  sequence()};
   reduce_numbers(*context.sets().engine(0), saves ? "commit" : "check", ReduceOp::kMax, ballots);
   has_trained_ = true;
-  const auto [failed, changes, newest] = ballots;
-  setback.raise_if_any(failed);
+  const auto [failed, is_any_well, changes, newest] = ballots;
+  setback.raise_if_any(failed, is_any_well != 0);
   if (!saves) return changes != 0;
 
   or_leave(AbortState::Cause::kOwnFault, "save", [&] {

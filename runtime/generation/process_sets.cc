@@ -190,6 +190,7 @@ void ProcessSets::form_as(int id, Ranks ranks) {
   const std::string label = concat("set ", settings_.set_number);
   std::shared_ptr<Engine> engine;
   if (std::binary_search(ranks.begin(), ranks.end(), topology.rank())) {
+    connecting_since_ = Clock::now();
     try {
       engine = std::make_shared<Engine>(
           std::make_unique<Rounds>(topology.layout_of(ranks), label, agent_, abort_state_.alarm(), settings_),
@@ -198,6 +199,7 @@ void ProcessSets::form_as(int id, Ranks ranks) {
       abort_state_.on_current_exception();
       throw abort_state_.failure_of(world_ ? "adding a process set" : "init");
     }
+    connecting_since_ = Clock::time_point();
   }
   {
     const std::lock_guard lock(mutex_);
@@ -244,6 +246,10 @@ std::map<int, std::shared_ptr<Engine>> ProcessSets::engines() const {
 Activity ProcessSets::observe() const {
   Activity activity;
   for (const auto& [id, engine] : engines()) engine->observe(id, activity);
+  // Otherwise a rank whose links are slow to come would seem to hang.
+  if (const Clock::time_point since = connecting_since_;
+      since != Clock::time_point() && !abort_state_.ended())
+    activity.sets.push_back({.keys = {0}, .oldest = {{0, "connecting to other ranks", since}}});
   return activity;
 }
 

@@ -78,6 +78,8 @@ class ProcessSets {
   int next_id_ = 0;
   uint64_t formed_ = 0;
 
+  std::atomic<Clock::time_point> connecting_since_;  ///< Zero unless a set is being formed.
+
   mutable std::mutex mutex_;
   std::map<int, Set> sets_;
   SetPlan::Inherited seating_;  ///< Only what it says of seats.

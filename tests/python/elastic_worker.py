@@ -3,6 +3,7 @@
 import itertools
 import os
 import pickle
+import signal
 import sys
 import time
 from pathlib import Path
@@ -110,6 +111,9 @@ else:
     state = (OwnState if KIND == "own" else hvd.elastic.ObjectState)(**values)
 state.register_reset_callbacks([lambda: setattr(state, "size", hvd.size())])
 
+signal.signal(signal.SIGRTMIN, lambda *_: time.sleep(10_000))
+signal.signal(signal.SIGRTMIN + 1, lambda *_: sys.exit(0))
+signal.signal(signal.SIGRTMIN + 2, lambda *_: setattr(state, "size", sys.stdin))
 print(f"planned as rank {hvd.rank()} of {hvd.size()}")
 while os.environ.get("ROUNDEL_ROLE") == "newcomer" and not is_there("gate"):
     time.sleep(0.01)

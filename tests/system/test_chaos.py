@@ -25,5 +25,5 @@ def test_chaos(own_cluster):
         print(f"{name}: {first} after a third, {after[name]} at the end")
         # A worker's links depend on its place in the ring, and a login may be closing.
         assert after[name].descriptors <= first.descriptors + 8
-        # A worker makes a second snapshot when it first receives the state after a commit of its own.
-        assert after[name].kilobytes <= first.kilobytes + (12_000 if name == "worker" else 3_000)
+        # A worker has up to three snapshots: its commit, one that it receives, and one on its way to the disk.
+        assert after[name].kilobytes <= first.kilobytes + (20_000 if name == "worker" else 3_000)

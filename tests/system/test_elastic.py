@@ -136,7 +136,7 @@ def test_the_others_train_on_while_a_newcomer_starts_and_its_death_costs_them_no
     assert int(job.await_size(3)["step"]) > 10
     result = job.finish()
     assert "was killed by SIGKILL before it had joined" in result.verdict
-    assert not [line for line in result.lines(2) if line.startswith("reset")]
+    assert [result.lines(rank).count(f"reset to rank {rank} of 3") for rank in range(3)] == [1, 1, 1]
 
 
 def test_a_newcomer_that_is_not_ready_when_the_job_ends_does_not_fail_it(roundel):

@@ -36,8 +36,11 @@ def test_status_shows_who_waits_and_names_the_slowest_rank(roundel):
     assert [worker["waiting_share"] > 0.5 for worker in status["workers"]] == [True, False, True]
     assert (status["slowest_rank"], status["size"], status["elastic"]) == (1, 3, False)
     table = ask(roundel, job.job, "status").stdout
-    assert re.search(r"(?m)^1 +127.0.0.2 +0 +running +\d+% +allreduce '", table)
+    assert re.search(r"(?m)^1 +127.0.0.2 +0 +\d+ +running +\d+% +allreduce '", table)
     assert "Slowest: rank 1 on 127.0.0.2" in table
+    assert [worker["pid"] for worker in status["workers"]] == [job.job.worker(rank).pid for rank in range(3)]
+    assert 0 < status["steps_per_second"] <= 10
+    assert re.search(r"commit \d+, [\d.]+ s", table)
     assert job.finish().verdict == ""
 
 
@@ -60,7 +63,7 @@ def test_status_finds_the_one_job_and_asks_which_of_two(ssh):
     hold = ("-np", 2, "sh", "-c", "echo up; exec sleep 600")
     first = ssh.start(*hold)
     first.wait_for("up", count=2)
-    assert re.search(r"(?m)^1 +localhost +1 +running +- +-$", ssh.run(subcommand="status").stdout)
+    assert re.search(r"(?m)^1 +localhost +1 +\d+ +running +- +-$", ssh.run(subcommand="status").stdout)
     second = ssh.start(*hold)
     second.wait_for("up")
     complaint = ssh.run(subcommand="status", status=1).stderr

@@ -37,7 +37,8 @@ uint32_t read_setting(const std::vector<std::string>& exports, const std::string
 
 }  // namespace
 
-StallSettings StallSettings::from(const std::vector<std::string>& exports, const Policy& policy) {
+StallSettings StallSettings::from(const std::vector<std::string>& exports, const Policy& policy,
+                                  Duration link_timeout) {
   using std::chrono::seconds;
   const uint32_t warn_after = read_setting(exports, "HOROVOD_STALL_CHECK_TIME_SECONDS", 60);
   const uint32_t stop_after = read_setting(exports, "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", 0);
@@ -53,6 +54,7 @@ StallSettings StallSettings::from(const std::vector<std::string>& exports, const
     settings.hang_timeout = seconds(stop_after);
     settings.hang_timeout_name = "the stall shutdown time";
   }
+  if (policy.rescales()) settings.link_patience = link_timeout + seconds(4);
   if (!settings.hang_timeout) {
     settings.advice = concat("\n  The job waits for as long as it takes. With --hang-timeout SECONDS, ",
                              policy.rescales()    ? "a rank that hangs is replaced"
@@ -112,7 +114,8 @@ StallInspector::Step StallInspector::judge_answers(Time now) {
   const StallReport stall(hosts_, answers_);
   const Duration waited = stall.longest_wait();
   const auto stalled = [&](Kind kind) { return event::Stalled{kind, {}, stall.summary(), stall.culprits()}; };
-  if (exceeds(waited, settings_.hang_timeout)) {
+  if (exceeds(waited, settings_.hang_timeout) &&
+      (waited >= settings_.link_patience || !stall.culprits().empty())) {
     Step step{0, stall.describe_stall(std::min(waited, settings_.hang_timeout.value_or(waited)), true),
               stall.culprits(), stalled(Kind::kHang)};
     reset();

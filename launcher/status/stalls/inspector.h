@@ -17,11 +17,14 @@ struct StallSettings {
   std::optional<Duration> warn_after = std::chrono::seconds(60);
   std::optional<Duration> hang_timeout{};
   const char* hang_timeout_name = "--hang-timeout";
+  Duration
+      link_patience{};  ///< A stall with no culprit is no hang before that: a broken link explains it better.
   std::string advice{};  ///< Ends each warning.
 
   /// From the policy and Horovod's variables: those that flags export, or else the launcher's own. Throws
   /// Failure.
-  [[nodiscard]] static StallSettings from(const std::vector<std::string>& exports, const Policy& policy);
+  [[nodiscard]] static StallSettings from(const std::vector<std::string>& exports, const Policy& policy,
+                                          Duration link_timeout);
 };
 
 /// Notices that a job has stalled, and words one report for all of it. Does no I/O and reads no clock.

@@ -137,23 +137,21 @@ std::string StallReport::describe_stall(Duration age, bool fatal) const {
 
 std::vector<uint32_t> StallReport::culprits() const {
   std::set<uint32_t> roots;
-  const Wait* nearest = oldest();
+  const std::vector<int>& missing = oldest()->missing;
   // Operations that began later are a part of the stall if they hold up a rank that it waits for.
-  std::set<int> seen(nearest->missing.begin(), nearest->missing.end());
-  for (std::vector<int> next = nearest->missing; !next.empty();) {
+  std::set<int> seen(missing.begin(), missing.end());
+  for (std::vector<int> next = missing; !next.empty();) {
     const int rank = next.back();
     next.pop_back();
     bool is_held_up = false;
     for (const auto& [id, wait] : waits_) {
-      if (wait.missing.empty() || !std::ranges::binary_search(wait.waiting, rank)) continue;
+      if (!std::ranges::binary_search(wait.waiting, rank)) continue;
       is_held_up = true;
-      if (wait.missing.size() < nearest->missing.size()) nearest = &wait;
       std::ranges::copy_if(wait.missing, std::back_inserter(next),
                            [&](int other) { return seen.insert(other).second; });
     }
     if (!is_held_up) roots.insert(rank);
   }
-  if (roots.empty()) roots.insert(nearest->missing.begin(), nearest->missing.end());
   return {roots.begin(), roots.end()};
 }
 

@@ -26,8 +26,8 @@ class StallReport {
 
   /// Names the ranks that operations of at least this age wait for. `fatal` marks them as Horovod does.
   [[nodiscard]] std::string describe_stall(Duration age, bool fatal) const;
-  /// The ranks that the stall comes from: those that are missing and wait for nobody, or if there are none,
-  /// those that the fewest are missing from. Sorted.
+  /// The ranks that the stall comes from: those that are missing, and wait in no operation themselves.
+  /// Sorted. There are none in a deadlock, or if the network is at fault.
   [[nodiscard]] std::vector<uint32_t> culprits() const;
   /// One clause, about the oldest operation.
   [[nodiscard]] std::string summary() const;

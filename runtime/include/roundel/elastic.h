@@ -92,8 +92,8 @@ ROUNDEL_API roundel_status roundel_state_sync(roundel_state* state);
  * Wait for the step's operations first. ROUNDEL_HOSTS_CHANGED comes on all ranks at the same call, after the
  * save: call roundel_state_recover before changing the state again.
  *
- * If one rank cannot save, or in a sync cannot take the state, it gets its own error. In an elastic job it
- * must then exit, and the others get ROUNDEL_ABORTED. In a static one they get ROUNDEL_MISMATCH. */
+ * If only some ranks cannot save, or in a sync cannot take the state, they get their own error. In an elastic
+ * job they must then exit, and the others get ROUNDEL_ABORTED. In a static one they get ROUNDEL_MISMATCH. */
 ROUNDEL_API roundel_status roundel_state_commit(roundel_state* state);
 
 /* With ROUNDEL_COMPLETE_AT_LAUNCH, a commit returns once the copies of GPU tensors are on their streams. The

@@ -149,6 +149,8 @@ def case_a_choice_that_cannot_be_met_is_explained():
     weights = weights_of(1 << 20, 20)
     with settings(ROUNDEL_COMMIT_MEMORY="cuda"), gpu.raises(ValueError, "set it to auto, gpu or host"):
         hvd.elastic.TorchState(weights).commit()
+    if "HOROVOD_ELASTIC" in os.environ:  # There a rank that alone cannot save leaves the job.
+        return
     kind, words = ((hvd.HorovodInternalError, "rank 1"), (torch.OutOfMemoryError, "MEMORY=host"))[hvd.rank()]
     with settings(ROUNDEL_COMMIT_MEMORY="gpu"):
         state = hvd.elastic.TorchState(weights)

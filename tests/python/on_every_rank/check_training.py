@@ -11,6 +11,7 @@ import warnings
 import horovod.torch as hvd
 import pytest
 import torch
+from horovod.common.exceptions import HostsUpdatedInterrupt
 from horovod.torch.elastic import ElasticSampler, TorchState
 from horovod.torch.elastic import state as handlers
 from torch import nn
@@ -179,8 +180,14 @@ def test_every_rank_reloads_its_sampler_after_a_callback_that_writes_a_tensor():
             model[0].bias.add_(1)
 
     state.register_reset_callbacks([write])
-    state.sync()
-    state._enter_generation(is_first=False, rolls_back=False)
+    changes = [HostsUpdatedInterrupt]
+
+    @hvd.elastic.run
+    def train(state):
+        if changes:
+            raise changes.pop()
+
+    train(state)
     assert sampler.num_replicas == hvd.size()
 
 

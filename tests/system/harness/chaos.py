@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.cluster import Cluster
-from harness.elastic import ElasticJob
+from harness.elastic import EXIT_WITH_0, FAIL_TO_SAVE, HANG, ElasticJob
 from harness.jobs import Launcher
 from harness.processes import Process
 from harness.waiting import wait_until
@@ -19,6 +19,7 @@ from harness.waiting import wait_until
 SLOTS = 2
 SIZE = SLOTS * len(Cluster.hosts)
 HOST_TIMEOUT = 2
+HANG_TIMEOUT = 3
 
 
 @dataclass(frozen=True)
@@ -47,16 +48,9 @@ class Chaos:
         self._is_cut = False
         # A slot at which five workers in a row die young is banned, and must come back.
         flags = (
-            "-np",
-            SIZE,
-            "--min-np",
-            1,
-            "--host-timeout",
-            HOST_TIMEOUT,
-            "--blacklist-cooldown-range",
-            1,
-            1,
-        )
+            f"-np {SIZE} --min-np 1 --blacklist-cooldown-range 1 1 --checkpoint-dir saved --checkpoint-interval 1 "
+            f"--host-timeout {HOST_TIMEOUT} --hang-timeout {HANG_TIMEOUT}"
+        ).split()
         self.job = kind(
             launcher,
             *flags,
@@ -69,23 +63,29 @@ class Chaos:
         self.faults: Counter[str] = Counter()
 
     def run(self, faults: int, progress: Callable[[int], None] = lambda _: None) -> None:
-        kinds = {
-            self._kill: 12,
-            self._kill_agent: 1,
-            self._freeze: 1,
-            self._cut: 1,
-            self._drain: 2,
-            self._remove: 2,
+        of_workers = {self._kill: 20, self._exit_with_0: 8, self._fail_to_save: 8, self._kill_at_once: 2}
+        kinds = of_workers | {
+            self._hang: 2,
+            self._freeze: 2,
+            self._kill_agent: 2,
+            self._cut: 2,
+            self._drain: 4,
+            self._remove: 4,
         }
         while self.faults.total() < faults:
             with contextlib.ExitStack() as repairs:
-                for _ in range(self._random.randint(1, 4)):
-                    kind = self._random.choices(list(kinds), list(kinds.values()))[0]
+                # With a second host gone too, nothing would tell the two ends of a link apart.
+                breaks_links = self._random.random() < 0.03
+                if breaks_links:
+                    self._break_links(repairs)
+                    self.faults["break_links"] += 1
+                choice = of_workers if breaks_links else kinds
+                for _ in range(self._random.randint(0 if breaks_links else 1, 4)):
+                    kind = self._random.choices(list(choice), list(choice.values()))[0]
                     if kind(repairs):
                         self.faults[kind.__name__.strip("_")] += 1
-                    time.sleep(
-                        self._random.choice([0, 0.003, 0.01, 0.03, 0.12, 0.15])
-                    )  # Only the faults' distance.
+                    # Only the faults' distance.
+                    time.sleep(self._random.choice([0, 0.003, 0.01, 0.03, 0.12, 0.15]))
             self._settle()
             progress(self.faults.total())
 
@@ -118,14 +118,47 @@ class Chaos:
     def _kill(self, _: contextlib.ExitStack) -> bool:
         return self._signal(self._victim(), signal.SIGKILL)
 
+    def _kill_at_once(self, _: contextlib.ExitStack) -> bool:
+        victims = [worker for worker in self.job.workers() if worker != self._spared]
+        for victim in victims:
+            victim.kill()
+        return bool(victims)
+
+    def _exit_with_0(self, _: contextlib.ExitStack) -> bool:
+        return self._signal(self._victim(), EXIT_WITH_0)
+
+    def _fail_to_save(self, _: contextlib.ExitStack) -> bool:
+        return self._signal(self._victim(), FAIL_TO_SAVE)
+
+    def _hang(self, _: contextlib.ExitStack) -> bool:
+        return self._signal(self._victim(), HANG)
+
+    def _break_links(self, repairs: contextlib.ExitStack) -> None:
+        """One host hears nothing from the other two, though they hear it, and its login works."""
+
+        def evicted() -> list[str]:
+            return re.findall(r"(\w+) is set aside, since its links", self.job.job.output().stderr)[before:]
+
+        def await_eviction() -> None:
+            assert wait_until(evicted, lambda: f"an eviction: {self.job.job.output()}", 90) == [host]
+
+        host, before = self._other_host(), 0
+        before = len(evicted())
+        peers = ", ".join(self._cluster.address(other) for other in self._cluster.hosts if other != host)
+        repairs.enter_context(self._cluster.firewall(host, f"ip saddr {{ {peers} }} drop"))
+        repairs.callback(await_eviction)
+
     def _kill_agent(self, _: contextlib.ExitStack) -> bool:
         return self._signal(self._victim(self._other_host()), signal.SIGKILL, agent=True)
 
     def _freeze(self, repairs: contextlib.ExitStack) -> bool:
         victim = self._victim()
         if victim:
-            # One that had not joined yet is nobody's concern, and would keep its slot for good.
-            self._repair_within(repairs, HOST_TIMEOUT + 0.5, lambda: self._signal(victim, signal.SIGCONT))
+            self._repair_within(
+                repairs,
+                self._random.choice([0.3, HOST_TIMEOUT + 0.5]),
+                lambda: self._signal(victim, signal.SIGCONT),
+            )
         return self._signal(victim, signal.SIGSTOP)
 
     def _cut(self, repairs: contextlib.ExitStack) -> bool:
@@ -165,6 +198,7 @@ class Chaos:
 
         def is_whole() -> bool:
             assert self.job.job.launcher.poll() is None, self.job.job.output()
+            assert self._spared in self.job.workers(), f"a healthy worker is gone: {self.job.job.output()}"
             return len(self.job.workers()) == SIZE and self.job.size_now() == SIZE
 
         wait_until(is_whole, lambda: f"the job to be whole again: {self.job.job.output()}", 90)

@@ -1,6 +1,7 @@
 """An elastic job of the worker elastic_samples, and the means to watch and disturb it."""
 
 import re
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from harness.processes import Process
 from harness.waiting import wait_until
 
 WORKER = "elastic_samples"
+HANG, EXIT_WITH_0, FAIL_TO_SAVE = (signal.SIGRTMIN + number for number in range(3))
 
 
 def undisturbed(epochs: int) -> str:

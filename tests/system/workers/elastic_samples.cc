@@ -11,7 +11,13 @@
 //   pair       1 makes a process set of the first two ranks, and uses it while it lasts
 //   ask        rank 0 removes this file after a step, having written the job's size to the file "size"
 //   wrong      1 makes rank 1 bring a tensor of another shape in the tenth step
+//   exits      1 makes every rank call exit(0) after the tenth step
+//
+// The first real-time signal makes it hang, the second exit with 0, and the third fail its next save.
+#include <unistd.h>
+
 #include <chrono>
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -24,6 +30,14 @@ namespace {
 constexpr uint64_t kSamples = 1003;
 constexpr size_t kBatch = 24;
 
+volatile std::sig_atomic_t fails_to_save = 0;
+
+void fall_sick(int number) {
+  while (number == SIGRTMIN) ::pause();
+  if (number == SIGRTMIN + 1) ::_exit(0);
+  fails_to_save = 1;
+}
+
 class Job {
  public:
   explicit Job(std::map<std::string, std::string> settings)
@@ -33,7 +47,8 @@ class Job {
     state_.track("digest", roundel::Tensor::scalar(digest_));
     state_.track("ballast", ballast_);
     state_.track(
-        "epochs", [this] { return epochs_; }, [this](std::string_view saved) { epochs_ = saved; });
+        "epochs", [this] { return fails_to_save != 0 ? throw std::runtime_error("no room") : epochs_; },
+        [this](std::string_view saved) { epochs_ = saved; });
     state_.on_missing([this](const std::string& /*name*/, const roundel_tensor& wanted) {
       lazy_.resize(wanted.shape[0]);
       return roundel::Tensor(lazy_);
@@ -79,6 +94,7 @@ class Job {
       } else {
         state_.check_hosts();
       }
+      if (step_ == 10 && number("exits") != 0) std::exit(0);
       if (step_ == first + 1) announce(first);
       if (!is_asked) continue;
       std::ofstream("size") << job_.size();
@@ -140,6 +156,7 @@ int main(int argc, char** argv) try {
   for (const std::string& argument : std::vector<std::string>(argv + 1, argv + argc)) {
     settings[argument.substr(0, argument.find('='))] = argument.substr(argument.find('=') + 1);
   }
+  for (int sickness = 0; sickness < 3; ++sickness) std::signal(SIGRTMIN + sickness, fall_sick);
   Job(settings).run();
   return 0;
 } catch (const std::exception& error) {
