@@ -41,7 +41,8 @@ Job::Job(const Options& options)
       stalls_(
           loop_, options.hosts, stall_settings_,
           {.ask_all = [this](uint64_t number) { fleet_.broadcast(Commands::inquiry(generation_, number)); },
-           .show_stacks = std::bind_front(&Job::show_stacks, this),
+           .show_stacks =
+               [this](const std::vector<uint32_t>& ranks) { perform(membership_.show_stacks(ranks)); },
            .on_stalled =
                [this](event::Stalled stalled) {
                  stalled.generation = generation_;
@@ -194,14 +195,6 @@ void Job::tick() {
   feed(event::Tick{});
   stalls_.set_drain_deadline(membership_.drain_deadline());
   takeover_.try_to_decide();
-}
-
-void Job::show_stacks(const std::vector<uint32_t>& ranks) {
-  action::ShowStacks show;
-  for (const uint32_t rank : ranks) {
-    if (const std::optional<WorkerId> worker = membership_.find_member(rank)) show.workers.push_back(*worker);
-  }
-  perform(show);
 }
 
 void Job::perform(const action::Start& start) {

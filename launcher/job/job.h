@@ -31,7 +31,6 @@ class Job {
   void signalled(int number);
   void give_up_after(Duration grace);
   void tick();
-  void show_stacks(const std::vector<uint32_t>& ranks);
 
   void perform(const action::Start& start);
   void perform(const action::Form& form);
@@ -45,7 +44,7 @@ class Job {
   void perform(const action::Probe& probe) {
     fleet_.send(probe.from, commands_.probe({probe.to}, probe.diagnosis));
   }
-  void perform(const action::ShowStacks& show) { log_stacks(inspections_, membership_, show.workers); }
+  void perform(const action::ShowStacks& show) { inspections_.log_stacks(show.names); }
   void perform(const action::Connect& connect);
   void perform(const action::Release& release);
   void perform(const action::Note& note);

@@ -76,7 +76,7 @@ struct Probe {
 
 /// Log where these workers are. A Kill or a Stop that follows leaves them the time to say so.
 struct ShowStacks {
-  std::vector<WorkerId> workers;
+  std::map<WorkerId, std::string> names;
 };
 
 struct Connect {

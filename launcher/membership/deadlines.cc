@@ -32,7 +32,7 @@ void Deadlines::on_tick() {
 void Deadlines::check_newcomer(WorkerId id) {
   const Duration limit = policy_.hang_timeout.value_or(policy_.patience) + 3 * start_time_;
   if (slots_[id].awaited_for <= limit) return;
-  show_stacks({id});
+  step_.emit(slots_.show_stacks({id}));
   recovery_.evict(id, concat("it had not joined the job after ", whole_seconds(limit), " s"), true);
 }
 
@@ -63,10 +63,10 @@ void Deadlines::check_veterans(const std::vector<WorkerId>& missing, Duration pa
   const std::optional<Duration> period = policy_.stall_warning;
   if (period && longest / *period != (longest - passed) / *period) {
     step_.emit(action::Note{describe(longest, name_all(missing))});
-    if (late.empty()) show_stacks(missing);
+    if (late.empty()) step_.emit(slots_.show_stacks(missing));
   }
   if (late.empty()) return;
-  show_stacks(late);
+  step_.emit(slots_.show_stacks(late));
   if (!policy_.rescales()) {
     return recovery_.abort_generation(
         concat(describe(longest, name_all(late)), ", which is ", policy_.hang_timeout_name));
@@ -94,11 +94,11 @@ void Deadlines::on_stalled(const event::Stalled& stalled) {
       sick.push_back(*id);
   }
   if (sick.empty() || (stalled.kind == kDeadlock && sick.size() == slots_.counts().veterans)) return;
-  if (stalled.kind != kHang) show_stacks(sick);
+  if (stalled.kind != kHang) step_.emit(slots_.show_stacks(sick));
   for (const WorkerId id : sick) {
     if (stalled.kind == kHang) recovery_.evict(id, reason, true);
     if (stalled.kind == kOverdue) recovery_.evict(id, "its host is leaving, and " + stalled.reason, false);
-    if (stalled.kind == kDeadlock) recovery_.evict(id, "it had finished while others still needed it", false);
+    if (stalled.kind == kDeadlock) recovery_.evict(id, "it had finished while others still trained", false);
   }
 }
 
@@ -109,10 +109,6 @@ std::string Deadlines::name_all(const std::vector<WorkerId>& workers) const {
   for (const WorkerId id : workers) ranks.push_back(static_cast<int>(slots_[id].rank));
   std::ranges::sort(ranks);
   return list_ranks(ranks);
-}
-
-void Deadlines::show_stacks(std::vector<WorkerId> workers) {
-  step_.emit(action::ShowStacks{std::move(workers)});
 }
 
 }  // namespace roundel::launcher

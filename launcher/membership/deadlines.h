@@ -29,7 +29,6 @@ class Deadlines {
   void check_veterans(const std::vector<WorkerId>& missing, Duration passed);
   [[nodiscard]] std::optional<Duration> limit_for(WorkerId id, bool has_waiting_holder) const;
   [[nodiscard]] std::string name_all(const std::vector<WorkerId>& workers) const;
-  void show_stacks(std::vector<WorkerId> workers);
 
   const Policy& policy_;
   Step& step_;

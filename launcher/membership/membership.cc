@@ -35,6 +35,14 @@ std::vector<Action> Membership::on(const Event& event, Time now) {
   return std::exchange(step_.actions, {});
 }
 
+action::ShowStacks Membership::show_stacks(const std::vector<uint32_t>& ranks) const {
+  std::vector<WorkerId> workers;
+  for (const uint32_t rank : ranks) {
+    if (const std::optional<WorkerId> worker = rendezvous_.find_member(rank)) workers.push_back(*worker);
+  }
+  return slots_.show_stacks(workers);
+}
+
 std::vector<Membership::WorkerStatus> Membership::list_workers() const {
   std::vector<WorkerStatus> workers;
   for (const WorkerId id : slots_.running()) {

@@ -31,10 +31,8 @@ class Membership {
   /// Final once Finish has been returned, unless a host is lost or the launcher fails after that.
   [[nodiscard]] const Verdict& verdict() const { return lifecycle_.verdict(); }
 
-  [[nodiscard]] std::optional<WorkerId> find_member(uint32_t rank) const {
-    return rendezvous_.find_member(rank);
-  }
-  [[nodiscard]] std::string name_of(WorkerId id) const { return slots_.name_of(id); }
+  /// For those ranks of the latest generation.
+  [[nodiscard]] action::ShowStacks show_stacks(const std::vector<uint32_t>& ranks) const;
 
   /// While a host is leaving: the length of a stall that is to be reported as overdue.
   [[nodiscard]] std::optional<Duration> drain_deadline() const {

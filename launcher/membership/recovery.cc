@@ -102,7 +102,7 @@ Recovery::Loss Recovery::weigh_outside_loss(WorkerId id) {
 
 void Recovery::note_finished(WorkerId id) {
   finished_.push_back(lifecycle_.cause_at(id, kUnfinishedStatus,
-                                          slots_.name_of(id) + " finished while others still needed it"));
+                                          slots_.name_of(id) + " finished while others still trained"));
 }
 
 void Recovery::survive(const std::string& reason, Loss loss) {
@@ -127,7 +127,11 @@ void Recovery::end_if_last() {
   const bool is_last = slots_.counts().veterans == 0 || (has_fatal_loss_ && slots_.stage < Stage::kStateSync);
   if (!has_finished) return slots_.counts().veterans == 0 ? lose_state() : void();
   if (!is_last) return;
-  if (has_fatal_loss_) return lifecycle_.give_up("");
+  if (has_fatal_loss_) {
+    const bool were_few =
+        slots_.stage == Stage::kElasticFunction && 2 * finished_.size() < rendezvous_.size();
+    return lifecycle_.give_up(were_few ? finished_[0].reason : "");
+  }
   if (lifecycle_.survived.failed() && rendezvous_.has_formed())
     step_.emit(action::Note{lifecycle_.survived.cause().reason + ", when training no longer needed it"});
   lifecycle_.succeed("the job has ended");
@@ -169,11 +173,12 @@ void Recovery::evict(WorkerId id, const std::string& because, bool may_ban) {
     if (worker.holds_commit && !slots_.has_holder_besides([&](WorkerId other) { return other == id; }))
       return lifecycle_.give_up(slots_.name_of(id) + " alone holds the state");
   }
+  step_.emit(action::Note{reason});
   step_.emit(action::Kill{id, because});
   slots_.move(worker, Standing::kOutside, Role::kDismissed);
   worker.holds_commit = false;
   penalise(id, may_ban);
-  is_veteran ? survive(reason, Loss::kFailsJob) : step_.emit(action::Note{reason});
+  if (is_veteran) survive(slots_.name_of(id) + " was evicted", Loss::kFailsJob);
 }
 
 void Recovery::abort_generation(const std::string& reason) {

@@ -34,6 +34,14 @@ std::string SlotTable::name_of(WorkerId id) const {
                 " on ", hosts[id.host].name);
 }
 
+action::ShowStacks SlotTable::show_stacks(const std::vector<WorkerId>& workers) const {
+  constexpr size_t kMostWorkers = 4;
+  action::ShowStacks show;
+  for (size_t i = 0; i < std::min(workers.size(), kMostWorkers); ++i)
+    show.names[workers[i]] = name_of(workers[i]);
+  return show;
+}
+
 bool SlotTable::has_holder_besides(const std::function<bool(WorkerId)>& is_excluded) const {
   return std::ranges::any_of(running(), [&](WorkerId id) {
     return hosts[id.host].workers[id.slot].holds_commit && !is_excluded(id);

@@ -79,6 +79,8 @@ class SlotTable {
   }
   /// "rank 2 on gpu1", or "the newcomer in slot 0 on gpu1".
   [[nodiscard]] std::string name_of(WorkerId id) const;
+  /// For the first few of them.
+  [[nodiscard]] action::ShowStacks show_stacks(const std::vector<WorkerId>& workers) const;
   /// Whether a worker holds a commit for which `is_excluded` is false.
   [[nodiscard]] bool has_holder_besides(const std::function<bool(WorkerId)>& is_excluded) const;
   /// Those workers in rank order, as order_ring() gives it.

@@ -44,12 +44,11 @@ std::string describe_stacks(const std::string& name, const Inspections::Process&
   return text;
 }
 
-void log_stacks(Inspections& inspections, const Membership& membership, std::vector<WorkerId> workers) {
-  constexpr size_t kMostWorkers = 4;
-  workers.resize(std::min(workers.size(), kMostWorkers));
-  std::map<WorkerId, std::string> names;
-  for (const WorkerId id : workers) names[id] = membership.name_of(id);
-  inspections.ask(workers, true, [names](const Inspections::Found& found) {
+void Inspections::log_stacks(const std::map<WorkerId, std::string>& names) {
+  std::vector<WorkerId> workers;
+  workers.reserve(names.size());
+  for (const auto& [id, name] : names) workers.push_back(id);
+  ask(workers, true, [names](const Inspections::Found& found) {
     for (const auto& [id, process] : found) {
       if (!process.stacks.empty() && names.contains(id))
         log(describe_stacks(names.at(id), process), LogLevel::kWarning);

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "launcher/membership/membership.h"
+#include "launcher/membership/events.h"
 #include "proto/agent.pb.h"
 
 namespace roundel::launcher {
@@ -24,6 +24,8 @@ class Inspections {
 
   /// `on_done` comes once, later, and within two seconds.
   void ask(const std::vector<WorkerId>& workers, bool with_stacks, OnDone on_done);
+  /// Of those of the named workers that give any.
+  void log_stacks(const std::map<WorkerId, std::string>& names);
   void hear(uint32_t host, const wire::Inspection& answer);
 
  private:
@@ -45,8 +47,5 @@ class Inspections {
 
 /// A worker's stacks under a heading, with no line feed at the end. `name` is as in "rank 2 on gpu1".
 [[nodiscard]] std::string describe_stacks(const std::string& name, const Inspections::Process& process);
-
-/// Logs the stacks of the first few of these workers, once they have come.
-void log_stacks(Inspections& inspections, const Membership& membership, std::vector<WorkerId> workers);
 
 }  // namespace roundel::launcher

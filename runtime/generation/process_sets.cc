@@ -43,6 +43,7 @@ void ProcessSets::open_world(const Rounds::Settings& settings) {
 }
 
 void ProcessSets::reopen(const Rounds::Settings& settings, const SetPlan& plan) {
+  is_elastic_ = true;
   open_world(settings);
   std::optional<AgreedSets> agreed = agree_on_sets(*world_, plan);
   if (!agreed) {
@@ -168,7 +169,8 @@ void ProcessSets::check_new(const Ranks& ranks) const {
   }
   const std::lock_guard lock(mutex_);
   for (const auto& [id, set] : sets_) {
-    if (set.ranks == ranks)
+    // An elastic job may have shrunk to just these ranks.
+    if (set.ranks == ranks && !(id == 0 && is_elastic_))
       throw invalid("process set ", id, " already has ", list_ranks(ranks), "; use that one");
   }
 }

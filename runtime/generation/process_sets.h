@@ -71,7 +71,8 @@ class ProcessSets {
   Rounds::Settings settings_;
   std::shared_ptr<Engine> world_;  ///< Fixed once open() has returned, so that it needs no lock.
 
-  int first_new_id_ = 0;  ///< Likewise.
+  bool is_elastic_ = false;  ///< Likewise.
+  int first_new_id_ = 0;     ///< Likewise.
 
   std::mutex change_mutex_;  ///< Held during a change, and guards these:
   std::deque<int> freed_ids_;

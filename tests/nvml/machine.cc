@@ -25,6 +25,7 @@ Machine read_machine() {
     if (key == "init") file >> machine.init;
     if (key == "driver") file >> machine.driver >> machine.cuda;
     if (key == "nccl") file >> machine.nccl;
+    if (key == "errors") file >> machine.devices.back().uncorrectable_errors;
     if (key == "instance") file >> machine.devices.back().instances.emplace_back().uuid;
     if (key == "gpu") {
       Device& device = machine.devices.emplace_back();

@@ -9,6 +9,7 @@ struct Device {
   unsigned bus = 0;
   int status = 0;  ///< What asking for its handle returns.
   bool mig = false;
+  unsigned long long uncorrectable_errors = 0;
   std::string uuid;
   std::string name;
   std::vector<Device> instances;

@@ -138,6 +138,11 @@ int nvmlDeviceGetMemoryInfo(const Device* handle, Memory* into) {
   return known(handle).mig ? kNotSupported : give(into, Memory{80ULL << 30, 79ULL << 30, 1ULL << 30});
 }
 
+int nvmlDeviceGetTotalEccErrors(const Device* handle, int type, int counter, unsigned long long* count) {
+  require(type == 1 && counter == 0, "the errors that count are uncorrected, and volatile");
+  return give(count, known(handle).uncorrectable_errors);
+}
+
 int nvmlDeviceGetMigMode(const Device* handle, unsigned* current, unsigned* pending) {
   return known(handle).mig ? give(current, 1U) + give(pending, 1U) : kNotSupported;
 }

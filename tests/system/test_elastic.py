@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from harness import program, wait_until
-from harness.elastic import ElasticJob
+from harness.elastic import EXIT_WITH_0, FAIL_TO_SAVE, HANG, ElasticJob
 
 
 def test_a_killed_worker_is_replaced_and_the_survivors_keep_their_processes(anywhere):
@@ -181,6 +181,44 @@ def test_a_process_set_lasts_as_long_as_its_members(roundel):
     job.workers()[0].kill()
     assert "with a pair of -1" in job.await_size(3)[0]
     job.finish()
+
+
+@pytest.mark.parametrize(
+    ("sickness", "words"),
+    [
+        (EXIT_WITH_0, "exited with status 0 before it had finished its elastic function"),
+        (FAIL_TO_SAVE, "could not save the state"),
+        (HANG, "was evicted, since"),
+    ],
+)
+def test_a_sick_worker_is_replaced_and_the_others_keep_their_processes(anywhere, sickness, words):
+    launcher, (a, b, _) = anywhere
+    job = ElasticJob(
+        launcher, "-H", f"{a}:1,{b}:2", "--min-np", 3, "--hang-timeout", 3, settings="step_us=20000"
+    )
+    job.await_size(3)
+    sick, *others = *job.workers(a), *job.workers(b)
+    sick.kill(sickness)
+    job.await_size(3)
+    assert job.workers(b) == others
+    assert f"rank 0 on {a} {words}" in job.finish().verdict
+
+
+def test_a_newcomer_that_cannot_take_the_state_fails_alone(roundel):
+    wrapper = '[ "$ROUNDEL_ROLE" = newcomer ] && mkdir first 2>/dev/null && wrong=ballast=1'
+    job = ElasticJob(roundel, "-np", 3, "--min-np", 3, wrapper=wrapper, settings="$wrong")
+    job.await_size(3)
+    *others, victim = job.workers()
+    victim.kill()
+    job.await_size(3)
+    assert job.workers()[:2] == others
+    assert "the saved state has 'ballast' as uint8 [0]" in job.finish().stderr
+
+
+def test_a_program_may_exit_from_its_elastic_function(roundel):
+    assert (
+        roundel.run("-np", 2, "--min-np", 1, program("elastic_samples"), "epochs=1", "exits=1").verdict == ""
+    )
 
 
 def test_a_mismatch_is_raised_and_never_retried(roundel):

@@ -4,6 +4,8 @@ import re
 import signal
 import time
 
+import pytest
+
 from harness import wait_until
 from harness.elastic import ElasticJob
 
@@ -58,6 +60,25 @@ def test_a_link_that_drops_between_two_living_hosts_is_named_and_one_of_them_lea
         r"rank \d on (h1 lost its connection to rank \d on h3|h3 lost its connection to rank \d on h1)",
         verdict,
     )
+
+
+@pytest.mark.parametrize(
+    ("sick", "rule"),
+    [("h1", "ip saddr != {head} drop"), ("h3", "ip saddr != {head} meta l4proto tcp reject with tcp reset")],
+    ids=["silent", "refusing"],
+)
+def test_a_host_whose_data_network_fails_is_evicted_and_no_other(own_cluster, sick, rule):
+    launcher, cluster = own_cluster
+    job = ElasticJob(
+        launcher, "-H", "h1:1,h2:2,h3:2", "--min-np", 1, "--host-timeout", 2, "--hang-timeout", 2
+    )
+    job.await_size(5)
+    healthy = [worker for host in cluster.hosts if host != sick for worker in job.workers(host)]
+    with cluster.firewall(sick, rule.format(head=cluster.address("head"))):
+        job.await_size(len(healthy))
+        assert all(worker in job.workers() for worker in healthy)
+        verdict = job.finish().verdict
+    assert re.findall(r"(\w+) is set aside, since its links to h\d, h\d are broken", verdict) == [sick]
 
 
 def test_a_launcher_that_was_paused_evicts_nobody(roundel):

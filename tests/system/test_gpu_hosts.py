@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROUNDEL, program, python, wait_until
+from harness.elastic import ElasticJob
 from harness.gpus import GPU_IS_LOST, LIBRARIES, NO_DRIVER, NO_PERMISSION, VERSION_MISMATCH, Gpu, Gpus
 from harness.needs import AS_ROOT, need_namespaces
 
@@ -366,3 +367,22 @@ def test_the_doctor_faults_a_hung_driver_and_checks_the_rest(uneven, gpus, run):
 def test_the_doctor_faults_too_few_slots(uneven, run):
     text = run(uneven, "-np", 4, "-H", "h2", subcommand="doctor", status=1).stdout
     assert "FAULT 1: -np asks for 4 workers, but the hosts have slots for 2" in text
+
+
+@pytest.mark.parametrize(
+    ("sick", "words"),
+    [(Gpu(2, status=GPU_IS_LOST), "is lost"), (Gpu(2, uncorrectable_errors=1), "has had an uncorrectable")],
+)
+def test_a_slot_whose_gpu_fails_is_set_aside(roundel, gpus, sick, words):
+    old_errors = Gpu(3, uncorrectable_errors=5)
+    gpus.give(gpus.here, [Gpu(1), Gpu(2), old_errors])
+    job = ElasticJob(roundel, "-H", "localhost:3", "--min-np", 1, env=gpus.env, prefix=gpus.show_all)
+    job.await_size(3)
+    wait_until(lambda: "shutdown" in gpus.calls(gpus.here), "the first look at the GPUs")
+    gpus.give(gpus.here, [Gpu(1), sick, old_errors])
+    for worker in job.workers()[1:]:
+        worker.kill()
+    job.job.wait_for(f"slot 1 on localhost is set aside, since its GPU {gpus.uuid(gpus.here, 2)} {words}")
+    wait_until(lambda: [p.environment["LOCAL_RANK"] for p in job.workers()] == ["0", "2"], "slots 0 and 2")
+    job.await_size(2)
+    assert job.finish().verdict.count("is set aside") == 1

@@ -1,6 +1,7 @@
 """The timeline: Horovod's flag, calls and event names, in Chrome's trace format."""
 
 import json
+import os
 import signal
 import subprocess
 import time
@@ -9,6 +10,7 @@ from collections import defaultdict
 import pytest
 
 from harness import program
+from harness.elastic import ElasticJob
 from harness.needs import AS_ROOT, need_namespaces
 
 
@@ -125,3 +127,18 @@ def test_a_full_disk_ends_the_timeline_whole_and_not_the_job(tmp_path):
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("No space left on device; the timeline ends here") == 1
     assert "ALLREDUCE" in spans(tracks_of(tmp_path / "t.json")["allreduce.weights"])
+
+
+def test_the_next_rank_0_goes_on_with_the_file(roundel, tmp_path):
+    path = tmp_path / "timeline.json"
+    job = ElasticJob(roundel, "-np", 2, "--min-np", 1, "--timeline-filename", path)
+    job.await_size(2)
+    first = job.workers()[0]
+    first.kill(signal.SIGSTOP)
+    with path.open("r+b") as file:  # As if it died in the middle of a line.
+        file.seek(-3, os.SEEK_END)
+        file.write(b',\n{"ph":"B","pi')
+    first.kill()
+    job.await_size(2)
+    epochs = int(job.finish().stdout.split("epochs ")[1].split()[0])
+    assert spans(tracks_of(path)["allreduce.counts"]).count("ALLREDUCE") >= 42 * epochs

@@ -28,7 +28,7 @@ inline std::string show(const action::Kill& kill) { return "kill " + show(kill.w
 inline std::string show(const action::AnswerCheckpoint& answer) { return "answer " + answer.text; }
 inline std::string show(const action::Probe& probe) { return concat("probe ", probe.from, '>', probe.to); }
 inline std::string show(const action::ShowStacks& stacks) {
-  return "stacks of " + show(stacks.workers.at(0));
+  return "stacks of " + show(stacks.names.begin()->first);
 }
 inline std::string show(const action::Save& save) {
   return std::array{"save ", "save last ", "release "}[static_cast<int>(save.kind)] + show(save.worker);

@@ -44,6 +44,7 @@ class Gpu:
     name: str = "NVIDIA H100"
     status: int = 0  # Of asking for its handle.
     instances: Sequence[str] = ()  # Their UUIDs. With any, it is in MIG mode.
+    uncorrectable_errors: int = 0
 
 
 class Gpus:
@@ -68,6 +69,7 @@ class Gpus:
         for gpu in [Gpu(0x1A + index) for index in range(gpus)] if isinstance(gpus, int) else gpus:
             uuid = self.uuid(host, gpu.bus)
             lines.append(f"gpu {gpu.bus} {gpu.status} {int(bool(gpu.instances))} {uuid} {gpu.name}")
+            lines.append(f"errors {gpu.uncorrectable_errors}")
             lines += [f"instance {instance}" for instance in gpu.instances]
         (self._folder / host).write_text("\n".join(lines) + "\n")
 
