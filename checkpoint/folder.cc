@@ -98,6 +98,26 @@ void FolderWriter::probe() {
 void FolderWriter::write(const Commit& commit) {
   if (known_whole_ == commit.sequence) return;
   prune(commit.sequence, std::max<size_t>(keep_ - 1, 1));
+  try {
+    put_in_place(commit);
+  } catch (const Failure&) {
+    // A writer that has died may have left a file that takes the room.
+    bool has_removed = false;
+    for (const Listed& file : list_folder(folder_)) {
+      if (file.sequence < commit.sequence || (file.is_finished && is_whole(file))) continue;
+      has_removed = ::unlink(file.path.c_str()) == 0 || has_removed;
+    }
+    if (!has_removed) throw;
+    put_in_place(commit);
+  }
+  known_whole_ = commit.sequence;
+  // The new name must be on the disk before an old file leaves it. Some file systems have nothing to sync.
+  const Fd directory(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (directory && (::fsync(directory.get()) == 0 || errno == EINVAL) && keep_ == 1)
+    prune(commit.sequence, 0);
+}
+
+void FolderWriter::put_in_place(const Commit& commit) {
   probe();
   const fs::path path = folder_ / name_for(commit.sequence);
   if (can_rename_ == true) {
@@ -114,11 +134,6 @@ void FolderWriter::write(const Commit& commit) {
     ::unlink(path.c_str());
     write_file(path, commit);
   }
-  known_whole_ = commit.sequence;
-  // The new name must be on the disk before an old file leaves it. Some file systems have nothing to sync.
-  const Fd directory(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (directory && (::fsync(directory.get()) == 0 || errno == EINVAL) && keep_ == 1)
-    prune(commit.sequence, 0);
 }
 
 bool FolderWriter::is_whole(const Listed& file) const {

@@ -34,12 +34,12 @@ class FolderWriter {
 
   /// Spares the next write() from reading that commit's file.
   void note_whole(uint64_t sequence) { known_whole_ = sequence; }
-  [[nodiscard]] std::optional<uint64_t> known_whole() const { return known_whole_; }
 
   /// One whole checkpoint stays in the folder throughout, and there are never more than `keep`, or two.
   void write(const Commit& commit);
 
  private:
+  void put_in_place(const Commit& commit);
   [[nodiscard]] bool is_whole(const Listed& file) const;
   /// Of the files before `sequence`, leaves `count`, from the newest whole one down.
   void prune(uint64_t sequence, size_t count);

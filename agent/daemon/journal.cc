@@ -75,7 +75,9 @@ bool Journal::has_succeeded() const {
   return has_members() && !draining_ && std::ranges::all_of(workers_, [](const auto& entry) {
            const auto& [facts, training, left, arrived, ended] = entry.second;
            if (!facts.is_member()) return true;
-           if (training && training->worker_news().training().phase() == wire::Training::BEGUN) return false;
+           if (training && training->worker_news().training().phase() != wire::Training::FINISHED &&
+               training->worker_news().training().phase() != wire::Training::UNCHANGED)
+             return false;
            return ended && ended->ended().status() == 0 && !ended->ended().stopped() && !facts.is_dismissed();
          });
 }

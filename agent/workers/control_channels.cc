@@ -10,6 +10,7 @@ namespace {
 
 // Of one worker's processes together.
 constexpr size_t kMostStackBytes = 64 << 10;
+constexpr Duration kStopCheckInterval{200};
 
 }  // namespace
 
@@ -52,7 +53,11 @@ void ControlChannels::hear(uint32_t slot, pid_t process, const std::string& byte
     no_need.set_kind(wire::Save::NO_NEED);
     return save(slot, no_need);
   }
-  if (message.saved().was_asked()) channel.owes_saved = false;
+  // A helper's failure is for the program to judge.
+  if (message.training().phase() == wire::Training::FAILED && process != slots_[slot].process) return;
+  // A process that was stopped has been answered for.
+  if (message.saved().was_asked() && !std::exchange(channel.owes_saved, false))
+    message.mutable_saved()->set_was_asked(false);
   wire::WorkerNews news;
   if (message.has_training()) *news.mutable_training() = message.training();
   if (message.has_saved()) *news.mutable_saved() = message.saved();
@@ -82,12 +87,25 @@ void ControlChannels::save(uint32_t slot, const wire::Save& save, Callback on_an
   if (save.kind() != wire::Save::NO_NEED) {
     worker.on_saved = std::move(on_answer);
     if (channel == worker.channels.end()) return report_not_saved(slot, "it holds no commit");
-    if (is_stopped(worker.process)) return report_not_saved(slot, "it is stopped");
     channel->second.owes_saved = true;
+    stop_check_.start(kStopCheckInterval, [this] { answer_for_stopped_writers(); });
   }
   wire::ToWorker message;
   *message.mutable_save() = save;
   if (channel != worker.channels.end()) channel->second.connection->send(message.SerializeAsString());
+}
+
+void ControlChannels::answer_for_stopped_writers() {
+  std::vector<uint32_t> stopped;
+  for (auto& [slot, worker] : slots_) {
+    for (auto& [process, channel] : worker.channels) {
+      if (!channel.owes_saved) continue;
+      channel.owes_saved = !is_stopped(process);
+      channel.owes_saved ? stop_check_.start(kStopCheckInterval, [this] { answer_for_stopped_writers(); })
+                         : stopped.push_back(slot);
+    }
+  }
+  for (const uint32_t slot : stopped) report_not_saved(slot, "it is stopped");
 }
 
 void ControlChannels::inspect(const wire::Inspect& request) {

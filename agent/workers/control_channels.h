@@ -18,7 +18,7 @@ class ControlChannels {
   static constexpr Duration kTimeToAnswer{1'000};
 
   ControlChannels(EventLoop& loop, ToLauncher to_launcher)
-      : loop_(loop), to_launcher_(std::move(to_launcher)) {}
+      : loop_(loop), to_launcher_(std::move(to_launcher)), stop_check_(loop) {}
 
   /// Which of the slot's processes is the worker proper, from now on.
   void set_process(uint32_t slot, pid_t process) { slots_[slot].process = process; }
@@ -58,12 +58,14 @@ class ControlChannels {
   void detach(uint32_t slot, pid_t process);
   void pass_on(uint32_t slot, wire::WorkerNews news);
   void report_not_saved(uint32_t slot, const char* error);
+  void answer_for_stopped_writers();
   [[nodiscard]] bool owes_stacks(uint32_t slot) const;
   void answer_inspections();
   void answer(std::list<Inspection>::iterator inspection);
 
   EventLoop& loop_;
   ToLauncher to_launcher_;
+  Timer stop_check_;
   std::map<uint32_t, Slot> slots_;
   std::list<Inspection> inspections_;
   bool is_closed_ = false;

@@ -88,7 +88,7 @@ void Checkpoints::on_saved(const event::Saved& saved) {
 void Checkpoints::on_closing(const event::Closing& closing, bool is_ending) {
   slots_[closing.worker].holds_commit = false;
   // The request that is on its way is its answer.
-  if (closing.worker == writer_) return;
+  if (closing.worker == writer_) return newest_ >= closing.sequence && !is_for_user_ ? conclude("") : void();
   const bool is_needed = !writer_ && newest_ < closing.sequence &&
                          (is_ending || !slots_.has_holder_besides([](WorkerId /*id*/) { return false; }));
   if (!is_needed) return step_.emit(action::Save{closing.worker, action::Save::Kind::kNoNeed});

@@ -16,6 +16,7 @@ class Checkpoints {
 
   /// Before the job waits for slots. It asks once for each commit.
   void save_before_waiting(uint64_t sequence);
+  void save_before_losing_holder() { request(wants_any_); }
   void save_before_stopping() { request(wants_last_); }
   void save_for_user();
   /// The user will not wait.

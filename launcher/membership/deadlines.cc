@@ -14,6 +14,7 @@ void Deadlines::on_tick() {
   const Time last = std::exchange(last_tick_, step_.now).value_or(step_.now);
   const Duration passed = std::min(std::chrono::round<Duration>(step_.now - last), kLongestTick);
   age_ += passed;
+  if (!rendezvous_.has_formed()) start_time_ = age_;
   const bool are_any_waiting = slots_.counts().waiting_veterans() != 0;
   if (slots_.counts().starting == 0 && (!are_any_waiting || slots_.counts().awaited == 0)) return;
 
@@ -30,6 +31,8 @@ void Deadlines::on_tick() {
 }
 
 void Deadlines::check_newcomer(WorkerId id) {
+  // The first workers may still be on their way too.
+  if (!knows_start_time_ && slots_.stage >= Stage::kStateSync) return;
   const Duration limit = policy_.hang_timeout.value_or(policy_.patience) + 3 * start_time_;
   if (slots_[id].awaited_for <= limit) return;
   step_.emit(slots_.show_stacks({id}));

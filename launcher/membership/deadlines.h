@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "launcher/membership/recovery.h"
 
 namespace roundel::launcher {
@@ -12,8 +14,12 @@ class Deadlines {
       : policy_(policy), step_(step), slots_(slots), rendezvous_(rendezvous), recovery_(recovery) {}
 
   void note_step(Duration length) { longest_step_ = std::max(longest_step_, length); }
-  /// The first workers have come as far as a newcomer must: to init, or later to the state's sync.
-  void note_started() { start_time_ = age_; }
+  void on_resumed() { start_time_ = std::exchange(knows_start_time_, true) ? start_time_ : age_; }
+  /// How long the first workers took is not known then.
+  void on_inherited() {
+    start_time_ = policy_.patience;
+    knows_start_time_ = true;
+  }
 
   /// While the job trains.
   void on_tick();
@@ -37,7 +43,8 @@ class Deadlines {
   Recovery& recovery_;
   std::optional<Time> last_tick_;
   Duration age_{};
-  Duration start_time_{};
+  Duration start_time_{};          ///< Until the first workers had come as far as a newcomer must.
+  bool knows_start_time_ = false;  ///< Otherwise it is the time until init.
   Duration longest_step_{};
 };
 

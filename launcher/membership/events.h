@@ -152,7 +152,7 @@ struct Left {
 
 /// As in proto/worker.proto, like the next two.
 struct Training {
-  enum class Phase { kUnchanged, kBegun, kFinished };
+  enum class Phase { kUnchanged, kBegun, kFinished, kFailed };
 
   WorkerId worker;
   Phase phase = Phase::kUnchanged;

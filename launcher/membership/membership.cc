@@ -23,14 +23,12 @@ std::vector<Action> Membership::on(const Event& event, Time now) {
   step_.now = now;
   health_.set_time(now);
   std::visit([this](const auto& which) { handle(which); }, event);
-  const bool had_formed = rendezvous_.has_formed();
   lifecycle_.advance();
   const bool may_restart = staffing_.is_restarting() && slots_.counts().running == 0 &&
                            !std::holds_alternative<event::Heard>(event);
   if ((std::exchange(needs_staffing_, false) || may_restart) && !recovery_.is_winding_down())
     staffing_.staff();
   recovery_.advance();
-  if (!had_formed && rendezvous_.has_formed()) deadlines_.note_started();
   lifecycle_.advance();
   return std::exchange(step_.actions, {});
 }
@@ -81,15 +79,18 @@ void Membership::handle(const event::Arrived& arrived) {
   if (worker->role == Role::kDismissed)
     return staffing_.is_restarting() ? void()
                                      : rendezvous_.dismiss(arrived.worker, "this worker is no longer needed");
+  worker->has_failed = false;
   worker->holds_commit = arrived.progress.commit != Commit{};
   if (lifecycle_.is_closed()) return lifecycle_.refuse(arrived.worker);
   if (worker->role == Role::kVeteran) return reach(arrived.progress.stage);
-  if (!rendezvous_.defer_if_too_early(arrived.worker, slots_.stage)) rendezvous_.note_waiting_newcomer();
+  if (!rendezvous_.defer_if_too_early(arrived.worker, slots_.current_stage))
+    rendezvous_.note_waiting_newcomer();
 }
 
 void Membership::reach(Stage stage) {
-  if (stage <= slots_.stage) return;
-  slots_.stage = stage;
+  if (stage <= slots_.current_stage) return;
+  slots_.current_stage = stage;
+  slots_.stage = std::max(slots_.stage, stage);
   for (const WorkerId id : slots_.running()) {
     if (slots_[id].role == Role::kNewcomer && slots_[id].standing == Standing::kWaiting)
       rendezvous_.defer_if_too_early(id, stage);
@@ -98,7 +99,7 @@ void Membership::reach(Stage stage) {
 
 void Membership::handle(const event::Resumed& resumed) {
   if (resumed.generation != rendezvous_.generation()) return;
-  if (!std::exchange(has_resumed_, true)) deadlines_.note_started();
+  deadlines_.on_resumed();
   reach(Stage::kStateSync);
   for (const WorkerId id : slots_.running()) {
     if (slots_[id].role == Role::kVeteran && slots_[id].standing != Standing::kWaiting)
@@ -125,6 +126,8 @@ void Membership::handle(const event::Training& training) {
   if (worker == nullptr) return;
   deadlines_.note_step(training.longest_step);
   if (training.phase == event::Training::Phase::kUnchanged) return;
+  worker->has_failed = training.phase == event::Training::Phase::kFailed;
+  if (worker->has_failed) return;
   worker->has_finished = training.phase == event::Training::Phase::kFinished;
   if (worker->role == Role::kVeteran) reach(Stage::kElasticFunction);
 }
@@ -268,6 +271,7 @@ void Membership::handle(const event::Inherited& inherited) {
     return;
   }
   lifecycle_.start();
+  deadlines_.on_inherited();
   for (uint64_t seniority = 0; const auto& [index, slots] : inherited.hosts) {
     HostState& host = slots_.hosts.at(index);
     slots_.set_presence(host, Presence::kReady);

@@ -101,7 +101,6 @@ class Membership {
 
   bool needs_staffing_ = false;  ///< At the end of the event in hand, and not only at the next tick.
   std::optional<event::HostLost> last_loss_;
-  bool has_resumed_ = false;
 };
 
 }  // namespace roundel::launcher

@@ -53,10 +53,15 @@ void Recovery::on_ended(event::Ended ended) {
     return step_.emit(action::Note{ended.reason + " before it had joined"});
   }
 
-  if (ended.status == 0 && !ended.stopped && slots_.stage == Stage::kElasticFunction &&
-      !worker.has_finished) {
-    ended.status = kUnfinishedStatus;
-    ended.reason += " before it had finished its elastic function";
+  if (ended.status == 0 && !ended.stopped) {
+    const bool says_when_finished = slots_.stage == Stage::kElasticFunction;
+    if (says_when_finished && !worker.has_finished) {
+      ended.status = kUnfinishedStatus;
+      ended.reason += " before it had finished its elastic function";
+    } else if (worker.has_failed && (says_when_finished || !policy_.is_static())) {
+      ended.status = kUnfinishedStatus;
+      ended.reason += ", though its program had failed";
+    }
   }
   // Whatever told a draining host's agent to stop may have told its workers too.
   const bool was_drained = slots_.hosts[ended.worker.host].draining && staffing_.tolerates_loss();
@@ -142,10 +147,12 @@ void Recovery::lose_state() {
   if (!policy_.has_checkpoints || !rendezvous_.has_formed() || slots_.stage < Stage::kStateSync)
     return lifecycle_.give_up(reason);
   newest_ = {};
-  health_.on_total_loss();
   resumes_from_disk_ = true;
-  step_.emit(action::Note{
-      concat(changes_.first(), ", and ", reason, "; the job resumes from its newest checkpoint")});
+  const std::string news = reason + ", so the job resumes from its newest checkpoint";
+  if (slots_.counts().veterans != 0) return step_.emit(action::Note{news});
+  health_.on_total_loss();
+  if (!std::exchange(is_reviewed_, true)) health_.on_generation_ended(checkpoints_.newest().value_or(0));
+  staffing_.restart(concat(lifecycle_.survived.cause().reason, ", and ", news));
 }
 
 void Recovery::on_resumed(const event::Resumed& resumed) {
@@ -171,7 +178,7 @@ void Recovery::evict(WorkerId id, const std::string& because, bool may_ban) {
     rendezvous_.announce_departure(id, reason, false);
     lifecycle_.survived.consider(Verdict::Blame::kOwn, lifecycle_.cause_at(id, kOwnFailureStatus, reason));
     if (worker.holds_commit && !slots_.has_holder_besides([&](WorkerId other) { return other == id; }))
-      return lifecycle_.give_up(slots_.name_of(id) + " alone holds the state");
+      return evict_last_holder({id, because, may_ban});
   }
   step_.emit(action::Note{reason});
   step_.emit(action::Kill{id, because});
@@ -179,6 +186,12 @@ void Recovery::evict(WorkerId id, const std::string& because, bool may_ban) {
   worker.holds_commit = false;
   penalise(id, may_ban);
   if (is_veteran) survive(slots_.name_of(id) + " was evicted", Loss::kFailsJob);
+}
+
+void Recovery::evict_last_holder(Eviction eviction) {
+  if (!policy_.has_checkpoints)
+    return lifecycle_.give_up(slots_.name_of(eviction.worker) + " alone holds the state");
+  if (!std::exchange(after_checkpoint_, std::move(eviction))) checkpoints_.save_before_losing_holder();
 }
 
 void Recovery::abort_generation(const std::string& reason) {
@@ -211,6 +224,12 @@ void Recovery::advance() {
   if (lifecycle_.phase() == Lifecycle::Phase::kFinished || lifecycle_.is_closed() ||
       staffing_.is_restarting())
     return;
+  if (after_checkpoint_ && !checkpoints_.is_saving()) {
+    const auto [id, because, may_ban] = *after_checkpoint_;
+    after_checkpoint_.reset();
+    WorkerState* worker = slots_.find_running(id);
+    if (worker != nullptr && std::exchange(worker->holds_commit, false)) evict(id, because, may_ban);
+  }
   const SlotTable::Counts& counts = slots_.counts();
   if (counts.waiting_veterans() != 0) {
     for (const Cause& early : std::exchange(finished_, {})) {
@@ -218,14 +237,13 @@ void Recovery::advance() {
       rendezvous_.has_formed() ? changes_.add(early.reason, true) : step_.emit(action::Note{early.reason});
     }
   }
-  if (counts.awaited == 0 && (counts.veterans != 0 || resumes_from_disk_) && !links_.is_pending())
-    try_to_form();
+  if (counts.awaited == 0 && counts.veterans != 0 && !links_.is_pending()) try_to_form();
   if (!lifecycle_.is_closed()) rendezvous_.announce_change();
 }
 
 bool Recovery::review_last_generation() {
-  const bool has_veterans = slots_.counts().veterans != 0;
-  const Commit newest = has_veterans ? slots_[rendezvous_.find_newest_holder()].progress.commit : Commit{};
+  const Commit newest = slots_[rendezvous_.find_newest_holder()].progress.commit;
+  if (newest != Commit{}) resumes_from_disk_ = false;
   if (newest == Commit{} && newest_ != Commit{}) {
     // A program may call init again after its training.
     const bool is_after_training = slots_[rendezvous_.find_newest_holder()].has_finished;
@@ -285,7 +303,7 @@ void Recovery::try_to_form() {
   if (policy_.rescales()) {
     // Finding the newest holder takes a pass over all workers, so a job that waits does so only for news.
     if ((may_be_enough || !is_reviewed_) && !review_last_generation()) return;
-    if (counts.veterans == 0 && !rendezvous_.are_newcomers_ready()) return;
+    if (counts.veterans == 0) return;
   }
   const WorkerId holder =
       may_be_enough || !policy_.rescales() ? rendezvous_.find_newest_holder() : WorkerId{};
@@ -299,7 +317,8 @@ void Recovery::try_to_form() {
         concat("the job has changed more often than --reset-limit ", *policy_.reset_limit, " allows"));
   }
   const std::optional<Rendezvous::Departure>& first = rendezvous_.first_departure();
-  if (policy_.rescales() && slots_[holder].progress.keeps_state && rendezvous_.has_formed()) {
+  if (policy_.rescales() && (slots_[holder].progress.keeps_state || resumes_from_disk_) &&
+      rendezvous_.has_formed()) {
     // Such as a program that retries of its own accord.
     if (changes_.first().empty() && first && !health_.has_progressed()) changes_.add(first->reason, true);
     if (health_.on_recovery()) {
@@ -310,6 +329,7 @@ void Recovery::try_to_form() {
   }
   lifecycle_.survived = {};
   has_fatal_loss_ = is_reviewed_ = false;
+  staffing_.note_formed();
   rendezvous_.form(members, holder,
                    resumes_from_disk_ ? checkpoints_.newest().value_or(0) : newest_.sequence);
 }

@@ -48,6 +48,13 @@ class Recovery {
   /// What a member's end means if its generation is the last.
   enum class Loss { kHarmless, kFailsJob };
 
+  struct Eviction {
+    WorkerId worker;
+    std::string because;
+    bool may_ban;
+  };
+
+  void evict_last_holder(Eviction eviction);
   [[nodiscard]] Loss weigh_outside_loss(WorkerId id);
   void note_finished(WorkerId id);
   void survive(const std::string& reason, Loss loss);
@@ -79,6 +86,7 @@ class Recovery {
 
   Commit newest_;  ///< That any worker has spoken of.
   bool resumes_from_disk_ = false;
+  std::optional<Eviction> after_checkpoint_;
   std::optional<std::pair<uint32_t, uint32_t>> link_guess_;  ///< The end that was evicted, and the other.
 };
 

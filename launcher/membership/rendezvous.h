@@ -46,8 +46,6 @@ class Rendezvous {
   bool defer_if_too_early(WorkerId id, Stage stage);
 
   // The steps of a formation, in order.
-  /// Whether the newcomers that wait need wait for no others.
-  [[nodiscard]] bool are_newcomers_ready() const;
   /// Of the waiting workers that hold the newest commit: one that stays if there is one, and the lowest rank.
   [[nodiscard]] WorkerId find_newest_holder() const;
   /// Dismisses the waiting workers that are to leave, and returns the rest; or none, if they are too few. The
@@ -57,6 +55,9 @@ class Rendezvous {
   void form(const std::vector<WorkerId>& members, WorkerId holder, uint64_t sequence);
 
  private:
+  /// Whether the newcomers that wait need wait for no others.
+  [[nodiscard]] bool are_newcomers_ready() const;
+
   const Policy& policy_;
   Step& step_;
   SlotTable& slots_;

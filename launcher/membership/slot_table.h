@@ -28,6 +28,7 @@ struct WorkerState {
   std::optional<uint64_t> admitted_at;  ///< The newest commit's sequence when it first became a member.
   bool holds_commit = false;
   bool has_finished = false;  ///< Its elastic function.
+  bool has_failed = false;    ///< Its program, whatever a script around that will say.
   Duration awaited_for{};  ///< As a newcomer since its start, and as a veteran by others at the rendezvous.
 };
 
@@ -91,7 +92,8 @@ class SlotTable {
   void set_presence(HostState& host, Presence presence);
 
   std::vector<HostState> hosts;
-  Stage stage = Stage::kAnyCall;  ///< The furthest that the job's veterans have come.
+  Stage stage = Stage::kAnyCall;          ///< The furthest that the job's veterans have come.
+  Stage current_stage = Stage::kAnyCall;  ///< The same, since they have last started all together.
 
  private:
   const HostHealth& health_;

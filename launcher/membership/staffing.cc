@@ -13,6 +13,7 @@ void Staffing::staff() {
   if (lifecycle_.is_ending() || (restarting_ && slots_.counts().running != 0)) return;
   if (!policy_.is_static()) connect_and_release_hosts();
   uint32_t staying = 0;
+  bool are_some_backing_off = false;
   std::vector<WorkerId> free;
   for (uint32_t index = 0; index < slots_.hosts.size(); ++index) {
     const HostState& host = slots_.hosts[index];
@@ -22,13 +23,15 @@ void Staffing::staff() {
         staying += host.workers[slot].role == Role::kDismissed ? 0 : 1;
       } else if (may_use({index, slot})) {
         free.push_back({index, slot});
+      } else {
+        are_some_backing_off = true;
       }
     }
   }
   if (!policy_.is_static())
     free.resize(std::min<size_t>(free.size(), policy_.max_size - std::min(staying, policy_.max_size)));
   if (is_preparing() || restarting_) {
-    if (may_start_all(free.size())) start(free);
+    if (may_start_all(free.size(), are_some_backing_off)) start(free);
   } else if (policy_.on_failure == Policy::OnFailure::kRestart) {
     if (!free.empty() && slots_.counts().connecting == 0)
       restart(slots_.hosts[free[0].host].name + " has joined");
@@ -67,7 +70,7 @@ bool Staffing::may_use(WorkerId id) {
   return false;
 }
 
-bool Staffing::may_start_all(uint32_t free_slots) {
+bool Staffing::may_start_all(uint32_t free_slots, bool are_some_backing_off) {
   // For hosts that are still being reached, once there are enough slots to start.
   constexpr Duration kWaitForStragglers{2'000};
   const bool all_are_there = slots_.counts().connecting == 0;
@@ -80,11 +83,11 @@ bool Staffing::may_start_all(uint32_t free_slots) {
   }
   short_since_.reset();
   enough_since_ = enough_since_.value_or(step_.now);
-  return all_are_there || step_.now - *enough_since_ >= kWaitForStragglers;
+  return (all_are_there && !are_some_backing_off) || step_.now - *enough_since_ >= kWaitForStragglers;
 }
 
 void Staffing::start(const std::vector<WorkerId>& fresh) {
-  const bool are_newcomers = policy_.rescales() && rendezvous_.has_formed();
+  const bool are_newcomers = policy_.rescales() && rendezvous_.has_formed() && !starts_afresh_;
   action::Start start{.batch = ++batches_, .restarts = restarts_, .as_newcomers = are_newcomers};
   std::set<uint32_t> tags;
   std::vector<WorkerId> planned = fresh;
@@ -117,6 +120,8 @@ void Staffing::start(const std::vector<WorkerId>& fresh) {
 
 void Staffing::restart(const std::string& reason) {
   if (!lifecycle_.is_training() || std::exchange(restarting_, true)) return;
+  starts_afresh_ = true;
+  slots_.current_stage = Stage::kAnyCall;
   step_.emit(action::Note{reason + "; all workers start again"});
   lifecycle_.stop_workers({.signal = SIGTERM, .after_report = rendezvous_.has_failed()});
   for (const WorkerId id : slots_.running()) slots_.move(slots_[id], slots_[id].standing, Role::kDismissed);

@@ -27,6 +27,8 @@ class Staffing {
   /// The same, as one of those that --max-restarts counts.
   void restart_after_failure(const std::string& reason);
   [[nodiscard]] bool is_restarting() const { return restarting_; }
+  /// Workers that start from now on are newcomers, until a restart.
+  void note_formed() { starts_afresh_ = false; }
   /// Whether the job would go on after a loss now.
   [[nodiscard]] bool tolerates_loss() const;
 
@@ -42,7 +44,7 @@ class Staffing {
   [[nodiscard]] bool is_preparing() const { return lifecycle_.phase() == Lifecycle::Phase::kPreparing; }
   void connect_and_release_hosts();
   [[nodiscard]] bool may_use(WorkerId id);
-  [[nodiscard]] bool may_start_all(uint32_t free_slots);
+  [[nodiscard]] bool may_start_all(uint32_t free_slots, bool are_some_backing_off);
   void start(const std::vector<WorkerId>& fresh);
   void lack_slots(uint32_t have, uint32_t need);
   [[nodiscard]] bool can_never_have(uint32_t slots) const;
@@ -59,6 +61,7 @@ class Staffing {
   uint64_t batches_ = 0;
   uint32_t restarts_ = 0;
   bool restarting_ = false;
+  bool starts_afresh_ = false;
 };
 
 }  // namespace roundel::launcher

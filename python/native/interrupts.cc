@@ -25,6 +25,8 @@ uint64_t waits = 0;
 std::atomic<uint64_t> current_wait = 0;  ///< Its number; 0 for none.
 std::atomic<roundel_context*> current_context = nullptr;
 std::mutex aborting;
+std::atomic<void (*)(int)> on_sigterm = nullptr;
+std::atomic<bool> got_sigterm = false;
 
 void on_interrupt(int number) {
   const int error = errno;
@@ -71,6 +73,22 @@ bool install_handler() {
 }  // namespace
 
 void set_main_thread(unsigned long ident) { main_thread = ident; }
+
+void watch_for_sigterm() {
+  struct sigaction action {};
+  ::sigaction(SIGTERM, nullptr, &action);
+  const bool is_plain =
+      action.sa_handler != SIG_IGN && action.sa_handler != SIG_DFL && (action.sa_flags & SA_SIGINFO) == 0;
+  if (on_sigterm != nullptr || !is_plain) return;
+  on_sigterm = action.sa_handler;
+  action.sa_handler = [](int number) {
+    got_sigterm = true;
+    on_sigterm.load()(number);
+  };
+  ::sigaction(SIGTERM, &action, nullptr);
+}
+
+bool has_had_sigterm() { return got_sigterm; }
 
 Interruptible::Interruptible(roundel_context* context)
     : is_watched_(context != nullptr && PyThread_get_thread_ident() == main_thread && install_handler()) {

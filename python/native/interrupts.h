@@ -25,4 +25,8 @@ class Interruptible {
   bool is_watched_ = false;
 };
 
+/// The first call goes in front of the program's handler, which may do no more than set a flag.
+void watch_for_sigterm();
+[[nodiscard]] bool has_had_sigterm();
+
 }  // namespace roundel::python

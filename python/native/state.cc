@@ -136,6 +136,8 @@ void read_checkpoint(const nb::bytes& path, const nb::object& provide) {
 void bind_state(nb::module_& module) {
   module.def("begin_training", [] { check(roundel_training_begin()); });
   module.def("end_training", [](bool has_finished) { check(roundel_training_end(has_finished ? 1 : 0)); });
+  module.def("watch_for_sigterm", watch_for_sigterm);
+  module.def("has_had_sigterm", has_had_sigterm);
   module.def("read_checkpoint", read_checkpoint);
   nb::class_<State>(module, "State")
       .def(nb::init<Context&, nb::object>(), nb::keep_alive<1, 2>())

@@ -50,8 +50,9 @@ ControlChannel::ControlChannel(DescribeStacks describe) : describe_stacks_(std::
 
 void ControlChannel::at_exit(int status, void* self) {
   ControlChannel& channel = *static_cast<ControlChannel*>(self);
-  if (channel.fork_depth_ == fork_depth() && channel.is_training_)
-    channel.end_training(status == 0 && !is_in_signal_handler());
+  if (channel.fork_depth_ != fork_depth()) return;
+  if (channel.is_training_) channel.end_training(status == 0 && !is_in_signal_handler());
+  if (status != 0) channel.report_training(true);
 }
 
 void ControlChannel::begin_training() {
@@ -73,10 +74,11 @@ void ControlChannel::note_step(std::chrono::milliseconds length) {
   report_training();
 }
 
-void ControlChannel::report_training() {
+void ControlChannel::report_training(bool has_failed) {
   Roundel__Wire__Training notice = ROUNDEL__WIRE__TRAINING__INIT;
   if (is_training_) notice.phase = ROUNDEL__WIRE__TRAINING__PHASE__BEGUN;
   if (has_finished_) notice.phase = ROUNDEL__WIRE__TRAINING__PHASE__FINISHED;
+  if (has_failed) notice.phase = ROUNDEL__WIRE__TRAINING__PHASE__FAILED;
   notice.longest_step_ms = longest_step_ms_;
   send(ROUNDEL__WIRE__FROM_WORKER__BODY_TRAINING, notice);
 }
@@ -95,12 +97,12 @@ void ControlChannel::report_saved(uint64_t sequence, const std::string& error, b
   send(ROUNDEL__WIRE__FROM_WORKER__BODY_SAVED, notice);
 }
 
-void ControlChannel::offer_commit(uint64_t sequence) {
+void ControlChannel::report_closing(uint64_t sequence, bool waits) {
   // The job may be without a launcher.
   constexpr std::chrono::seconds kPatience{2};
   if (!connection_) return;
   std::unique_lock lock(mutex_);
-  awaits_answer_ = true;
+  awaits_answer_ = waits;
   Roundel__Wire__Closing notice = ROUNDEL__WIRE__CLOSING__INIT;
   notice.sequence = sequence;
   send(ROUNDEL__WIRE__FROM_WORKER__BODY_CLOSING, notice);

@@ -30,8 +30,8 @@ class ControlChannel {
   void set_on_save(OnSave on_save);
   /// `error` is empty if the commit is on disk.
   void report_saved(uint64_t sequence, const std::string& error, bool was_asked);
-  /// Tells the launcher that this copy of a commit is about to go, and waits a moment for it to ask for that.
-  void offer_commit(uint64_t sequence);
+  /// Tells the launcher that this copy of a commit is about to go. It may wait a moment to be asked for it.
+  void report_closing(uint64_t sequence, bool waits);
 
   void set_describe_stacks(DescribeStacks describe);
 
@@ -42,7 +42,7 @@ class ControlChannel {
   void send(Roundel__Wire__FromWorker__BodyCase field, Body& body) {
     if (connection_) connection_->send(field, body);
   }
-  void report_training();
+  void report_training(bool has_failed = false);
   void listen();
   void answer_inquiry();
   void obey(const Roundel__Wire__Save& save);

@@ -92,19 +92,27 @@ void Checkpointer::before_vote() {
   std::this_thread::sleep_until(until);
 }
 
-void Checkpointer::write_newest() {
-  const Lock lock(mutex_);
-  is_wanted_ = true;
-  begin_if_wanted();
+void Checkpointer::finish() {
+  {
+    const Lock lock(mutex_);
+    is_wanted_ = true;
+    begin_if_wanted();
+  }
+  close();
+  channel_.report_closing(sequence_, false);
 }
 
 void Checkpointer::close() {
   if (!thread_.joinable()) return;
+  Lock lock(mutex_);
+  is_last_write_ = true;
+  // Until then the launcher may ask, and must be kept waiting.
+  changed_.wait(lock, [this] { return writing_ == nullptr; });
+  lock.unlock();
   channel_.set_on_save(nullptr);
-  {
-    const Lock lock(mutex_);
-    is_closing_ = true;
-  }
+  lock.lock();
+  is_closing_ = true;
+  lock.unlock();
   changed_.notify_all();
   thread_.join();
 }
@@ -163,7 +171,7 @@ void Checkpointer::conclude(const std::string& error) {
   if (answers && is_last) holds_votes_until_ = Clock::now() + kHoldAfterLast;
   changed_.notify_all();
 
-  if (writing_sequence_ == 0 && !is_closing_ && !answers) {
+  if (writing_sequence_ == 0 && !is_last_write_ && !answers) {
     first_error_ = error;
   } else if (!std::exchange(has_warned_, !error.empty()) && !error.empty() && !answers) {
     std::fprintf(stderr, "roundel: %s; training goes on, and the last checkpoint stays\n", error.c_str());

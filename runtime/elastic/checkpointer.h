@@ -35,10 +35,10 @@ class Checkpointer {
   /// to write its first.
   void before_vote();
 
-  /// Has the newest commit written, unless it is on disk.
-  void write_newest();
-  /// The same, if the launcher finds that no other worker can.
-  void offer_newest() { channel_.offer_commit(sequence_); }
+  /// Writes the newest commit, unless it is on disk, and closes.
+  void finish();
+  /// Has it written if the launcher finds that no other worker can.
+  void offer_newest() { channel_.report_closing(sequence_, true); }
   /// Returns once nothing is being written, and nothing will be.
   void close();
   /// After close(), at the job's end.
@@ -75,6 +75,7 @@ class Checkpointer {
   Clock::time_point holds_votes_until_;
   std::string first_error_;  ///< Of commit 0.
   bool has_warned_ = false;
+  bool is_last_write_ = false;
   bool is_closing_ = false;
   std::thread thread_;
 };

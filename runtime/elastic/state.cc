@@ -73,7 +73,7 @@ State::~State() {
   const bool holds_commit = checkpointer_.is_on() && pool_.current != nullptr && !worker_.was_dismissed();
   const bool is_rank_0 = holds_commit && worker_.rank_info().rank == 0;
   const bool may_be_last = context == nullptr || worker_.context().abort_state().ended();
-  if (is_rank_0) checkpointer_.write_newest();
+  if (is_rank_0) checkpointer_.finish();
   if (holds_commit && !is_rank_0 && may_be_last) checkpointer_.offer_newest();
   checkpointer_.close();  // Before the snapshots go.
   if (is_rank_0 && (!worker_.is_elastic() || channel_.has_finished())) checkpointer_.release_folder();

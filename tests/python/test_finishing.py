@@ -9,6 +9,7 @@ from elastic_script import RIGHT_TOTAL, STEPS, THREE, script, wrapped
 ELASTIC = (*THREE, "--min-np", 1)
 UNFINISHED = "exited with status 0 before it had finished its elastic function"
 HANDLER = "signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))"
+FLAG_HANDLER = "stops = []; signal.signal(signal.SIGTERM, lambda *_: stops.append(1))"
 ONE_TIME_HANDLER = """
     def leave(number, frame):
         signal.signal(number, signal.SIG_DFL)
@@ -38,18 +39,33 @@ def test_a_worker_that_ends_with_0_in_mid_training_is_a_loss(roundel, tmp_path, 
         {"start": HANDLER, "step": "if state.step == 10: die(signal.SIGTERM)"},
         {"start": ONE_TIME_HANDLER, "step": "if state.step == 10: die(signal.SIGTERM)"},
         {"step": "if state.step == 10: raise ValueError", "call": CAUGHT},
+        {"start": "import queue", "step": "if state.step == 10: raise queue.Empty", "call": CAUGHT},
+        {"start": FLAG_HANDLER, "step": "if state.step == 10: die(signal.SIGTERM)\nif stops: sys.exit()"},
         {"start": "class Diverged(Exception): ...", "step": "if state.step == 10: raise Diverged"},
     ],
-    ids=["handler", "one-time handler", "swallowed error", "uncaught exception"],
+    ids=["handler", "one-time handler", "swallowed error", "swallowed timeout", "flag", "uncaught exception"],
 )
 def test_a_job_whose_workers_all_end_with_0_in_mid_training_fails(roundel, tmp_path, flags, pieces):
     result = roundel.run(*flags, *wrapped(script(tmp_path, **pieces)), status=1)
     assert re.search(f"job failed after .*: rank \\d on \\S+ {UNFINISHED}", result.verdict)
 
 
+@pytest.mark.parametrize("where", ["before", "after"])
+def test_a_wrapper_does_not_hide_a_crash_outside_the_elastic_function(roundel, tmp_path, where):
+    result = roundel.run(*ELASTIC, *wrapped(script(tmp_path, **{where: "open('missing')"})), status=1)
+    assert "exited with status 0, though its program had failed" in result.verdict
+
+
+def test_the_commit_is_written_when_all_ranks_raise_one_error(roundel, tmp_path):
+    step = "state.extra = bytes(50_000_000 * (state.step == 9))\nif state.step == 10: raise ValueError"
+    result = roundel.run("-np", 2, "--checkpoint-dir", "saved", *script(tmp_path, step=step), status=1)
+    assert (tmp_path / "saved" / "commit-000000000010.roundel").exists()
+    assert "not on disk" not in result.verdict
+
+
 @pytest.mark.parametrize("how", ["sys.exit()", "raise EarlyStop"])
 def test_a_program_may_break_out_of_its_elastic_function(roundel, tmp_path, how):
-    start, step = "class EarlyStop(Exception): ...", f"if state.step == 10: {how}"
+    start, step = "class EarlyStop(RuntimeError): ...", f"if state.step == 10: {how}"
     assert roundel.run(*ELASTIC, *script(tmp_path, start=start, step=step, call=CAUGHT)).verdict == ""
 
 

@@ -32,7 +32,7 @@ def test_a_hung_rank_is_shown_and_replaced(roundel, tmp_path, how):
     warning, _, eviction = result.verdict.partition("1!: [")
     assert re.search(stack_of("rank 1 on 127.0.0.2"), warning)
     assert re.search(stack_of("rank 1 on 127.0.0.2"), eviction)
-    assert re.findall(r"rank (\d) on \S+ was evicted", eviction) == ["1"]
+    assert re.findall(r"rank (\d) on \S+ was evicted, since", eviction) == ["1"]
 
 
 def test_only_the_rank_at_the_end_of_a_chain_of_waits_is_evicted(roundel, tmp_path):
@@ -42,7 +42,13 @@ def test_only_the_rank_at_the_end_of_a_chain_of_waits_is_evicted(roundel, tmp_pa
     """
     start = HANGS + "    sets.append(pair := hvd.ProcessSet([1, 2]))"
     result = roundel.run(*ELASTIC, "--hang-timeout", 2, *script(tmp_path, start=start, step=step))
-    assert re.findall(r"rank (\d) on \S+ was evicted", result.verdict) == ["2"]
+    assert re.findall(r"rank (\d) on \S+ was evicted, since", result.verdict) == ["2"]
+
+
+def test_a_rank_that_hangs_while_the_others_have_joined_is_evicted(roundel, tmp_path):
+    step = "if state.step == 10: load_batch('asleep') if at(10, 1) else hvd.join()"
+    result = roundel.run(*ELASTIC, "--hang-timeout", 2, *script(tmp_path, start=HANGS, step=step))
+    assert re.findall(r"rank (\d) on \S+ was evicted, since join has waited", result.verdict) == ["1"]
 
 
 @pytest.mark.parametrize(

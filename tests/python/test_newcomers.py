@@ -45,6 +45,22 @@ def test_a_program_that_its_wrapper_starts_again_joins_as_a_newcomer(roundel, tm
     assert RIGHT_TOTAL in roundel.run(*ELASTIC, "sh", "-c", f"until {train}; do :; done").stdout
 
 
+def test_workers_that_resume_from_a_checkpoint_run_those_collectives_together(roundel, tmp_path):
+    before = "assert hvd.broadcast_object('config' if hvd.rank() == 0 else None) == 'config'"
+    step = """
+        if at(10, hvd.rank()):
+            await_file("saved/commit-000000000000.roundel")
+            try: hvd.barrier()
+            finally: die()
+    """
+    result = roundel.run(
+        *THREE, "--min-np", 3, "--checkpoint-dir", "saved", *script(tmp_path, before=before, step=step)
+    )
+    assert RIGHT_TOTAL in result.stdout
+    assert "resumed from the checkpoint" in result.verdict
+    assert "AssertionError" not in result.stderr
+
+
 def test_reset_callbacks_run_on_all_ranks_or_on_none(roundel, tmp_path):
     before = "state.register_reset_callbacks([lambda: print('reset', hvd.allreduce([1], op=hvd.Sum)[0])])"
     result = roundel.run(*THREE, "--min-np", 3, *script(tmp_path, before=before, step=KILL))
@@ -65,19 +81,21 @@ def test_a_newcomer_in_another_elastic_function_fails_alone(roundel, tmp_path):
 
 
 @pytest.mark.parametrize("victim", [1, 2], ids=["a member", "another"])
-@pytest.mark.parametrize("removes", [True, False])
-def test_a_set_may_be_made_at_each_entry(roundel, tmp_path, victim, removes):
+@pytest.mark.parametrize(("removes", "new"), [(True, "[0, 1]"), (False, "[0, 1]"), (False, "same")])
+def test_a_set_may_be_made_at_each_entry(roundel, tmp_path, victim, removes, new):
     entry = f"""
         if {removes} and made:
             hvd.remove_process_set(made[-1])
-        made.append(hvd.add_process_set([0, 1]))
+        made.append(hvd.add_process_set({new}))
     """
     step = f"""
         if at(10, {victim}): die()
         if made[-1].included():
             assert hvd.allreduce([hvd.rank() + 1], op=hvd.Sum, process_set=made[-1])[0] == 3
     """
-    command = script(tmp_path, before="made = []", entry=entry, step=step, size=3)
+    command = script(
+        tmp_path, before="made, same = [], hvd.ProcessSet([0, 1])", entry=entry, step=step, size=3
+    )
     result = roundel.run(*THREE, "--min-np", 2, *command)
     assert RIGHT_TOTAL in result.stdout
     assert "Traceback" not in result.stderr

@@ -109,15 +109,18 @@ def small_disk(cluster, folder, options):
 def test_a_disk_needs_room_for_two_and_with_less_keeps_its_last_checkpoint(ssh, cluster, tmp_path):
     folder = tmp_path / "saved"
     command = ("-H", "h1:2", *FLAGS, program("elastic_samples"), "ballast=1")
-    newest = f"commit-{STEPS_PER_EPOCH:012}.roundel"
+    newest = f"commit-{2 * STEPS_PER_EPOCH:012}.roundel"
     with small_disk(cluster, folder, "size=2500k"):
         assert ssh.run(*command, "epochs=1", "step_us=2000").stderr == ""
+        # As a writer leaves it that is killed.
+        cluster.run("h1", f"cd {folder}; mv $(ls | head -1) commit-000000000999.roundel.part1")
+        assert "No space" not in ssh.run(*command, "epochs=2").stderr
         fill = f"cd {folder}; ls | head -1 | xargs rm; cat /dev/zero > filler || cksum {newest}"
         before = cluster.run("h1", fill)
-        result = ssh.run(*command, "epochs=2")
+        result = ssh.run(*command, "epochs=3")
         assert cluster.run("h1", f"cd {folder}; cksum commit*") == before
     assert result.stderr.count("No space left on device; training goes on") == 1
-    assert result.lines(0)[-1] == undisturbed(2)
+    assert result.lines(0)[-1] == undisturbed(3)
 
 
 @pytest.mark.parametrize(

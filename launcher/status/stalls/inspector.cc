@@ -54,6 +54,7 @@ StallSettings StallSettings::from(const std::vector<std::string>& exports, const
     settings.hang_timeout = seconds(stop_after);
     settings.hang_timeout_name = "the stall shutdown time";
   }
+  settings.times_joins = policy.hang_timeout || !policy.is_static();
   if (policy.rescales()) settings.link_patience = link_timeout + seconds(4);
   if (!settings.hang_timeout) {
     settings.advice = concat("\n  The job waits for as long as it takes. With --hang-timeout SECONDS, ",
@@ -111,7 +112,7 @@ StallInspector::Step StallInspector::step(Time now) {
 StallInspector::Step StallInspector::judge_answers(Time now) {
   using Kind = event::Stalled::Kind;
   const Time asked_at = *std::exchange(asked_at_, std::nullopt);
-  const StallReport stall(hosts_, answers_);
+  const StallReport stall(hosts_, answers_, settings_.times_joins);
   const Duration waited = stall.longest_wait();
   const auto stalled = [&](Kind kind) { return event::Stalled{kind, {}, stall.summary(), stall.culprits()}; };
   if (exceeds(waited, settings_.hang_timeout) &&

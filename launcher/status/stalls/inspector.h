@@ -19,7 +19,8 @@ struct StallSettings {
   const char* hang_timeout_name = "--hang-timeout";
   Duration
       link_patience{};  ///< A stall with no culprit is no hang before that: a broken link explains it better.
-  std::string advice{};  ///< Ends each warning.
+  bool times_joins = false;  ///< As in StallReport.
+  std::string advice{};      ///< Ends each warning.
 
   /// From the policy and Horovod's variables: those that flags export, or else the launcher's own. Throws
   /// Failure.

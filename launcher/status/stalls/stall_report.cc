@@ -23,8 +23,8 @@ std::string more_than(size_t shown, size_t all, const char* what) {
 }  // namespace
 
 StallReport::StallReport(const std::vector<std::string>& hosts,
-                         const std::vector<std::optional<wire::Activity>>& answers)
-    : hosts_(hosts), answers_(answers) {
+                         const std::vector<std::optional<wire::Activity>>& answers, bool times_joins)
+    : hosts_(hosts), answers_(answers), times_joins_(times_joins) {
   for (uint32_t rank = 0; rank < answers.size(); ++rank) {
     if (!answers[rank]) continue;
     for (const wire::Activity::Set& set : answers[rank]->sets()) {
@@ -40,6 +40,13 @@ StallReport::StallReport(const std::vector<std::string>& hosts,
         wait.age = std::max(wait.age, Duration(said.milliseconds()));
         wait.waiting.push_back(static_cast<int>(rank));
       }
+    }
+  }
+  for (auto& [id, wait] : waits_) {
+    if (!wait.is_join || !times_joins) continue;
+    for (const int rank : wait.missing) {
+      const std::optional<wire::Activity>& answer = answers[rank];
+      if (answer) wait.age = std::min(wait.age, Duration(answer->milliseconds_since_last()));
     }
   }
 }
@@ -64,7 +71,8 @@ const StallReport::Wait* StallReport::oldest() const {
   for (const auto& [id, wait] : waits_) {
     // The ranks that a join waits for are at work, unless one is frozen.
     const auto frozen = [this](uint32_t rank) { return !answers_[rank]; };
-    if (wait.is_join && std::none_of(wait.missing.begin(), wait.missing.end(), frozen)) continue;
+    if (wait.is_join && !times_joins_ && std::none_of(wait.missing.begin(), wait.missing.end(), frozen))
+      continue;
     if (found == nullptr || wait.age > found->age) found = &wait;
   }
   return found;

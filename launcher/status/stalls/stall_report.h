@@ -14,10 +14,13 @@ namespace roundel::launcher {
 class StallReport {
  public:
   /// Both are by rank. A rank that did not answer has no activity. Keeps the references.
+  ///
+  /// A join may rightly take any time. With `times_joins`, its age is the time for which the ranks that it
+  /// waits for have finished no operation.
   StallReport(const std::vector<std::string>& hosts,
-              const std::vector<std::optional<wire::Activity>>& answers);
+              const std::vector<std::optional<wire::Activity>>& answers, bool times_joins);
 
-  /// The age of the oldest operation. A join has none, since it may rightly take any time.
+  /// The age of the oldest operation.
   [[nodiscard]] Duration longest_wait() const;
 
   /// Whether every rank waits, and only for operations that some rank has not submitted.
@@ -47,6 +50,7 @@ class StallReport {
 
   const std::vector<std::string>& hosts_;
   const std::vector<std::optional<wire::Activity>>& answers_;
+  bool times_joins_;
   std::map<std::pair<uint32_t, uint64_t>, Wait> waits_;  ///< By process set and key.
 };
 

@@ -17,6 +17,7 @@ class ProcessSet:
         self.process_set_id: int | None = None
         self.mpi_comm = ranks_or_comm if hasattr(ranks_or_comm, "Get_size") else None
         self.ranks: list[int] | None = None
+        self._asked_for: list[int] | None = None  # The ranks, before a change of the workers renumbered them.
         if self.mpi_comm is None:
             try:
                 self.ranks = sorted(map(operator.index, ranks_or_comm))
@@ -94,13 +95,18 @@ def add_process_set(process_set: ProcessSet | Iterable[int]) -> ProcessSet:
     """Every rank calls this, member or not, in the same order."""
     if not isinstance(process_set, ProcessSet):
         process_set = ProcessSet(process_set)
-    ranks = ranks_of(process_set)
-    if process_set.process_set_id is not None:
+    ranks, earlier = process_set._asked_for or ranks_of(process_set), process_set.process_set_id
+    # An elastic function may add the same object each time, as its newcomers do for the first time.
+    if earlier is not None and not session.for_question().is_elastic():
         raise ValueError(f"{process_set} is registered already")
     try:
-        _register(session.for_question().add_process_set(ranks), process_set)
+        number = session.for_question().add_process_set(ranks)
     except UsageError as error:
         raise ValueError(str(error)) from None
+    if earlier not in (None, number):
+        remove_process_set(process_set)
+    process_set.ranks = ranks
+    _register(number, process_set)
     return process_set
 
 
@@ -143,6 +149,7 @@ def renumber(ids_by_rank: Sequence[Collection[int]]) -> None:
         # The program may have added one from init anew while it was gone.
         has_other_id = process_set.process_set_id not in (None, number)
         if ranks and not has_other_id:
+            process_set._asked_for = process_set._asked_for or process_set.ranks
             process_set.ranks, process_set.process_set_id = ranks, number
         elif not has_other_id:
             process_set.process_set_id = None

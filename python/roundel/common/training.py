@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import itertools
 import signal
+import sys
 import traceback
 from collections.abc import Iterator
 
@@ -17,11 +18,13 @@ def reported() -> Iterator[None]:
     """Around an elastic function. If the program breaks out of it on purpose, its exit status decides."""
     global _depth
     _native.begin_training()
+    if callable(signal.getsignal(signal.SIGTERM)):
+        _native.watch_for_sigterm()
     _depth += 1
     try:
         yield
     except BaseException as error:
-        if _is_error(error) or _comes_from_signal_handler(error):
+        if _is_error(error) or _comes_from_signal_handler(error) or _native.has_had_sigterm():
             _native.end_training(False)
         raise
     finally:
@@ -31,11 +34,10 @@ def reported() -> Iterator[None]:
 
 
 def _is_error(error: BaseException) -> bool:
-    """As PEP 8 names them: SystemExit, StopIteration and a program's own EarlyStop are none."""
+    """SystemExit and StopIteration are none, nor is a class such as EarlyStop from outside Python's library."""
     kind = type(error)
-    return kind in (Exception, KeyboardInterrupt) or any(
-        each.__name__.endswith("Error") for each in kind.__mro__
-    )
+    is_pythons = kind.__module__.partition(".")[0] in sys.stdlib_module_names
+    return kind.__name__.endswith("Error") or (is_pythons and kind not in (SystemExit, StopIteration))
 
 
 def _comes_from_signal_handler(error: BaseException) -> bool:

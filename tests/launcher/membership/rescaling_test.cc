@@ -99,6 +99,25 @@ TEST_CASE_METHOD(Banning, "a ban takes the host's other workers out too, for goo
   CHECK(status() == 0);
 }
 
+TEST_CASE("the last holder of the state is evicted only once it has written it, and the job resumes") {
+  Elastic job({.on_failure = OnFailure::kReplace, .has_checkpoints = true});
+  job.on(event::Resumed{{7, 1}, 0});
+  job.exit(0, 137);
+  job.exit(1, 137);
+  REQUIRE(job.rejoin(2, 1) == "form 7.2: 1/0");
+  CHECK_THAT(job.on(event::GpuFault{{1, 0}, "its GPU is lost"}),
+             Catch::EndsWith("abort 2: rank 0; save 1/0"));
+  CHECK_THAT(job.on(event::Saved{{1, 0}, 9, "", true}),
+             Catch::Contains("kill 1/0") && Catch::Contains("resumes from its newest checkpoint"));
+}
+
+TEST_CASE("after a takeover, a newcomer has time to start, but not for ever") {
+  Script job({.on_failure = OnFailure::kReplace, .hang_timeout = seconds(5), .patience = seconds(60)});
+  job.on(event::Inherited{8, {7, 1}, 1, {{0, 2}}, {{{0, 0}, 0, 1, 0}, {{0, 1}, 1, 2, std::nullopt}}});
+  CHECK_THAT(job.pass(seconds(180)), !Catch::Contains("kill"));
+  CHECK_THAT(job.pass(seconds(10)), Catch::Contains("kill 0/1"));
+}
+
 TEST_CASE_METHOD(Elastic, "when all hosts fall silent at once, nobody is dropped in haste") {
   std::string text;
   for (int second = 0; second < 30; ++second) {

@@ -91,7 +91,8 @@ class ElasticJob:
         found = [
             p
             for p in self.job.processes()
-            if p.name == WORKER and host in (None, p.environment["HOROVOD_HOSTNAME"])
+            # One that is exiting has no variables any more.
+            if p.name == WORKER and p.environment and host in (None, p.environment["HOROVOD_HOSTNAME"])
         ]
         return sorted(found, key=lambda p: (p.environment["HOROVOD_HOSTNAME"], p.environment["LOCAL_RANK"]))
 
