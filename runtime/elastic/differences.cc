@@ -1,6 +1,9 @@
 #include "runtime/elastic/differences.h"
 
+#include <future>
+
 #include "checkpoint/checksum.h"
+#include "common/quiet_thread.h"
 #include "runtime/engine/own_operations.h"
 
 namespace roundel::runtime {
@@ -13,9 +16,7 @@ uint64_t checksum_of(const Range& range) {
   return sum.value();
 }
 
-}  // namespace
-
-Checksums Checksums::of(const Snapshot& snapshot) {
+Checksums checksums_of(const Snapshot& snapshot) {
   Checksums sums;
   for (const Snapshot::Entry& entry : snapshot.entries()) {
     checkpoint::Checksum sum;
@@ -29,6 +30,27 @@ Checksums Checksums::of(const Snapshot& snapshot) {
   }
   sums.layout = checksum_of(checkpoint::encode_index(index));
   return sums;
+}
+
+}  // namespace
+
+Checksums Checksums::of(const Snapshot& snapshot, const std::function<void()>& meanwhile) {
+  constexpr size_t kBytesWorthAThread = 4 << 20;
+  if (snapshot.host_contents().size() + snapshot.gpu_bytes() < kBytesWorthAThread) {
+    meanwhile();
+    return checksums_of(snapshot);
+  }
+  std::packaged_task<Checksums()> task([&] { return checksums_of(snapshot); });
+  std::future<Checksums> sums = task.get_future();
+  std::thread thread = start_quiet_thread("roundel-sums", std::ref(task));
+  try {
+    meanwhile();
+  } catch (...) {
+    thread.join();
+    throw;
+  }
+  thread.join();
+  return sums.get();
 }
 
 void send_differences(Engine& world, const Snapshot& snapshot, std::span<const uint64_t> checksums,

@@ -11,7 +11,8 @@ struct Checksums {
   uint64_t contents = 0;
   std::vector<uint64_t> entries;
 
-  [[nodiscard]] static Checksums of(const Snapshot& snapshot);
+  /// On a thread of its own, while this one calls `meanwhile`, which may read the snapshot too.
+  [[nodiscard]] static Checksums of(const Snapshot& snapshot, const std::function<void()>& meanwhile);
 };
 
 using TakeEntry = std::function<void(const Snapshot::Entry&, std::span<const std::byte>)>;

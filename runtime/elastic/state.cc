@@ -184,9 +184,12 @@ void State::recover() {
     if (is_alone(worker_.context(), "the state's recovery")) return;
     try {
       if (pool_.current == nullptr) return synchronise(nullptr, true);
-      or_leave(AbortState::Cause::kOwnFault, "restore", [&] {
+      const auto roll_back = [&] {
         if (survivor.has_rolled_back) restore();
-        if (worker_.rank_info().size > 1) survivor.checksums = Checksums::of(*pool_.current);
+      };
+      or_leave(AbortState::Cause::kOwnFault, "restore", [&] {
+        if (worker_.rank_info().size == 1) return roll_back();
+        survivor.checksums = Checksums::of(*pool_.current, roll_back);
       });
       return synchronise(&survivor, true);
     } catch (const Failure& failure) {

@@ -142,8 +142,10 @@ def test_a_step_that_is_cut_short_leaves_nothing_behind_and_all_ranks_have_one_s
 
         def make(wrap):
             torch.manual_seed(0)
-            nets = torch.nn.ModuleList([torch.nn.Linear(4, 1), torch.nn.Linear(4, 1), torch.nn.BatchNorm1d(2)])
-            optimizers = [torch.optim.SGD(nets[0].parameters(), 0.1), torch.optim.SGD(nets[1].parameters(), 0.1, fused=True)]
+            nets = torch.nn.ModuleList([torch.nn.Linear(4, 1), torch.nn.Linear(4, 1)])
+            nets.append(torch.nn.BatchNorm1d(2))
+            optimizers = [torch.optim.SGD(nets[0].parameters(), 0.1)]
+            optimizers.append(torch.optim.SGD(nets[1].parameters(), 0.1, fused=True))
             optimizers[1].register_step_pre_hook(wrap)
             return nets, optimizers, torch.amp.GradScaler("cpu")
 

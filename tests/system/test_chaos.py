@@ -25,5 +25,5 @@ def test_chaos(own_cluster):
         print(f"{name}: {first} after a third, {after[name]} at the end")
         # A worker's links depend on its place in the ring, and a login may be closing.
         assert after[name].descriptors <= first.descriptors + 8
-        # A worker has up to three snapshots: its commit, one that it receives, and one on its way to the disk.
+        # A worker has up to three snapshots: its commit, one that it receives, and one that it writes.
         assert after[name].kilobytes <= first.kilobytes + (20_000 if name == "worker" else 3_000)

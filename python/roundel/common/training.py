@@ -34,7 +34,7 @@ def reported() -> Iterator[None]:
 
 
 def _is_error(error: BaseException) -> bool:
-    """SystemExit and StopIteration are none, nor is a class such as EarlyStop from outside Python's library."""
+    """SystemExit and StopIteration are none, nor is a program's own class such as EarlyStop."""
     kind = type(error)
     is_pythons = kind.__module__.partition(".")[0] in sys.stdlib_module_names
     return kind.__name__.endswith("Error") or (is_pythons and kind not in (SystemExit, StopIteration))

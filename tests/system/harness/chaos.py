@@ -48,8 +48,8 @@ class Chaos:
         self._is_cut = False
         # A slot at which five workers in a row die young is banned, and must come back.
         flags = (
-            f"-np {SIZE} --min-np 1 --blacklist-cooldown-range 1 1 --checkpoint-dir saved --checkpoint-interval 1 "
-            f"--host-timeout {HOST_TIMEOUT} --hang-timeout {HANG_TIMEOUT}"
+            f"-np {SIZE} --min-np 1 --blacklist-cooldown-range 1 1 --checkpoint-dir saved "
+            f"--checkpoint-interval 1 --host-timeout {HOST_TIMEOUT} --hang-timeout {HANG_TIMEOUT}"
         ).split()
         self.job = kind(
             launcher,

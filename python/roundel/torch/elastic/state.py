@@ -170,7 +170,7 @@ def _abandon_step(value: Any) -> None:
         for parameter in value.parameters() if isinstance(value, torch.nn.Module) else parameters_of(value):
             parameter.grad = None
     if isinstance(value, torch.optim.Optimizer) and "found_inf" in vars(value):
-        # A GradScaler lends these to a fused optimizer for one step, and would multiply the scale with the next.
+        # A GradScaler lends these to a fused optimizer for one step, and would apply them to the next too.
         del vars(value)["found_inf"]
         vars(value).pop("grad_scale", None)
     if isinstance(value, torch.amp.GradScaler) and value.is_enabled():
