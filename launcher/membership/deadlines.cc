@@ -84,18 +84,15 @@ void Deadlines::on_stalled(const event::Stalled& stalled) {
   using enum event::Stalled::Kind;
   if (stalled.generation != rendezvous_.generation() || rendezvous_.has_failed()) return;
   const std::string reason = concat(stalled.reason, ", which is ", policy_.hang_timeout_name);
-  if (stalled.kind == kHang && (!policy_.rescales() || stalled.culprits.empty()))
-    return recovery_.abort_generation(reason);
-  if (!policy_.rescales()) return;
-
   std::vector<WorkerId> sick;
-  for (uint32_t rank = 0; rank < rendezvous_.size(); ++rank) {
+  for (uint32_t rank = 0; policy_.rescales() && rank < rendezvous_.size(); ++rank) {
     const std::optional<WorkerId> id = rendezvous_.find_member(rank);
     const bool is_culprit = std::ranges::binary_search(stalled.culprits, rank);
     if (id && (stalled.kind == kDeadlock ? slots_[*id].has_finished
                                          : is_culprit && (stalled.kind == kHang || slots_.is_leaving(*id))))
       sick.push_back(*id);
   }
+  if (sick.empty() && stalled.kind == kHang) return recovery_.abort_generation(reason);
   if (sick.empty() || (stalled.kind == kDeadlock && sick.size() == slots_.counts().veterans)) return;
   if (stalled.kind != kHang) step_.emit(slots_.show_stacks(sick));
   for (const WorkerId id : sick) {

@@ -43,17 +43,8 @@ void Recovery::on_left(const event::Left& left) {
 void Recovery::on_ended(event::Ended ended) {
   WorkerState& worker = slots_[ended.worker];
   const bool is_veteran = worker.role == Role::kVeteran;
-  // One that has saved and left, as it was told to, must not cut its peers' last operation short.
-  if (is_veteran && (worker.standing == Standing::kMember || (ended.status != 0 && !ended.stopped)))
-    rendezvous_.announce_departure(ended.worker, ended.reason, ended.status == 0);
-  slots_.move(worker, Standing::kEmpty);
-  if (worker.role == Role::kDismissed) return;
-  if (!is_veteran) {
-    penalise(ended.worker, true);
-    return step_.emit(action::Note{ended.reason + " before it had joined"});
-  }
-
-  if (ended.status == 0 && !ended.stopped) {
+  const bool has_crashed = ended.status != 0 && !ended.stopped;
+  if (is_veteran && ended.status == 0 && !ended.stopped) {
     const bool says_when_finished = slots_.stage == Stage::kElasticFunction;
     if (says_when_finished && !worker.has_finished) {
       ended.status = kUnfinishedStatus;
@@ -63,6 +54,17 @@ void Recovery::on_ended(event::Ended ended) {
       ended.reason += ", though its program had failed";
     }
   }
+  // One that has saved and left, as it was told to, must not cut its peers' last operation short. An
+  // unfinished one that has not left may have been in the middle of an operation.
+  if (is_veteran && (worker.standing == Standing::kMember || has_crashed))
+    rendezvous_.announce_departure(ended.worker, ended.reason, ended.status == 0);
+  slots_.move(worker, Standing::kEmpty);
+  if (worker.role == Role::kDismissed) return;
+  if (!is_veteran) {
+    penalise(ended.worker, true);
+    return step_.emit(action::Note{ended.reason + " before it had joined"});
+  }
+
   // Whatever told a draining host's agent to stop may have told its workers too.
   const bool was_drained = slots_.hosts[ended.worker.host].draining && staffing_.tolerates_loss();
   if (ended.status == 0 && !ended.stopped && (worker.has_finished || !was_drained)) {

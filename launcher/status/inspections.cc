@@ -7,14 +7,15 @@
 namespace roundel::launcher {
 
 void Inspections::ask(const std::vector<WorkerId>& workers, bool with_stacks, OnDone on_done) {
-  constexpr Duration kPatience{2'000};
+  constexpr Duration kTimeForAgents{2'000};
   const uint64_t number = ++last_number_;
   std::map<uint32_t, wire::ToAgent> commands;
   for (const WorkerId id : workers) commands[id.host].mutable_inspect()->add_slots(id.slot);
   Pending& pending = pending_.try_emplace(number, loop_).first->second;
   pending.hosts_left = commands.size();
   pending.on_done = std::move(on_done);
-  pending.deadline.start(commands.empty() ? Duration(0) : kPatience, [this, number] { conclude(number); });
+  pending.deadline.start(commands.empty() ? Duration(0) : kTimeForAgents,
+                         [this, number] { conclude(number); });
   for (auto& [host, command] : commands) {
     command.mutable_inspect()->set_number(number);
     command.mutable_inspect()->set_with_stacks(with_stacks);

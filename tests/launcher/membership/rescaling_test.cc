@@ -111,6 +111,16 @@ TEST_CASE("the last holder of the state is evicted only once it has written it, 
              Catch::Contains("kill 1/0") && Catch::Contains("resumes from its newest checkpoint"));
 }
 
+TEST_CASE_METHOD(Elastic, "an exit with 0 in the middle of the elastic function ends every wait") {
+  on(event::Training{id(0), event::Training::Phase::kBegun});
+  CHECK(exit(0, 0) == "abort 1: rank 0");
+}
+
+TEST_CASE_METHOD(Elastic, "a hang whose culprit has ended is ended too") {
+  REQUIRE(exit(0, 0) == "farewell 1: rank 0");
+  CHECK_THAT(on(event::Stalled{.generation = {7, 1}, .culprits = {0}}), Catch::StartsWith("abort 1"));
+}
+
 TEST_CASE("after a takeover, a newcomer has time to start, but not for ever") {
   Script job({.on_failure = OnFailure::kReplace, .hang_timeout = seconds(5), .patience = seconds(60)});
   job.on(event::Inherited{8, {7, 1}, 1, {{0, 2}}, {{{0, 0}, 0, 1, 0}, {{0, 1}, 1, 2, std::nullopt}}});
