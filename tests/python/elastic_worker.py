@@ -113,7 +113,7 @@ state.register_reset_callbacks([lambda: setattr(state, "size", hvd.size())])
 
 signal.signal(signal.SIGRTMIN, lambda *_: time.sleep(10_000))
 signal.signal(signal.SIGRTMIN + 1, lambda *_: sys.exit(0))
-signal.signal(signal.SIGRTMIN + 2, lambda *_: setattr(state, "size", sys.stdin))
+signal.signal(signal.SIGRTMIN + 2, lambda *_: state.epochs.append(sys.stdin))
 print(f"planned as rank {hvd.rank()} of {hvd.size()}")
 while os.environ.get("ROUNDEL_ROLE") == "newcomer" and not is_there("gate"):
     time.sleep(0.01)
