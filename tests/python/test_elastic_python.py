@@ -57,7 +57,7 @@ def test_chaos(own_cluster):
     chaos = Chaos(*own_cluster, 1, job_of("object"))
     chaos.run(15)
     errors = re.findall(r"<stderr>:[\w.]+(?:Error|Exception)\b.*", chaos.job.finish(linger=15).stderr)
-    assert [error for error in errors if "PicklingError" not in error] == [], "only the failed saves"
+    assert [error for error in errors if "Cannot pickle standard input" not in error] == []
 
 
 def test_a_job_of_another_size_resumes_from_a_checkpoint(roundel):

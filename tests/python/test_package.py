@@ -206,9 +206,17 @@ def test_the_lightning_example_learns(roundel):
 
 def test_the_manuals_snippets_run_as_printed(roundel, tmp_path):
     snippets = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text())
-    assert len(snippets) >= 4
+    assert len(snippets) >= 3
     (tmp_path / "manual.py").write_text("\n".join(snippets))
     roundel.run("-np", 2, sys.executable, "manual.py", timeout=110)
+
+
+def test_the_manuals_elastic_program_trains_as_printed(roundel, tmp_path):
+    program = re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs" / "elastic.md").read_text())[1]
+    check = "assert torch.allclose(model.weight, torch.ones(1, 16), atol=1e-3), model.weight"
+    (tmp_path / "train.py").write_text(program + check)
+    roundel.run("-np", 2, "--min-np", 1, sys.executable, "train.py", timeout=110)
+    assert (tmp_path / "model.pt").exists()
 
 
 def test_an_unmodified_ddp_script_runs_and_is_restarted_after_a_failure(anywhere):

@@ -88,13 +88,13 @@ class ElasticJob:
 
     def workers(self, host: str | None = None) -> list[Process]:
         """By host and slot."""
-        found = [
-            p
-            for p in self.job.processes()
-            # One that is exiting has no variables any more.
-            if p.name == WORKER and p.environment and host in (None, p.environment["HOROVOD_HOSTNAME"])
-        ]
-        return sorted(found, key=lambda p: (p.environment["HOROVOD_HOSTNAME"], p.environment["LOCAL_RANK"]))
+
+        def place(worker: Process) -> list[str | None]:
+            return [worker.environment.get(name) for name in ("HOROVOD_HOSTNAME", "LOCAL_RANK")]
+
+        # One that is exiting loses its variables, even while they are read.
+        found = [p for p in self.job.processes() if p.name == WORKER and None not in place(p)]
+        return sorted((p for p in found if host in (None, place(p)[0])), key=place)
 
     def agent(self, host: str) -> Process:
         return self.job.parent_of(self.workers(host)[0])
