@@ -66,7 +66,7 @@ def test_a_static_job_completes_without_root_or_a_writable_root_and_each_pod_log
     release.install(pods=3, workersPerPod=2, command=["sh", "-c", script, "-", '$(HOME) $$ "it\'s"'])
     first = release.wait(lambda: release.running(0), "pod 0")
     release.wait(lambda: "running as rank 0 of 6" in release.log(first), "the first step")
-    assert re.search(r"(?m)^5 +train-2 +1 +running", release.execute(first, "roundel", "status").stdout)
+    assert re.search(r"(?m)^5 +train-2 +1 +\d+ +running", release.execute(first, "roundel", "status").stdout)
 
     # What `kubectl exec` leaves behind becomes the child of the pod's first process.
     release.execute(first, "sh", "-c", "(sleep 0.1 &) ; true")
