@@ -92,7 +92,15 @@ void Deadlines::on_stalled(const event::Stalled& stalled) {
                                          : is_culprit && (stalled.kind == kHang || slots_.is_leaving(*id))))
       sick.push_back(*id);
   }
-  if (sick.empty() && stalled.kind == kHang) return recovery_.abort_generation(reason);
+  if (sick.empty() && stalled.kind == kHang) {
+    // One that hangs in the middle of a commit could not write the last checkpoint.
+    for (const uint32_t rank : stalled.culprits) {
+      const std::optional<WorkerId> id = rendezvous_.find_member(rank);
+      if (id && slots_.has_holder_besides([&](WorkerId other) { return other == id; }))
+        slots_[*id].holds_commit = false;
+    }
+    return recovery_.abort_generation(reason);
+  }
   if (sick.empty() || (stalled.kind == kDeadlock && sick.size() == slots_.counts().veterans)) return;
   if (stalled.kind != kHang) step_.emit(slots_.show_stacks(sick));
   for (const WorkerId id : sick) {
