@@ -92,14 +92,22 @@ void LinkWaiter::after_pass(bool moved, std::span<const Interest> interests) {
 
 void LinkWaiter::sleep(std::span<const Interest> interests) {
   std::vector<pollfd> watched{{alarm_.fd(), POLLIN, 0}};
+  std::vector<int> peers{Interrupted::kNoPeer};
   int departed = Interrupted::kNoPeer;
   for (const auto& [link, sending, receiving] : interests) {
     if (!sending && !receiving) continue;
     watched.push_back(
-        {link->fd(), static_cast<short>((sending ? POLLOUT : 0) | (receiving ? POLLIN : 0)), 0});
+        {link->fd(), static_cast<short>((sending ? POLLOUT | POLLRDHUP : 0) | (receiving ? POLLIN : 0)), 0});
+    peers.push_back(link->peer());
     if (alarm_.departed(link->peer())) departed = link->peer();
   }
-  if (::poll(watched.data(), watched.size(), 1000) != 0) return;
+  if (::poll(watched.data(), watched.size(), 1000) != 0) {
+    // A peer that has closed its link reads no more, though its process may live on.
+    for (size_t i = 0; i < watched.size(); ++i) {
+      if (watched[i].revents == POLLRDHUP) throw Interrupted(peers[i], "the other side closed it");
+    }
+    return;
+  }
   for (const Interest& interest : interests) {
     if (interest.link != nullptr) interest.link->check_path();
   }

@@ -26,7 +26,7 @@ class Link {
   /// Throws Interrupted if what was sent has gone unacknowledged for the timeout.
   void check_path() const;
 
-  /// The peer reads what was sent, and then the end of the stream.
+  /// The peer reads what was sent, and then the end of the stream. Nothing more is received.
   void close();
 
   [[nodiscard]] int fd() const { return socket_.get(); }

@@ -87,6 +87,22 @@ TEST_CASE("a member that closes lets finished work stand and interrupts what fol
   });
 }
 
+TEST_CASE("a member that has closed, and lives on, interrupts those that only send to it") {
+  Cluster cluster(GENERATE(Hosts{1, 1}, Hosts{1, 1, 1}, Hosts{2, 2}));
+  std::latch leaving(cluster.size());
+  cluster.run_group([&](Group& group) {
+    const int me = group.layout().me();
+    std::vector<std::byte> more_than_sockets_hold(64 << 20);
+    std::byte* bytes = more_than_sockets_hold.data();
+    const bool interrupted = me == cluster.size() - 1 || is_interrupted([&] {
+                               collectives::broadcast(group, bytes, bytes, more_than_sockets_hold.size(), 0);
+                             });
+    group.close();
+    leaving.arrive_and_wait();
+    expect(interrupted, "an interruption");
+  });
+}
+
 TEST_CASE("recursive doubling counts every host exactly once") {
   using collectives::tcp::DoublingStep;
   const int hosts = GENERATE(range(2, 20));
