@@ -152,6 +152,17 @@ def test_a_signal_for_the_steps_reaches_each_worker(slurm, tmp_path):
     assert set(re.findall(r"\[(\d+)\]<stdout>:saved\n", output_in(tmp_path))) == {"0", "1"}
 
 
+def test_a_warning_to_the_batch_script_gets_the_newest_commit_written(slurm, tmp_path):
+    flags = ("--checkpoint-dir", "saved", "--checkpoint-interval", 3600)
+    job = slurm.submit(tmp_path, ROOT / "deploy/train.sbatch", *flags, program(WORKER), "until=never")
+    wait_until(lambda: "running as rank 0 of 2" in output_in(tmp_path), lambda: output_in(tmp_path), 60)
+    slurm.run(f"scancel --batch --signal=TERM {job}")
+    assert slurm.await_end(job) == ("FAILED", 143), output_in(tmp_path)
+    (written,) = re.findall(r"has written the checkpoint of commit (\d+)", output_in(tmp_path))
+    assert int(written) > 0
+    assert (tmp_path / "saved" / f"commit-{int(written):012}.roundel").exists()
+
+
 def test_an_elastic_job_gets_a_lost_agent_back_through_a_new_step(slurm, tmp_path):
     job = slurm.submit(
         tmp_path, "-N3", "--wrap", f"roundel run --min-np 2 {program(WORKER)} until=until step_us=5000"

@@ -194,6 +194,14 @@ def test_checkpoint_now(roundel, tmp_path):
     job.finish()
 
 
+def end_allocation(job):
+    """A scheduler signals its own tasks, which are the launcher and the agents."""
+    agents = [job.job.parent_of(worker) for worker in job.workers()]
+    job.job.launcher.terminate()
+    for agent in agents:
+        agent.kill(signal.SIGTERM)
+
+
 @pytest.mark.parametrize(
     ("flags", "end", "status"),
     [
@@ -208,8 +216,9 @@ def test_checkpoint_now(roundel, tmp_path):
             lambda job: (job.workers("localhost")[0].kill(signal.SIGSTOP), job.job.launcher.terminate()),
             143,
         ),
+        (("--min-np", 1), end_allocation, 143),
     ],
-    ids=["SIGTERM", "Ctrl-C", "launcher killed", "static", "no slots", "hang", "rank 0 stopped"],
+    ids=["SIGTERM", "Ctrl-C", "launcher killed", "static", "no slots", "hang", "rank 0 stopped", "scheduler"],
 )
 def test_the_newest_commit_is_written_before_the_job_ends(roundel, tmp_path, flags, end, status):
     job = ElasticJob(roundel, *THREE, *flags, *RARELY, settings="ballast=5")
