@@ -108,6 +108,7 @@ def test_sets_from_init_return_with_their_members(roundel, tmp_path):
         if team.included():
             hosts = hvd.allgather_object(os.environ["HOROVOD_HOSTNAME"][-1], process_set=team)
             print("size", hvd.size(), "team", *sorted(hosts))
+        hvd.barrier()  # If no step is left, one team could otherwise exit in the other's allgather.
     """
     hosts = ",".join(f"127.0.0.{number}:1" for number in range(1, 5))
     command = script(tmp_path, start=start, before=before, entry=entry, step=KILL, size=4)
