@@ -123,7 +123,8 @@ def test_an_error_that_recurs_is_logged_each_time_and_fails_the_job(roundel, tmp
     step = "if state.step == 10: raise hvd.HorovodInternalError('the same again')"
     result = roundel.run(*flags, *script(tmp_path, step=step), status=None)
     assert result.status != 0
-    assert len(re.findall("the same again.*; going", result.stderr)) >= 8
+    lines = re.findall(r"the same again(?: \(and (\d+) more)?.*; going", result.stderr)
+    assert sum(1 + int(more or 0) for more in lines) >= 8
     assert "the same again" in result.verdict
 
 
@@ -134,7 +135,9 @@ def test_a_worker_that_alone_keeps_failing_is_replaced(roundel, tmp_path):
     """
     result = roundel.run(*ELASTIC, *script(tmp_path, step=step))
     assert RIGHT_TOTAL in result.stdout
-    assert result.verdict.count("rank 1 on 127.0.0.2 aborted the job: HorovodInternalError: a sick GPU") == 3
+    # Its rank becomes 0 if it alone has seen the last commit through.
+    assert "on 127.0.0.2 aborted the job: HorovodInternalError: a sick GPU" in result.verdict
+    assert re.findall(r"on (\S+) was evicted, since it alone keeps failing", result.verdict) == ["127.0.0.2"]
 
 
 def test_a_job_whose_slots_are_used_up_ends_at_once_with_the_cause(roundel, tmp_path):
