@@ -8,6 +8,9 @@
 
 namespace roundel {
 
+/// The `roundel` of a wheel finds its environment's interpreter there: python/roundel/command.py sets it.
+inline constexpr const char* kOwnPythonVariable = "ROUNDEL_PYTHON";
+
 /// The agent's first output. What comes before it is a login's noise; what follows is gRPC.
 inline constexpr std::string_view kAgentMarker = "\x02roundel agent ready\x03";
 

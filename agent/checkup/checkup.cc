@@ -24,7 +24,7 @@ bool check(wire::Findings& findings, const wire::Setup& setup, const char* subje
 }
 
 bool is_relative_path(const std::string& command) {
-  return !command.starts_with('/') && command.find('/') != std::string::npos;
+  return !command.starts_with('/') && (command.find('/') != std::string::npos || command.ends_with(".py"));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "agent/process/python_command.h"
 #include "common/failure.h"
 #include "control/own_executable.h"
 
@@ -64,12 +65,9 @@ std::string find_bundled(const wire::Setup& setup) {
          "; it comes with roundel, so install all of Roundel there");
 }
 
-std::string find_in(const wire::Setup& setup, const Variables& variables) {
-  if (setup.command().empty()) refuse("the job has no command");
-  if (setup.bundled()) return find_bundled(setup);
+std::string find_in(const wire::Setup& setup, const std::string& search_path) {
   const std::string& host = setup.name();
   const std::string& name = setup.command(0);
-  const std::string search_path = value_or(variables, "PATH", kDefaultPath);
   const std::optional<std::string> found = find_program(name, search_path, setup.directory());
   const std::string& expected = setup.expected_program();
   if (!expected.empty() && found != expected) {
@@ -83,6 +81,18 @@ std::string find_in(const wire::Setup& setup, const Variables& variables) {
   const bool is_here = !name.empty() && ::access(path.c_str(), F_OK) == 0;
   refuse("command '", name, "' was not found on ", host, " in PATH=", search_path, "; ",
          is_here ? concat("did you mean ./", name, "?") : "install it there, or give its full path");
+}
+
+Spawn resolve_command(const wire::Setup& setup, const Variables& variables) {
+  if (setup.command().empty()) refuse("the job has no command");
+  const std::string search_path = value_or(variables, "PATH", kDefaultPath);
+  if (is_for_python(setup, search_path)) {
+    const std::vector<std::string> words =
+        python_command(setup, search_path, value_or(variables, "PYTHON_EXEC", ""));
+    return {.program = words.front(), .arguments = words};
+  }
+  return {.program = setup.bundled() ? find_bundled(setup) : find_in(setup, search_path),
+          .arguments = {setup.command().begin(), setup.command().end()}};
 }
 
 }  // namespace
@@ -117,18 +127,14 @@ void check_directory(const wire::Setup& setup) {
          "; create it there, or start from a directory that every host has");
 }
 
-std::string find_command(const wire::Setup& setup) { return find_in(setup, job_variables(setup)); }
+std::string find_command(const wire::Setup& setup) {
+  return resolve_command(setup, job_variables(setup)).program;
+}
 
-WorkerCommand::WorkerCommand(const wire::Setup& setup)
-    : directory_(setup.directory()),
-      arguments_(setup.command().begin(), setup.command().end()),
-      variables_(job_variables(setup)) {
-  if (!setup.bundled()) {
-    check_directory(setup);
-  } else if (!can_enter(directory_)) {
-    directory_.clear();
-  }
-  program_ = find_in(setup, variables_);
+WorkerCommand::WorkerCommand(const wire::Setup& setup) : variables_(job_variables(setup)) {
+  if (!setup.bundled()) check_directory(setup);
+  process_ = resolve_command(setup, variables_);
+  if (!setup.bundled() || can_enter(setup.directory())) process_.directory = setup.directory();
 }
 
 void WorkerCommand::set_default(const std::string& variable) {
@@ -142,10 +148,9 @@ Spawn WorkerCommand::spawn(const std::vector<std::string>& environment, Variable
   Variables variables = variables_;
   overlay(variables, environment);
   variables.merge(defaults);
-  return {.program = program_,
-          .arguments = arguments_,
-          .environment = flatten(variables),
-          .directory = directory_};
+  Spawn process = process_;
+  process.environment = flatten(variables);
+  return process;
 }
 
 }  // namespace roundel::agent

@@ -20,7 +20,7 @@ using Variables = std::map<std::string, std::string>;
 /// Throws a Failure that names the host if the job's directory is missing.
 void check_directory(const wire::Setup& setup);
 
-/// The file that the job's command names on this host. Throws the same if there is none.
+/// The file that the job's command names on this host, or its Python. Throws the same if there is none.
 [[nodiscard]] std::string find_command(const wire::Setup& setup);
 
 /// A job's command, checked against this host.
@@ -38,10 +38,8 @@ class WorkerCommand {
   [[nodiscard]] Spawn spawn(const std::vector<std::string>& environment, Variables defaults) const;
 
  private:
-  std::string directory_;
-  std::vector<std::string> arguments_;
   Variables variables_;
-  std::string program_;
+  Spawn process_;  ///< Its program, arguments and directory.
 };
 
 }  // namespace roundel::agent

@@ -11,6 +11,7 @@
 #include "control/signals.h"
 #include "control/split.h"
 #include "launcher/agents/worker_environment.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {
@@ -36,12 +37,11 @@ std::string working_directory() {
   return path.get();
 }
 
-/// The command's file, if the search of PATH leads to one outside the system's folders, such as a virtual
+/// A program's file, if the search of PATH leads to one outside the system's folders, such as a virtual
 /// environment's. A host that lacks it must not quietly run the system's program of that name.
-std::string expected_program(const ProgramOptions& options, const ConnectOptions& connect,
-                             const std::string& directory) {
-  if (options.command.empty() || options.bundled || connect.runs_in_pods()) return {};
-  const std::string& name = options.command.front();
+std::string expected_program(const std::string& name, const ProgramOptions& options,
+                             const ConnectOptions& connect, const std::string& directory) {
+  if (options.bundled || connect.runs_in_pods()) return {};
   const char* search_path = std::getenv("PATH");
   const auto sets_path = [](const std::string& variable) { return variable.starts_with("PATH="); };
   if (search_path == nullptr || name.find('/') != std::string::npos || !connect.ssh.remote_path.empty() ||
@@ -54,6 +54,14 @@ std::string expected_program(const ProgramOptions& options, const ConnectOptions
     if (found == folder + name) return {};
   }
   return found;
+}
+
+/// Remote hosts must have this machine's Python at the same path, unless they are said to have their own.
+std::string expected_python(const ProgramOptions& options, const ConnectOptions& connect,
+                            const std::string& directory) {
+  if (connect.runs_in_pods() || !connect.ssh.remote_path.empty()) return {};
+  const std::string own = variable(kOwnPythonVariable);
+  return own.empty() ? expected_program("python3", options, connect, directory) : own;
 }
 
 void fill_contact(wire::Contact& contact, const HostTable& hosts, uint32_t host) {
@@ -73,7 +81,9 @@ Commands::Commands(const HostTable& hosts, const ProgramOptions& program, const 
       timing_(timing),
       token_(random_bytes(kTokenBytes)),
       directory_(working_directory()),
-      expected_program_(expected_program(program, hosts.options(), directory_)) {
+      expected_python_(expected_python(program, hosts.options(), directory_)) {
+  if (!program.command.empty())
+    expected_program_ = expected_program(program.command.front(), program, hosts.options(), directory_);
   const auto since_1970 = std::chrono::system_clock::now().time_since_epoch();
   if (hosts.options().daemons && policy.rescales())
     epoch_ = std::chrono::duration_cast<Duration>(since_1970).count();
@@ -142,12 +152,14 @@ std::string Commands::setup(uint32_t host, Purpose purpose) const {
   setup.set_directory(directory_);
   if (purpose == Purpose::kJob) setup.set_input(program_.input);
   for (const std::string& word : program_.command) setup.add_command(word);
+  setup.set_entry(static_cast<wire::Setup::Entry>(program_.entry));
   JobEnvironment environment =
       job_environment(program_, own_environment(), hosts_.route(host), connect.runs_in_pods());
   for (std::string& variable : environment.variables) setup.add_environment(std::move(variable));
   for (std::string& variable : environment.account) setup.add_account_environment(std::move(variable));
   if (hosts_.route(host).remote()) {
     setup.set_expected_program(expected_program_);
+    setup.set_python(expected_python_);
     for (std::string& folder : split(connect.ssh.remote_path, ':')) setup.add_path_front(std::move(folder));
   }
   for (const std::string& interface : program_.network.interfaces) setup.add_interfaces(interface);

@@ -76,6 +76,7 @@ class Commands {
   bool is_in_charge_ = false;
   std::string directory_;
   std::string expected_program_;  ///< As in Setup.
+  std::string expected_python_;
 };
 
 }  // namespace roundel::launcher

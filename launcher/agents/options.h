@@ -56,9 +56,13 @@ struct NetworkOptions {
   PortRange ports;  ///< For the agents' listeners and MASTER_PORT.
 };
 
+/// What the first word of a command is. As Setup's Entry in proto/agent.proto.
+enum class EntryPoint { kDetect, kProgram, kScript, kModule };
+
 /// What every worker runs, and with which variables, input and network.
 struct ProgramOptions {
   std::vector<std::string> command;  ///< Not empty, unless the hosts are only checked.
+  EntryPoint entry = EntryPoint::kDetect;
   /// The command is a program of Roundel's own, which each host has beside its `roundel`.
   bool bundled = false;
   /// NAME=value for every worker, from flags, the config file and -x NAME=value. They beat inherited

@@ -15,10 +15,18 @@ struct Flag {
   /// What it sets, if not the last of its names. Flags with one key exclude each other.
   std::string_view key = {};
   std::string_view constant = "1";  ///< The value of a switch.
+  /// An abbreviation that fits older flags too means those. Set it, with newer(), on every flag that is
+  /// added.
+  bool is_newer = false;
 
   [[nodiscard]] std::string_view last_name() const { return names.substr(names.rfind(' ') + 1); }
   [[nodiscard]] std::string_view setting() const { return key.empty() ? last_name() : key; }
 };
+
+[[nodiscard]] constexpr Flag newer(Flag flag) {
+  flag.is_newer = true;
+  return flag;
+}
 
 /// A section of the help.
 struct FlagGroup {

@@ -44,6 +44,8 @@ constexpr auto kSettings = std::to_array<HorovodSetting>({
      kOffSwitch, "HOROVOD_LOG_HIDE_TIME", "logging.with_timestamp",
      "--log-hide-timestamp --log-without-timestamp"},
     {{"--tcp", "", "Keep NCCL off InfiniBand"}, kSwitch, "NCCL_IB_DISABLE"},
+    {newer({"--torch-backend", "roundel", "Run torch.distributed on Roundel, whichever back end the script names"}),
+     kBackend, "ROUNDEL_TORCH_BACKEND", "torch.backend"},
 
     {.flag = {"--disable-cache"}, .moot = kNoCheckCache},
     {{"--cycle-time-ms", "MS"}, kReal, "HOROVOD_CYCLE_TIME", "params.cycle_time_ms", "", "", kNoCycle},

@@ -20,9 +20,10 @@ enum class SettingType {
   kText,        ///< Anything.
   kLevel,       ///< Of the log.
   kController,  ///< gloo, mpi or jsrun.
+  kBackend,     ///< Of torch.distributed.
 };
 
-/// One of Horovod's settings that is a variable for the workers, or that has no purpose here, or both.
+/// A setting, most often Horovod's, that is a variable for the workers, or that has no purpose here, or both.
 struct HorovodSetting {
   Flag flag;
   SettingType type = SettingType::kSwitch;

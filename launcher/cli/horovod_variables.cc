@@ -51,6 +51,12 @@ std::string exported_value(const HorovodSetting& setting, const Arguments& argum
         refuse(origin, " must be gloo or mpi, not ", in_quotes(text));
       }
       break;
+    case SettingType::kBackend:
+      if (text != "roundel") {
+        refuse(origin, " must be roundel, not ", in_quotes(text),
+               "; leave it out to use the back end that the script names");
+      }
+      break;
     case SettingType::kText: break;
   }
   return text;

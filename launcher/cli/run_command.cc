@@ -135,7 +135,8 @@ Request parse_run(std::span<const std::string> words, Dialect dialect, Notes& no
   if (dialect == Dialect::kHorovod && !arguments.has("--num-proc")) {
     refuse("say how many workers to start, as in: horovodrun -np 2 COMMAND");
   }
-  Options options = read_cluster(arguments, notes);
+  const bool is_script = !arguments.command().empty() && arguments.command().front().ends_with(".py");
+  Options options = read_cluster(arguments, notes, is_script ? std::optional(1) : std::nullopt);
   const std::vector<std::string> settings = read_job(arguments, dialect, options, notes);
   if (arguments.has("--launcher-timeout") && !options.outlives_launcher())
     notes.emplace_back("--launcher-timeout has no effect unless the job is elastic and uses --agents");

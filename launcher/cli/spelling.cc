@@ -44,29 +44,34 @@ bool looks_like_flag(std::string_view word) {
 }
 
 Match recognise(std::string_view word, const Spellings& spellings) {
-  const std::string_view name = word.substr(0, word.find('='));
+  const std::string_view typed = word.substr(0, word.find('='));
+  std::string name(typed);
+  if (name.starts_with("--")) std::ranges::replace(name, '_', '-');
   std::optional<std::string_view> value;
   if (name.size() < word.size()) value = word.substr(name.size() + 1);
 
   // The map's order puts the name itself first, and then all that begin with it.
   std::vector<std::string_view> completions;
   std::vector<const Flag*> flags;
+  std::vector<Match> older;
   for (auto at = spellings.lower_bound(name); at != spellings.end() && at->first.starts_with(name); ++at) {
     if (at->first == name) return Match{at->first, at->second, value};
     if (std::find(flags.begin(), flags.end(), at->second) != flags.end()) continue;
     completions.push_back(at->first);
     flags.push_back(at->second);
+    if (!at->second->is_newer) older.push_back({at->first, at->second, value});
   }
+  if (older.size() == 1) return older[0];
   if (flags.size() == 1) return Match{completions[0], flags[0], value};
   if (flags.size() > 1 && name.size() > 2) {
-    refuse(name, " is ambiguous; write ", enumerate(completions, "or"));
+    refuse(typed, " is ambiguous; write ", enumerate(completions, "or"));
   }
   for (const size_t length : {3, 2}) {
     const auto found = spellings.find(word.substr(0, length));
     if (found == spellings.end() || found->second->value.empty()) continue;
     return Match{found->first, found->second, word.substr(length)};
   }
-  refuse_unknown(name, spellings);
+  refuse_unknown(typed, spellings);
 }
 
 }  // namespace

@@ -8,7 +8,8 @@
 #include "launcher/cli/flag.h"
 
 // horovodrun's users rely on spellings of Python's argparse that CLI11 lacks: long names with one dash,
-// "-np3", "-p=22", and any unambiguous beginning of a name. This step rewrites them.
+// "-np3", "-p=22", and any unambiguous beginning of a name. torchrun's write "_" for "-". This step rewrites
+// them.
 
 namespace roundel::launcher {
 
