@@ -80,6 +80,8 @@ class Case(ABC):
     rivals: Sequence[Library] = (OPEN_MPI, MPICH)
     # The least ratio of the best rival's time to Roundel's, if the point has a target.
     target: Callable[[Point], float | None] = lambda _: None
+    # The argument of scripts/setup that installs what the case needs.
+    setup: str = "bench"
 
     def variants(self, library: Library) -> Sequence[Variant]:
         return [DEFAULTS]
@@ -98,4 +100,8 @@ class Case(ABC):
 
     def with_sizes(self, sizes: Sequence[int]) -> "Case":
         """For --sizes."""
+        return self
+
+    def with_forms(self, names: Sequence[str]) -> "Case":
+        """For --forms. Raises ValueError for a name that is not among the case's choices, if it has any."""
         return self

@@ -8,11 +8,13 @@ from comparison.launch_cases import LaunchCase, OutputCase, ScalingCase
 from comparison.layout import Layout
 from comparison.libraries import OPEN_MPI, ROUNDEL, Library
 from comparison.python_cases import (
+    BUSY,
     HOROVOD,
     JOIN,
     STEP,
     TORCHRUN,
     TensorFlowCase,
+    TorchBackendCase,
     TorchCase,
     TorchRecoveryCase,
 )
@@ -253,8 +255,43 @@ def _torch_case(rival: Library, small: float, large: float) -> TorchCase:
     )
 
 
-# They need frameworks and Horovod, so they run only when they are named.
+# Each call's target at each of its sizes.
+_CALL_TARGETS = {
+    "all_reduce": {8: 15.0, MIB: 10.0, 16 * MIB: 8.0},
+    "all_gather": {16 * MIB: 4.0},
+    "reduce_scatter": {16 * MIB: 4.0},
+    "send_recv": {8: 5.0},
+}
+
+
+def _backend_target(point: Point) -> float | None:
+    assert point.form is not None
+    if point.form.endswith(BUSY):
+        return 1.0
+    return 3.0 if point.size is None else _CALL_TARGETS[point.form].get(point.size)
+
+
+def _backend_case(name: str, where: str, *suffixes: str) -> TorchBackendCase:
+    forms = [form + suffix for suffix in suffixes for form in (*_CALL_TARGETS, "ddp", "fsdp2")]
+    return TorchBackendCase(
+        name=name,
+        title=f"torch.distributed on 2 ranks: calls, and what DDP and FSDP2 add to a step, {where}",
+        layout=_PAIR,
+        rounds=3,
+        forms={form: form for form in forms},
+        call_sizes={call: tuple(targets) for call, targets in _CALL_TARGETS.items()},
+        width=2048,  # 25 M parameters.
+        libraries=(ROUNDEL, TORCHRUN),
+        rivals=(TORCHRUN,),
+        target=_backend_target,
+    )
+
+
+# They need frameworks, and some need Horovod, so they run only when they are named.
 PYTHON_CASES = (
+    _backend_case("torch-backend", "quiet and busy", "", BUSY),
+    _backend_case("torch-backend-quiet", "on quiet cores", ""),
+    _backend_case("torch-backend-busy", "on busy cores", BUSY),
     _torch_case(TORCHRUN, 20.0, 8.0),
     _torch_case(HOROVOD, 50.0, 4.0),
     TensorFlowCase(

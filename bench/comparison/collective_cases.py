@@ -29,6 +29,12 @@ class WorkloadCase(Case):
     def with_sizes(self, sizes: Sequence[int]) -> Case:
         return dataclasses.replace(self, sizes=sizes) if self.resizable else self
 
+    def with_forms(self, names: Sequence[str]) -> Case:
+        for name in names:
+            if name not in self.forms:
+                raise ValueError(f"{self.name} has no form '{name}'; choose from {', '.join(self.forms)}")
+        return dataclasses.replace(self, forms={name: self.forms[name] for name in names})
+
     def workloads(self) -> dict[Point, str]:
         return {
             Point(form, size): f"{workload}:{size}"

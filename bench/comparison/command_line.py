@@ -17,7 +17,7 @@ from comparison.catalogue import CASES, PYTHON_CASES
 from comparison.core_distance import rows_by_core_distance
 from comparison.document import describe_case
 from comparison.failure import Failure
-from comparison.libraries import LIBRARIES, ROOT
+from comparison.libraries import ROOT
 from comparison.loopback import confine_to_loopback
 from comparison.machine import describe_machine
 from comparison.rounds import measure_case
@@ -61,12 +61,13 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="bench/compare",
         description="Measures Roundel beside Open MPI and MPICH. At a ratio above 1, Roundel is faster.",
-        epilog="cases:\n" + "\n".join(f"  {case.name:16}{case.title}" for case in (*CASES, *PYTHON_CASES)),
+        epilog="cases:\n" + "\n".join(f"  {case.name:21}{case.title}" for case in (*CASES, *PYTHON_CASES)),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
         "--cases", type=_cases, default=CASES, metavar="A,B", help="default: all but those of Python"
     )
+    parser.add_argument("--forms", metavar="A,B", help="default: all of each case")
     parser.add_argument("--sizes", type=_sizes, metavar="8,64KiB", help="default: each case's own")
     parser.add_argument("--rounds", type=_rounds, metavar="N", help="default: each case's own")
     parser.add_argument("--json", type=_writable_file, metavar="FILE", help="also write all results there")
@@ -82,7 +83,7 @@ def _announce(progress: str) -> None:
 def _compare(cases: Sequence[Case]) -> dict[str, object]:
     """Prints each table as it is ready, and returns the JSON document."""
     machine = describe_machine()
-    libraries = dict.fromkeys([*LIBRARIES, *(library for case in cases for library in case.libraries)])
+    libraries = dict.fromkeys(library for case in cases for library in case.libraries)
     versions = {library.name: library.version() for library in libraries}
     print(", ".join(f"{library.title} {versions[library.name]}" for library in libraries))
     print(f"{machine['processor']}, {machine['cores']} cores, {machine['kernel']}")
@@ -104,15 +105,20 @@ def _compare(cases: Sequence[Case]) -> dict[str, object]:
 
 def main(arguments: Sequence[str]) -> int:
     """A missed target is a result, not a failure: the status is 0 unless a job fails or is wrong."""
-    options = _parser().parse_args(arguments)
+    parser = _parser()
+    options = parser.parse_args(arguments)
     cases = [dataclasses.replace(case, rounds=options.rounds or case.rounds) for case in options.cases]
     if options.sizes:
         cases = [case.with_sizes(options.sizes) for case in cases]
+    if options.forms:
+        try:
+            cases = [case.with_forms(options.forms.split(",")) for case in cases]
+        except ValueError as error:
+            parser.error(f"argument --forms: {error}")
     # So that the job under way is stopped on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        needs_python = {case.name for case in cases} & {case.name for case in PYTHON_CASES}
-        setup = [str(ROOT / "scripts" / "setup"), "python-bench" if needs_python else "bench"]
+        setup = [str(ROOT / "scripts" / "setup"), *sorted({case.setup for case in cases})]
         if not options.no_setup and subprocess.run(setup, stdout=sys.stderr, check=False).returncode != 0:
             raise Failure("scripts/setup failed; see its message above")
         confine_to_loopback()

@@ -4,13 +4,15 @@ import dataclasses
 import re
 import shlex
 import signal
+import statistics
 import tempfile
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from comparison.case import Case, Point, Sample
+from comparison.case import Best, Case, Gauge, Point, Sample
+from comparison.collective_cases import WorkloadCase
 from comparison.failure import Failure
 from comparison.job import Job
 from comparison.layout import Layout
@@ -18,6 +20,7 @@ from comparison.libraries import ROOT, ROUNDEL, Library, Variant
 from comparison.processes import hold_descendant
 
 STEP, KILL, JOIN = "time added to a step", "kill", "join"
+BUSY = "/busy"  # Ends the name of a form that is timed beside busy processes.
 _PYTHON = str(ROOT / ".venv" / "bin" / "python")
 _PROGRAMS = ROOT / "bench" / "python"
 _ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -71,6 +74,7 @@ def _version_of(package: str, python: str) -> str:
 @dataclass(frozen=True, kw_only=True)
 class TorchCase(Case):
     sizes: Sequence[int]
+    setup: str = "python-bench"
 
     def with_sizes(self, sizes: Sequence[int]) -> Case:
         return dataclasses.replace(self, sizes=sizes)
@@ -120,6 +124,50 @@ class TensorFlowCase(TorchCase):
         return [Job(command, _ENVIRONMENT)]
 
 
+@dataclass(frozen=True, kw_only=True)
+class TorchBackendCase(WorkloadCase):
+    """One program on each back end of torch.distributed. A job runs every form, to import PyTorch once."""
+
+    # The sizes of each call, unless `sizes` has some. The other forms are training steps.
+    call_sizes: Mapping[str, Sequence[int]]
+    width: int  # Of the model's layers.
+    sizes: Sequence[int] = ()
+    setup: str = "test"
+
+    def workloads(self) -> dict[Point, str]:
+        workloads: dict[Point, str] = {}
+        for form, name in self.forms.items():
+            if sizes := self.call_sizes.get(form.removesuffix(BUSY)):
+                workloads |= {Point(form, size): f"{name}:{size}" for size in self.sizes or sizes}
+            else:
+                workloads[Point(form)] = f"{name}:{self.width}"
+        return workloads
+
+    def jobs(self, library: Library, variant: Variant) -> list[Job]:
+        """`roundel run` starts Gloo too, since torchrun would import PyTorch once more."""
+        command = [_PYTHON, str(_PROGRAMS / "time_backend.py"), library.name, *self.workloads().values()]
+        return [Job(ROUNDEL.job(variant, self.layout, command).arguments, _ENVIRONMENT)]
+
+    def measure(self, jobs: Sequence[Job]) -> dict[Point, Sample]:
+        report = self.report(jobs[0])
+        samples = {}
+        for point, workload in self.workloads().items():
+            seconds, *steps = report[workload]
+            readings = dict(zip(("plain_step_seconds", "whole_step_seconds"), steps, strict=False))
+            samples[point] = Sample(seconds, readings=readings)
+        return samples
+
+    def gauges(self, point: Point, best: Best, first: Best) -> list[Gauge]:
+        """A back end that slowed the plain step would seem to add less. This ratio subtracts nothing."""
+        if point.size is not None:
+            return []
+        ours, theirs = (
+            statistics.median(best[library].readings("whole_step_seconds"))
+            for library in (ROUNDEL, *self.rivals)
+        )
+        return [Gauge("whole step", theirs / ours, "x")]
+
+
 class _Drill:
     """Takes a job from 2 hosts to 3, and kills a worker. Its generators yield to wait for output."""
 
@@ -155,6 +203,8 @@ class _Drill:
 
 @dataclass(frozen=True, kw_only=True)
 class TorchRecoveryCase(Case):
+    setup: str = "python-bench"
+
     def jobs(self, library: Library, variant: Variant) -> list[Job]:
         """Shell scripts, for a folder in which the files `join` and `stop` will appear."""
         program = str(_PROGRAMS / "elastic_torch.py")
