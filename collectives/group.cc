@@ -133,11 +133,12 @@ void Group::await_exchange(const std::atomic<bool>& has_work) {
   });
 }
 
-void Group::connect_all() {
-  if (std::exchange(fully_connected_, true)) return;
+void Group::connect_all(int root) {
+  if (connected_roots_.contains(kEveryMember) || !connected_roots_.insert(root).second) return;
   std::vector<int> remote;
   for (int member = 0; member < layout_.size(); ++member) {
-    if (layout_.host_of(member) != layout_.host()) remote.push_back(member);
+    const bool is_wanted = root == kEveryMember || root == member || root == layout_.me();
+    if (is_wanted && layout_.host_of(member) != layout_.host()) remote.push_back(member);
   }
   mesh_.connect(remote);
   // Otherwise a member could finish and leave while others are still connecting, which would interrupt them.

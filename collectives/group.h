@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "collectives/inline_payload.h"
@@ -38,8 +39,9 @@ class Group {
   /// Any thread.
   void wake() { local_.wake(); }
 
-  /// Links every member to every member on another host, unless that has been done.
-  void connect_all();
+  static constexpr int kEveryMember = -1;
+  /// Links `root`, a member or kEveryMember, to every member on another host, unless that has been done.
+  void connect_all(int root = kEveryMember);
 
   /// Interrupts the members that wait for more from this one. What it has already sent still reaches them.
   void close();
@@ -64,7 +66,7 @@ class Group {
   std::optional<tcp::Doubling> doubling_;      ///< On the leaders of a group with several hosts.
   std::optional<tcp::SocketWatcher> watcher_;  ///< Once such a leader has slept between exchanges.
   Scratch scratch_;
-  bool fully_connected_ = false;
+  std::set<int> connected_roots_;
   uint64_t sequence_ = 0;  ///< The number of the latest exchange.
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -29,6 +30,11 @@ class Provider {
 
   /// A connected TCP socket to each of these ranks, which ask for this one under the same label.
   [[nodiscard]] virtual std::vector<Fd> links(const std::string& label, std::span<const int> ranks) = 0;
+
+  /// Gets a socket, or else an error. It is called on any thread, or never, and must not block.
+  using OnLink = std::function<void(Fd socket, const std::string& error)>;
+  /// links() for one rank, without waiting for it.
+  virtual void request_link(const std::string& label, int rank, OnLink on_link) = 0;
 };
 
 }  // namespace roundel::collectives

@@ -41,3 +41,12 @@ foreach(part ${parts})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${part} ${CMAKE_CURRENT_BINARY_DIR}/${part} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
+
+# PyTorch finds the back end by the package's entry points.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/pyproject.toml)
+file(READ ${PROJECT_SOURCE_DIR}/pyproject.toml project)
+string(REGEX MATCHALL "\\[project.entry-points[^\n]*\n[^\n]*\n" tables "${project}")
+string(REGEX REPLACE "project.entry-points.|[\";]" "" entry_points "${tables}")
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/roundel_checkout-${PROJECT_VERSION}.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: roundel-checkout\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt "${entry_points}")

@@ -79,6 +79,10 @@ Context& Newcomer::context() {
 
 void Newcomer::adapt(Operation& operation, const collectives::Layout& layout) {
   Description& description = operation.description;
+  if (operation.kind() > Kind::kAgreement) {
+    refuse("a worker that joins a running job cannot run a ", name_of(operation.kind()),
+           " before the state's sync; move it into the elastic function");
+  }
   note_run_alone(description.name.empty() ? name_of(operation.kind()) : description.title());
   description.terms.root = 0;
   for (size_t i = 0; operation.kind() == Kind::kReducescatter && i < description.tensors.size(); ++i) {

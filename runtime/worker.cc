@@ -118,7 +118,13 @@ void Worker::remove_set(int id) {
   if (!with_newcomer([&](Newcomer& newcomer) { newcomer.remove_set(id); })) context().sets().remove(id);
 }
 
+std::shared_ptr<Engine> Worker::group(int id) const {
+  const Context* context = current_.load();
+  return context == nullptr ? nullptr : context->groups().find(id);
+}
+
 int Worker::set_size(int id) const {
+  if (const auto engine = group(id)) return engine->layout().size();
   if (const Context* context = current_.load()) return context->sets().size(id);
   int size = id == 0 ? planned_.size : -1;
   with_newcomer([&](const Newcomer& newcomer) { size = newcomer.set_size(id); });
@@ -126,6 +132,7 @@ int Worker::set_size(int id) const {
 }
 
 int Worker::set_position(int id) const {
+  if (const auto engine = group(id)) return engine->position();
   if (const Context* context = current_.load()) return context->sets().position(id);
   int position = id == 0 ? planned_.rank : -1;
   with_newcomer([&](const Newcomer& newcomer) { position = newcomer.set_position(id); });

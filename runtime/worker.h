@@ -68,6 +68,7 @@ class Worker {
   } gpu_history;
 
  private:
+  [[nodiscard]] std::shared_ptr<Engine> group(int id) const;
   Context& admit(Stage stage);
   [[nodiscard]] Stage stage_of_sync() const;
   [[nodiscard]] bool enter_generation(Stage stage);

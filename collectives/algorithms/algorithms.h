@@ -18,7 +18,7 @@ void allreduce(Group& group, const Reduction& reduction, const std::byte* input,
 void allreduce_parts(Group& group, const Reduction& reduction, std::span<const Part> parts);
 
 /// Each member's `output`, which is apart from `input`, gets elements offsets[member] to offsets[member + 1]
-/// of the result.
+/// of the result. It may be `input` on a member that gets all.
 void reducescatter(Group& group, const Reduction& reduction, const std::byte* input, std::byte* output,
                    std::span<const size_t> offsets);
 
@@ -28,8 +28,8 @@ void adasum(Group& group, const Reduction& reduction, const std::byte* input, st
             Scratch& scratch);
 
 /// Sends to and receives from each member, by its entry in `pairs`. `longest` bounds every buffer, and is the
-/// same on all members.
-void alltoall(Group& group, std::span<const SendRecv> pairs, size_t longest);
+/// same on all members. With a `root`, as in a gather or a scatter, all bytes go to or from that member.
+void alltoall(Group& group, std::span<const SendRecv> pairs, size_t longest, int root = Group::kEveryMember);
 
 /// Only the root, a member, needs an input.
 void broadcast(Group& group, const std::byte* input, std::byte* output, size_t bytes, int root);

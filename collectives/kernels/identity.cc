@@ -13,6 +13,7 @@ void fill(Operator op, size_t count, std::byte* output) {
   T value = op == Operator::kProduct ? 1 : 0;
   if (op == Operator::kMin) value = Limits::has_infinity ? Limits::infinity() : Limits::max();
   if (op == Operator::kMax) value = Limits::has_infinity ? -Limits::infinity() : Limits::min();
+  if (op == Operator::kBitAnd) value = static_cast<T>(-1);
   std::fill_n(reinterpret_cast<T*>(output), count, value);
 }
 

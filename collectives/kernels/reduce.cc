@@ -1,5 +1,7 @@
 #include "collectives/kernels/reduce.h"
 
+#include <stdexcept>
+
 // AVX-512, AVX2, NEON and a scalar fallback. Each further set would add to the build's time and gain little.
 // The sets are named by what stays, since newer releases add some: among them SSE2, whose float16 is inexact.
 #if defined(__x86_64__)
@@ -29,6 +31,7 @@ void reduce_by_type(const Reduction& reduction, Sources sources, size_t count, s
   auto* kernel = reduce_floats<float>;
   switch (reduction.input) {
     case DataType::kBool: {
+      if (is_bitwise(reduction.op)) return reduce_integers<uint8_t>(reduction, sources, count, output, copy);
       const bool any = reduction.op == Operator::kSum || reduction.op == Operator::kMax;
       const Reduction logical{DataType::kBool, DataType::kBool, any ? Operator::kMax : Operator::kMin};
       return reduce_integers<uint8_t>(logical, sources, count, output, copy);
@@ -52,6 +55,7 @@ void reduce_by_type(const Reduction& reduction, Sources sources, size_t count, s
       if (reduction.output == DataType::kFloat16) kernel = reduce_floats<float, float16_t>;
       if (reduction.output == DataType::kBfloat16) kernel = reduce_floats<float, bfloat16_t>;
       break;
+    default: throw std::logic_error("no kernel computes with this type");
   }
   kernel(reduction, sources, count, output, copy);
 }

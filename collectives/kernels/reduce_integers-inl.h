@@ -61,6 +61,12 @@ void combine_integers(Operator op, T* HWY_RESTRICT totals, const T* HWY_RESTRICT
     case Operator::kBitAnd:
       for (size_t i = 0; i < count; ++i) totals[i] &= next[i];
       break;
+    case Operator::kBitOr:
+      for (size_t i = 0; i < count; ++i) totals[i] |= next[i];
+      break;
+    case Operator::kBitXor:
+      for (size_t i = 0; i < count; ++i) totals[i] ^= next[i];
+      break;
   }
 }
 

@@ -30,6 +30,9 @@ struct Pass {
   uint32_t divisor = 1;  ///< Values are scaled as Reduction describes, in the narrower type.
   double factor = 1;
   uint32_t size = 0;
+  /// If not 0, the pass combines so many stretches of bytes, `stride` apart, with a bitwise `op`.
+  uint32_t sources = 0;
+  uint64_t stride = 0;
   Segment segments[kMostSegments];
 
   [[nodiscard]] bool is_plain() const { return from == to && divisor == 1 && factor == 1; }

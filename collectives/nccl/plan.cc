@@ -66,6 +66,13 @@ Plan::StepTemplate Plan::template_of(const Reduction& reduction, Kind kind) cons
 }
 
 void Plan::allreduce(const Reduction& reduction, std::span<const Tensor> tensors, bool partial) {
+  if (is_bitwise(reduction.op)) {
+    for (const auto& [input, output, count] : tensors) {
+      const size_t bytes = count * size_of(reduction.input);
+      combine_bits(reduction.op, input, bytes, output, {0, output == nullptr ? 0 : bytes});
+    }
+    return;
+  }
   const StepTemplate pattern = template_of(reduction, Kind::kAllreduce);
   transfer(pattern, tensors, partial || pattern.kernels.pack.from != pattern.kernels.pack.to);
 }
@@ -142,6 +149,11 @@ void Plan::transfer_staged(const StepTemplate& pattern, std::span<const Tensor> 
 void Plan::reducescatter(const Reduction& reduction, const std::byte* input, std::byte* output,
                          std::span<const size_t> offsets) {
   if (offsets.back() == 0) return;
+  if (is_bitwise(reduction.op)) {
+    const size_t size = size_of(reduction.input);
+    const auto [first, count] = between(offsets, group_info_.me, group_info_.me + 1);
+    return combine_bits(reduction.op, input, offsets.back() * size, output, {first * size, count * size});
+  }
   const StepTemplate pattern = template_of(reduction, Kind::kReduce);
   if (!pattern.kernels.pack.is_plain()) return scatter_staged(pattern, input, output, offsets);
 
@@ -159,6 +171,23 @@ void Plan::reducescatter(const Reduction& reduction, const std::byte* input, std
     step.calls
         .emplace_back(with_buffers(pattern.call, block, member == group_info_.me ? output : nullptr, count))
         .peer = member;
+  }
+}
+
+// NCCL has no bitwise operators, so all members' bytes are gathered, and a kernel combines the `kept` ones.
+void Plan::combine_bits(Operator op, const std::byte* input, size_t bytes, std::byte* output, Slice kept) {
+  const size_t most = capacity_ / group_info_.size;
+  for (size_t at = 0; at < bytes; at += most) {
+    const Slice slab = Slice{0, bytes}.piece(at, most);
+    std::byte* own = staging_ + group_info_.me * slab.count;
+    Step& step = steps_.emplace_back();
+    step.pack.op = step.unpack.op = op;
+    step.pack.add(advanced(input, at), own, slab.count);
+    step.calls.push_back({Kind::kAllgather, own, staging_, slab.count});
+    step.unpack.sources = group_info_.size;
+    step.unpack.stride = slab.count;
+    if (const auto [first, count] = slab.within(kept); count != 0)
+      step.unpack.add(staging_ + (first - at), output + (first - kept.first), count);
   }
 }
 
@@ -207,6 +236,7 @@ void Plan::alltoall(std::span<const SendRecv> pairs) {
   std::vector<Call>& calls = steps_.emplace_back().calls;
   for (int member = 0; member < group_info_.size; ++member) {
     const auto& [out, in] = pairs[member];
+    if (member == group_info_.me && out.data() == in.data()) continue;
     if (!out.empty()) calls.push_back({Kind::kSend, out.data(), nullptr, out.size(), member});
     if (!in.empty()) calls.push_back({Kind::kReceive, nullptr, in.data(), in.size(), member});
   }

@@ -49,6 +49,7 @@ class Plan {
   void transfer(const StepTemplate& pattern, std::span<const Tensor> tensors, bool must_stage);
   void transfer_directly(const StepTemplate& pattern, std::span<const Tensor> tensors);
   void transfer_staged(const StepTemplate& pattern, std::span<const Tensor> tensors);
+  void combine_bits(Operator op, const std::byte* input, size_t bytes, std::byte* output, Slice kept);
   void scatter_staged(const StepTemplate& pattern, const std::byte* input, std::byte* output,
                       std::span<const size_t> offsets);
 

@@ -30,8 +30,8 @@ class Cursor {
     while (rest_.empty() && ++distance_ < layout.size()) {
       const int member = (layout.me() + layout.size() + direction_ * distance_) % layout.size();
       if (layout.host_of(member) == layout.host()) continue;
-      link_ = &mesh_.to_member(member);
       rest_ = trades_[member].*side_;
+      if (!rest_.empty()) link_ = &mesh_.to_member(member);
     }
     return bytes != 0;
   }

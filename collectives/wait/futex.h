@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 
 namespace roundel::collectives {
@@ -17,6 +18,7 @@ class Futex {
   void disarm() { word_.store(0); }
   /// May return early.
   void sleep(uint32_t tag);
+  void sleep(uint32_t tag, std::chrono::seconds longest);
 
   [[nodiscard]] uint32_t tag() const { return word_.load(); }
   void wake() {

@@ -1,5 +1,7 @@
 #include "context.h"
 
+#include <atomic>
+#include <cstdlib>
 #include <cstring>
 #include <future>
 #include <string>
@@ -20,6 +22,8 @@ using namespace std::chrono_literals;
   }
   throw nb::python_error();
 }
+
+std::atomic<bool> leaves_at_exit = false;
 
 struct Joined {
   roundel_status status = ROUNDEL_OK;
@@ -98,6 +102,46 @@ void Context::shutdown() {
   }
   const nb::gil_scoped_release unlocked;
   roundel_shutdown(handle);
+  for (roundel_request* request : std::exchange(destructions_, {})) roundel_request_free(request);
+}
+
+void Context::destroy_group(int32_t group) {
+  std::erase_if(destructions_, [](roundel_request* request) {
+    if (roundel_wait(request, 0) == ROUNDEL_PENDING) return false;
+    roundel_request_free(request);
+    return true;
+  });
+  // After an abort or a shutdown there is nothing left to destroy.
+  roundel_request* request = nullptr;
+  const Use use(*this);
+  {
+    const nb::gil_scoped_release unlocked;
+    if (roundel_group_destroy_async(use.get(), group, &request) != ROUNDEL_OK) return;
+  }
+  destructions_.push_back(request);
+}
+
+bool Context::is_leaving() { return leaves_at_exit; }
+
+// Python's own exit handlers cannot see the status.
+void Context::shut_down_at_exit(std::vector<int32_t> groups) {
+  if (uses_ != 0) return shutdown();
+  struct Rest {
+    roundel_context* context;
+    std::vector<int32_t> groups;
+    std::vector<roundel_request*> destructions;
+  };
+  leaves_at_exit = true;
+  const auto finish = [](int status, void* user) {
+    const std::unique_ptr<Rest> rest(static_cast<Rest*>(user));
+    if (status == 0) {
+      for (const int32_t group : rest->groups)
+        (void)roundel_group_destroy_async(rest->context, group, &rest->destructions.emplace_back());
+      for (roundel_request* request : rest->destructions) roundel_request_free(request);
+    }
+    roundel_shutdown(rest->context);
+  };
+  ::on_exit(finish, new Rest{std::exchange(handle_, nullptr), std::move(groups), std::move(destructions_)});
 }
 
 }  // namespace roundel::python

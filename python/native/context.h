@@ -70,12 +70,22 @@ class Context {
   /// Fails what other threads are waiting for. The context's state must have been closed.
   void shutdown();
 
+  /// Begins to destroy a group, and remembers that for shut_down_at_exit().
+  void destroy_group(int32_t group);
+  /// In place of shutdown(), while the interpreter ends. If the process then exits with 0, it first destroys
+  /// these groups and waits for the other members of all that it has destroyed: its leaving would end the
+  /// operations that they still run among themselves.
+  void shut_down_at_exit(std::vector<int32_t> groups);
+  /// Any thread.
+  [[nodiscard]] static bool is_leaving();
+
   /// Null after the shutdown.
   [[nodiscard]] roundel_context* get() const { return handle_; }
 
  private:
   roundel_context* handle_ = nullptr;
   int uses_ = 0;
+  std::vector<roundel_request*> destructions_;
 };
 
 /// Under a launcher, lets it show this process's stacks.
@@ -83,6 +93,7 @@ void provide_stacks();
 
 // Each adds its part to the module.
 void bind_operations(nb::module_& module, nb::class_<Context>& context);
+void bind_groups(nb::module_& module);
 void bind_state(nb::module_& module);
 
 }  // namespace roundel::python

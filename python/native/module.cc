@@ -60,6 +60,7 @@ void bind(nb::module_& module) {
   nb::class_<Context> context(module, "Context");
   context.def(nb::init<const std::vector<std::vector<int32_t>>&>())
       .def("shutdown", &Context::shutdown)
+      .def("shut_down_at_exit", &Context::shut_down_at_exit)
       .def("rank", ask<roundel_rank>)
       .def("size", ask<roundel_size>)
       .def("local_rank", ask<roundel_local_rank>)
@@ -87,6 +88,7 @@ void bind(nb::module_& module) {
       .def(nb::init<Context&, size_t>())
       .def_prop_ro("address", &SharedMemory::address);
   bind_operations(module, context);
+  bind_groups(module);
   bind_state(module);
   provide_stacks();
 }

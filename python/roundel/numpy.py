@@ -15,6 +15,7 @@ from roundel.common.exceptions import HorovodInternalError as HorovodInternalErr
 from roundel.common.objects import *  # noqa: F403
 from roundel.common.process_sets import *  # noqa: F403
 from roundel.common.process_sets import ProcessSet, global_process_set, id_of
+from roundel.numpy_groups import *  # noqa: F403
 
 Array: TypeAlias = NDArray[Any]
 

@@ -9,6 +9,7 @@ namespace roundel::runtime {
 namespace {
 
 constexpr std::chrono::milliseconds kLongWait{900};
+constexpr std::chrono::seconds kTimeForFinding{5};
 // Over all sets, so that the message stays well below the limit of a frame.
 constexpr size_t kMostNumbers = 250'000;
 
@@ -36,14 +37,27 @@ Activity ActivityReporter::observe() {
   return activity;
 }
 
-void ActivityReporter::look() {
+std::string ActivityReporter::look() {
   Activity activity = observe();
+  const Clock::time_point now = Clock::now();
   Clock::time_point oldest = Clock::time_point::max();
-  for (const Activity::Set& set : activity.sets) oldest = std::min(oldest, set.oldest.front().since);
-  if (oldest > Clock::now() - kLongWait) oldest = {};
-  if (oldest == reported_) return;
+  std::string timed_out;
+  bool has_destroyed = false;
+  for (const Activity::Set& set : activity.sets) {
+    has_destroyed = has_destroyed || set.destroyed;
+    for (const Activity::Wait& wait : set.oldest) {
+      oldest = std::min(oldest, wait.since);
+      if (timed_out.empty() && wait.has_timed_out()) timed_out = wait.title;
+    }
+  }
+  if (oldest > now - kLongWait) oldest = {};
+  const bool has_just_timed_out = !timed_out.empty() && timed_out_at_ == Clock::time_point();
+  if (timed_out.empty() || has_just_timed_out) timed_out_at_ = has_just_timed_out ? now : Clock::time_point();
+  if (oldest != reported_ || has_destroyed != reported_destruction_ || has_just_timed_out)
+    report(std::move(activity), 0);
   reported_ = oldest;
-  report(std::move(activity), 0);
+  reported_destruction_ = has_destroyed;
+  return now - timed_out_at_ > kTimeForFinding ? timed_out : "";
 }
 
 void ActivityReporter::report(Activity activity, uint64_t inquiry) {
@@ -63,6 +77,8 @@ void ActivityReporter::report(Activity activity, uint64_t inquiry) {
       entry.key = wait.key;
       entry.title = wait.title.data();
       entry.milliseconds = age(wait.since);
+      entry.timed_out = wait.has_timed_out();
+      entry.peer_plus_one = wait.peer + 1;
       oldest.push_back(&entry);
     }
     auto& entry = sets.emplace_back(Roundel__Wire__Activity__Set ROUNDEL__WIRE__ACTIVITY__SET__INIT);
@@ -70,6 +86,7 @@ void ActivityReporter::report(Activity activity, uint64_t inquiry) {
     entry.n_ranks = count_of(set.ranks, budget);
     entry.ranks = set.ranks.data();
     entry.joined = set.joined;
+    entry.destroyed = set.destroyed;
     entry.n_keys = count_of(set.keys, budget);
     entry.keys = set.keys.data();
     entry.n_oldest = oldest.size();

@@ -18,8 +18,9 @@ class ActivityReporter {
   ActivityReporter(Observe observe, std::function<void(Roundel__Wire__Activity&)> send)
       : observe_(std::move(observe)), send_(std::move(send)) {}
 
-  /// Call every kInterval. Reports if a long wait has begun or ended.
-  void look();
+  /// Call every kInterval. Reports if a long wait has begun, ended or timed out. The launcher then finds
+  /// the ranks at fault. If it has had its time for that, this returns the operation's title.
+  [[nodiscard]] std::string look();
 
   void answer(uint64_t inquiry) { report(observe(), inquiry); }
 
@@ -30,6 +31,8 @@ class ActivityReporter {
   Observe observe_;
   std::function<void(Roundel__Wire__Activity&)> send_;
   Clock::time_point reported_;  ///< When the long wait that the launcher knows of began; zero for none.
+  bool reported_destruction_ = false;
+  Clock::time_point timed_out_at_;  ///< Zero unless a wait is past its timeout.
 
   // As of the last observation.
   Clock::time_point observed_at_ = Clock::now();

@@ -1,6 +1,7 @@
 #include "runtime/agent/client.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/failure.h"
 #include "common/quiet_thread.h"
@@ -93,7 +94,9 @@ void AgentClient::listen(AbortState& abort_state, std::function<Activity()> obse
     for (heartbeat_if_due(); !connection_.await_message(std::min(next_look, next_heartbeat));
          heartbeat_if_due()) {
       if (Clock::now() < next_look) continue;
-      reporter.look();
+      if (const std::string title = reporter.look(); !title.empty() && !abort_state.ended())
+        abort_state.on_fault(
+            concat(topology_.describe(topology_.rank()), " has reached the timeout of ", title));
       next_look = Clock::now() + ActivityReporter::kInterval;
     }
     return connection_.receive();
@@ -111,7 +114,12 @@ void AgentClient::listen(AbortState& abort_state, std::function<Activity()> obse
         const Roundel__Wire__Abort& abort = *received.abort;
         abort_state.on_departure(static_cast<int>(abort.rank), abort.reason, abort.orderly != 0);
       } else if (received.body_case == ROUNDEL__WIRE__TO_WORKER__BODY_INQUIRY) {
-        reporter.answer(received.inquiry->number);
+        const Roundel__Wire__Inquiry& inquiry = *received.inquiry;
+        if (inquiry.number != 0) {
+          reporter.answer(inquiry.number);
+        } else if (std::cmp_equal(inquiry.rank, topology_.rank())) {
+          abort_state.on_fault(inquiry.finding);
+        }
       } else if (received.body_case == ROUNDEL__WIRE__TO_WORKER__BODY_CHANGE) {
         change_pending_ = true;
       } else {
@@ -129,6 +137,8 @@ void AgentClient::file_answer(Incoming& incoming) {
   const ToWorker& received = *incoming.message;
   const std::lock_guard lock(mutex_);
   if (received.body_case == ROUNDEL__WIRE__TO_WORKER__BODY_GRANT) {
+    if (const auto asker = link_callbacks_.extract(received.grant->request))
+      return asker.mapped()(std::move(incoming.descriptor), received.grant->error);
     grants_[received.grant->request] = {std::move(incoming.descriptor), received.grant->error};
   } else if (received.body_case == ROUNDEL__WIRE__TO_WORKER__BODY_ID) {
     const ProtobufCBinaryData& value = received.id->value;
@@ -187,15 +197,26 @@ Fd AgentClient::memory_file(const std::string& label, size_t bytes, int users) {
   return std::move(grant.descriptor);
 }
 
+void AgentClient::ask_for_link(uint64_t number, const std::string& label, int rank) {
+  Roundel__Wire__LinkRequest request = ROUNDEL__WIRE__LINK_REQUEST__INIT;
+  request.request = number;
+  request.label = lend(label);
+  request.peer = rank;
+  send(ROUNDEL__WIRE__FROM_WORKER__BODY_LINK, request);
+}
+
+void AgentClient::request_link(const std::string& label, int rank, OnLink on_link) {
+  const uint64_t number = ++requests_;
+  {
+    const std::lock_guard lock(mutex_);
+    link_callbacks_[number] = std::move(on_link);
+  }
+  ask_for_link(number, label, rank);
+}
+
 std::vector<Fd> AgentClient::links(const std::string& label, std::span<const int> ranks) {
   const uint64_t first = requests_.fetch_add(ranks.size()) + 1;
-  Roundel__Wire__LinkRequest request = ROUNDEL__WIRE__LINK_REQUEST__INIT;
-  request.label = lend(label);
-  for (size_t i = 0; i < ranks.size(); ++i) {
-    request.request = first + i;
-    request.peer = ranks[i];
-    send(ROUNDEL__WIRE__FROM_WORKER__BODY_LINK, request);
-  }
+  for (size_t i = 0; i < ranks.size(); ++i) ask_for_link(first + i, label, ranks[i]);
   std::vector<Fd> sockets;
   for (size_t i = 0; i < ranks.size(); ++i) {
     Grant grant = await_grant(first + i);

@@ -33,6 +33,7 @@ class AgentClient final : public Agent {
   void interrupt() override;
 
   [[nodiscard]] std::vector<Fd> links(const std::string& label, std::span<const int> ranks) override;
+  void request_link(const std::string& label, int rank, OnLink on_link) override;
 
   void publish_id(const std::string& key, std::string_view value) override;
   [[nodiscard]] std::string fetch_id(const std::string& key) override;
@@ -51,6 +52,7 @@ class AgentClient final : public Agent {
     connection_.send(field, body, &generation_);
   }
   void heartbeat(bool rejoins);
+  void ask_for_link(uint64_t number, const std::string& label, int rank);
   [[nodiscard]] Grant await_grant(uint64_t request);
   void listen(AbortState& abort_state, std::function<Activity()> observe);
   void file_answer(Incoming& incoming);
@@ -67,6 +69,7 @@ class AgentClient final : public Agent {
   std::mutex mutex_;  ///< Guards all below.
   std::condition_variable answered_;
   std::map<uint64_t, Grant> grants_;
+  std::map<uint64_t, OnLink> link_callbacks_;
   std::map<std::string, std::string> ids_;
   bool interrupted_ = false;
 };

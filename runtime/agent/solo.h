@@ -22,6 +22,9 @@ class SoloAgent : public Agent {
   void leave(const AbortState::Departure& /*departure*/) override {}
 
   [[nodiscard]] std::vector<Fd> links(const std::string& label, std::span<const int> ranks) override;
+  void request_link(const std::string& label, int rank, OnLink /*on_link*/) override {
+    (void)links(label, {&rank, 1});
+  }
 
   void report_gpu(std::chrono::milliseconds /*abort_time*/) override {}
   void report_stuck(bool /*has_aborted*/) override {}

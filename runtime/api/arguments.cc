@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "common/ranks.h"
 #include "runtime/engine/execution/reductions.h"
 
 namespace roundel::runtime::api {
@@ -65,8 +66,10 @@ size_t check_tensor(const roundel_tensor* given, const char* role) {
   }
   if (empty) return 0;
   if (tensor.data == nullptr) refuse("the ", role, " has elements, but its data is NULL");
-  if ((reinterpret_cast<uintptr_t>(tensor.data) & (element_size - 1)) != 0) {
-    refuse("the data of the ", role, " must be aligned to its elements' ", element_size, " bytes");
+  const size_t alignment =
+      collectives::size_of(collectives::component_type(static_cast<DataType>(tensor.dtype)));
+  if ((reinterpret_cast<uintptr_t>(tensor.data) & (alignment - 1)) != 0) {
+    refuse("the data of the ", role, " must be aligned to its elements' ", alignment, " bytes");
   }
   return extent;
 }
@@ -91,6 +94,15 @@ void note_gpu_tensor(const roundel_tensor& tensor, GpuPart& gpu) {
 }
 
 void check_reducible(const Terms& terms, const TensorType& type) {
+  if (type.element >= DataType::kFloat8E4m3)
+    refuse(name_of(type.element), " is too narrow to be reduced; convert it to bfloat16");
+  if (type.element > DataType::kBool && terms.op != ReduceOp::kSum && terms.op != ReduceOp::kAverage)
+    refuse("complex numbers have a sum and an average, but no ", name_of(terms.op));
+  if (terms.op >= ReduceOp::kBitAnd) {
+    if (collectives::is_floating(type.element))
+      refuse(name_of(terms.op), " needs integers or bool, not ", name_of(type.element));
+    if (terms.prescale != 1 || terms.postscale != 1) refuse(name_of(terms.op), " takes no scale factors");
+  }
   if (terms.op == ReduceOp::kAdasum && type.on_gpu) {
     throw Failure(Failure::Kind::kUnsupported,
                   "Adasum cannot reduce a tensor on a GPU; copy it to the CPU, or use ROUNDEL_AVERAGE");
@@ -121,6 +133,39 @@ void check_output_type(const roundel_tensor& output, const TensorType& type, int
          ", but for this input it must be ", name_of(wanted.element), ' ', wanted.shape_text());
 }
 
+/// For the second tensor of an operation, whose first has this type.
+void note_device(const roundel_tensor& tensor, const TensorType& type, Operation& operation) {
+  if ((tensor.device_type == ROUNDEL_CUDA) != type.on_gpu)
+    refuse("one of the input and the output is on a GPU, and the other is not; put both on one device");
+  if (type.on_gpu) note_gpu_tensor(tensor, operation.gpu);
+}
+
+/// `part` may lie in `whole` only at this offset.
+void check_apart(std::span<const std::byte> whole, std::span<const std::byte> part,
+                 std::optional<size_t> offset) {
+  const auto first = reinterpret_cast<uintptr_t>(whole.data());
+  const auto second = reinterpret_cast<uintptr_t>(part.data());
+  if (whole.empty() || part.empty() || second + part.size() <= first || first + whole.size() <= second)
+    return;
+  if (offset && second == first + *offset) return;
+  const char* in_place = whole.size() == part.size() ? ", or the very same" : ", or this rank's own block";
+  refuse("the input and the output overlap; use separate memory", offset ? in_place : "");
+}
+
+std::vector<int64_t> checked_splits(const int64_t* given, int members, int64_t rows, const char* role) {
+  if (given == nullptr) {
+    if (rows % members != 0) refuse(rows, " rows do not divide into ", members, " equal parts; pass splits");
+    return std::vector<int64_t>(members, rows / members);
+  }
+  std::vector<int64_t> splits(given, given + members);
+  for (int64_t left = rows; const int64_t split : splits) {
+    if (split < 0) refuse("a split is ", split, "; none can be negative");
+    if (split > left) refuse("the splits add up to more than the ", role, "'s ", rows, " rows");
+    left -= split;
+  }
+  return splits;
+}
+
 std::byte* call_allocator(decltype(roundel_allocator::allocate) allocate, void* user,
                           const Operation& operation, size_t index, const TensorType& type) {
   roundel_tensor wanted = tensor_of(type);
@@ -149,14 +194,22 @@ void refuse_struct_size(const char* name, size_t size, size_t known_size) {
 }
 
 Completion read_completion(roundel_completion given) {
-  if (given < 0 || given > ROUNDEL_COMPLETE_WHEN_DONE)
+  if (given < 0 || given > ROUNDEL_COMPLETE_ON_STREAM)
     refuse("unknown completion ", given, "; use a constant such as ROUNDEL_COMPLETE_AT_LAUNCH");
   return static_cast<Completion>(given);
 }
 
+std::chrono::milliseconds read_timeout(int64_t given) {
+  if (given < 0) refuse("the timeout is ", given, " ms; use 0 for none");
+  // Longer times would overflow the clock.
+  return std::min<std::chrono::milliseconds>(std::chrono::milliseconds(given), std::chrono::years(100));
+}
+
 int read_options(Kind kind, const roundel_options* options, Operation& operation) {
-  const auto given =
-      read_grown(options, ROUNDEL_OPTIONS_INIT, {offsetof(roundel_options, completion)}, "roundel_options");
+  const auto given = read_grown(
+      options, ROUNDEL_OPTIONS_INIT,
+      {offsetof(roundel_options, completion), offsetof(roundel_options, timeout_ms)}, "roundel_options");
+  operation.timeout = read_timeout(given.timeout_ms);
   operation.completion = read_completion(given.completion);
   read_name(given.name, operation.description);
   operation.description.terms = {.kind = kind};
@@ -166,8 +219,10 @@ int read_options(Kind kind, const roundel_options* options, Operation& operation
 int read_options(Kind kind, const roundel_reduce_options* options, Operation& operation) {
   const auto given =
       read_grown(options, ROUNDEL_REDUCE_OPTIONS_INIT,
-                 {offsetof(roundel_reduce_options, alone), offsetof(roundel_reduce_options, completion)},
+                 {offsetof(roundel_reduce_options, alone), offsetof(roundel_reduce_options, completion),
+                  offsetof(roundel_reduce_options, timeout_ms)},
                  "roundel_reduce_options");
+  operation.timeout = read_timeout(given.timeout_ms);
   operation.completion = read_completion(given.completion);
   if (given.op < 0 || given.op >= kReduceOps) {
     refuse("unknown reduce op ", given.op, "; use a constant such as ROUNDEL_SUM");
@@ -197,7 +252,7 @@ void read_inputs(const roundel_tensor* inputs, size_t count, Operation& operatio
     check_tensor(inputs + i, "input");
     TensorType& type = description.tensors[i];
     read_type(inputs[i], type);
-    check_reducible(description.terms, type);
+    if (reduces(operation.kind())) check_reducible(description.terms, type);
     operation.buffers[i] = {.input = static_cast<const std::byte*>(inputs[i].data),
                             .stream = inputs[i].stream};
     if (type.on_gpu) note_gpu_tensor(inputs[i], operation.gpu);
@@ -207,27 +262,51 @@ void read_inputs(const roundel_tensor* inputs, size_t count, Operation& operatio
   }
 }
 
-void read_outputs(const roundel_tensor* outputs, const collectives::Layout& layout, Operation& operation) {
+void read_outputs(const roundel_tensor* outputs, int members, int position, Operation& operation) {
   const bool scatters = operation.kind() == Kind::kReducescatter;
   for (size_t i = 0; i < operation.buffers.size(); ++i) {
     const size_t bytes = check_tensor(outputs + i, "output");
     const TensorType& type = operation.description.tensors[i];
-    const int64_t rows = type.shape.empty() ? 0 : type.shape[0];
-    check_output_type(outputs[i], type,
-                      scatters ? scattered_rows(rows, layout.size(), layout.me()).count : rows);
-    if ((outputs[i].device_type == ROUNDEL_CUDA) != type.on_gpu) {
-      refuse("the input is on ", type.on_gpu ? "a GPU" : "the CPU",
-             " and the output is not; put both on one device");
-    }
-    if (type.on_gpu) note_gpu_tensor(outputs[i], operation.gpu);
+    const size_t rows = type.shape.empty() ? 0 : type.shape[0];
+    const auto share = scatters ? scattered_rows(rows, members, position) : collectives::Slice{0, rows};
+    check_output_type(outputs[i], type, static_cast<int64_t>(share.count));
+    note_device(outputs[i], type, operation);
 
     Buffers& buffers = operation.buffers[i];
     buffers.output = bytes == 0 ? nullptr : static_cast<std::byte*>(outputs[i].data);
-    const auto from = reinterpret_cast<uintptr_t>(buffers.input);
-    const auto to = reinterpret_cast<uintptr_t>(buffers.output);
-    if (bytes == 0 || (from == to && !scatters) || to + bytes <= from || from + type.bytes() <= to) continue;
-    refuse("the input and the output overlap; use separate memory", scatters ? "" : ", or the very same");
+    check_apart({buffers.input, type.bytes()}, {buffers.output, bytes},
+                scatters ? share.first * type.row_bytes() : 0);
   }
+}
+
+std::byte* read_whole(const roundel_tensor* whole, int members, int position, Operation& operation) {
+  const char* role = operation.kind() == Kind::kScatter ? "input" : "output";
+  const TensorType given = read_checked_type(whole, role);
+  const TensorType& block = operation.description.tensors[0];
+  if (given.element != block.element || given.count() != block.count() * members) {
+    refuse("the ", role, " is ", name_of(given.element), ' ', given.shape_text(), ", but for ", members,
+           " blocks of ", name_of(block.element), ' ', block.shape_text(), " it must have ",
+           block.count() * members, " elements of that type");
+  }
+  note_device(*whole, block, operation);
+  auto* memory = static_cast<std::byte*>(whole->data);
+  check_apart({memory, given.bytes()}, {operation.buffers[0].input, block.bytes()}, position * block.bytes());
+  return given.count() == 0 ? nullptr : memory;
+}
+
+void read_exchange(const int64_t* send_splits, const roundel_tensor* output, const int64_t* receive_splits,
+                   int members, Operation& operation) {
+  const TensorType& type = operation.description.tensors[0];
+  if (type.shape.empty()) refuse("a scalar has no rows to send; give it at least one dimension");
+  const size_t bytes = check_tensor(output, "output");
+  const int64_t rows = output->ndim == 0 ? 0 : output->shape[0];
+  check_output_type(*output, type, rows);
+  note_device(*output, type, operation);
+  Buffers& buffers = operation.buffers[0];
+  buffers.output = bytes == 0 ? nullptr : static_cast<std::byte*>(output->data);
+  check_apart({buffers.input, buffers.rows * type.row_bytes()}, {buffers.output, bytes}, std::nullopt);
+  operation.splits = checked_splits(send_splits, members, buffers.rows, "input");
+  operation.expected_splits = checked_splits(receive_splits, members, rows, "output");
 }
 
 void read_allocator(const roundel_allocator* allocator, Operation& operation) {
@@ -247,19 +326,20 @@ void read_splits(const roundel_splits* splits, int members, Operation& operation
   if ((given.send != nullptr || given.received != nullptr) && given.count != static_cast<size_t>(members)) {
     refuse("there are ", given.count, " splits; give one for each of the ", members, " ranks");
   }
-  const int64_t rows = operation.buffers[0].rows;
   operation.received_splits = given.received;
-  if (given.send == nullptr) {
-    if (rows % members != 0) refuse(rows, " rows do not divide into ", members, " equal parts; pass splits");
-    operation.splits.assign(members, rows / members);
-    return;
-  }
-  operation.splits.assign(given.send, given.send + members);
-  for (int64_t left = rows; const int64_t split : operation.splits) {
-    if (split < 0) refuse("a split is ", split, "; none can be negative");
-    if (split > left) refuse("the splits add up to more than the input's ", rows, " rows");
-    left -= split;
-  }
+  operation.splits = checked_splits(given.send, members, operation.buffers[0].rows, "input");
+}
+
+void require_member(const collectives::Layout& layout, int rank, const char* role, Kind kind) {
+  if (layout.member_of(rank) < 0)
+    refuse("the ", role, " is rank ", rank, ", but this ", name_of(kind), " is among ",
+           list_ranks(layout.ranks()));
+}
+
+bool read_root(const collectives::Layout& layout, int root, Operation& operation) {
+  require_member(layout, root, "root", operation.kind());
+  operation.description.terms.root = root;
+  return root == layout.rank(layout.me());
 }
 
 TensorType read_checked_type(const roundel_tensor* tensor, const char* role) {

@@ -21,6 +21,7 @@ const Struct& read_struct(const Struct* given, const Struct& defaults, const cha
 }
 
 [[nodiscard]] Completion read_completion(roundel_completion given);
+[[nodiscard]] std::chrono::milliseconds read_timeout(int64_t given);
 
 /// Each sets the name and terms of the operation, and returns the process set.
 int read_options(Kind kind, const roundel_options* options, Operation& operation);
@@ -28,10 +29,26 @@ int read_options(Kind kind, const roundel_reduce_options* options, Operation& op
 
 /// In this order, after the options.
 void read_inputs(const roundel_tensor* inputs, size_t count, Operation& operation);
-/// One for each input. `layout` is the process set's.
-void read_outputs(const roundel_tensor* outputs, const collectives::Layout& layout, Operation& operation);
+/// One for each input. `position` is this rank's among the process set's `members`.
+void read_outputs(const roundel_tensor* outputs, int members, int position, Operation& operation);
+/// Checks a tensor that has a block like the input for each member, and returns its memory.
+[[nodiscard]] std::byte* read_whole(const roundel_tensor* whole, int members, int position,
+                                    Operation& operation);
+/// For kAlltoallInto.
+void read_exchange(const int64_t* send_splits, const roundel_tensor* output, const int64_t* receive_splits,
+                   int members, Operation& operation);
 void read_allocator(const roundel_allocator* allocator, Operation& operation);
 void read_splits(const roundel_splits* splits, int members, Operation& operation);
+
+/// For an operation whose description is that of its output, which read_inputs() has read.
+inline void make_output(Buffers& buffers) {
+  buffers.output = const_cast<std::byte*>(std::exchange(buffers.input, nullptr));
+}
+
+/// `role` is "root" or the like.
+void require_member(const collectives::Layout& layout, int rank, const char* role, Kind kind);
+/// Returns whether it is this rank.
+bool read_root(const collectives::Layout& layout, int root, Operation& operation);
 
 /// Checks all of a tensor. `role` is "input" or the like.
 [[nodiscard]] TensorType read_checked_type(const roundel_tensor* tensor, const char* role);

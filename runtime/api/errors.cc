@@ -17,8 +17,10 @@ roundel_status remember(roundel_status status, const char* prefix, const char* m
   return status;
 }
 
-roundel_status status_of(Failure::Kind kind) {
-  switch (kind) {
+}  // namespace
+
+roundel_status status_of(const Failure& failure) {
+  switch (failure.kind()) {
     case Failure::Kind::kInvalidArgument: return ROUNDEL_INVALID_ARGUMENT;
     case Failure::Kind::kMismatch: return ROUNDEL_MISMATCH;
     case Failure::Kind::kAborted: return ROUNDEL_ABORTED;
@@ -31,10 +33,8 @@ roundel_status status_of(Failure::Kind kind) {
   return ROUNDEL_INTERNAL_ERROR;
 }
 
-}  // namespace
-
 roundel_status report(const Failure& failure) noexcept {
-  const roundel_status status = remember(status_of(failure.kind()), "", failure.what());
+  const roundel_status status = remember(status_of(failure), "", failure.what());
   last_was_gpu_memory = failure.kind() == Failure::Kind::kGpuMemory;
   return status;
 }

@@ -6,6 +6,8 @@
 
 namespace roundel::runtime::api {
 
+[[nodiscard]] roundel_status status_of(const Failure& failure);
+
 /// Each makes an error the thread's last, and returns its status.
 roundel_status report(const Failure& failure) noexcept;
 roundel_status report_current_exception() noexcept;

@@ -11,12 +11,15 @@
 
 namespace roundel::runtime::api {
 
+inline thread_local bool is_in_callback = false;
+
 /// Remembers which process made a handle. A forked child has a copy of it, but not its threads and
 /// connections.
 class Birthplace {
  public:
   [[nodiscard]] bool is_here() const { return depth_ == fork_depth(); }
   void require_here() const {
+    if (is_in_callback) refuse("a completion callback must not call the library");
     if (!is_here()) refuse("this process was forked from a worker; only the worker itself can use the job");
   }
 
@@ -62,7 +65,7 @@ class SpareRequests {
 struct roundel_request {
   roundel::runtime::api::Birthplace birthplace;
   std::shared_ptr<roundel::runtime::api::SpareRequests> home;  ///< It may outlive its context.
-  std::shared_ptr<roundel::runtime::Engine> engine;
+  std::shared_ptr<roundel::runtime::Queue> queue;
   roundel::runtime::Operation operation;
 };
 

@@ -10,7 +10,7 @@ auto reduction(Kind kind, const roundel_tensor* inputs, const roundel_tensor* ou
   return [=](Target& target, Operation& operation) {
     const auto& layout = target.choose_set(read_options(kind, options, operation));
     read_inputs(inputs, count, operation);
-    read_outputs(outputs, layout, operation);
+    read_outputs(outputs, layout.size(), target.position(), operation);
   };
 }
 
@@ -47,12 +47,9 @@ auto broadcast(const roundel_tensor* input, const roundel_tensor* output, int32_
                const roundel_options* options) {
   return [=](Target& target, Operation& operation) {
     const auto& layout = target.choose_set(read_options(Kind::kBroadcast, options, operation));
-    if (layout.member_of(root) < 0) {
-      refuse("the root is rank ", root, ", but this broadcast is among ", list_ranks(layout.ranks()));
-    }
-    operation.description.terms.root = root;
+    read_root(layout, root, operation);
     read_inputs(input, 1, operation);
-    read_outputs(output, layout, operation);
+    read_outputs(output, layout.size(), target.position(), operation);
   };
 }
 

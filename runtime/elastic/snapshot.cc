@@ -5,7 +5,7 @@
 
 namespace roundel::runtime {
 
-static_assert(checkpoint::kElementBytes.size() == collectives::kDataTypes);
+static_assert(checkpoint::kElementBytes.size() == collectives::kArithmeticTypes);
 
 // The copying kernel is fastest between aligned addresses.
 size_t Snapshot::gpu_bytes_of(const TensorType& type) {

@@ -42,12 +42,6 @@ void put(std::string& bytes, const T& value) {
   bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
 }
 
-// One step of a hash over numbers. Encoding them first, for xxHash, took a tenth of a small allreduce's time.
-uint64_t mix(uint64_t state, uint64_t value) {
-  const auto product = static_cast<__uint128_t>(state ^ value) * 0x9e3779b97f4a7c15;
-  return (static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64)) + 0x2545f4914f6cdd1d;
-}
-
 std::string_view take(std::string_view& bytes, size_t length) {
   if (bytes.size() < length) throw_malformed();
   const std::string_view taken = bytes.substr(0, length);
@@ -66,20 +60,24 @@ T take(std::string_view& bytes) {
 
 const char* name_of(Kind kind) {
   constexpr std::array<const char*, kKinds> kNames{
-      "allreduce", "reducescatter", "broadcast", "allgather",
-      "alltoall",  "barrier",       "join",      "a change of process sets"};
+      "allreduce",     "reducescatter",  "broadcast", "allgather",
+      "alltoall",      "barrier",        "join",      "a change of process sets",
+      "reduce",        "allgather_into", "gather",    "scatter",
+      "alltoall_into", "destruction",    "send",      "receive"};
   return kNames[static_cast<size_t>(kind)];
 }
 
 const char* name_of(ReduceOp op) {
-  constexpr std::array<const char*, kReduceOps> kNames{"average", "sum", "Adasum", "min", "max", "product"};
+  constexpr std::array<const char*, kReduceOps> kNames{
+      "average", "sum", "Adasum", "min", "max", "product", "bitwise and", "bitwise or", "bitwise xor"};
   return kNames[static_cast<size_t>(op)];
 }
 
 const char* name_of(DataType type) {
   constexpr std::array<const char*, collectives::kDataTypes> kNames{
-      "uint8", "int8",    "uint16",   "int16",   "uint32",  "int32", "uint64",
-      "int64", "float16", "bfloat16", "float32", "float64", "bool"};
+      "uint8",  "int8",      "uint16",     "int16",         "uint32",     "int32",
+      "uint64", "int64",     "float16",    "bfloat16",      "float32",    "float64",
+      "bool",   "complex64", "complex128", "float8_e4m3fn", "float8_e5m2"};
   return kNames[static_cast<size_t>(type)];
 }
 
@@ -94,6 +92,7 @@ uint64_t Description::key() const { return number != 0 ? number : XXH3_64bits(na
 
 uint64_t Description::hash() const {
   uint64_t state = mix(0, key());
+  if (number != 0 && !name.empty()) state = mix(state, XXH3_64bits(name.data(), name.size()));
   state = mix(state, std::bit_cast<uint64_t>(terms.prescale));
   state = mix(state, std::bit_cast<uint64_t>(terms.postscale));
   state = mix(state, uint64_t{terms.alone} << 48 | static_cast<uint64_t>(terms.root) << 16 |
@@ -133,7 +132,10 @@ Description Description::decode(std::string_view& bytes) {
   return description;
 }
 
-std::string Description::label() const { return name.empty() ? concat('#', ordinal()) : in_quotes(name); }
+std::string Description::label() const {
+  if (name.empty()) return concat('#', ordinal());
+  return number == 0 ? in_quotes(name) : concat('#', ordinal(), ' ', in_quotes(name));
+}
 
 bool Description::has_scalar() const {
   return std::any_of(tensors.begin(), tensors.end(),
@@ -144,7 +146,12 @@ bool Description::has_gpu_tensor() const {
   return std::any_of(tensors.begin(), tensors.end(), [](const TensorType& tensor) { return tensor.on_gpu; });
 }
 
-std::string Description::title() const {
+std::string Description::title(std::string_view group) const {
+  if (terms.kind == Kind::kDestroy) return concat("the destruction of group ", in_quotes(group));
+  if (!group.empty()) {
+    if (terms.kind == Kind::kAgreement) return concat("the creation of group ", in_quotes(group));
+    return concat(name_of(terms.kind), ' ', label(), " of group ", in_quotes(group));
+  }
   if (terms.kind == Kind::kJoin || terms.kind == Kind::kAgreement) return name_of(terms.kind);
   return concat(name.empty() ? "unnamed " : "", name_of(terms.kind), ' ', label());
 }

@@ -20,12 +20,28 @@ enum class Kind : uint8_t {
   kBarrier,
   kJoin,
   kAgreement,  ///< The runtime's own: all ranks are about to make the same change of process sets.
+  kReduce,
+  kAllgatherInto,
+  kGather,
+  kScatter,
+  kAlltoallInto,
+  kDestroy,  ///< The last operation of a named group.
+  kSend,     ///< This and the next are in no round.
+  kReceive,
 };
-inline constexpr int kKinds = 8;
+inline constexpr int kKinds = 16;
+
+[[nodiscard]] constexpr bool reduces(Kind kind) {
+  return kind == Kind::kAllreduce || kind == Kind::kReducescatter || kind == Kind::kReduce;
+}
+
+[[nodiscard]] constexpr bool has_root(Kind kind) {
+  return kind == Kind::kBroadcast || kind == Kind::kReduce || kind == Kind::kGather || kind == Kind::kScatter;
+}
 
 /// Whether each rank may bring any number of rows.
 [[nodiscard]] constexpr bool leaves_rows_open(Kind kind) {
-  return kind == Kind::kAllgather || kind == Kind::kAlltoall;
+  return kind == Kind::kAllgather || kind == Kind::kAlltoall || kind == Kind::kAlltoallInto;
 }
 
 /// Whether it can run with members that have joined. In the others, such a member would lose data or owe
@@ -35,12 +51,19 @@ inline constexpr int kKinds = 8;
 }
 
 /// Numbered as in the C API.
-enum class ReduceOp : uint8_t { kAverage, kSum, kAdasum, kMin, kMax, kProduct };
-inline constexpr int kReduceOps = 6;
+enum class ReduceOp : uint8_t { kAverage, kSum, kAdasum, kMin, kMax, kProduct, kBitAnd, kBitOr, kBitXor };
+inline constexpr int kReduceOps = 9;
 
 [[nodiscard]] const char* name_of(Kind kind);
 [[nodiscard]] const char* name_of(ReduceOp op);
 [[nodiscard]] const char* name_of(DataType type);
+
+/// One step of a hash over numbers. Encoding them first, for xxHash, took a tenth of a small allreduce's
+/// time.
+[[nodiscard]] inline uint64_t mix(uint64_t state, uint64_t value) {
+  const auto product = static_cast<__uint128_t>(state ^ value) * 0x9e3779b97f4a7c15;
+  return (static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64)) + 0x2545f4914f6cdd1d;
+}
 
 struct TensorType {
   static constexpr int64_t kOpen = -1;  ///< In place of the rows, where ranks need not agree on them.
@@ -85,7 +108,7 @@ struct Description {
   static constexpr uint64_t kPerJoin = uint64_t{1} << 40;
 
   std::string name;
-  uint64_t number = 0;  ///< Tells unnamed operations apart. It is 0 for a named one.
+  uint64_t number = 0;  ///< Tells unnamed operations apart. A named one has 0, unless its group is ordered.
   Terms terms;
   std::vector<TensorType> tensors;
   std::string subject{};  ///< Of an agreement.
@@ -105,10 +128,10 @@ struct Description {
   /// Takes one description off the front of `bytes`. Throws Failure if there is none.
   [[nodiscard]] static Description decode(std::string_view& bytes);
 
-  /// "'loss'", or "#12".
+  /// "'loss'", "#12", or both.
   [[nodiscard]] std::string label() const;
-  /// "allreduce 'loss'", or "unnamed barrier #12".
-  [[nodiscard]] std::string title() const;
+  /// "allreduce 'loss'", "unnamed barrier #12", or in a named group "barrier #12 of group 'data'".
+  [[nodiscard]] std::string title(std::string_view group = {}) const;
 
   bool operator==(const Description&) const = default;
 };

@@ -29,14 +29,6 @@ class PoliteWakeUp {
   bool changed_;
 };
 
-std::string advice_for(GpuRun::GpuExecutor::WorkResult::Kind kind) {
-  using enum GpuRun::GpuExecutor::WorkResult::Kind;
-  if (kind == kAborted) return "";
-  return concat(kind == kStuck ? ". NCCL's abort did not end within ROUNDEL_NCCL_ABORT_TIMEOUT"
-                               : ". NCCL is left waiting, to keep garbage from the program's streams",
-                ", so the GPU may still use this operation's tensors, and this worker must end");
-}
-
 size_t input_bytes(const Operation& operation) {
   size_t bytes = 0;
   auto buffers = operation.buffers.begin();
@@ -48,14 +40,22 @@ size_t input_bytes(const Operation& operation) {
   return bytes;
 }
 
-Failure failure_of(AbortState& abort_state, const Description& description) {
-  return abort_state.failure_of(description.title(), tolerates_joined(description.terms.kind));
-}
-
 }  // namespace
 
 Engine::Engine(std::unique_ptr<Rounds> rounds, AbortState& abort_state)
-    : layout_(rounds->group().layout()), abort_state_(abort_state), rounds_(std::move(rounds)) {}
+    : layout_(rounds->group().layout()),
+      traits_(rounds->traits()),
+      abort_state_(abort_state),
+      rounds_(std::move(rounds)) {}
+
+Failure Engine::failure_of(const Description& description) {
+  return abort_state_.failure_of(description.title(traits_->name),
+                                 traits_->name.empty() && tolerates_joined(description.terms.kind));
+}
+
+Activity::Wait Engine::wait_of(const Operation& operation) const {
+  return {operation.key, operation.description.title(traits_->name), operation.first_seen, operation.timeout};
+}
 
 void Engine::start(Operation& operation) {
   {
@@ -79,35 +79,33 @@ void Engine::run(Operation& operation) {
 uint64_t Engine::number_for(const Description& description) const {
   if (description.terms.kind == Kind::kJoin) return ~uint64_t{0};
   if (description.terms.kind == Kind::kAgreement) return ~uint64_t{1};
-  return description.name.empty() ? unnamed_ + 1 : 0;
+  return description.name.empty() || traits_->is_ordered ? unnamed_ + 1 : 0;
 }
 
 void Engine::admit(Operation& operation) {
   Description& description = operation.description;
-  const bool named = !description.name.empty();
   const bool joins = operation.kind() == Kind::kJoin;
   description.number = number_for(description);
   if (closed_) refuse("this process set is being removed");
-  if (abort_state_.ended()) throw failure_of(abort_state_, description);
+  if (traits_->is_destroyed) refuse("this group has been destroyed");
+  if (abort_state_.ended()) throw failure_of(description);
+  if (joins && !traits_->name.empty()) refuse("a named group has no join; use a process set");
   if (joins && join_ != nullptr) refuse("this rank has joined already; wait for that join first");
   operation.hash = description.hash();
   operation.key = description.key();
-  operation.submitted = joins || rounds_->wants_times() ? Clock::now() : Clock::time_point();
-  operation.first_seen = {};
-  operation.partial = false;
-  operation.settled = false;
-  operation.failure.reset();
-  operation.finished.store(false, std::memory_order_relaxed);
+  operation.reset();
+  if (joins || rounds_->wants_times()) operation.submitted = Clock::now();
 
   // Whatever can fail comes first, so that an operation is admitted wholly or not at all.
   if (unfinished_.size() == unfinished_.capacity()) unfinished_.reserve(2 * unfinished_.size() + 1);
-  if (named && !names_.insert(operation.key).second) {
+  if (description.number == 0 && !names_.insert(operation.key).second) {
     refuse("an operation named ", description.label(),
            " is already under way on this rank; wait for it first, or use another name");
   }
   unfinished_.push_back(&operation);
   bytes_ += input_bytes(operation);
   if (description.number == unnamed_ + 1) ++unnamed_;
+  if (operation.kind() == Kind::kDestroy) traits_->is_destroyed = true;
   if (joins) {
     join_ = &operation;
     unnamed_ += Description::kPerJoin - unnamed_ % Description::kPerJoin;
@@ -143,6 +141,11 @@ bool Engine::wait_for(const Operation& operation, std::chrono::milliseconds time
   Lock lock(mutex_);
   const BlockedTime::Scope blocked(blocked_);
   return finished_.wait_for(lock, timeout, [&] { return operation.finished.load(); });
+}
+
+bool Engine::set_callback(Operation& operation, const Operation::Callback& callback) {
+  const Lock lock(mutex_);
+  return operation.set_callback(callback);
 }
 
 void Engine::serve() {
@@ -203,7 +206,9 @@ void Engine::run_round(Lock& lock) {
 
 void Engine::take_pending() {
   has_new_work_.store(false, std::memory_order_relaxed);
+  if (traits_->is_ordered) return pending_.assign(1, unfinished_.front());
   pending_ = unfinished_;
+  if (pending_.size() > 1 && pending_.back()->kind() == Kind::kDestroy) pending_.pop_back();
   if (join_ != nullptr)
     pending_.erase(std::find(pending_.begin(), pending_.end(), join_) + 1, pending_.end());
 }
@@ -228,14 +233,15 @@ void Engine::conclude_round(const Operations& settled) {
 }
 
 void Engine::finish_on_gpu(const Operations& operations, const GpuRun::GpuExecutor::WorkResult& result) {
-  if (result.kind == GpuRun::GpuExecutor::WorkResult::Kind::kLaunched)
-    launched_.add(operations, result.running);
+  if (result.kind == GpuRun::GpuExecutor::WorkResult::Kind::kLaunched) {
+    std::vector<Activity::Wait> waits;
+    waits.reserve(operations.size());
+    for (const Operation* operation : operations) waits.push_back(wait_of(*operation));
+    launched_.add(std::move(waits), result.running);
+  }
   for (Operation* operation : operations) {
-    operation->gpu.handed_over = false;
-    operation->gpu.done = result.event;
-    if (result.succeeded()) continue;
-    const Failure failure = abort_state_.failure_of(operation->description.title());
-    operation->failure.emplace(failure.kind(), concat(failure.what(), advice_for(result.kind)));
+    take_gpu_result(*operation, result,
+                    [&] { return abort_state_.failure_of(operation->description.title(traits_->name)); });
   }
   std::erase_if(on_gpu_, [](const Operation* operation) { return !operation->gpu.handed_over; });
   for (Operation* operation : operations) finish(*operation);
@@ -243,16 +249,16 @@ void Engine::finish_on_gpu(const Operations& operations, const GpuRun::GpuExecut
   finished_.notify_all();
 }
 
-// From here on its owner may free it.
 void Engine::finish(Operation& operation) {
-  if (!operation.description.name.empty()) names_.erase(operation.key);
-  operation.finished.store(true, std::memory_order_release);
+  if (operation.description.number == 0) names_.erase(operation.key);
+  operation.finish();
 }
 
 void Engine::hand_back(const Operations& operations) {
   if (operations.empty()) return;
   for (Operation* operation : operations) {
     operation->settled = true;
+    if (operation->met_destruction) abort_state_.set_error_was_anothers(true);
     if (operation == join_) {
       join_ = nullptr;
       has_new_work_.store(true);
@@ -260,6 +266,8 @@ void Engine::hand_back(const Operations& operations) {
   }
   remember_last(*operations.back());
   std::erase_if(unfinished_, [](const Operation* operation) { return operation->settled; });
+  // It was kept out of this round.
+  if (!unfinished_.empty() && (traits_->is_ordered || traits_->is_destroyed)) has_new_work_.store(true);
   for (Operation* operation : operations) {
     if (!operation->gpu.handed_over) finish(*operation);
   }
@@ -275,13 +283,12 @@ void Engine::remember_last(const Operation& operation) {
   any_finished_ = true;
 }
 
-void Engine::observe(int id, Activity& activity) {
-  constexpr size_t kMostWaits = 8;
+void Engine::observe(Activity& activity) {
   const Lock lock(mutex_);
   const Clock::time_point now = Clock::now();
   if (any_finished_ && last_finished_at_ == Clock::time_point()) last_finished_at_ = now;
   if (last_finished_at_ > activity.last_finished_at) {
-    activity.last_finished = last_finished_.title();
+    activity.last_finished = last_finished_.title(traits_->name);
     activity.last_finished_at = last_finished_at_;
   }
   activity.blocked += blocked_.total();
@@ -290,22 +297,21 @@ void Engine::observe(int id, Activity& activity) {
   waiting.insert(waiting.end(), unfinished_.begin(), unfinished_.end());
   const std::vector<Activity::Wait> running = launched_.observe(now);
   if (waiting.empty() && running.empty()) return;
-  Activity::Set& set = activity.sets.emplace_back();
-  set.id = id;
-  if (id != 0) set.ranks.assign(layout_.ranks().begin(), layout_.ranks().end());
+  Activity::Set& set = activity.sets.emplace_back(Activity::Set::of(*traits_));
   set.joined = join_ != nullptr;
   for (const Activity::Wait& wait : running) {
     // Its name may be in use again.
-    if (std::ranges::count(waiting, wait.key, &Operation::key) != 0) continue;
-    set.keys.push_back(wait.key);
-    if (set.oldest.size() < kMostWaits) set.oldest.push_back(wait);
+    if (std::ranges::count(waiting, wait.key, &Operation::key) == 0) set.add(wait);
   }
   for (Operation* operation : waiting) {
     if (operation->first_seen == Clock::time_point()) operation->first_seen = now;
-    set.keys.push_back(operation->key);
-    if (set.oldest.size() < kMostWaits)
-      set.oldest.push_back({operation->key, operation->description.title(), operation->first_seen});
+    set.add(wait_of(*operation));
   }
+}
+
+bool Engine::has_ended() {
+  const Lock lock(mutex_);
+  return traits_->is_destroyed && unfinished_.empty() && runs_on_gpu_ == 0;
 }
 
 bool Engine::close_to_new_work() {
@@ -339,7 +345,7 @@ void Engine::disband() {
 
 void Engine::fail_everything() {
   pending_ = unfinished_;
-  for (Operation* operation : pending_) operation->failure = failure_of(abort_state_, operation->description);
+  for (Operation* operation : pending_) operation->failure = failure_of(operation->description);
   hand_back(pending_);
   rounds_->group().close();
 }
@@ -356,7 +362,7 @@ void Engine::stop() {
   {
     Lock lock(mutex_);
     finished_.wait(lock, [this] { return !driven_ && runs_on_gpu_ == 0; });
-    stopped_ = true;
+    if (!std::exchange(stopped_, true) && traits_->is_destroyed) rounds_->group().close();
   }
   work_.notify_one();
   if (progress_.joinable()) progress_.join();

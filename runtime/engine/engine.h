@@ -9,37 +9,44 @@
 
 #include "runtime/engine/blocked_time.h"
 #include "runtime/engine/launched_runs.h"
+#include "runtime/engine/queue.h"
 #include "runtime/engine/rounds.h"
 #include "runtime/generation/abort_state.h"
 #include "runtime/generation/activity.h"
 
 namespace roundel::runtime {
 
-/// The queue of one process set. Any thread submits operations with start() or run(), and waits for them
-/// here.
+/// The queue of one process set or named group. Any thread submits operations with start() or run(), and
+/// waits for them here.
 ///
 /// One thread at a time, the driver, runs Rounds until they are done. A thread that waits without a time
 /// limit becomes the driver if there is none, so a blocking call involves no other thread. Otherwise the
 /// progress thread drives, which starts with the first asynchronous operation. A rank with nothing pending
 /// leaves its peers waiting in their round: nothing could run in it anyway.
-class Engine {
+class Engine final : public Queue {
  public:
   Engine(std::unique_ptr<Rounds> rounds, AbortState& abort_state);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
-  ~Engine() { stop(); }
+  ~Engine() override { stop(); }
 
   [[nodiscard]] const collectives::Layout& layout() const { return layout_; }
+  [[nodiscard]] const std::shared_ptr<GroupTraits>& traits() const { return traits_; }
+  /// This rank's, in the order that the program gave.
+  [[nodiscard]] int position() const { return traits_->position_of(layout_.me()); }
   /// Whether the set has had work for the GPU.
   [[nodiscard]] bool has_communicator() const { return has_communicator_; }
 
   /// Both throw Failure, and leave the operation alone, if its name is in use or the generation has ended.
-  void start(Operation& operation);
-  void run(Operation& operation);
+  void start(Operation& operation) override;
+  void run(Operation& operation) override;
 
-  void wait(const Operation& operation);
-  /// Returns whether the operation has finished.
-  [[nodiscard]] bool wait_for(const Operation& operation, std::chrono::milliseconds timeout);
+  void wait(const Operation& operation) override;
+  [[nodiscard]] bool wait_for(const Operation& operation, std::chrono::milliseconds timeout) override;
+  [[nodiscard]] bool set_callback(Operation& operation, const Operation::Callback& callback) override;
+
+  /// Whether a kDestroy has finished, and the GPU has done all before it.
+  [[nodiscard]] bool has_ended();
 
   /// Refuses further operations, unless some are unfinished. Returns whether it does.
   [[nodiscard]] bool close_to_new_work();
@@ -48,7 +55,7 @@ class Engine {
   void disband();
 
   /// Adds this set's part. Ages are counted from the first call that sees something.
-  void observe(int id, Activity& activity);
+  void observe(Activity& activity);
 
   /// Call when the generation has ended. A round under way is finished if it can be; all else fails.
   void wind_down();
@@ -61,6 +68,8 @@ class Engine {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
+  [[nodiscard]] Failure failure_of(const Description& description);
+  [[nodiscard]] Activity::Wait wait_of(const Operation& operation) const;
   void admit(Operation& operation);
   [[nodiscard]] uint64_t number_for(const Description& description) const;
   void wait(const Operation& operation, Lock& lock);
@@ -77,6 +86,7 @@ class Engine {
   void serve();
 
   const collectives::Layout layout_;
+  const std::shared_ptr<GroupTraits> traits_;
   AbortState& abort_state_;
 
   std::atomic<bool> has_communicator_ = false;

@@ -11,11 +11,10 @@ namespace roundel::runtime {
 /// which hangs shows as a stall. It has no lock.
 class LaunchedRuns {
  public:
-  void add(const Operations& operations, std::weak_ptr<const void> running) {
+  void add(std::vector<Activity::Wait> waits, std::weak_ptr<const void> running) {
     forget_done();
-    Run& run = runs_.emplace_back(Run{std::move(running), {}});
-    for (const Operation* operation : operations)
-      run.waits.push_back({operation->key, operation->description.title(), {}});
+    for (Activity::Wait& wait : waits) wait.since = {};
+    runs_.push_back({std::move(running), std::move(waits)});
   }
 
   /// The operations of the oldest run. Their ages count from the first call that sees them.

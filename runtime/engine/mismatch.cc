@@ -20,6 +20,7 @@ size_t differing_tensor(const Description& a, const Description& b) {
 
 const char* difference(const Description& a, const Description& b, size_t tensor) {
   if (a.terms.kind != b.terms.kind) return "kind";
+  if (a.name != b.name) return "name";
   if (a.tensors.size() != b.tensors.size()) return "number of tensors";
   if (a.terms.op != b.terms.op) return "reduce op";
   if (a.terms.root != b.terms.root) return "root";
@@ -32,9 +33,10 @@ const char* difference(const Description& a, const Description& b, size_t tensor
 std::string show(const Description& description, size_t tensor, bool with_device) {
   const Terms& terms = description.terms;
   if (terms.kind == Kind::kAgreement) return printable(description.subject, 400);
+  if (terms.kind == Kind::kDestroy) return "has destroyed the group, or is exiting";
   std::string text = name_of(terms.kind);
-  if (terms.kind == Kind::kAllreduce || terms.kind == Kind::kReducescatter)
-    text += concat(" (", name_of(terms.op), ')');
+  if (description.number != 0 && !description.name.empty()) text += ' ' + in_quotes(description.name);
+  if (reduces(terms.kind)) text += concat(" (", name_of(terms.op), ')');
   const size_t tensors = description.tensors.size();
   if (tensors > 1) text += concat(" of ", tensors, " tensors");
   if (tensor < tensors) {
@@ -43,7 +45,8 @@ std::string show(const Description& description, size_t tensor, bool with_device
                    type.shape_text());
     if (with_device) text += type.on_gpu ? " on a GPU" : " on the CPU";
   }
-  if (terms.kind == Kind::kBroadcast) text += concat(" from rank ", terms.root);
+  const bool comes_from_root = terms.kind == Kind::kBroadcast || terms.kind == Kind::kScatter;
+  if (has_root(terms.kind)) text += concat(comes_from_root ? " from rank " : " to rank ", terms.root);
   if (terms.prescale != 1) text += concat(", prescale ", terms.prescale);
   if (terms.postscale != 1) text += concat(", postscale ", terms.postscale);
   if (terms.alone != 0) text += ", alone";
@@ -52,20 +55,27 @@ std::string show(const Description& description, size_t tensor, bool with_device
 
 }  // namespace
 
-std::string explain_mismatch(std::span<const Side> sides) {
+std::string explain_mismatch(std::span<const Side> sides, const GroupTraits& group) {
   const Description& first = *sides[0].description;
   const Description& second = *sides[1].description;
   const size_t tensor = differing_tensor(first, second);
   const std::string_view about = difference(first, second, tensor);
   const bool about_sets = first.terms.kind == Kind::kAgreement;
-  std::string text = about_sets
-                         ? "ranks disagree about their process sets:"
-                         : concat("ranks disagree about the ", about, " of operation ", first.label(), ':');
+  const std::string place = group.name.empty() ? "" : " of group " + in_quotes(group.name);
+  std::string text = "ranks disagree about ";
+  if (about_sets) {
+    text += group.name.empty() ? "their process sets:" : "a new group:";
+  } else {
+    text += concat("the ", about, " of operation ",
+                   first.number != 0 ? concat('#', first.ordinal()) : first.label(), place, ':');
+  }
   for (const Side& side : sides.first(std::min(sides.size(), kMostSides))) {
     text += concat("\n  ", list_ranks(side.ranks), ": ", show(*side.description, tensor, about == "device"));
   }
   if (sides.size() > kMostSides) text += concat("\n  and ", sides.size() - kMostSides, " more ways");
-  if (first.name.empty() && !about_sets) {
+  if (group.is_ordered && !about_sets) {
+    text += "\nAll ranks of the group must call the same collectives, in the same order.";
+  } else if (first.name.empty() && !about_sets) {
     text +=
         "\nUnnamed operations must come in the same order on every rank; name them if the order may differ.";
   }

@@ -146,8 +146,9 @@ void Negotiator::settle(const Disputes& disputes) {
     Operation* operation = mine_[my_forms[dispute]];
     operation->failure.emplace(
         Failure::Kind::kMismatch,
-        sides.size() > 1 ? explain_mismatch(sides)
+        sides.size() > 1 ? explain_mismatch(sides, traits_)
                          : explain_refusal_while_joined(operation->description, ranks_by_form[kJoined]));
+    operation->met_destruction = operation->kind() != Kind::kDestroy && std::ranges::any_of(sides, destroys);
     decision_.settled.push_back(operation);
   }
 }

@@ -20,7 +20,7 @@ class Negotiator {
     bool recorded;       ///< Some member is recording the timeline.
   };
 
-  explicit Negotiator(collectives::Group& group) : group_(group) {}
+  Negotiator(collectives::Group& group, const GroupTraits& traits) : group_(group), traits_(traits) {}
 
   /// The decision is valid until the next call.
   [[nodiscard]] Decision& negotiate(const Operations& pending, bool recording);
@@ -44,6 +44,7 @@ class Negotiator {
   void settle(const Disputes& disputes);
 
   collectives::Group& group_;
+  const GroupTraits& traits_;
   Catalog catalog_;
   Operations mine_;  ///< By catalog id; null where this rank has none.
   bool joined_ = false;

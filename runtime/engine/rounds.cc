@@ -10,15 +10,16 @@ namespace {
 using collectives::InlinePayload;
 
 // Changes with anything that ranks send each other or keep in shared memory.
-constexpr uint64_t kDataProtocol = 3;
+constexpr uint64_t kDataProtocol = 4;
 
 }  // namespace
 
 Rounds::Rounds(collectives::Layout layout, const std::string& label, collectives::Provider& provider,
                collectives::Alarm& alarm, const Settings& settings)
-    : group_(std::move(layout), label, provider, alarm, settings.crowded),
-      negotiator_(group_),
-      executor_(group_, settings.gpu, settings.set_number),
+    : traits_(settings.traits),
+      group_(std::move(layout), label, provider, alarm, settings.crowded),
+      negotiator_(group_, *traits_),
+      executor_(group_, settings.gpu, *traits_),
       timeline_(settings.timeline),
       recorded_(settings.expects_timeline) {
   std::array<uint64_t, 2> common{settings.fusion_threshold, settings.fuse_groups_with_others};
@@ -62,6 +63,7 @@ const Operations& Rounds::negotiate_and_run(const Operations& pending) {
 void Rounds::run_recorded(const Operations& operations, Clock::time_point opened) {
   const collectives::Layout& layout = group_.layout();
   Trace trace{layout.ranks(), layout.hosts() > 1, opened, Clock::now(), operations, {}, {}};
+  trace.group = traits_->name;
   for (const Operation* operation : operations) trace.waited.push_back(operation->waited(trace.agreed));
   trace.waited = collectives::gather_numbers(group_, trace.waited);
   if (!recording()) return executor_.run(operations);

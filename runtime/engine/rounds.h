@@ -23,7 +23,7 @@ class Rounds {
     bool expects_timeline = false;  ///< Some rank may be recording from the start.
     Timeline* timeline = nullptr;
     Gpu* gpu = nullptr;
-    uint64_t set_number = 0;  ///< See Executor.
+    std::shared_ptr<GroupTraits> traits = std::make_shared<GroupTraits>();
   };
 
   /// Returns once every member has called it with the same label.
@@ -31,6 +31,8 @@ class Rounds {
          collectives::Alarm& alarm, const Settings& settings);
 
   [[nodiscard]] collectives::Group& group() { return group_; }
+
+  [[nodiscard]] const std::shared_ptr<GroupTraits>& traits() const { return traits_; }
 
   /// Whether a timeline wants to know when operations are submitted. Any thread.
   [[nodiscard]] bool wants_times() const { return recorded_.load(std::memory_order_relaxed) || recording(); }
@@ -51,6 +53,7 @@ class Rounds {
   void run_recorded(const Operations& operations, Clock::time_point opened);
   void record_later(GpuRun& run, Trace& trace);
 
+  std::shared_ptr<GroupTraits> traits_;
   collectives::Group group_;
   Negotiator negotiator_;
   Executor executor_;

@@ -34,8 +34,8 @@ void AbortState::leave(const Departure& departure) {
 }
 
 void AbortState::on_departure(int rank, const std::string& reason, bool orderly) {
-  end(reason, orderly);
   alarm_.mark_departed(rank);
+  end(reason, orderly);
 }
 
 void AbortState::on_fault(const std::string& reason, Cause cause, std::optional<int> peer) {

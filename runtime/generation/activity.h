@@ -14,13 +14,34 @@ struct Activity {
     uint64_t key;
     std::string title;
     Clock::time_point since;
+    std::chrono::milliseconds timeout{};
+    int peer = Envelope::kAnySource;
+
+    [[nodiscard]] bool has_timed_out() const {
+      return timeout.count() != 0 && Clock::now() - since >= timeout;
+    }
   };
   struct Set {
     uint32_t id = 0;
-    std::vector<uint32_t> ranks;
+    std::vector<uint32_t> ranks{};
     bool joined = false;
-    std::vector<uint64_t> keys;
-    std::vector<Wait> oldest;
+    bool destroyed = false;
+    std::vector<uint64_t> keys{};
+    std::vector<Wait> oldest{};
+
+    [[nodiscard]] static Set of(const GroupTraits& group) {
+      Set set{.id = group.id, .destroyed = group.is_destroyed};
+      if (group.id != 0) set.ranks.assign(group.ranks.begin(), group.ranks.end());
+      return set;
+    }
+
+    /// Oldest first. What a rank has left behind in a group that it has destroyed, it does not wait for.
+    void add(Wait wait) {
+      constexpr size_t kMostWaits = 8;
+      keys.push_back(wait.key);
+      if (!destroyed && oldest.size() < kMostWaits + (wait.has_timed_out() ? 1 : 0))
+        oldest.push_back(std::move(wait));
+    }
   };
 
   std::vector<Set> sets;

@@ -31,13 +31,17 @@ Context::Context(const Settings& settings, std::unique_ptr<Agent> agent, Timelin
                    {[this] { wind_down(); }, [this](const auto& departure) { agent_->leave(departure); }}),
       gpu_(*agent_, abort_state_, gpu_settings_, round_settings_.fusion_threshold, settings.is_elastic),
       timeline_(timeline),
-      sets_(*agent_, abort_state_) {
+      sets_(*agent_, abort_state_),
+      groups_(*agent_, abort_state_, round_settings_) {
   round_settings_.crowded = topology().workers_on_machine() > usable_cores();
   round_settings_.timeline = &timeline_;
   round_settings_.gpu = &gpu_;
+  transfers_ = std::make_shared<Transfers>(*agent_, abort_state_, gpu_, timeline_, round_settings_.crowded);
   try {
     agent_->start(abort_state_, [this] {
       Activity activity = sets_.observe();
+      groups_.observe(activity);
+      transfers_->observe(activity);
       activity.commit = newest_commit_.load(std::memory_order_relaxed);
       activity.steps_per_second = static_cast<float>(step_rate_.read());
       return activity;
@@ -67,6 +71,8 @@ void Context::wind_down() {
   gpu_.wind_down();
   agent_->interrupt();
   sets_.wind_down();
+  groups_.wind_down();
+  transfers_->wind_down();
 }
 
 bool Context::leave_to_rejoin() {
@@ -78,6 +84,8 @@ void Context::shut_down(bool rejoins) {
   gpu_.drain();
   abort_state_.on_shutdown();
   sets_.stop();
+  groups_.stop();
+  transfers_->stop();
   gpu_.stop();
   agent_->stop(rejoins);
 }

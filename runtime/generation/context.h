@@ -7,14 +7,16 @@
 #include "runtime/agent/solo.h"
 #include "runtime/generation/abort_state.h"
 #include "runtime/generation/gpu.h"
+#include "runtime/generation/groups.h"
 #include "runtime/generation/process_sets.h"
 #include "runtime/generation/step_rate.h"
+#include "runtime/p2p/transfers.h"
 #include "runtime/timeline/timeline.h"
 
 namespace roundel::runtime {
 
-/// Owns all that a worker has during one generation: its agent's connection, process sets and GPU. A recovery
-/// destroys it and makes another. Any thread may call anything.
+/// Owns all that a worker has during one generation: its agent's connection, process sets, groups and GPU. A
+/// recovery destroys it and makes another. Any thread may call anything.
 class Context {
  public:
   struct Settings {
@@ -33,6 +35,9 @@ class Context {
   [[nodiscard]] const Topology& topology() const { return agent_->topology(); }
   [[nodiscard]] ProcessSets& sets() { return sets_; }
   [[nodiscard]] const ProcessSets& sets() const { return sets_; }
+  [[nodiscard]] Groups& groups() { return groups_; }
+  [[nodiscard]] const Groups& groups() const { return groups_; }
+  [[nodiscard]] const std::shared_ptr<Transfers>& transfers() const { return transfers_; }
   [[nodiscard]] Gpu& gpu() { return gpu_; }
   [[nodiscard]] AbortState& abort_state() { return abort_state_; }
   [[nodiscard]] StepRate& step_rate() { return step_rate_; }
@@ -73,6 +78,8 @@ class Context {
   Gpu gpu_;
   Timeline& timeline_;
   ProcessSets sets_;
+  Groups groups_;
+  std::shared_ptr<Transfers> transfers_;
 };
 
 }  // namespace roundel::runtime

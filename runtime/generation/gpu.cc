@@ -29,7 +29,7 @@ Gpu::Settings Gpu::settings_from_environment() {
 
 void Gpu::admit(Operation& operation) {
   GpuPart& part = operation.gpu;
-  if (abort_state_.ended()) throw abort_state_.failure_of(operation.description.title());
+  if (abort_state_.ended()) throw abort_state_.failure_of(name_of(operation.kind()));
   const nccl::Device& device = open(part.index).device();
   if (part.index != index_) {
     throw Failure(Failure::Kind::kUnsupported, "the tensor is on GPU ", part.index,
@@ -48,7 +48,9 @@ void Gpu::admit(Operation& operation) {
   }
   for (void* stream : part.streams) part.ready.push_back(device.mark(stream));
   ++admitted_;
-  const bool asks_for_launch = operation.completion == Completion::kAtLaunch;
+  const bool asks_for_launch =
+      operation.completion == Completion::kAtLaunch || operation.completion == Completion::kOnStream;
+  part.holds_own_streams = operation.completion != Completion::kOnStream;
   part.finishes_at_launch =
       asks_for_launch || (operation.completion == Completion::kDefault && settings_.finishes_at_launch);
   // An elastic job must abort, and its vote keeps the garbage out of commits.

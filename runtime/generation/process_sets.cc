@@ -158,15 +158,7 @@ void ProcessSets::agree(const std::string& change) {
 }
 
 void ProcessSets::check_new(const Ranks& ranks) const {
-  const int size = agent_.topology().size();
-  if (ranks.empty()) throw invalid("a process set needs at least one rank");
-  if (ranks.front() < 0 || ranks.back() >= size) {
-    throw invalid("a process set has rank ", ranks.front() < 0 ? ranks.front() : ranks.back(),
-                  ", but the job has ", list_ranks(agent_.topology().world().ranks()));
-  }
-  if (const auto twice = std::adjacent_find(ranks.begin(), ranks.end()); twice != ranks.end()) {
-    throw invalid("a process set has rank ", *twice, " twice; list each once");
-  }
+  agent_.topology().check_ranks(ranks, "a process set");
   const std::lock_guard lock(mutex_);
   for (const auto& [id, set] : sets_) {
     // An elastic job may have shrunk to just these ranks.
@@ -188,8 +180,11 @@ int ProcessSets::form(Ranks ranks) {
 
 void ProcessSets::form_as(int id, Ranks ranks) {
   const Topology& topology = agent_.topology();
-  settings_.set_number = formed_++;
-  const std::string label = concat("set ", settings_.set_number);
+  GroupTraits& traits = *(settings_.traits = std::make_shared<GroupTraits>());
+  traits.number = formed_++;
+  traits.id = id;
+  traits.ranks = ranks;
+  const std::string label = concat("set ", traits.number);
   std::shared_ptr<Engine> engine;
   if (std::binary_search(ranks.begin(), ranks.end(), topology.rank())) {
     connecting_since_ = Clock::now();
@@ -247,7 +242,7 @@ std::map<int, std::shared_ptr<Engine>> ProcessSets::engines() const {
 
 Activity ProcessSets::observe() const {
   Activity activity;
-  for (const auto& [id, engine] : engines()) engine->observe(id, activity);
+  for (const auto& [id, engine] : engines()) engine->observe(activity);
   // Otherwise a rank whose links are slow to come would seem to hang.
   if (const Clock::time_point since = connecting_since_;
       since != Clock::time_point() && !abort_state_.ended())

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "common/concat.h"
+#include "common/failure.h"
 
 namespace roundel::runtime {
 namespace {
@@ -35,6 +35,16 @@ collectives::Layout Topology::layout_of(const std::vector<int>& ranks) const {
   }
   return {ranks, sizes,
           static_cast<int>(std::lower_bound(ranks.begin(), ranks.end(), rank()) - ranks.begin())};
+}
+
+void Topology::check_ranks(const std::vector<int>& ranks, const std::string& what) const {
+  if (ranks.empty()) refuse(what, " needs at least one rank");
+  if (ranks.front() < 0 || ranks.back() >= size()) {
+    refuse(what, " has rank ", ranks.front() < 0 ? ranks.front() : ranks.back(), ", but the job has ",
+           list_ranks(world_.ranks()));
+  }
+  if (const auto twice = std::ranges::adjacent_find(ranks); twice != ranks.end())
+    refuse(what, " has rank ", *twice, " twice; list each once");
 }
 
 bool Topology::is_homogeneous() const {

@@ -50,6 +50,9 @@ class Topology {
   /// Of some sorted ranks, among which is this one.
   [[nodiscard]] collectives::Layout layout_of(const std::vector<int>& ranks) const;
 
+  /// Throws Failure unless these sorted ranks can be the members of `what`, such as "a process set".
+  void check_ranks(const std::vector<int>& ranks, const std::string& what) const;
+
   /// "rank 2 on gpu1".
   [[nodiscard]] std::string describe(int rank) const;
 

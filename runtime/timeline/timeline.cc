@@ -27,6 +27,10 @@ std::string track_name(const Description& description, size_t index) {
   return name;
 }
 
+std::string arguments_for(const TensorType& type) {
+  return concat(R"(,"args":{"dtype":")", name_of(type.element), R"(","shape":")", type.shape_text(), "\"}");
+}
+
 std::string phase_name(Trace::Phase phase, bool over_tcp, const std::string& kind) {
   switch (phase) {
     case Trace::Phase::kAllocate: return "ALLOCATE_OUTPUT";
@@ -106,6 +110,23 @@ void Timeline::record(const Trace& trace) {
     for (size_t index = 0; index < std::max<size_t>(1, operation.buffers.size()); ++index)
       record_tensor(trace, position, index);
   }
+  flush();
+}
+
+void Timeline::record_transfer(const Operation& operation) {
+  const std::lock_guard lock(mutex_);
+  if (!file_) return;
+  const bool sends = operation.kind() == Kind::kSend;
+  const int track =
+      track_for(concat(sends ? "send to rank " : "receive from rank ", operation.envelope.peer), true);
+  const std::string kind = upper_case(name_of(operation.kind()));
+  const Clock::time_point now = Clock::now();
+  add_event(track, 'B', kind, std::max(std::exchange(busy_until_[track], now), operation.submitted));
+  add_event(track, 'E', kind, now, arguments_for(operation.description.tensors[0]));
+  flush();
+}
+
+void Timeline::flush() {
   try {
     file_->flush();
   } catch (const Failure& failure) {
@@ -125,8 +146,10 @@ int Timeline::track_for(const std::string& name, bool recurs) {
 void Timeline::record_tensor(const Trace& trace, size_t position, size_t index) {
   const Operation& operation = *trace.operations[position];
   const Description& description = operation.description;
-  const bool recurs = !description.name.empty() || operation.kind() == Kind::kJoin;
-  const int track = track_for(track_name(description, index), recurs);
+  // A group's unnamed operations share one track.
+  const bool is_groups = !trace.group.empty() && description.name.empty();
+  const bool recurs = is_groups || !description.name.empty() || operation.kind() == Kind::kJoin;
+  const int track = track_for(is_groups ? "group " + trace.group : track_name(description, index), recurs);
   const std::string kind =
       description.terms.op == ReduceOp::kAdasum ? "ADASUM" : upper_case(name_of(operation.kind()));
 
@@ -160,8 +183,7 @@ void Timeline::record_tensor(const Trace& trace, size_t position, size_t index) 
   if (index < description.tensors.size()) {
     TensorType type = description.tensors[index];
     if (leaves_rows_open(operation.kind())) type.shape[0] = operation.buffers[index].rows;
-    arguments =
-        concat(R"(,"args":{"dtype":")", name_of(type.element), R"(","shape":")", type.shape_text(), "\"}");
+    arguments = arguments_for(type);
   }
   add_event(track, 'E', kind, end, arguments);
   if (recurs) busy_until_[track] = end;

@@ -24,10 +24,13 @@ class Timeline {
 
   /// If the file takes no more, says so on standard error and stops: a full disk must not end the job.
   void record(const Trace& trace);
+  /// For a send or a receive that has just finished.
+  void record_transfer(const Operation& operation);
 
  private:
   void open(const std::string& path, bool appends);
   void close();
+  void flush();
   void give_up(const Failure& failure);
   /// Each tensor has a track, which the format calls a process.
   [[nodiscard]] int track_for(const std::string& name, bool recurs);

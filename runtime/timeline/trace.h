@@ -27,6 +27,7 @@ struct Trace {
   /// By operation and tensor.
   std::map<std::pair<const Operation*, size_t>, std::vector<Span>> spans;
   bool opens_round = true;
+  std::string group{};  ///< If it is a named one.
 };
 
 }  // namespace roundel::runtime

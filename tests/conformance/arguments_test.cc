@@ -93,7 +93,7 @@ TEST_CASE("bad arguments are refused on the spot, and the job stays usable", "[c
                        ROUNDEL_UNSUPPORTED),
                Contains("cannot use a GPU: "));
     CHECK_THAT(refusal([](Call& c) { c.input.dtype = c.output.dtype = ROUNDEL_BOOL; }), Contains("averaged"));
-    CHECK_THAT(refusal([](Call& c) { c.options.op = 6; }), Contains("unknown reduce op 6"));
+    CHECK_THAT(refusal([](Call& c) { c.options.op = 9; }), Contains("unknown reduce op 9"));
     CHECK_THAT(refusal([](Call& c) { c.options.prescale = std::nan(""); }), Contains("finite"));
     CHECK_THAT(refusal([](Call& c) { c.options.process_set = 7; }), Contains("no process set 7"));
     CHECK_THAT(refusal([&](Call& c) { c.options.name = long_name.c_str(); }), Contains("longer than 4096"));

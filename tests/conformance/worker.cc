@@ -72,6 +72,9 @@ Bytes expected_reduction(const Values& like, uint64_t seed, const std::vector<in
   if (options.op == ROUNDEL_MIN) reduction.op = Operator::kMin;
   if (options.op == ROUNDEL_MAX) reduction.op = Operator::kMax;
   if (options.op == ROUNDEL_PRODUCT) reduction.op = Operator::kProduct;
+  if (options.op == ROUNDEL_BITWISE_AND) reduction.op = Operator::kBitAnd;
+  if (options.op == ROUNDEL_BITWISE_OR) reduction.op = Operator::kBitOr;
+  if (options.op == ROUNDEL_BITWISE_XOR) reduction.op = Operator::kBitXor;
   std::vector<Bytes> inputs;
   inputs.reserve(ranks.size());
   for (const int rank : ranks) inputs.push_back(Values::sample(like.type, like.shape, seed + rank).bytes);

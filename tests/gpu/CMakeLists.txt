@@ -22,7 +22,8 @@ add_custom_target(gpu_check_programs)
 # The conformance suite with its tensors moved to the GPU, and the cases that only a GPU has.
 file(GLOB sources CONFIGURE_DEPENDS suite/*.cc)
 add_library(mirrored_calls INTERFACE)
-foreach(operation allreduce grouped_allreduce reducescatter grouped_reducescatter allgather grouped_allgather alltoall broadcast)
+foreach(operation allreduce grouped_allreduce reducescatter grouped_reducescatter allgather grouped_allgather alltoall broadcast
+                  reduce allgather_into gather scatter alltoall_into send recv)
   target_link_options(mirrored_calls INTERFACE LINKER:--wrap=roundel_${operation},--wrap=roundel_${operation}_async)
 endforeach()
 target_link_options(mirrored_calls INTERFACE LINKER:--wrap=roundel_wait,--wrap=roundel_request_free)

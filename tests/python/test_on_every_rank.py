@@ -13,8 +13,8 @@ FOLDER = Path(__file__).with_name("on_every_rank")
 @pytest.mark.parametrize(
     ("hosts", "suites"),
     [
-        ("localhost:2", ["collectives", "training", "lightning", "compile"]),
-        ("localhost:2,127.0.0.2:1", ["collectives", "training", "lightning"]),
+        ("localhost:2", ["collectives", "backend", "training", "lightning", "compile"]),
+        ("localhost:2,127.0.0.2:1", ["collectives", "backend", "training", "lightning"]),
     ],
 )
 def test_on_every_rank(roundel, tmp_path, hosts, suites):

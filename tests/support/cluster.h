@@ -35,6 +35,9 @@ class Cluster {
                                                        int users) override;
     [[nodiscard]] const collectives::shm::Heap* heap() const override { return nullptr; }
     std::vector<Fd> links(const std::string& label, std::span<const int> ranks) override;
+    void request_link(const std::string& label, int rank, OnLink on_link) override {
+      on_link(std::move(links(label, {&rank, 1})[0]), "");
+    }
 
    private:
     Cluster& cluster_;

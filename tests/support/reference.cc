@@ -76,6 +76,8 @@ T combine(Operator op, T a, T b) {
   if constexpr (std::is_integral_v<T>) {
     const auto x = static_cast<uint64_t>(a);  // NOLINT(bugprone-signed-char-misuse): int8 is a number.
     const auto y = static_cast<uint64_t>(b);  // NOLINT(bugprone-signed-char-misuse)
+    if (op == Operator::kBitOr || op == Operator::kBitXor)
+      return static_cast<T>(op == Operator::kBitOr ? x | y : x ^ y);
     return static_cast<T>(op == Operator::kSum ? x + y : (op == Operator::kProduct ? x * y : x & y));
   } else {
     return op == Operator::kSum ? a + b : a * b;
@@ -127,7 +129,7 @@ bool operator==(const Bytes& left, const Bytes& right) {
 }
 
 std::vector<DataType> all_types() {
-  std::vector<DataType> types(collectives::kDataTypes);
+  std::vector<DataType> types(collectives::kArithmeticTypes);
   for (size_t i = 0; i < types.size(); ++i) types[i] = static_cast<DataType>(i);
   return types;
 }

@@ -25,6 +25,14 @@ WITH_TENSORS = [
     "allgather",
     "alltoall",
     "broadcast",
+    "reduce",
+    "gather",
+    "scatter",
+    "allgather_into",
+    "alltoall_into",
+    "bitwise",
+    "send",
+    "groups",
 ]
 
 
@@ -33,6 +41,7 @@ WITH_TENSORS = [
     [
         *((name, 8 << 20) for name in WITH_TENSORS),
         ("allreduce", 16),
+        ("any_source", 16),
         ("barrier", 0),
         ("join", 0),
         ("sets", 0),

@@ -65,6 +65,7 @@ ROUNDEL_ANYWHERE T identity(Operator op) {
   const bool is_min = op == Operator::kMin;
   if constexpr (std::is_integral_v<T>) {
     if (is_min || op == Operator::kMax) return is_min ? T{kLargest<T>} : T{kSmallest<T>};
+    if (op == Operator::kBitAnd) return static_cast<T>(-1);
     return op == Operator::kProduct ? 1 : 0;
   } else {
     if (is_min || op == Operator::kMax) return from_real<T>(is_min ? +kInfinity<float> : -kInfinity<float>);
@@ -145,6 +146,25 @@ ROUNDEL_ANYWHERE void run(const Pass& pass, uint64_t start, uint64_t stride) {
   }
 }
 
+/// For a pass with `sources`, which has one segment.
+ROUNDEL_ANYWHERE void combine_bits(const Pass& pass, uint64_t start, uint64_t stride) {
+  const Pass::Segment& segment = pass.segments[0];
+  for (uint64_t chunk = start; chunk < segment.end_chunk; chunk += stride) {
+    const uint64_t first = chunk * Pass::kAccessBytes;
+    for (uint64_t at = first; at < first + Pass::kAccessBytes && at < segment.count; ++at) {
+      const uint8_t* from = reinterpret_cast<const uint8_t*>(segment.from) + at;
+      uint8_t bits = *from;
+      for (uint32_t source = 1; source < pass.sources; ++source) {
+        const uint8_t next = from[source * pass.stride];
+        if (pass.op == Operator::kBitAnd) bits &= next;
+        if (pass.op == Operator::kBitOr) bits |= next;
+        if (pass.op == Operator::kBitXor) bits ^= next;
+      }
+      reinterpret_cast<uint8_t*>(segment.to)[at] = bits;
+    }
+  }
+}
+
 /// Calls `visit` with a value of each of the pass's two element types.
 template <class Visit>
 ROUNDEL_ANYWHERE void with_types(const Pass& pass, Visit visit) {
@@ -170,6 +190,7 @@ ROUNDEL_ANYWHERE void with_types(const Pass& pass, Visit visit) {
 
 /// Does chunks `start`, `start + stride` and so on, of a pass that has some.
 ROUNDEL_ANYWHERE void run_pass(const Pass& pass, uint64_t start, uint64_t stride) {
+  if (pass.sources != 0) return pass_body::combine_bits(pass, start, stride);
   pass_body::with_types(pass, [&](auto from, auto to) {
     if (pass.factor == 1 && pass.divisor == 1) {
       pass_body::run<decltype(from), decltype(to), false>(pass, start, stride);

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "control/log.h"
-#include "launcher/status/stalls/stall_report.h"
 #include "launcher/text/values.h"
 
 namespace roundel::launcher {
@@ -73,6 +72,9 @@ StallInspector::StallInspector(const std::vector<Host>& hosts, StallSettings set
 void StallInspector::reset() {
   waiting_.clear();
   asked_at_.reset();
+  destroyers_.clear();
+  next_finding_check_.reset();
+  suspicion_.reset();
 }
 
 void StallInspector::hear(uint32_t rank, const wire::Activity& activity, Time now) {
@@ -82,12 +84,17 @@ void StallInspector::hear(uint32_t rank, const wire::Activity& activity, Time no
     return;
   }
   Duration age{};
+  bool has_timed_out = false;
+  destroyers_.erase(rank);
   for (const wire::Activity::Set& set : activity.sets()) {
+    if (set.destroyed()) destroyers_.insert(rank);
+    has_timed_out = has_timed_out || std::ranges::any_of(set.oldest(), &wire::Activity::Wait::timed_out);
     if (set.oldest_size() != 0) age = std::max(age, Duration(set.oldest(0).milliseconds()));
   }
   waiting_.erase(rank);
   if (age >= kLongWait) waiting_[rank] = now - age;
   deadlock_examined_ = false;
+  if (has_timed_out || (!destroyers_.empty() && !waiting_.empty() && !suspicion_)) next_finding_check_ = now;
 }
 
 bool StallInspector::is_due(Duration waited, Time now) const {
@@ -103,10 +110,25 @@ StallInspector::Step StallInspector::step(Time now) {
     return complete || now - *asked_at_ >= kTimeToAnswer ? judge_answers(now) : Step{};
   }
   const bool all_wait = waiting_.size() == hosts_.size();
-  if (!is_due(longest(waiting_, now), now) && (!all_wait || deadlock_examined_)) return {};
+  if (next_finding_check_ && now >= *next_finding_check_) {
+    next_finding_check_.reset();
+  } else if (!is_due(longest(waiting_, now), now) && (!all_wait || deadlock_examined_)) {
+    return {};
+  }
   asked_at_ = now;
   answers_.assign(hosts_.size(), std::nullopt);
   return {.inquiry = ++inquiries_};
+}
+
+// A rank may finish its part and destroy the group a moment before the others finish theirs, so that takes a
+// second look.
+std::optional<StallReport::Finding> StallInspector::confirm(std::optional<StallReport::Finding> finding,
+                                                            Time now) {
+  const bool is_same = finding && suspicion_ && suspicion_->key == finding->key;
+  if (finding && (finding->has_timed_out || (is_same && !next_finding_check_))) return finding;
+  if (finding && !is_same) next_finding_check_ = now + kTimeToAnswer;
+  suspicion_ = std::move(finding);
+  return std::nullopt;
 }
 
 StallInspector::Step StallInspector::judge_answers(Time now) {
@@ -119,6 +141,13 @@ StallInspector::Step StallInspector::judge_answers(Time now) {
       (waited >= settings_.link_patience || !stall.culprits().empty())) {
     Step step{0, stall.describe_stall(std::min(waited, settings_.hang_timeout.value_or(waited)), true),
               stall.culprits(), stalled(Kind::kHang)};
+    reset();
+    return step;
+  }
+  if (auto finding = confirm(stall.finding(), now)) {
+    Step step{.report = stall.describe_stall({}, false),
+              .culprits = stall.culprits(),
+              .finding = std::move(finding)};
     reset();
     return step;
   }

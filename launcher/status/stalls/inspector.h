@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,7 +10,7 @@
 #include "launcher/hosts/host_list.h"
 #include "launcher/membership/events.h"
 #include "launcher/membership/policy.h"
-#include "proto/worker.pb.h"
+#include "launcher/status/stalls/stall_report.h"
 
 namespace roundel::launcher {
 
@@ -36,10 +37,11 @@ struct StallSettings {
 class StallInspector {
  public:
   struct Step {
-    uint64_t inquiry = 0;                   ///< To send to every worker, unless it is 0.
-    std::string report;                     ///< To show, unless it is empty.
-    std::vector<uint32_t> culprits;         ///< Of the report: the ranks whose stacks are to follow it.
-    std::optional<event::Stalled> stalled;  ///< Without its generation.
+    uint64_t inquiry = 0;                         ///< To send to every worker, unless it is 0.
+    std::string report;                           ///< To show, unless it is empty.
+    std::vector<uint32_t> culprits;               ///< Of the report: the ranks whose stacks are to follow it.
+    std::optional<event::Stalled> stalled;        ///< Without its generation.
+    std::optional<StallReport::Finding> finding;  ///< To send to every worker.
   };
 
   StallInspector(const std::vector<Host>& hosts, StallSettings settings);
@@ -51,7 +53,7 @@ class StallInspector {
   void hear(uint32_t rank, const wire::Activity& activity, Time now);
 
   /// Whether step() should be called, a few times a second.
-  [[nodiscard]] bool is_busy() const { return asked_at_ || !waiting_.empty(); }
+  [[nodiscard]] bool is_busy() const { return asked_at_ || next_finding_check_ || !waiting_.empty(); }
   [[nodiscard]] Step step(Time now);
 
  private:
@@ -59,12 +61,17 @@ class StallInspector {
 
   [[nodiscard]] bool is_due(Duration waited, Time now) const;
   [[nodiscard]] Step judge_answers(Time now);
+  [[nodiscard]] std::optional<StallReport::Finding> confirm(std::optional<StallReport::Finding> finding,
+                                                            Time now);
 
   StallSettings settings_;
   std::vector<std::string> hosts_;  ///< By rank.
   std::optional<Duration> drain_deadline_;
   Since waiting_;
   bool deadlock_examined_ = false;  ///< Since the last change in `waiting_`.
+  std::set<uint32_t> destroyers_;   ///< The ranks that have destroyed a group which others have not.
+  std::optional<Time> next_finding_check_;
+  std::optional<StallReport::Finding> suspicion_;  ///< Of the last inquiry.
   Time quiet_until_;
   Time next_deadline_check_;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "common/concat.h"
 #include "common/ranks.h"
@@ -13,6 +14,14 @@ constexpr size_t kMostLines = 8;
 constexpr size_t kMostNames = 6;
 // Each costs a pass over all ranks.
 constexpr size_t kMostWaits = 256;
+constexpr uint32_t kFirstGroupId = uint32_t{1} << 31;
+
+const wire::Activity::Wait* first_wait(const wire::Activity& activity) {
+  for (const wire::Activity::Set& set : activity.sets()) {
+    if (!set.oldest().empty()) return &set.oldest(0);
+  }
+  return nullptr;
+}
 
 std::string seconds(Duration time) { return concat((time.count() + 500) / 1000, " s"); }
 
@@ -33,12 +42,16 @@ StallReport::StallReport(const std::vector<std::string>& hosts,
         if (!waits_.contains(id) && waits_.size() == kMostWaits) continue;
         Wait& wait = waits_[id];
         if (wait.waiting.empty()) {
-          wait.title = set.id() == 0 ? said.title() : concat(said.title(), " of process set ", set.id());
+          const bool is_process_set = set.id() != 0 && set.id() < kFirstGroupId;
+          wait.title = is_process_set ? concat(said.title(), " of process set ", set.id()) : said.title();
+          wait.needs_one = said.title().starts_with("receive from any");
           wait.is_join = said.title() == "join";
-          wait.missing = missing_from(set, said.key());
+          wait.missing = missing_from(set, said);
         }
         wait.age = std::max(wait.age, Duration(said.milliseconds()));
-        wait.waiting.push_back(static_cast<int>(rank));
+        if (said.timed_out() && !wait.timed_out_on) wait.timed_out_on = rank;
+        if (wait.waiting.empty() || std::cmp_not_equal(wait.waiting.back(), rank))
+          wait.waiting.push_back(static_cast<int>(rank));
       }
     }
   }
@@ -51,7 +64,9 @@ StallReport::StallReport(const std::vector<std::string>& hosts,
   }
 }
 
-std::vector<int> StallReport::missing_from(const wire::Activity::Set& set, uint64_t key) const {
+std::vector<int> StallReport::missing_from(const wire::Activity::Set& set,
+                                           const wire::Activity::Wait& wait) const {
+  const uint64_t key = wait.key();
   const auto has_it = [&](const wire::Activity::Set& theirs) {
     return theirs.id() == set.id() &&
            (theirs.joined() || std::count(theirs.keys().begin(), theirs.keys().end(), key) != 0);
@@ -59,6 +74,7 @@ std::vector<int> StallReport::missing_from(const wire::Activity::Set& set, uint6
   std::vector<int> missing;
   for (uint32_t rank = 0; rank < answers_.size(); ++rank) {
     if (!set.ranks().empty() && !std::binary_search(set.ranks().begin(), set.ranks().end(), rank)) continue;
+    if (wait.peer_plus_one() != 0 && wait.peer_plus_one() != rank + 1) continue;
     const std::optional<wire::Activity>& answer = answers_[rank];
     if (!answer || std::none_of(answer->sets().begin(), answer->sets().end(), has_it))
       missing.push_back(static_cast<int>(rank));
@@ -85,7 +101,7 @@ Duration StallReport::longest_wait() const {
 
 bool StallReport::is_deadlock() const {
   return std::all_of(answers_.begin(), answers_.end(),
-                     [](const auto& answer) { return answer && answer->sets_size() != 0; }) &&
+                     [](const auto& answer) { return answer && first_wait(*answer) != nullptr; }) &&
          std::none_of(waits_.begin(), waits_.end(),
                       [](const auto& entry) { return entry.second.missing.empty(); });
 }
@@ -115,8 +131,7 @@ std::string StallReport::state_of(uint32_t rank, const Wait& missed) const {
         last.empty() ? "No operation has finished yet" : "The last operation to finish was " + last);
   }
   std::string state = "is running";
-  if (answer->sets_size() != 0 && answer->sets(0).oldest_size() != 0)
-    state += ", and waits for " + answer->sets(0).oldest(0).title();
+  if (const wire::Activity::Wait* wait = first_wait(*answer)) state += ", and waits for " + wait->title();
   if (answer->last_finished().empty()) return state + ". It has finished no operation yet";
   return concat(state, ". Its last operation was ", answer->last_finished(), ", ",
                 seconds(Duration(answer->milliseconds_since_last())), " ago");
@@ -163,8 +178,29 @@ std::vector<uint32_t> StallReport::culprits() const {
   return {roots.begin(), roots.end()};
 }
 
-std::string StallReport::summary() const {
-  const Wait& wait = *oldest();
+std::optional<StallReport::Finding> StallReport::finding() const {
+  std::optional<Finding> found;
+  for (const auto& [id, wait] : waits_) {
+    if (wait.timed_out_on) {
+      return Finding{*wait.timed_out_on,
+                     concat(summary(wait), ", so its timeout on rank ", *wait.timed_out_on, " has run out"),
+                     true};
+    }
+    std::vector<int> gone;
+    const auto is_destroyed = [id = id.first](const auto& set) { return set.id() == id && set.destroyed(); };
+    std::ranges::copy_if(wait.missing, std::back_inserter(gone), [&](int rank) {
+      return answers_[rank] && std::ranges::any_of(answers_[rank]->sets(), is_destroyed);
+    });
+    if (found || gone.empty() || (wait.needs_one && gone != wait.missing)) continue;
+    found = {static_cast<uint32_t>(wait.waiting[0]),
+             concat(wait.title, " cannot finish on rank ", wait.waiting[0], ": ", list_ranks(gone),
+                    " destroyed the group, or reached the end of the program"),
+             false, id.second};
+  }
+  return found;
+}
+
+std::string StallReport::summary(const Wait& wait) const {
   if (wait.missing.empty())
     return concat(wait.title, " has not finished after ", seconds(wait.age),
                   ", although all its ranks have submitted it");

@@ -33,7 +33,16 @@ class StallReport {
   /// Sorted. There are none in a deadlock, or if the network is at fault.
   [[nodiscard]] std::vector<uint32_t> culprits() const;
   /// One clause, about the oldest operation.
-  [[nodiscard]] std::string summary() const;
+  [[nodiscard]] std::string summary() const { return summary(*oldest()); }
+
+  /// An operation that is to fail.
+  struct Finding {
+    uint32_t rank = 0;  ///< One that waits in it.
+    std::string reason;
+    bool has_timed_out = false;  ///< Otherwise a rank that it needs has destroyed its group.
+    uint64_t key = 0;
+  };
+  [[nodiscard]] std::optional<Finding> finding() const;
 
  private:
   struct Wait {
@@ -42,9 +51,13 @@ class StallReport {
     bool is_join = false;
     std::vector<int> waiting;
     std::vector<int> missing;
+    std::optional<uint32_t> timed_out_on;
+    bool needs_one = false;  ///< Any of the missing ranks would do.
   };
 
-  [[nodiscard]] std::vector<int> missing_from(const wire::Activity::Set& set, uint64_t key) const;
+  [[nodiscard]] std::vector<int> missing_from(const wire::Activity::Set& set,
+                                              const wire::Activity::Wait& wait) const;
+  [[nodiscard]] std::string summary(const Wait& wait) const;
   [[nodiscard]] const Wait* oldest() const;
   [[nodiscard]] std::string state_of(uint32_t rank, const Wait& missed) const;
 

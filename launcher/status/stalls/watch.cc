@@ -34,6 +34,7 @@ void StallWatch::inspect() {
   const bool is_hang = step.stalled && step.stalled->kind == event::Stalled::Kind::kHang;
   if (!step.report.empty()) log(step.report, is_hang ? LogLevel::kError : LogLevel::kWarning);
   if (!step.culprits.empty()) callbacks_.show_stacks(step.culprits);
+  if (step.finding) callbacks_.tell_all(*step.finding);
   if (step.stalled) callbacks_.on_stalled(*step.stalled);
   schedule();
 }

@@ -21,6 +21,8 @@ DTYPES = (
     "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64",
     "float16", "bfloat16", "float32", "float64", "bool",
 )  # fmt: skip
+# These follow, and only named groups take them.
+MORE_DTYPES = ("complex64", "complex128", "float8_e4m3fn", "float8_e5m2")
 
 
 class Framework(Protocol[T]):

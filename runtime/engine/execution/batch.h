@@ -37,6 +37,7 @@ using Items = std::span<Item>;
 /// The group, fusion buffer and limits with which the run_ functions execute a round's operations.
 struct Workspace {
   collectives::Group& group;
+  const GroupTraits& traits;
   size_t batch_limit = 0;  ///< The most bytes that travel as one.
   size_t item_limit = 0;   ///< Larger tensors travel alone.
   collectives::Scratch fused{};
@@ -45,6 +46,16 @@ struct Workspace {
   GpuRun* gpu = nullptr;   ///< While a round has tensors on the GPU. They are planned there, and run later.
 
   [[nodiscard]] const collectives::Layout& layout() const { return group.layout(); }
+
+  /// Whether the program has given the ranks in another order than the layout's. Nothing is fused then.
+  [[nodiscard]] bool is_permuted() const { return !traits.positions.empty(); }
+  /// Where blocks of these lengths lie when they follow the program's order. Both are by member.
+  [[nodiscard]] std::vector<collectives::Slice> blocks(std::span<const size_t> lengths) const;
+
+  /// An alltoall for one item, on its device. See algorithms.h.
+  void exchange(Item& item, std::span<const collectives::SendRecv> pairs, size_t longest,
+                int root = collectives::Group::kEveryMember);
+  void allocate_output(Item& item, size_t rows);
 
   /// Calls `run(batch, bytes)` for consecutive items that fit into the fusion buffer, or for one alone. GPU
   /// tensors come alone.

@@ -12,15 +12,15 @@ using collectives::SendRecv;
 using collectives::Slice;
 using Phase = Trace::Phase;
 
-void allocate_output(Workspace& space, Item& item, size_t rows) {
-  TensorType output = item.type();
-  output.shape[0] = static_cast<int64_t>(rows);
-  item.bytes = output.bytes();
-  if (item.operation->stand_in) return;
-  space.during(Phase::kAllocate, {&item, 1}, [&] {
-    item.buffers().output = item.operation->allocate(*item.operation, item.index, output);
-  });
-  if (output.on_gpu && item.bytes != 0) space.gpu->add_output(item.buffers());
+/// `offsets` are by member, as if the blocks lay in that order.
+void allgather_permuted(Workspace& space, Item& item, std::span<const size_t> offsets) {
+  std::vector<size_t> lengths(offsets.size() - 1);
+  for (size_t member = 0; member < lengths.size(); ++member)
+    lengths[member] = offsets[member + 1] - offsets[member];
+  const std::span<const std::byte> own(item.buffers().input, lengths[space.layout().me()]);
+  std::vector<SendRecv> pairs;
+  for (const Slice block : space.blocks(lengths)) pairs.push_back({own, block.of(item.buffers().output, 1)});
+  space.exchange(item, pairs, collectives::longest_gap(offsets));
 }
 
 /// Allgathers whose sizes are exchanged together.
@@ -37,7 +37,7 @@ class Gather {
     for (Item& item : items_) {
       size_t total = 0;
       for (size_t member = 0; member < members_; ++member) total += rows(item, member);
-      allocate_output(space_, item, total);
+      space_.allocate_output(item, total);
     }
     space_.for_each_batch(items_, [this](Items batch, size_t bytes) {
       std::vector<size_t> offsets(members_ + 1);
@@ -45,6 +45,7 @@ class Gather {
         offsets[member + 1] = offsets[member];
         for (const Item& item : batch) offsets[member + 1] += length(item, member);
       }
+      if (space_.is_permuted()) return allgather_permuted(space_, batch[0], offsets);
       if (const Item& item = batch[0]; item.type().on_gpu) {
         return space_.gpu->plan().allgather(item.buffers().input, item.buffers().output, offsets,
                                             item.operation->partial);
@@ -110,65 +111,6 @@ class Gather {
   std::vector<uint64_t> rows_;  ///< By member, then item.
 };
 
-/// What an alltoall's sender tells one receiver.
-struct Notice {
-  size_t rows;
-  size_t most_rows;  ///< For any member.
-};
-
-/// By sender.
-std::vector<Notice> exchange_sizes(collectives::Group& group, std::span<const uint64_t> splits, bool on_gpu) {
-  const size_t members = splits.size();
-  std::vector<Notice> received(members);
-  // Round the ring. An alltoall would connect every pair of ranks, and only data on the CPU needs that.
-  if (on_gpu) {
-    const std::vector<uint64_t> all = collectives::gather_numbers(group, splits);
-    for (size_t member = 0; member < members; ++member)
-      received[member].rows = all[member * members + group.layout().me()];
-    return received;
-  }
-  const size_t own_most = *std::max_element(splits.begin(), splits.end());
-  std::vector<Notice> sent(members);
-  std::vector<SendRecv> pairs(members);
-  for (size_t member = 0; member < members; ++member) {
-    sent[member] = {splits[member], own_most};
-    pairs[member] = {std::as_bytes(std::span(&sent[member], 1)),
-                     std::as_writable_bytes(std::span(&received[member], 1))};
-  }
-  collectives::alltoall(group, pairs, sizeof(Notice));
-  return received;
-}
-
-void run_alltoall(Workspace& space, Item& item) {
-  const Operation& operation = *item.operation;
-  const size_t members = space.layout().size();
-  const std::vector<uint64_t> sent(operation.splits.begin(), operation.splits.end());
-  const std::vector<Notice> received = exchange_sizes(space.group, sent, item.type().on_gpu);
-
-  size_t rows = 0;
-  size_t most_rows = 0;
-  for (const Notice& notice : received) {
-    rows += notice.rows;
-    most_rows = std::max(most_rows, notice.most_rows);
-  }
-  allocate_output(space, item, rows);
-
-  std::vector<SendRecv> pairs(members);
-  const size_t row_bytes = item.type().row_bytes();
-  Slice out;
-  Slice in;
-  for (size_t member = 0; member < members; ++member) {
-    out = {out.end(), sent[member]};
-    in = {in.end(), received[member].rows};
-    pairs[member] = {out.of(item.buffers().input, row_bytes), in.of(item.buffers().output, row_bytes)};
-    if (operation.received_splits != nullptr)
-      operation.received_splits[member] = static_cast<int64_t>(in.count);
-  }
-  if (item.type().on_gpu) return space.gpu->plan().alltoall(pairs);
-  space.during(Phase::kTransfer, {&item, 1},
-               [&] { collectives::alltoall(space.group, pairs, most_rows * row_bytes); });
-}
-
 }  // namespace
 
 void run_broadcasts(Workspace& space, Items items) {
@@ -184,8 +126,20 @@ void run_broadcasts(Workspace& space, Items items) {
 
 void run_allgathers(Workspace& space, Items items) { Gather(space, items).run(); }
 
-void run_alltoalls(Workspace& space, Items items) {
-  for (Item& item : items) run_alltoall(space, item);
+void run_allgathers_into(Workspace& space, Items items) {
+  std::vector<size_t> offsets(space.layout().size() + 1);
+  for (Item& item : items) {
+    for (size_t member = 0; member < offsets.size(); ++member) offsets[member] = member * item.bytes;
+    const Buffers& buffers = item.buffers();
+    if (space.is_permuted()) {
+      allgather_permuted(space, item, offsets);
+    } else if (item.type().on_gpu) {
+      space.gpu->plan().allgather(buffers.input, buffers.output, offsets, false);
+    } else {
+      space.during(Phase::kTransfer, {&item, 1},
+                   [&] { collectives::allgather(space.group, buffers.input, buffers.output, offsets); });
+    }
+  }
 }
 
 }  // namespace roundel::runtime

@@ -6,6 +6,6 @@ namespace roundel::runtime {
 
 void run_broadcasts(Workspace& space, Items items);
 void run_allgathers(Workspace& space, Items items);
-void run_alltoalls(Workspace& space, Items items);
+void run_allgathers_into(Workspace& space, Items items);
 
 }  // namespace roundel::runtime

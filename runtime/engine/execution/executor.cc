@@ -6,6 +6,7 @@
 #include "collectives/algorithms/algorithms.h"
 #include "common/concat.h"
 #include "runtime/engine/execution/copies.h"
+#include "runtime/engine/execution/exchanges.h"
 #include "runtime/engine/execution/reductions.h"
 
 namespace roundel::runtime {
@@ -18,6 +19,7 @@ void Executor::set_fusion(uint64_t threshold, bool fuse_groups_with_others) {
   const size_t hosts = space_.layout().hosts();
   space_.batch_limit = std::min<uint64_t>(threshold, hosts == 1 ? size_t{256} << 10 : hosts << 21);
   space_.item_limit = std::min<uint64_t>(threshold, hosts == 1 ? size_t{32} << 10 : hosts << 18);
+  if (space_.is_permuted()) space_.item_limit = 0;
   threshold_ = threshold;
   fuse_groups_with_others_ = fuse_groups_with_others;
 }
@@ -29,14 +31,14 @@ InlinePayload Executor::as_inline_payload(const Operation& operation) const {
   if (operation.buffers.size() != 1 || terms.alone != 0 || (!reduces && terms.kind != Kind::kBroadcast))
     return {};
   const TensorType& tensor = operation.description.tensors[0];
-  const size_t count = tensor.count();
-  const size_t bytes = count * size_of(tensor.element);
+  const size_t bytes = tensor.bytes();
   if (tensor.on_gpu || bytes > space_.group.inline_limit()) return {};
   const Buffers& buffers = operation.buffers[0];
   const collectives::Layout& layout = space_.layout();
   if (reduces) {
-    return {InlinePayload::Kind::kReduce, buffers.input, buffers.output, count,
-            reduction_of(terms, tensor.element, layout.size())};
+    const collectives::Reduction reduction = reduction_of(terms, tensor.element, layout.size());
+    return {InlinePayload::Kind::kReduce, buffers.input, buffers.output, bytes / size_of(reduction.input),
+            reduction};
   }
   return {InlinePayload::Kind::kSpread, layout.rank(layout.me()) == terms.root ? buffers.input : nullptr,
           buffers.output, bytes};
@@ -48,21 +50,21 @@ void Executor::run(const Operations& operations, Trace* trace) {
   for (Operation* operation : operations) list_items(*operation);
   space_.gpu = gpu_run_.get();
   run_items();
-  // The first agreement is init's, and no other set forms before a second has run.
-  const bool is_only_set = group_info_.number == 0 && agreements_ < 2;
   if (!gpu_run_) return;
   // An allocator may wait for the whole GPU, and so for another set's kernel. No proposal of ours may hold
   // that kernel back on another rank meanwhile.
-  const auto allocates = [](const Operation* operation) { return leaves_rows_open(operation->kind()); };
-  if (!is_only_set && std::ranges::any_of(operations, allocates)) space_.group.exchange(0);
-  gpu_run_->reserve_launch(is_only_set ? nullptr : &space_.group);
+  const auto allocates = [](const Operation* operation) {
+    return operation->kind() == Kind::kAllgather || operation->kind() == Kind::kAlltoall;
+  };
+  if (std::ranges::any_of(operations, allocates)) space_.group.exchange(0);
+  gpu_run_->reserve_launch(space_.group);
 }
 
 void Executor::list_items(Operation& operation) {
   const Description& description = operation.description;
   const bool open_rows = leaves_rows_open(operation.kind());
   if (operation.kind() == Kind::kJoin) finish_join(operation);
-  if (operation.kind() == Kind::kAgreement) ++agreements_;
+  if (operation.kind() == Kind::kDestroy && has_used_gpu_) begin_gpu_run().disband();
   if (open_rows && description.has_scalar()) {
     operation.failure.emplace(
         Failure::Kind::kMismatch,
@@ -84,7 +86,7 @@ GpuRun& Executor::begin_gpu_run() {
 void Executor::disband() {
   if (!has_used_gpu_) return;
   begin_gpu_run().disband();
-  gpu_run_->reserve_launch(&space_.group);
+  gpu_run_->reserve_launch(space_.group);
 }
 
 void Executor::run_items() {
@@ -115,7 +117,12 @@ void Executor::run_alike(Items items) {
     case Kind::kReducescatter: return run_reducescatters(space_, items);
     case Kind::kBroadcast: return run_broadcasts(space_, items);
     case Kind::kAllgather: return run_allgathers(space_, items);
-    case Kind::kAlltoall: return run_alltoalls(space_, items);
+    case Kind::kAllgatherInto: return run_allgathers_into(space_, items);
+    case Kind::kReduce: return run_reduces(space_, items);
+    case Kind::kGather:
+    case Kind::kScatter: return run_rooted(space_, items);
+    case Kind::kAlltoall:
+    case Kind::kAlltoallInto: return run_alltoalls(space_, items);
     default: throw std::logic_error("this kind of operation has no tensors");
   }
 }

@@ -9,9 +9,10 @@ namespace roundel::runtime {
 /// they travel together in one buffer.
 class Executor {
  public:
-  /// `set_number` counts the generation's process sets, from 0 for the set of all ranks.
-  Executor(collectives::Group& group, Gpu* gpu, uint64_t set_number)
-      : space_{group}, gpu_(gpu), group_info_{set_number, group.layout().size(), group.layout().me()} {}
+  Executor(collectives::Group& group, Gpu* gpu, const GroupTraits& traits)
+      : space_{group, traits},
+        gpu_(gpu),
+        group_info_{traits.number, group.layout().size(), group.layout().me()} {}
 
   /// `threshold` is the most bytes that may travel as one. Both must be the same on all members.
   void set_fusion(uint64_t threshold, bool fuse_groups_with_others);
@@ -41,7 +42,6 @@ class Executor {
   collectives::nccl::GroupInfo group_info_;
   std::unique_ptr<GpuRun> gpu_run_;
   bool has_used_gpu_ = false;
-  uint64_t agreements_ = 0;
   uint64_t threshold_ = 0;
   bool fuse_groups_with_others_ = true;
   std::vector<Item> items_;

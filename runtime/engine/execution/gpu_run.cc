@@ -21,13 +21,12 @@ void GpuRun::add_output(const Buffers& buffers) {
     allocated_on_.push_back(buffers.stream);
 }
 
-void GpuRun::reserve_launch(collectives::Group* group) {
+void GpuRun::reserve_launch(collectives::Group& group) {
   for (void* stream : allocated_on_) work_.after.push_back(executor_.device().mark(stream));
   work_.steps = plan_.finish();
   reservation_.emplace(executor_, work_.group);
-  if (group == nullptr) return;
   auto* number = reinterpret_cast<std::byte*>(&reservation_->number);
-  collectives::allreduce(*group, {DataType::kUint64, DataType::kUint64, collectives::Operator::kMax}, number,
+  collectives::allreduce(group, {DataType::kUint64, DataType::kUint64, collectives::Operator::kMax}, number,
                          number, 1);
 }
 
@@ -37,6 +36,22 @@ bool GpuRun::submit(GpuExecutor::Finish finish) {
     if (first && result.succeeded()) first(result);
     finish(result);
   });
+}
+
+void take_gpu_result(Operation& operation, const GpuRun::GpuExecutor::WorkResult& result,
+                     const std::function<Failure()>& failure) {
+  using enum GpuRun::GpuExecutor::WorkResult::Kind;
+  operation.gpu.handed_over = false;
+  operation.gpu.done = result.event;
+  if (result.succeeded()) return;
+  const Failure cause = failure();
+  operation.failure = cause;
+  if (result.kind == kAborted) return;
+  operation.failure.emplace(cause.kind(), cause.what(),
+                            result.kind == kStuck
+                                ? ". NCCL's abort did not end within ROUNDEL_NCCL_ABORT_TIMEOUT"
+                                : ". NCCL is left waiting, to keep garbage from the program's streams",
+                            ", so the GPU may still use this operation's tensors, and this worker must end");
 }
 
 }  // namespace roundel::runtime

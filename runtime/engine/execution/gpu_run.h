@@ -26,9 +26,8 @@ class GpuRun {
   void disband() { work_.disbands = true; }
   [[nodiscard]] collectives::nccl::Plan& plan() { return plan_; }
 
-  /// Collective: the members agree on this run's position in the launch order. Pass null if the job has only
-  /// one process set, and nothing needs agreeing.
-  void reserve_launch(collectives::Group* group);
+  /// Collective: the members agree on this run's position in the launch order.
+  void reserve_launch(collectives::Group& group);
 
   /// This rank's own, which are finished only when the run is.
   [[nodiscard]] const Operations& operations() const { return operations_; }
@@ -46,5 +45,10 @@ class GpuRun {
   std::vector<void*> allocated_on_;
   std::optional<GpuExecutor::Reservation> reservation_;
 };
+
+/// Notes in an operation how its work on the GPU has ended. `failure` gives the generation's, if it is
+/// needed.
+void take_gpu_result(Operation& operation, const GpuRun::GpuExecutor::WorkResult& result,
+                     const std::function<Failure()>& failure);
 
 }  // namespace roundel::runtime

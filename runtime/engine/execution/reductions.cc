@@ -76,7 +76,27 @@ Slice scattered_bytes(const Item& item, size_t members, size_t member) {
   return {rows.first * row_bytes, rows.count * row_bytes};
 }
 
+/// A reducescatter in which one member's block is everything.
+void reduce_to(Workspace& space, Item& item, std::span<const std::byte> input, int root) {
+  const Reduction reduction = reduction_of(space, {&item, 1});
+  std::vector<size_t> offsets(space.layout().size() + 1);
+  std::fill(offsets.begin() + root + 1, offsets.end(), input.size() / size_of(reduction.input));
+  std::byte* output = item.buffers().output;
+  if (item.type().on_gpu) return space.gpu->plan().reducescatter(reduction, input.data(), output, offsets);
+  space.during(Phase::kTransfer, {&item, 1},
+               [&] { collectives::reducescatter(space.group, reduction, input.data(), output, offsets); });
+}
+
+void reducescatter_permuted(Workspace& space, Item& item) {
+  const int members = space.layout().size();
+  for (int member = 0; member < members; ++member) {
+    const Slice block = scattered_bytes(item, members, space.traits.position_of(member));
+    reduce_to(space, item, block.of(item.buffers().input, 1), member);
+  }
+}
+
 void reducescatter_batch(Workspace& space, Items batch, size_t bytes) {
+  if (space.is_permuted()) return reducescatter_permuted(space, batch[0]);
   const Reduction reduction = reduction_of(space, batch);
   const size_t size = size_of(reduction.input);
   const size_t members = space.layout().size();
@@ -117,12 +137,13 @@ void reducescatter_batch(Workspace& space, Items batch, size_t bytes) {
 }  // namespace
 
 Reduction reduction_of(const Terms& terms, DataType element, int members) {
-  Operator op = Operator::kSum;
-  if (terms.op == ReduceOp::kMin) op = Operator::kMin;
-  if (terms.op == ReduceOp::kMax) op = Operator::kMax;
-  if (terms.op == ReduceOp::kProduct) op = Operator::kProduct;
+  using enum Operator;
+  constexpr std::array<Operator, kReduceOps> kOperators{kSum,     kSum,    kSum,   kMin,   kMax,
+                                                        kProduct, kBitAnd, kBitOr, kBitXor};
+  const Operator op = kOperators[static_cast<size_t>(terms.op)];
+  const DataType component = collectives::component_type(element);
   const uint32_t divisor = terms.op == ReduceOp::kAverage ? members : 1;
-  return {element, element, op, divisor, terms.prescale, terms.postscale};
+  return {component, component, op, divisor, terms.prescale, terms.postscale};
 }
 
 Slice scattered_rows(size_t rows, size_t members, size_t member) {
@@ -150,6 +171,11 @@ void run_allreduces(Workspace& space, Items items) {
     space.for_each_batch(items,
                          [&](Items batch, size_t bytes) { allreduce_batch(space, batch, bytes, reduction); });
   }
+}
+
+void run_reduces(Workspace& space, Items items) {
+  const int root = space.layout().member_of(items[0].terms().root);
+  for (Item& item : items) reduce_to(space, item, {item.buffers().input, item.bytes}, root);
 }
 
 void run_reducescatters(Workspace& space, Items items) {

@@ -12,5 +12,6 @@ namespace roundel::runtime {
 
 void run_allreduces(Workspace& space, Items items);
 void run_reducescatters(Workspace& space, Items items);
+void run_reduces(Workspace& space, Items items);
 
 }  // namespace roundel::runtime

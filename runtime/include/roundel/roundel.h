@@ -71,7 +71,13 @@ enum {
   ROUNDEL_BFLOAT16 = 9,
   ROUNDEL_FLOAT32 = 10,
   ROUNDEL_FLOAT64 = 11,
-  ROUNDEL_BOOL = 12
+  ROUNDEL_BOOL = 12,
+  /* Pairs of float32 or float64. Of the reductions they have the sum and the average. */
+  ROUNDEL_COMPLEX64 = 13,
+  ROUNDEL_COMPLEX128 = 14,
+  /* These are moved, and never reduced. */
+  ROUNDEL_FLOAT8_E4M3FN = 15,
+  ROUNDEL_FLOAT8_E5M2 = 16
 };
 
 typedef int32_t roundel_device_type;
@@ -158,10 +164,35 @@ ROUNDEL_API roundel_status roundel_process_set_add(roundel_context* context, con
                                                    size_t count, int32_t* process_set);
 ROUNDEL_API roundel_status roundel_process_set_remove(roundel_context* context, int32_t process_set);
 
-/* The set's size, and this rank's position among its sorted ranks. -1 for an unknown set, and as the position
- * of a rank outside it. */
+/* The set's size, and this rank's position among its sorted ranks, or in a group's own order. -1 for an
+ * unknown set, and as the position of a rank outside it. */
 ROUNDEL_API int32_t roundel_process_set_size(const roundel_context* context, int32_t process_set);
 ROUNDEL_API int32_t roundel_process_set_rank(const roundel_context* context, int32_t process_set);
+
+/* ---- Named groups ----
+ *
+ * A group is like a process set, and its id goes wherever a set's does. But only its members make it, they
+ * choose its order of ranks, and several groups may have the same ranks. Blocks and splits follow that order;
+ * roots and peers are always ranks of the job. A group has no join. It ends with roundel_shutdown, and with
+ * any change of an elastic job's workers. Its id means nothing on another rank.
+ */
+
+typedef struct roundel_group_options {
+  size_t struct_size;
+  /* 1: its collectives match and run in the order of their submission, one at a time. A name is then only
+   * compared, and may be in use several times. */
+  int32_t ordered;
+  int32_t reserved;   /* 0. */
+  int64_t timeout_ms; /* For the creation itself; see roundel_options. */
+} roundel_group_options;
+#define ROUNDEL_GROUP_OPTIONS_INIT \
+  { sizeof(roundel_group_options), 0, 0, 0 }
+
+/* Returns once all of `ranks`, among which is this one, have called it with the same name, ranks and order.
+ */
+ROUNDEL_API roundel_status roundel_group_create(roundel_context* context, const char* name,
+                                                const int32_t* ranks, size_t count,
+                                                const roundel_group_options* options, int32_t* group);
 
 /* ---- Shared buffers ---- */
 
@@ -193,6 +224,13 @@ ROUNDEL_API roundel_status roundel_wait(roundel_request* request, int64_t timeou
 /* Waits for good. If the operation finishes at its launch, `stream` then waits for it too. */
 ROUNDEL_API roundel_status roundel_wait_on_stream(roundel_request* request, void* stream);
 
+/* Has `callback` called once, when the operation finishes, or at once if it has. No wait returns before the
+ * callback has. It runs on any thread, and holds up other operations: it must not block, and the library
+ * refuses its calls. `error` is "" for ROUNDEL_OK, and valid during the call. */
+typedef void (*roundel_callback)(void* user, roundel_status status, const char* error);
+ROUNDEL_API roundel_status roundel_on_completion(roundel_request* request, roundel_callback callback,
+                                                 void* user);
+
 /* Waits for the operation, so that its tensors are no longer in use, and frees the request. NULL is allowed.
  */
 ROUNDEL_API void roundel_request_free(roundel_request* request);
@@ -208,7 +246,10 @@ enum {
    * elastic job the streams then go on with garbage, which no commit takes; in any other they wait for good.
    */
   ROUNDEL_COMPLETE_AT_LAUNCH = 1,
-  ROUNDEL_COMPLETE_WHEN_DONE = 2
+  ROUNDEL_COMPLETE_WHEN_DONE = 2,
+  /* As at launch, but only the streams that are given to roundel_wait_on_stream wait for the GPU. If there
+   * are none, the tensors' streams do when the request is freed. A blocking call finishes at launch. */
+  ROUNDEL_COMPLETE_ON_STREAM = 3
 };
 
 /* Waits for the GPU to do the operations that have finished at their launch, and tells if one has failed. */
@@ -221,7 +262,11 @@ enum {
   ROUNDEL_ADASUM = 2,
   ROUNDEL_MIN = 3,
   ROUNDEL_MAX = 4,
-  ROUNDEL_PRODUCT = 5
+  ROUNDEL_PRODUCT = 5,
+  /* For integers and bool, with no scale factors. */
+  ROUNDEL_BITWISE_AND = 6,
+  ROUNDEL_BITWISE_OR = 7,
+  ROUNDEL_BITWISE_XOR = 8
 };
 
 typedef struct roundel_reduce_options {
@@ -235,10 +280,11 @@ typedef struct roundel_reduce_options {
   int32_t alone;
   int32_t reserved; /* 0. */
   roundel_completion completion;
-  int32_t reserved2; /* 0. */
+  int32_t reserved2;  /* 0. */
+  int64_t timeout_ms; /* As in roundel_options. */
 } roundel_reduce_options;
 #define ROUNDEL_REDUCE_OPTIONS_INIT \
-  { sizeof(roundel_reduce_options), NULL, 0, ROUNDEL_AVERAGE, 1.0, 1.0, 0, 0, 0, 0 }
+  { sizeof(roundel_reduce_options), NULL, 0, ROUNDEL_AVERAGE, 1.0, 1.0, 0, 0, 0, 0, 0 }
 
 /* For operations that reduce nothing. */
 typedef struct roundel_options {
@@ -248,9 +294,12 @@ typedef struct roundel_options {
   int32_t reserved; /* 0. Fills the padding, so that a later field changes struct_size. */
   roundel_completion completion;
   int32_t reserved2; /* 0. */
+  /* 0 for none. About a second after this time, an unfinished operation aborts the job, with a reason that
+   * names the ranks that it has waited for. */
+  int64_t timeout_ms;
 } roundel_options;
 #define ROUNDEL_OPTIONS_INIT \
-  { sizeof(roundel_options), NULL, 0, 0, 0, 0 }
+  { sizeof(roundel_options), NULL, 0, 0, 0, 0, 0 }
 
 /* output = postscale * reduce(prescale * input), with the same bits on every rank. `output` has the type and
  * shape of `input`, and is either the same memory or apart from it. */
@@ -272,8 +321,8 @@ ROUNDEL_API roundel_status roundel_grouped_allreduce_async(roundel_context* cont
                                                            roundel_request** request);
 
 /* Reduces as allreduce does, but gives each member only its block of the rows. Of d rows, the member at
- * position r gets d / N, and one more if r < d % N. `output` has that shape and is apart from `input`. Adasum
- * is refused. */
+ * position r gets d / N, and one more if r < d % N. `output` has that shape, and is apart from `input` or is
+ * that block of it. Adasum is refused. */
 ROUNDEL_API roundel_status roundel_reducescatter(roundel_context* context, const roundel_tensor* input,
                                                  const roundel_tensor* output,
                                                  const roundel_reduce_options* options);
@@ -290,6 +339,39 @@ ROUNDEL_API roundel_status roundel_grouped_reducescatter_async(roundel_context* 
                                                                const roundel_tensor* outputs, size_t count,
                                                                const roundel_reduce_options* options,
                                                                roundel_request** request);
+
+/* Reduces as allreduce does, but only the root gets the result. The others' `output` may be NULL. Adasum is
+ * refused. */
+ROUNDEL_API roundel_status roundel_reduce(roundel_context* context, const roundel_tensor* input,
+                                          const roundel_tensor* output, int32_t root_rank,
+                                          const roundel_reduce_options* options);
+ROUNDEL_API roundel_status roundel_reduce_async(roundel_context* context, const roundel_tensor* input,
+                                                const roundel_tensor* output, int32_t root_rank,
+                                                const roundel_reduce_options* options,
+                                                roundel_request** request);
+
+/* In these three, each member has a block of the same type and shape. The whole has N times its elements, in
+ * any shape, and only the root of a gather or scatter needs it. A block is apart from the whole, or in its
+ * own place there. No sizes are exchanged. */
+ROUNDEL_API roundel_status roundel_allgather_into(roundel_context* context, const roundel_tensor* input,
+                                                  const roundel_tensor* output,
+                                                  const roundel_options* options);
+ROUNDEL_API roundel_status roundel_allgather_into_async(roundel_context* context, const roundel_tensor* input,
+                                                        const roundel_tensor* output,
+                                                        const roundel_options* options,
+                                                        roundel_request** request);
+ROUNDEL_API roundel_status roundel_gather(roundel_context* context, const roundel_tensor* input,
+                                          const roundel_tensor* output, int32_t root_rank,
+                                          const roundel_options* options);
+ROUNDEL_API roundel_status roundel_gather_async(roundel_context* context, const roundel_tensor* input,
+                                                const roundel_tensor* output, int32_t root_rank,
+                                                const roundel_options* options, roundel_request** request);
+ROUNDEL_API roundel_status roundel_scatter(roundel_context* context, const roundel_tensor* input,
+                                           const roundel_tensor* output, int32_t root_rank,
+                                           const roundel_options* options);
+ROUNDEL_API roundel_status roundel_scatter_async(roundel_context* context, const roundel_tensor* input,
+                                                 const roundel_tensor* output, int32_t root_rank,
+                                                 const roundel_options* options, roundel_request** request);
 
 /* Provides the outputs whose shapes depend on the other ranks. */
 typedef struct roundel_allocator {
@@ -340,6 +422,19 @@ ROUNDEL_API roundel_status roundel_alltoall_async(roundel_context* context, cons
                                                   const roundel_allocator* output,
                                                   const roundel_options* options, roundel_request** request);
 
+/* The same, into a given output. Each array of splits has N counts of rows, or is NULL for equal parts. If a
+ * member expects other rows than are sent to it, all get ROUNDEL_MISMATCH. */
+ROUNDEL_API roundel_status roundel_alltoall_into(roundel_context* context, const roundel_tensor* input,
+                                                 const int64_t* send_splits, const roundel_tensor* output,
+                                                 const int64_t* receive_splits,
+                                                 const roundel_options* options);
+ROUNDEL_API roundel_status roundel_alltoall_into_async(roundel_context* context, const roundel_tensor* input,
+                                                       const int64_t* send_splits,
+                                                       const roundel_tensor* output,
+                                                       const int64_t* receive_splits,
+                                                       const roundel_options* options,
+                                                       roundel_request** request);
+
 /* Copies the root's `input` to every rank's `output`. `root_rank` is a rank of the job. */
 ROUNDEL_API roundel_status roundel_broadcast(roundel_context* context, const roundel_tensor* input,
                                              const roundel_tensor* output, int32_t root_rank,
@@ -361,6 +456,37 @@ ROUNDEL_API roundel_status roundel_join(roundel_context* context, const roundel_
                                         int32_t* last_rank);
 ROUNDEL_API roundel_status roundel_join_async(roundel_context* context, const roundel_options* options,
                                               int32_t* last_rank, roundel_request** request);
+
+/* A group's last operation: it finishes, after this rank's earlier collectives, once every member has called
+ * it. A member that still needs this one gets an error. Since a rank's shutdown ends all groups of the job,
+ * destroy one of all ranks before that. */
+ROUNDEL_API roundel_status roundel_group_destroy(roundel_context* context, int32_t group);
+ROUNDEL_API roundel_status roundel_group_destroy_async(roundel_context* context, int32_t group,
+                                                       roundel_request** request);
+
+/* ---- Send and receive ----
+ *
+ * A receive matches the oldest send to it of the same process set or group, sender and tag. Both finish only
+ * then, and both get ROUNDEL_MISMATCH unless type, number of elements and kind of device are equal. They
+ * neither wait for collectives nor hold them up. `peer` is another rank of the job, and the options have no
+ * name.
+ */
+
+enum { ROUNDEL_ANY_SOURCE = -1 };
+
+ROUNDEL_API roundel_status roundel_send(roundel_context* context, const roundel_tensor* input, int32_t peer,
+                                        int32_t tag, const roundel_options* options);
+ROUNDEL_API roundel_status roundel_send_async(roundel_context* context, const roundel_tensor* input,
+                                              int32_t peer, int32_t tag, const roundel_options* options,
+                                              roundel_request** request);
+
+/* `peer` may be ROUNDEL_ANY_SOURCE. `source` may be NULL; it gets the sender's rank, and is in use until the
+ * operation has finished. */
+ROUNDEL_API roundel_status roundel_recv(roundel_context* context, const roundel_tensor* output, int32_t peer,
+                                        int32_t tag, int32_t* source, const roundel_options* options);
+ROUNDEL_API roundel_status roundel_recv_async(roundel_context* context, const roundel_tensor* output,
+                                              int32_t peer, int32_t tag, int32_t* source,
+                                              const roundel_options* options, roundel_request** request);
 
 /* ---- Timeline ----
  *

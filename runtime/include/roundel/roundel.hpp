@@ -21,9 +21,10 @@ struct Options {
   std::string name{};
   int32_t process_set = 0;
   roundel_completion completion = ROUNDEL_COMPLETE_BY_DEFAULT;
+  std::chrono::milliseconds timeout{};
 
   [[nodiscard]] roundel_options c() const {
-    return {sizeof(roundel_options), name.c_str(), process_set, 0, completion, 0};
+    return {sizeof(roundel_options), name.c_str(), process_set, 0, completion, 0, timeout.count()};
   }
 };
 
@@ -35,6 +36,7 @@ struct ReduceOptions {
   int32_t process_set = 0;
   bool alone = false;
   roundel_completion completion = ROUNDEL_COMPLETE_BY_DEFAULT;
+  std::chrono::milliseconds timeout{};
 
   [[nodiscard]] roundel_reduce_options c() const {
     return {sizeof(roundel_reduce_options),
@@ -46,8 +48,14 @@ struct ReduceOptions {
             alone ? 1 : 0,
             0,
             completion,
-            0};
+            0,
+            timeout.count()};
   }
+};
+
+struct GroupOptions {
+  bool ordered = false;
+  std::chrono::milliseconds timeout{};
 };
 
 /// The rows of an alltoall. Leave `send` empty for equal parts, and `received` if you do not need it.
@@ -82,6 +90,15 @@ class [[nodiscard]] Request {
     if (status == ROUNDEL_PENDING) return false;
     check(status);
     return true;
+  }
+
+  /// Calls `callback(status, error)`, which must outlive the operation and must not throw.
+  template <class Callback>
+  void on_completion(Callback& callback) {
+    const auto call = [](void* user, roundel_status status, const char* error) noexcept {
+      (*static_cast<Callback*>(user))(status, error);
+    };
+    check(roundel_on_completion(request_.get(), call, const_cast<std::remove_const_t<Callback>*>(&callback)));
   }
 
   [[nodiscard]] roundel_request* get() const { return request_.get(); }
@@ -140,6 +157,17 @@ class Context {
     return roundel_process_set_size(get(), process_set);
   }
 
+  /// The result goes wherever a process set does.
+  [[nodiscard]] int create_group(const std::string& name, const std::vector<int32_t>& ranks,
+                                 const GroupOptions& options = {}) const {
+    const roundel_group_options given{sizeof(given), options.ordered ? 1 : 0, 0, options.timeout.count()};
+    int32_t group = 0;
+    check(roundel_group_create(get(), name.c_str(), ranks.data(), ranks.size(), &given, &group));
+    return group;
+  }
+  void destroy_group(int group) const { check(roundel_group_destroy(get(), group)); }
+  Request destroy_group_async(int group) const { return start(roundel_group_destroy_async, group); }
+
   template <class T>
   [[nodiscard]] SharedBuffer<T> allocate(size_t count) const {
     return {get(), count};
@@ -188,6 +216,41 @@ class Context {
                  c_outputs(outputs, inputs.size()).data(), inputs.size(), ref(options.c()));
   }
 
+  /// Only the root's `output` is used, here and in gather; in scatter, only its `input`.
+  void reduce(const Tensor& input, const Tensor& output, int root_rank,
+              const ReduceOptions& options = {}) const {
+    check(roundel_reduce(get(), ref(input.as_input()), ref(output.as_output()), root_rank, ref(options.c())));
+  }
+  Request reduce_async(const Tensor& input, const Tensor& output, int root_rank,
+                       const ReduceOptions& options = {}) const {
+    return start(roundel_reduce_async, ref(input.as_input()), ref(output.as_output()), root_rank,
+                 ref(options.c()));
+  }
+  void gather(const Tensor& input, const Tensor& output, int root_rank, const Options& options = {}) const {
+    check(roundel_gather(get(), ref(input.as_input()), ref(output.as_output()), root_rank, ref(options.c())));
+  }
+  Request gather_async(const Tensor& input, const Tensor& output, int root_rank,
+                       const Options& options = {}) const {
+    return start(roundel_gather_async, ref(input.as_input()), ref(output.as_output()), root_rank,
+                 ref(options.c()));
+  }
+  void scatter(const Tensor& input, const Tensor& output, int root_rank, const Options& options = {}) const {
+    check(
+        roundel_scatter(get(), ref(input.as_input()), ref(output.as_output()), root_rank, ref(options.c())));
+  }
+  Request scatter_async(const Tensor& input, const Tensor& output, int root_rank,
+                        const Options& options = {}) const {
+    return start(roundel_scatter_async, ref(input.as_input()), ref(output.as_output()), root_rank,
+                 ref(options.c()));
+  }
+  void allgather_into(const Tensor& input, const Tensor& output, const Options& options = {}) const {
+    check(roundel_allgather_into(get(), ref(input.as_input()), ref(output.as_output()), ref(options.c())));
+  }
+  Request allgather_into_async(const Tensor& input, const Tensor& output, const Options& options = {}) const {
+    return start(roundel_allgather_into_async, ref(input.as_input()), ref(output.as_output()),
+                 ref(options.c()));
+  }
+
   void allgather(const Tensor& input, const Output& output, const Options& options = {}) const {
     check(roundel_allgather(get(), ref(input.as_input()), ref(output.c(1)), ref(options.c())));
   }
@@ -212,6 +275,37 @@ class Context {
                          const Options& options = {}) const {
     return start(roundel_alltoall_async, ref(input.as_input()), ref(splits.c()), ref(output.c(1)),
                  ref(options.c()));
+  }
+
+  /// Empty splits mean equal parts.
+  void alltoall_into(const Tensor& input, std::span<const int64_t> send_splits, const Tensor& output,
+                     std::span<const int64_t> receive_splits, const Options& options = {}) const {
+    check(roundel_alltoall_into(get(), ref(input.as_input()), c_splits(send_splits, options),
+                                ref(output.as_output()), c_splits(receive_splits, options),
+                                ref(options.c())));
+  }
+  Request alltoall_into_async(const Tensor& input, std::span<const int64_t> send_splits, const Tensor& output,
+                              std::span<const int64_t> receive_splits, const Options& options = {}) const {
+    return start(roundel_alltoall_into_async, ref(input.as_input()), c_splits(send_splits, options),
+                 ref(output.as_output()), c_splits(receive_splits, options), ref(options.c()));
+  }
+
+  void send(const Tensor& input, int peer, int tag = 0, const Options& options = {}) const {
+    check(roundel_send(get(), ref(input.as_input()), peer, tag, ref(options.c())));
+  }
+  Request send_async(const Tensor& input, int peer, int tag = 0, const Options& options = {}) const {
+    return start(roundel_send_async, ref(input.as_input()), peer, tag, ref(options.c()));
+  }
+  /// Returns the sender's rank.
+  int recv(const Tensor& output, int peer = ROUNDEL_ANY_SOURCE, int tag = 0,
+           const Options& options = {}) const {
+    int32_t source = -1;
+    check(roundel_recv(get(), ref(output.as_output()), peer, tag, &source, ref(options.c())));
+    return source;
+  }
+  Request recv_async(const Tensor& output, int peer = ROUNDEL_ANY_SOURCE, int tag = 0,
+                     const Options& options = {}, int32_t* source = nullptr) const {
+    return start(roundel_recv_async, ref(output.as_output()), peer, tag, source, ref(options.c()));
   }
 
   /// In place: the root's values replace everyone else's.
@@ -255,6 +349,13 @@ class Context {
   template <class T>
   static const T* ref(const T& value) {
     return &value;
+  }
+
+  [[nodiscard]] const int64_t* c_splits(std::span<const int64_t> splits, const Options& options) const {
+    if (splits.empty()) return nullptr;
+    if (std::ssize(splits) != process_set_size(options.process_set))
+      throw Error(ROUNDEL_INVALID_ARGUMENT, "pass one split for each rank of the process set");
+    return splits.data();
   }
 
   static std::vector<roundel_tensor> c_inputs(Group inputs) {

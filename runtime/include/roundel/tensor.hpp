@@ -4,6 +4,7 @@
 
 #include <roundel/roundel.h>
 
+#include <complex>
 #include <cstdint>
 #include <memory>
 #include <ranges>
@@ -41,6 +42,11 @@ requires std::is_arithmetic_v<T> &&(sizeof(T) <= 8) constexpr roundel_dtype dtyp
     default: return kSigned ? ROUNDEL_INT64 : ROUNDEL_UINT64;
   }
 }
+
+template <class T>
+requires std::is_same_v<std::remove_cv_t<T>, std::complex<float>> ||
+    std::is_same_v<std::remove_cv_t<T>, std::complex<double>>
+constexpr roundel_dtype dtype_of() { return sizeof(T) == 8 ? ROUNDEL_COMPLEX64 : ROUNDEL_COMPLEX128; }
 
 /// A view of memory that the caller owns.
 class Tensor {

@@ -152,7 +152,7 @@ TEST_CASE("mistakes with devices are explained, and the job stays usable") {
   const Tensor real = number.memory.view(ROUNDEL_FLOAT32, {1});
   CHECK_THAT(refusal(ROUNDEL_UNSUPPORTED, real, real, ROUNDEL_ADASUM),
              Contains("Adasum cannot reduce a tensor on a GPU"));
-  CHECK_THAT(refusal(ROUNDEL_INVALID_ARGUMENT, number.view(), host), Contains("the output is not"));
+  CHECK_THAT(refusal(ROUNDEL_INVALID_ARGUMENT, number.view(), host), Contains("and the other is not"));
   const Tensor claimed = Tensor(host).on_device(ROUNDEL_CUDA, stream.device(), nullptr);
   CHECK_THAT(refusal(ROUNDEL_INVALID_ARGUMENT, claimed, claimed), Contains("is in ordinary memory"));
   const Tensor elsewhere = number.view().on_device(ROUNDEL_CUDA, stream.device() + 1, nullptr);

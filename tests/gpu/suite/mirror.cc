@@ -142,6 +142,21 @@ ROUNDEL_MIRROR(roundel_alltoall,
                (mirror.in(input), splits, mirror.out(output), options))
 ROUNDEL_MIRROR(roundel_broadcast, (Tensors input, Tensors output, int32_t root, Plain options),
                (mirror.in(input), mirror.out(output), root, options))
+ROUNDEL_MIRROR(roundel_reduce, (Tensors input, Tensors output, int32_t root, Reducing options),
+               (mirror.in(input), mirror.out(output), root, options))
+ROUNDEL_MIRROR(roundel_allgather_into, (Tensors input, Tensors output, Plain options),
+               (mirror.in(input), mirror.out(output), options))
+ROUNDEL_MIRROR(roundel_gather, (Tensors input, Tensors output, int32_t root, Plain options),
+               (mirror.in(input), mirror.out(output), root, options))
+ROUNDEL_MIRROR(roundel_scatter, (Tensors input, Tensors output, int32_t root, Plain options),
+               (mirror.in(input), mirror.out(output), root, options))
+ROUNDEL_MIRROR(roundel_alltoall_into,
+               (Tensors input, const int64_t* sent, Tensors output, const int64_t* received, Plain options),
+               (mirror.in(input), sent, mirror.out(output), received, options))
+ROUNDEL_MIRROR(roundel_send, (Tensors input, int32_t peer, int32_t tag, Plain options),
+               (mirror.in(input), peer, tag, options))
+ROUNDEL_MIRROR(roundel_recv, (Tensors output, int32_t peer, int32_t tag, int32_t* source, Plain options),
+               (mirror.out(output), peer, tag, source, options))
 
 decltype(roundel_wait) __real_roundel_wait;
 roundel_status __wrap_roundel_wait(roundel_request* request, int64_t timeout_ms) {

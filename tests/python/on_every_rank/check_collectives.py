@@ -1,4 +1,5 @@
 import json
+import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -260,3 +261,35 @@ def test_numpy():
         rnp.allreduce(np.ones(1, ">f4"))
     with pytest.raises(ValueError, match="can be written"):
         rnp.broadcast_([1], 0)
+
+
+def test_a_named_group_of_arrays():
+    rank, size = rnp.rank(), rnp.size()
+    group = rnp.Group("backwards", range(size - 1, -1, -1), timeout=60)
+    own, whole = np.array([rank + 1j]), np.zeros(size, complex)
+    done = queue.Queue()
+    group.allgather(own, whole).add_done_callback(done.put)
+    done.get(timeout=60).wait()
+    assert whole.real.tolist() == group.ranks
+    group.scatter(whole * 2 if rank == 1 else None, own, root=1).wait()
+    group.gather(own, whole if rank == 0 else None, root=0).wait()
+    group.broadcast(whole, root=0).wait()
+    assert whole.tolist() == [2 * each + 2j for each in group.ranks]
+    group.reducescatter(whole, own).wait()
+    assert own == size * (2 * rank + 2j)
+
+    bits = np.array([1 << rank])
+    group.reduce(bits, root=1, op=rnp.BitwiseOr).wait()
+    assert bits == ((1 << size) - 1 if rank == 1 else 1 << rank)
+    swapped = np.zeros(size, int)
+    group.alltoall(np.full(size, rank), swapped).wait()
+    assert swapped.tolist() == group.ranks
+    sent = group.send(np.array([rank]), (rank + 1) % size, tag=9)
+    assert group.recv(bits, tag=9).source == bits == (rank - 1) % size
+    sent.wait()
+    group.allreduce(bits, rnp.Max).wait()
+    assert bits == size - 1
+    with pytest.raises(ValueError, match="contiguous"):
+        group.allreduce(np.zeros(4)[::2])
+    group.barrier().wait()
+    group.destroy()

@@ -47,7 +47,7 @@ TEST_CASE("a mismatch names the difference and shows each side") {
   Description odd = usual;
   odd.tensors[0].element = DataType::kInt32;
   const std::vector<Side> sides{{&usual, {0, 1, 3}}, {&odd, {2}}};
-  CHECK(explain_mismatch(sides) ==
+  CHECK(explain_mismatch(sides, {}) ==
         "ranks disagree about the type of operation 'grad':\n"
         "  ranks 0-1, 3: allreduce (average) of float32 [2, 3]\n"
         "  rank 2: allreduce (average) of int32 [2, 3]");

@@ -109,7 +109,9 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
     require(reinterpret_cast<uintptr_t>(segment.from) % size_of(pass.from) == 0 &&
                 reinterpret_cast<uintptr_t>(segment.to) % size_of(pass.to) == 0,
             "a kernel makes a misaligned access");
-    if (segment.from != nullptr) segment.from = launch.read(segment.from, segment.count * size_of(pass.from));
+    const size_t before_last_source = pass.sources == 0 ? 0 : (pass.sources - 1) * pass.stride;
+    if (segment.from != nullptr)
+      segment.from = launch.read(segment.from, before_last_source + segment.count * size_of(pass.from));
     segment.to = launch.write(segment.to, segment.count * size_of(pass.to));
   }
   launch.run([pass, threads = uint64_t{grid.x} * block.x] {

@@ -1,0 +1,100 @@
+"""One of PyTorch's groups as a named group of the library, with its work under way."""
+
+import collections
+import math
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any, TypeAlias
+
+from roundel import _native
+from roundel.common import session
+from roundel.distributed.views import Views
+from roundel.distributed.work import Work
+
+# Takes the views, `kept` for the library, and the caller's further arguments. Yields what the library returns.
+Submit: TypeAlias = Callable[..., Any]
+
+# By name, until they are destroyed.
+live: dict[str, "Communicator"] = {}
+# What destroyed groups still had under way. To free a request would wait for it.
+_abandoned: list[Work] = []
+
+
+def name_for(group_id: str, description: str) -> str:
+    """All members must arrive at the same, which a description of the program's own need not be."""
+    if group_id == "0":
+        return "default_pg"
+    return f"{description} {group_id[:8]}" if description.startswith("mesh_") else group_id[:8]
+
+
+def milliseconds(timeout: timedelta) -> int:
+    return max(math.ceil(timeout / timedelta(milliseconds=1)), 1)
+
+
+class Communicator:
+    def __init__(self, name: str, ranks: Sequence[int], timeout: timedelta) -> None:
+        """Returns once all of `ranks` have called it."""
+        self.context = session.for_operation()
+        self.name = name
+        self.ranks = list(ranks)
+        self.size = len(ranks)
+        self.rank = self.ranks.index(self.context.rank())
+        self.native = _native.Group(self.context, name.encode(), ranks, True, milliseconds(timeout))
+        self.sequence = 0
+        self.gpu = -1
+        # While PyTorch's coalescing manager is open.
+        self.batch: list[Work] | None = None
+        self._unfinished: collections.deque[Work] = collections.deque()
+        live[name] = self
+
+    def run(self, submit: Submit, *arguments: Any) -> None:
+        """On the caller's thread, to the end. On a GPU, to the launch."""
+        views = Views()
+        self.sequence += 1
+        for _ in submit(self, views, None, *arguments):
+            pass
+        if views.copies:
+            views.copy_back()
+        if views.gpu >= 0:
+            self.gpu = views.gpu
+        if self._unfinished:
+            self._sweep()
+
+    def start(self, outputs: list[Any], submit: Submit, *arguments: Any) -> Work:
+        """An error goes into the work, since one that is raised here would leave DDP in no state to go on."""
+        work = Work(outputs)
+        self.sequence += 1
+        try:
+            for request in submit(self, work.views, work.views.kept, *arguments):
+                work.requests.append(request)
+        except Exception as error:
+            work.error = error
+        if work.views.gpu >= 0:
+            self.gpu = work.views.gpu
+        if self._unfinished:
+            self._sweep()
+        self._unfinished.append(work)
+        if self.batch is not None:
+            self.batch.append(work)
+        return work
+
+    def _sweep(self) -> None:
+        """Lets go of the oldest work, as far as it has finished."""
+        try:
+            while (work := self._unfinished.popleft()).retire():
+                pass
+        except IndexError:
+            return
+        # A send or a receive may wait for long, and must not keep all that follows it.
+        if work.ranks:
+            self._unfinished.append(work)
+        else:
+            self._unfinished.appendleft(work)
+
+    def destroy(self) -> None:
+        if live.get(self.name) is not self:
+            return
+        del live[self.name]
+        _abandoned[:] = [work for work in (*_abandoned, *self._unfinished) if not work.retire()]
+        self._unfinished.clear()
+        self.native.destroy()

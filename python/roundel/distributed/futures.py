@@ -1,0 +1,34 @@
+"""Completes PyTorch's futures."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+@functools.cache
+def _own_stream(gpu: int) -> torch.cuda.Stream:
+    """The future's stream waits for the operation, so that the program's need not until it takes the value."""
+    return torch.cuda.Stream(gpu, priority=-1)
+
+
+def make(gpu: int, get_value: Callable[[], Any]) -> "tuple[torch.futures.Future[Any], Callable[[], None]]":
+    """Gives a future, and a function that completes it with that value or its exception. `gpu` may be -1."""
+    devices: list[Any] | None = None if gpu < 0 else [torch.device("cuda", gpu)]
+    given: torch.futures.Future[Any] = torch.futures.Future(devices=devices)
+
+    def fulfil() -> None:
+        try:
+            value = get_value()
+        except Exception as error:
+            given.set_exception(error)
+        else:
+            given.set_result(value)
+
+    def fulfil_on_gpu() -> None:
+        with torch.cuda.device(gpu), torch.cuda.stream(_own_stream(gpu)):
+            fulfil()
+
+    # PyTorch's C++ would take an exception that is set for the value. One that a callback raises is an error.
+    return given.then(torch.futures.Future.value), fulfil if gpu < 0 else fulfil_on_gpu
