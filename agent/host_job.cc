@@ -7,6 +7,7 @@
 #include "agent/host/cores.h"
 #include "agent/net/job_network.h"
 #include "common/failure.h"
+#include "control/affinity.h"
 #include "control/descriptors.h"
 
 namespace roundel::agent {
@@ -55,7 +56,7 @@ HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventor
           [this](uint32_t slot, Exit exit, bool stopped) { ended(slot, exit, stopped); }) {
   workers_.set_timeouts(Duration(setup.frozen_ms()), Duration(setup.link_timeout_ms()));
   if (is_dispensable_) supervisor_.end_groups_with_their_workers();
-  if (setup.pick_master_port()) master_port_ = bind_free_port(network_of(setup), ports_of(setup));
+  if (setup.pick_master_port()) master_port_ = bind_master_port(setup);
   if (is_dispensable_ && GpuQuery::may_find_gpus(setup)) watch_gpus(setup);
   answer_prepared(setup);
 }
@@ -176,6 +177,7 @@ void HostJob::start(const wire::Start& start) {
   plan_bindings(start);
   for (const wire::Start::Worker& worker : start.workers()) {
     batches_[worker.slot()] = start.batch();
+    error_files_.erase(worker.slot());  // Only now, since its last worker's children may have written later.
     std::vector<std::string> environment = workers_.expect(worker.slot(), worker.rank());
     environment.insert(environment.end(), worker.environment().begin(), worker.environment().end());
     try {
@@ -183,7 +185,9 @@ void HostJob::start(const wire::Start& start) {
       const Fd output = output_.open(worker.rank(), false);
       const Fd error = output_.open(worker.rank(), true);
       const uint32_t threads = bindings_.threads(worker.slot(), start.cores_per_worker());
-      Spawn spawn = command_.spawn(environment, {{"OMP_NUM_THREADS", concat(threads)}});
+      Spawn spawn =
+          command_.spawn(environment, {{"OMP_NUM_THREADS", concat(threads)},
+                                       {"TORCHELASTIC_ERROR_FILE", error_files_[worker.slot()].path()}});
       spawn.binding = bindings_.of(worker.slot());
       spawn.input = input.get();
       spawn.output = output.get();
@@ -252,6 +256,7 @@ void HostJob::ended(uint32_t slot, Exit exit, bool stopped) {
   ended.set_stopped(stopped);
   if (exit.signal != 0) ended.set_signal(signal_name(exit.signal));
   ended.set_out_of_memory(lack_of_memory.has_value());
+  if (exit.status() != 0) ended.set_error_file(error_files_.at(slot).contents());
   workers_.end(slot, exit.describe() + lack_of_memory.value_or(""), std::move(ended));
 }
 

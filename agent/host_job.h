@@ -12,6 +12,7 @@
 #include "agent/host/memory_kills.h"
 #include "agent/net/links.h"
 #include "agent/process/command.h"
+#include "agent/process/error_file.h"
 #include "agent/process/input_pipe.h"
 #include "agent/process/output_pump.h"
 #include "agent/process/supervisor.h"
@@ -64,7 +65,8 @@ class HostJob {
   Fd shared_input_;                         ///< Null if that is empty.
   const wire::Inventory* gpus_to_bind_to_;  ///< Null if workers are not to be bound.
   Bindings bindings_;
-  std::map<uint32_t, uint64_t> batches_;  ///< By slot.
+  std::map<uint32_t, uint64_t> batches_;       ///< By slot.
+  std::map<uint32_t, ErrorFile> error_files_;  ///< By slot. Ahead of the workers, so that it outlasts them.
   Cgroups cgroups_;
   MemoryKills memory_kills_;
   std::unique_ptr<Links> links_;  ///< Null in a job of one host.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/fd.h"
+#include "control/affinity.h"
 #include "control/event_loop.h"
 
 namespace roundel {
@@ -26,9 +27,6 @@ struct Exit {
   /// "exited with status 1" or "was killed by SIGKILL".
   [[nodiscard]] std::string describe() const;
 };
-
-/// As many as Linux supports.
-inline constexpr uint32_t kMaxCores = 8192;
 
 /// A NUMA node for a process to run on. It takes its memory there while there is any, unless it has inherited
 /// another policy. Whatever the kernel refuses of this is left out.

@@ -67,7 +67,7 @@ int carry_out(const launcher::ServePod& request) {
   const launcher::DaemonOptions& daemons = request.job.connect.daemons.value();
   const auto open_log = [&](EventLoop& loop) -> agent::Pod::Show {
     return std::bind_front(&launcher::PodLog::show,
-                           std::make_shared<launcher::PodLog>(loop, request.job.output.timestamps));
+                           std::make_shared<launcher::PodLog>(loop, request.job.output));
   };
   return agent::serve_pod({.name = request.name,
                            .address = request.address,

@@ -73,7 +73,7 @@ void Checkup::listen(const wire::Setup& setup, wire::Findings& findings) {
     contact.set_port(listener_->port());
   }
   // A job needs this port too, so a range that is one short must show here.
-  if (setup.pick_master_port()) master_port_ = bind_free_port(network_of(setup), ports_of(setup));
+  if (setup.pick_master_port()) master_port_ = bind_master_port(setup);
 }
 
 void Checkup::serve(Fd socket) {

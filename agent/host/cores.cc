@@ -1,29 +1,11 @@
 #include "agent/host/cores.h"
 
-#include <sched.h>
 #include <sys/stat.h>
 
-#include <array>
-
 #include "common/concat.h"
-#include "control/child.h"
+#include "control/affinity.h"
 
 namespace roundel::agent {
-namespace {
-
-using CoreMask = std::array<cpu_set_t, kMaxCores / CPU_SETSIZE>;
-
-}  // namespace
-
-std::vector<uint32_t> allowed_cores() {
-  std::vector<uint32_t> cores;
-  CoreMask mask{};
-  if (::sched_getaffinity(0, sizeof mask, mask.data()) != 0) return cores;
-  for (uint32_t core = 0; core < kMaxCores; ++core) {
-    if (CPU_ISSET_S(core, sizeof mask, mask.data())) cores.push_back(core);
-  }
-  return cores;
-}
 
 std::vector<CorePool> core_pools(const Cgroups& cgroups) {
   std::vector<CorePool> pools;

@@ -14,10 +14,7 @@ struct CorePool {
   double cores = 0;
 };
 
-/// The cores that the scheduler may run this process on, in ascending order. A cpuset bounds them too.
-[[nodiscard]] std::vector<uint32_t> allowed_cores();
-
-/// Those cores, and each cgroup quota.
+/// The cores that this process may run on, and each cgroup quota.
 [[nodiscard]] std::vector<CorePool> core_pools(const Cgroups& cgroups);
 
 }  // namespace roundel::agent

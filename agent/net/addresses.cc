@@ -5,14 +5,11 @@
 #include "common/failure.h"
 
 namespace roundel::agent {
-namespace {
 
 Fd bind_port(Network network, uint16_t port) {
   if (network == Network::kAny) return bind_everywhere(port);
   return bind_tcp({.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}}, port);
 }
-
-}  // namespace
 
 Fd bind_free_port(Network network, PortRange ports) {
   const uint32_t count = ports.last - ports.first + 1;

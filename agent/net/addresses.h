@@ -24,6 +24,9 @@ struct PortRange {
   uint16_t last = 0;
 };
 
+/// Null, with errno set, if that port cannot be had.
+[[nodiscard]] Fd bind_port(Network network, uint16_t port);
+
 /// A TCP socket bound to a free port: on 127.0.0.1, or on every address of both families. Throws Failure.
 [[nodiscard]] Fd bind_free_port(Network network, PortRange ports = {});
 

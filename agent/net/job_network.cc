@@ -1,6 +1,7 @@
 #include "agent/net/job_network.h"
 
 #include "agent/net/interface_choice.h"
+#include "common/failure.h"
 
 namespace roundel::agent {
 
@@ -28,6 +29,14 @@ void describe_network(const wire::Setup& setup, wire::Prepared& prepared) {
     prepared.add_addresses(address);
     prepared.add_interfaces(interface);
   }
+}
+
+Fd bind_master_port(const wire::Setup& setup) {
+  if (setup.master_port() == 0) return bind_free_port(network_of(setup), ports_of(setup));
+  if (Fd socket = bind_port(network_of(setup), setup.master_port())) return socket;
+  const std::string why = errno_text(errno);
+  refuse("cannot use port ", setup.master_port(), " as MASTER_PORT on ", setup.name(), ": ", why,
+         "; name another, or none for a free one");
 }
 
 }  // namespace roundel::agent

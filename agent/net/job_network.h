@@ -13,4 +13,7 @@ namespace roundel::agent {
 /// Fills in the addresses and interfaces. Throws Failure if the host has none of those that the job wants.
 void describe_network(const wire::Setup& setup, wire::Prepared& prepared);
 
+/// Holds the workers' MASTER_PORT: the user's choice, or else a free one. Throws Failure.
+[[nodiscard]] Fd bind_master_port(const wire::Setup& setup);
+
 }  // namespace roundel::agent

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "agent/process/descendants.h"
+#include "agent/process/error_file.h"
 #include "common/failure.h"
 #include "control/child.h"
 #include "control/descriptors.h"
@@ -51,7 +52,10 @@ Exit await_agent(pid_t agent, int signals, int launcher) {
   ::close(STDIN_FILENO);
   ::close(STDOUT_FILENO);
   end_descendants();
-  if (exit.signal != 0) (void)write_all(STDERR_FILENO, concat("the agent ", exit.describe(), '\n'));
+  if (exit.signal != 0) {
+    ErrorFile::remove_all_of(agent);
+    (void)write_all(STDERR_FILENO, concat("the agent ", exit.describe(), '\n'));
+  }
   ::_exit(exit.status());
 }
 

@@ -28,6 +28,7 @@ void BringUp::counted(uint32_t host, const wire::Inventory& inventory) {
     return feed_(event::Fault{.reason = GpuSlotCount::explain(name, inventory.fault()), .host = host});
   const uint32_t gpus = inventory.visible_size();
   log(concat("visible GPUs on ", name, ": ", gpus));
+  if (gpus == 0 && hosts_[host].needs_gpu) return feed_(event::Fault{GpuSlotCount::kNeedsGpu, kUsageStatus});
   if (const uint32_t slots = std::min(gpus, hosts_[host].gpu_slots)) hosts_.set_slots(host, slots);
   if (slot_count_) slot_count_->enter(host, gpus);
   if (slot_count_ && slot_count_->is_complete()) {

@@ -168,6 +168,8 @@ std::string Commands::setup(uint32_t host, Purpose purpose) const {
   setup.set_network(hosts_.spans_machines() ? wire::Setup::ANY : wire::Setup::LOOPBACK);
   setup.set_accept_links(hosts_.all().size() > 1 || policy_.discovers);
   setup.set_pick_master_port(host == 0 || !policy_.is_static());
+  // Not where the job itself may be using the port by now.
+  if (host == 0 && !policy_.rescales()) setup.set_master_port(program_.network.master_port);
   setup.set_is_dispensable(!policy_.is_static());
   if (policy_.rescales()) setup.set_frozen_ms(timing_.host_timeout.count());
   setup.set_link_timeout_ms(timing_.link_timeout().count());
@@ -201,19 +203,18 @@ std::map<uint32_t, std::string> Commands::start(const action::Start& start,
                                                 std::optional<WorkerId> reader) const {
   const AddressBook::Entry& first = hosts_.addresses[start.plan.front().host];
   const Master master{first.addresses.at(0), first.master_port};
+  const Attempt attempt{job_id(), start.restarts, policy_.max_restarts};
   const std::vector<std::vector<RankInfo>> all_ranks = place_workers(hosts_of(start.plan));
   std::map<uint32_t, std::string> commands;
   for (size_t position = 0; position < start.plan.size(); ++position) {
     const auto& [host, slots] = start.plan[position];
-    HostEnvironment shared = host_environment(program_, hosts_.addresses[host], master);
+    HostEnvironment shared = host_environment(program_, hosts_.addresses[host], master, attempt);
     if (policy_.has_checkpoints) shared.assigned.push_back(concat("ROUNDEL_JOB_ID=", job_id()));
     if (policy_.rescales()) {
       shared.assigned.push_back(concat("ROUNDEL_ROLE=", start.as_newcomers ? "newcomer" : "member"));
       // NVIDIA requires this of a process that goes on after an abort.
       shared.defaults.emplace_back("NCCL_NVLS_ENABLE=0");
     }
-    if (policy_.on_failure == Policy::OnFailure::kRestart)
-      shared.assigned.push_back(concat("TORCHELASTIC_RESTART_COUNT=", start.restarts));
     wire::ToAgent command;
     wire::Start& message = *command.mutable_start();
     message.set_cores_per_worker(hosts_.cores.share(host));
@@ -231,7 +232,7 @@ std::map<uint32_t, std::string> Commands::start(const action::Start& start,
       RankInfo ranks = all_ranks[position][i];
       ranks.local_rank = slots[i];
       for (const std::string& variable : shared.assigned) worker.add_environment(variable);
-      for (std::string& variable : worker_environment(ranks, hosts_[host].name))
+      for (std::string& variable : worker_environment(ranks, hosts_[host].name, start.plan.size()))
         worker.add_environment(std::move(variable));
       if (hosts_.route(host).kind != Route::Kind::kSrun) continue;
       for (std::string& variable : slurm_environment(ranks)) worker.add_environment(std::move(variable));

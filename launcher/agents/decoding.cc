@@ -45,7 +45,8 @@ std::optional<Event> decode_event(uint32_t host, const wire::FromAgent& message)
       return event::Ended{{host, ended.slot()},  static_cast<int>(ended.status()),
                           ended.reason(),        ended.stopped(),
                           ended.aborted(),       ended.signal(),
-                          ended.out_of_memory(), ended.batch()};
+                          ended.out_of_memory(), ended.batch(),
+                          ended.error_file()};
     }
     case wire::FromAgent::kWorkerNews: return decode_news(host, message.worker_news());
     case wire::FromAgent::kProbed: {

@@ -53,7 +53,8 @@ struct NetworkOptions {
   /// Interface names and CIDRs, such as "bond0" or "10.1.0.0/16". A host uses the addresses that match any of
   /// them, and an item with a '/' is a CIDR. Empty: whichever addresses its peers reach.
   std::vector<std::string> interfaces;
-  PortRange ports;  ///< For the agents' listeners and MASTER_PORT.
+  PortRange ports;           ///< For the agents' listeners and MASTER_PORT.
+  uint16_t master_port = 0;  ///< If the user has chosen it.
 };
 
 /// What the first word of a command is. As Setup's Entry in proto/agent.proto.

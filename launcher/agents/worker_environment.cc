@@ -75,7 +75,7 @@ JobEnvironment job_environment(const ProgramOptions& options, std::vector<std::s
 }
 
 HostEnvironment host_environment(const ProgramOptions& options, const AddressBook::Entry& host,
-                                 const Master& master) {
+                                 const Master& master, const Attempt& attempt) {
   const std::vector<std::string> interfaces = interfaces_of(host);
   std::string list;
   for (const std::string& name : interfaces) list += concat(list.empty() ? "" : ",", name);
@@ -83,9 +83,14 @@ HostEnvironment host_environment(const ProgramOptions& options, const AddressBoo
       .assigned = {concat("MASTER_ADDR=", master.address), concat("MASTER_PORT=", master.port),
                    concat("HOROVOD_GLOO_RENDEZVOUS_ADDR=", master.address),
                    concat("HOROVOD_GLOO_RENDEZVOUS_PORT=", master.port), "HOROVOD_CONTROLLER=gloo",
-                   "HOROVOD_CPU_OPERATIONS=gloo"},
+                   "HOROVOD_CPU_OPERATIONS=gloo", concat("TORCHELASTIC_RUN_ID=", attempt.job_id),
+                   concat("TORCHELASTIC_RESTART_COUNT=", attempt.restarts),
+                   concat("TORCHELASTIC_MAX_RESTARTS=", attempt.max_restarts),
+                   // With True, rank 0 would wait for a store that nobody serves.
+                   "TORCHELASTIC_USE_AGENT_STORE=False"},
       // A worker writes to a pipe, where Python would hold its lines back.
-      .defaults = {"PYTHONUNBUFFERED=1"}};
+      .defaults = {"PYTHONUNBUFFERED=1", "ROLE_NAME=default", "TORCH_NCCL_ASYNC_ERROR_HANDLING=1",
+                   "TORCHELASTIC_SIGNALS_TO_HANDLE=SIGTERM,SIGINT,SIGHUP,SIGQUIT"}};
   std::vector<std::string>& network =
       options.network.interfaces.empty() ? environment.defaults : environment.assigned;
   // Without a second "=", NCCL takes each name as a prefix, and eth1 matches eth10.
@@ -96,7 +101,8 @@ HostEnvironment host_environment(const ProgramOptions& options, const AddressBoo
   return environment;
 }
 
-std::vector<std::string> worker_environment(const RankInfo& ranks, const std::string& host_name) {
+std::vector<std::string> worker_environment(const RankInfo& ranks, const std::string& host_name,
+                                            size_t hosts) {
   return {
       concat("HOROVOD_HOSTNAME=", host_name),
       concat("HOROVOD_RANK=", ranks.rank),
@@ -110,6 +116,9 @@ std::vector<std::string> worker_environment(const RankInfo& ranks, const std::st
       concat("LOCAL_RANK=", ranks.local_rank),
       concat("LOCAL_WORLD_SIZE=", ranks.local_size),
       concat("GROUP_RANK=", ranks.host),
+      concat("GROUP_WORLD_SIZE=", hosts),
+      concat("ROLE_RANK=", ranks.rank),
+      concat("ROLE_WORLD_SIZE=", ranks.size),
   };
 }
 

@@ -18,6 +18,13 @@ struct Master {
   uint32_t port = 0;
 };
 
+/// Which job the workers belong to, and how often all of its workers have been started again.
+struct Attempt {
+  uint32_t job_id = 0;
+  uint32_t restarts = 0;
+  uint32_t max_restarts = 0;
+};
+
 /// What every worker of a host gets from the launcher's own variables and from its flags.
 struct JobEnvironment {
   std::vector<std::string> variables;
@@ -36,11 +43,11 @@ struct HostEnvironment {
 };
 
 [[nodiscard]] HostEnvironment host_environment(const ProgramOptions& options, const AddressBook::Entry& host,
-                                               const Master& master);
+                                               const Master& master, const Attempt& attempt);
 
 /// Horovod's and torchrun's variables for one worker. They override all others.
-[[nodiscard]] std::vector<std::string> worker_environment(const RankInfo& ranks,
-                                                          const std::string& host_name);
+[[nodiscard]] std::vector<std::string> worker_environment(const RankInfo& ranks, const std::string& host_name,
+                                                          size_t hosts);
 
 /// What srun would tell a worker that it had started itself, in place of what it has told the agent.
 [[nodiscard]] std::vector<std::string> slurm_environment(const RankInfo& ranks);

@@ -95,4 +95,8 @@ void Arguments::fall_back(std::string_view key, Given given) {
   if (!has(key)) settings_[std::string(key)].push_back(std::move(given));
 }
 
+void Arguments::fall_back_on_variable(std::string_view key, const char* name) {
+  if (const std::string value = variable(name); !value.empty()) fall_back(key, {value, name});
+}
+
 }  // namespace roundel::launcher

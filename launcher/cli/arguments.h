@@ -40,6 +40,8 @@ class Arguments {
 
   /// Supplies a value from a file or a variable, unless the key has one.
   void fall_back(std::string_view key, Given given);
+  /// The same with this process's variable of that name, unless it is empty.
+  void fall_back_on_variable(std::string_view key, const char* name);
 
   [[nodiscard]] const std::vector<std::string>& command() const { return command_; }
   /// For a subcommand that takes options only. Throws Failure if there are further words.

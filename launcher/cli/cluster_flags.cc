@@ -34,9 +34,10 @@ WorkerCount read_worker_count(const Arguments& arguments) {
   const Given* given = arguments.find("--num-proc");
   if (given == nullptr) return {};
   if (lowered(given->value) == "auto") return {.one_per_gpu = true};
-  return {parse_whole(
-      given->origin + ", unless it is 'auto',", given->value, 1,
-      arguments.has("hosts") || !variable("SLURM_JOB_NODELIST").empty() ? kMaxWorkers : kMaxSlots)};
+  const bool may_span_hosts =
+      arguments.has("hosts") || (!variable("SLURM_JOB_NODELIST").empty() && !arguments.has("--standalone"));
+  return {parse_whole(given->origin + ", unless it is 'auto',", given->value, 1,
+                      may_span_hosts ? kMaxWorkers : kMaxSlots)};
 }
 
 bool read_binding(const Arguments& arguments) {
@@ -199,7 +200,7 @@ Options read_connection(const Arguments& arguments) {
 
 Options read_cluster(const Arguments& arguments, Notes& notes, std::optional<uint32_t> local_workers) {
   Options options = read_connection(arguments);
-  const std::vector<Host> nodes = read_allocation();
+  const std::vector<Host> nodes = arguments.has("--standalone") ? std::vector<Host>() : read_allocation();
   options.hosts = nodes.empty() || arguments.has("hosts")
                       ? read_hosts(arguments, options.workers, notes, local_workers)
                       : hosts_in_allocation(arguments, options.workers, nodes);

@@ -146,8 +146,6 @@ void read_elastic(const Arguments& arguments, Dialect dialect, Options& options,
   policy.reset_limit = arguments.whole("--reset-limit", 0, kMaxCount);
   policy.max_restarts = arguments.whole("--max-restarts", 0, kMaxCount).value_or(0);
   if (policy.rescales()) options.program.exports.emplace_back("HOROVOD_ELASTIC=1");
-  if (policy.on_failure == OnFailure::kRestart)
-    options.program.exports.push_back(concat("TORCHELASTIC_MAX_RESTARTS=", policy.max_restarts));
 }
 
 }  // namespace roundel::launcher

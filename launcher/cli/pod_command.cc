@@ -5,6 +5,7 @@
 #include "launcher/cli/daemon_flags.h"
 #include "launcher/cli/run_command.h"
 #include "launcher/cli/subcommands.h"
+#include "launcher/cli/torchrun_flags.h"
 #include "launcher/discovery/pod_identity.h"
 #include "launcher/hosts/placement.h"
 #include "launcher/text/values.h"
@@ -24,9 +25,11 @@ the launcher. An elastic job has one more pod for that, with ROUNDEL_POD_ROLE=la
 Usage: roundel pod [options] -- COMMAND [ARGUMENT...]
 )";
 
-/// Those of `roundel run`, less the ones that find and reach hosts.
+/// Those of `roundel run`, less torchrun's and the ones that find and reach hosts.
 FlagGroups pod_flags() {
   FlagGroups groups = run_flags();
+  std::erase_if(groups,
+                [title = torchrun_flags().title](const FlagGroup& group) { return group.title == title; });
   for (FlagGroup& group : groups) {
     std::erase_if(group.flags, [](const Flag& flag) {
       const std::initializer_list<std::string_view> left_out{
@@ -44,10 +47,6 @@ FlagGroups pod_flags() {
                    "The pods' headless Service (default: ROUNDEL_SERVICE, or this pod's subdomain)"},
                   {"--key", "FILE", "From `roundel keygen` (default: /etc/roundel/key)"}}});
   return groups;
-}
-
-void fall_back_on_variable(Arguments& arguments, std::string_view flag, const char* name) {
-  if (const std::string value = variable(name); !value.empty()) arguments.fall_back(flag, {value, name});
 }
 
 bool is_launcher() {
@@ -84,8 +83,8 @@ Request parse_pod(std::span<const std::string> words, Notes& notes) {
   if (arguments.has("--help")) return Reply{0, concat(kPodIntroduction, describe_flags(flags))};
   if (arguments.command().empty())
     refuse("there is no command to run; write: roundel pod [options] -- COMMAND");
-  fall_back_on_variable(arguments, "--pods", "ROUNDEL_PODS");
-  fall_back_on_variable(arguments, "--service", "ROUNDEL_SERVICE");
+  arguments.fall_back_on_variable("--pods", "ROUNDEL_PODS");
+  arguments.fall_back_on_variable("--service", "ROUNDEL_SERVICE");
   const bool is_elastic =
       arguments.has("--min-num-proc") || arguments.has("--on-failure") || arguments.has("--max-restarts");
   const bool launches = is_launcher();

@@ -56,7 +56,7 @@ struct CheckBuild {};
 /// Shows who would run where.
 struct DryRun {
   Options job;
-  std::vector<std::string> settings;  ///< NAME=value, from Horovod's flags and the config file.
+  std::vector<std::string> settings;  ///< NAME=value, from flags and the config file.
 };
 
 /// What the command line asks for. Options are a job to run.

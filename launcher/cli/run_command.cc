@@ -8,6 +8,9 @@
 #include "launcher/cli/daemon_flags.h"
 #include "launcher/cli/elastic_flags.h"
 #include "launcher/cli/horovod_settings.h"
+#include "launcher/cli/output_flags.h"
+#include "launcher/cli/torchrun_flags.h"
+#include "launcher/cli/torchrun_job.h"
 #include "launcher/text/text_file.h"
 #include "launcher/text/values.h"
 
@@ -22,7 +25,8 @@ constexpr uint32_t kMaxGraceSeconds = 86400;
 std::string help(std::string_view name, const FlagGroups& flags) {
   std::string text = "Starts one copy of a command for each rank, and stops them all when one fails.\n\n";
   for (const char* example :
-       {"-np 4 python train.py", "-np 8 -H gpu1:4,gpu2:4 python train.py --epochs 3",
+       {"-np 4 python train.py", "--nproc-per-node 4 train.py",
+        "-np 8 -H gpu1:4,gpu2:4 python train.py --epochs 3",
         "-np 32 -H 'gpu[01-04]:8' -x NCCL_DEBUG=INFO ./train", "-np 16 --hostfile hosts.txt --dry-run",
         "-np 8 --min-np 4 --host-discovery-script ./hosts.sh ./train"}) {
     text += concat("  ", name, ' ', example, '\n');
@@ -30,7 +34,7 @@ std::string help(std::string_view name, const FlagGroups& flags) {
   return concat(
       text, "\nUsage: ", name, " [options] COMMAND [ARGUMENT...]\n", describe_flags(flags),
       "\nHorovod's flags for MPI, Gloo, caches, cycle time, hierarchy and autotuning are accepted and "
-      "have no\neffect.\n");
+      "have no\neffect. Nor do torchrun's for the rendezvous, polling, start methods and signals.\n");
 }
 
 Reply version(Dialect dialect, Notes& notes) {
@@ -64,6 +68,18 @@ std::optional<uint32_t> parse_stdin_rank(const Given& given, uint32_t workers) {
   return parse_whole("--stdin, unless it is 'none',", given.value, 0, workers - 1);
 }
 
+Options read_size_and_hosts(Arguments& arguments, Notes& notes) {
+  // Kubeflow sets PET_NNODES for every program, so a job that is sized in Roundel's way must not read them.
+  const bool has_own_size = arguments.has("--num-proc") || arguments.has("hosts") ||
+                            arguments.has("--min-num-proc") || !variable("SLURM_JOB_NODELIST").empty();
+  if (!has_own_size || is_sized_like_torchrun(arguments)) fall_back_on_torchrun_variables(arguments);
+  check_torchrun_flags(arguments, notes);
+  if (is_sized_like_torchrun(arguments)) return read_one_node(arguments, notes);
+  const bool is_for_python = arguments.has(kEntryKey) ||
+                             (!arguments.command().empty() && arguments.command().front().ends_with(".py"));
+  return read_cluster(arguments, notes, is_for_python ? std::optional(1) : std::nullopt);
+}
+
 }  // namespace
 
 FlagGroups run_flags() {
@@ -75,12 +91,8 @@ FlagGroups run_flags() {
             {"--grace-period", "SECONDS", "Time from the signal that stops a worker to SIGKILL (default: 5)"},
             {"--config-file", "FILE", "Horovod's YAML settings; flags beat them"},
             {"--dry-run", "", "Print who would run where, and start no worker"}}},
-          {"Output",
-           {{"--output-filename", "DIR", "Also write each rank's output to DIR/rank.N/stdout and stderr"},
-            {"-prefix-timestamp --prefix-output-with-timestamp", "", "Put the time before each line"},
-            {"--result-file", "FILE", "Write how the job ended as JSON"},
-            {"--metrics-port", "[ADDRESS:]PORT", "Serve metrics for Prometheus (default address: 127.0.0.1)"},
-            {"--verbose", "", "Log the launcher's steps"}}},
+          python_flags(),
+          output_flags(),
           elastic_flags(),
           connection_flags(),
           {"Outliving the launcher, for an elastic job on standing agents",
@@ -88,6 +100,7 @@ FlagGroups run_flags() {
              "A launcher takes over the workers of this name (default: from command and directory)"},
             {"--launcher-timeout", "SECONDS", "How long the hosts wait for a launcher (default: 900)"}}},
           horovod_flags(),
+          torchrun_flags(),
           {"About Roundel",
            {{"-cb --check-build", "", "List what this build supports, and this machine's GPUs"},
             {"-v --version", "", "Print the version"},
@@ -101,8 +114,8 @@ std::vector<std::string> read_job(Arguments& arguments, Dialect dialect, Options
   if (const Given* given = arguments.find("--metrics-port"))
     options.metrics_address = parse_address(*given, "127.0.0.1", 0, 1);
   options.program.command = arguments.command();
-  options.output = {.directory = arguments.text("--output-filename"),
-                    .timestamps = arguments.has("--prefix-output-with-timestamp")};
+  options.program.entry = read_entry_point(arguments);
+  options.output = read_output(arguments, options.hosts, notes);
   options.result_file = arguments.text("--result-file");
   options.log = read_log_options(arguments);
   if (const Given* given = arguments.find("--stdin")) {
@@ -118,6 +131,8 @@ std::vector<std::string> read_job(Arguments& arguments, Dialect dialect, Options
     options.program.grace_period = std::chrono::milliseconds(std::llround(seconds * 1000));
   }
   std::vector<std::string> settings = horovod_variables(arguments, notes);
+  for (std::string& setting : read_torchrun_settings(arguments, options, notes))
+    settings.push_back(std::move(setting));
   options.program.exports = settings;
   read_elastic(arguments, dialect, options, notes);
   read_variables(arguments, options, notes);
@@ -135,8 +150,7 @@ Request parse_run(std::span<const std::string> words, Dialect dialect, Notes& no
   if (dialect == Dialect::kHorovod && !arguments.has("--num-proc")) {
     refuse("say how many workers to start, as in: horovodrun -np 2 COMMAND");
   }
-  const bool is_script = !arguments.command().empty() && arguments.command().front().ends_with(".py");
-  Options options = read_cluster(arguments, notes, is_script ? std::optional(1) : std::nullopt);
+  Options options = read_size_and_hosts(arguments, notes);
   const std::vector<std::string> settings = read_job(arguments, dialect, options, notes);
   if (arguments.has("--launcher-timeout") && !options.outlives_launcher())
     notes.emplace_back("--launcher-timeout has no effect unless the job is elastic and uses --agents");

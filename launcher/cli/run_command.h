@@ -16,7 +16,7 @@ inline constexpr const char* kVersionLine = "roundel " ROUNDEL_VERSION "\n";
 [[nodiscard]] FlagGroups run_flags();
 
 /// Completes options whose hosts and connections have been read, from the flags and the config file. Returns
-/// the variables that Horovod's settings make. Throws Failure.
+/// the variables that Horovod's and torchrun's settings make. Throws Failure.
 std::vector<std::string> read_job(Arguments& arguments, Dialect dialect, Options& options, Notes& notes);
 
 /// Reads the words after `roundel run` or `horovodrun`, and the files that they name. Throws Failure.

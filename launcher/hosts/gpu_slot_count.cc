@@ -23,6 +23,8 @@ void GpuSlotCount::enter(uint32_t host, uint32_t gpus) {
 }
 
 std::vector<Host> GpuSlotCount::settle() const {
+  if (std::ranges::any_of(without_gpus_, [this](uint32_t host) { return hosts_[host].needs_gpu; }))
+    refuse(kNeedsGpu);
   const uint32_t slots = count_slots(hosts_);
   const uint32_t workers = workers_.exactly.value_or(slots);
   if (slots < workers) {

@@ -19,6 +19,12 @@ struct WorkerCount {
 /// host's count, and then settle(). Does no I/O.
 class GpuSlotCount {
  public:
+  /// For a host with `needs_gpu`.
+  static constexpr const char* kNeedsGpu =
+      "--nproc-per-node gpu found no GPU; `roundel doctor` shows what this machine has, and auto falls back "
+      "on "
+      "its cores";
+
   GpuSlotCount(std::vector<Host> hosts, WorkerCount workers, std::optional<uint32_t> stdin_rank = {});
 
   /// Whether that host's GPUs are still to be counted.

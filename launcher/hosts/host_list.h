@@ -24,6 +24,7 @@ struct Host {
   /// If not 0, the host gets a slot for each of its GPUs, up to this many, and `slots` only if it has none.
   uint32_t gpu_slots = 0;
   std::string incarnation = {};  ///< From discovery: it changes when a new machine takes over the name.
+  bool needs_gpu = false;        ///< With `gpu_slots`: the job fails if it has none.
 
   bool operator==(const Host&) const = default;
 };

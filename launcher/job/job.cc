@@ -209,6 +209,7 @@ void Job::perform(const action::Start& start) {
     if (is_first && tag == options_.stdin_rank) reader = worker;
   }
   output_.open_log_files(highest_tag + 1, is_first);
+  for (const auto& [worker, tag] : start.tags) output_.place(tag, worker.slot, hosts_[worker.host].name);
   for (auto& [host, command] : commands_.start(start, reader)) {
     bring_up_.note_start(host);
     fleet_.send(host, std::move(command));
@@ -292,6 +293,8 @@ void Job::adopt(const event::Inherited& inherited, const std::vector<Host>& ring
   begin(inherited.generation);
   output_.open_log_files(std::ranges::max(inherited.workers, {}, &event::Inherited::Worker::tag).tag + 1,
                          false);
+  for (const event::Inherited::Worker& worker : inherited.workers)
+    output_.place(worker.tag, worker.id.slot, hosts_[worker.id.host].name);
 }
 
 void Job::note_ring(const std::vector<Host>& ring) {

@@ -11,6 +11,7 @@
 
 #include "common/failure.h"
 #include "control/descriptors.h"
+#include "launcher/job/recorded_error.h"
 
 namespace roundel::launcher {
 namespace {
@@ -43,6 +44,8 @@ Json describe(const Cause& cause, const std::vector<std::string>& last_output) {
   json["out_of_memory"] = cause.out_of_memory;
   json["before_that"] = text_or_null(cause.context);
   json["last_output"] = last_output;
+  if (const auto error = RecordedError::parse(cause.error_file))
+    json["recorded_error"] = {{"message", error->message}, {"traceback", text_or_null(error->traceback)}};
   return json;
 }
 

@@ -197,6 +197,7 @@ struct Ended {
   std::string signal;    ///< The name of the one that killed it, if any.
   bool out_of_memory = false;
   uint64_t batch = 1;  ///< Of the Start that it came from, which tells it from its slot's later workers.
+  std::string error_file{};  ///< As in Cause.
 };
 
 /// The job cannot go on, through no worker's fault. A job that can do without the host loses only that.

@@ -31,7 +31,7 @@ void Lifecycle::advance() {
 void Lifecycle::fail(const event::Ended& ended) {
   if (!ended.stopped) blame(verdict_, ended);
   close(ended.reason);
-  if (ended.stopped) return note_stopped(ended.worker);
+  if (ended.stopped) return note_stopped(ended);
   if (phase_ == Phase::kRunning) awaited_ = find_likelier_cause(ended);
   stop({.signal = SIGTERM, .after_report = true, .awaited = awaited_});
 }
@@ -124,6 +124,7 @@ void Lifecycle::blame(Verdict& verdict, const event::Ended& ended) const {
   Cause cause = cause_at(ended.worker, ended.status, ended.reason);
   cause.signal = ended.signal;
   cause.out_of_memory = ended.out_of_memory;
+  cause.error_file = ended.error_file;
   // No program answers bad news with SIGKILL, and a peer can see its sockets close before its agent sees it
   // die.
   if (ended.status == kSignalledStatus + SIGKILL) return verdict.consider(Blame::kOwn, std::move(cause));
@@ -138,15 +139,16 @@ void Lifecycle::close(const std::string& reason) {
   owes_refusals_ = true;
 }
 
-void Lifecycle::note_stopped(WorkerId id) {
+void Lifecycle::note_stopped(const event::Ended& ended) {
+  const WorkerId id = ended.worker;
   const WorkerState& worker = slots_[id];
   verdict_.note_stopped(worker.tag);
   if (id != awaited_ || worker.blame != Blame::kOwn) return;
   // Its own status never came, but it still explains the others' failure better than they do.
-  verdict_.consider(
-      Blame::kWitness,
-      cause_at(id, verdict_.status(),
-               slots_.name_of(id) + " left the job first, and was stopped before it had exited"));
+  Cause cause = cause_at(id, verdict_.status(),
+                         slots_.name_of(id) + " left the job first, and was stopped before it had exited");
+  cause.error_file = ended.error_file;
+  verdict_.consider(Blame::kWitness, std::move(cause));
 }
 
 void Lifecycle::stop(const action::Stop& stop) {

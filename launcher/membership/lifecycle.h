@@ -58,7 +58,7 @@ class Lifecycle {
  private:
   void close(const std::string& reason);
   [[nodiscard]] std::optional<WorkerId> find_likelier_cause(const event::Ended& ended) const;
-  void note_stopped(WorkerId id);
+  void note_stopped(const event::Ended& ended);
   void stop(const action::Stop& stop);
 
   const Policy& policy_;

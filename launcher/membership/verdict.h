@@ -25,6 +25,7 @@ struct Cause {
   std::string host;
   std::string signal;  ///< That killed the worker, or that the launcher got.
   bool out_of_memory = false;
+  std::string error_file;  ///< What the worker left in TORCHELASTIC_ERROR_FILE.
 };
 
 /// How a job ended. One failure sets off others, and their reports arrive in any order, so pass each to

@@ -22,6 +22,11 @@ class JobOutput {
   JobOutput(EventLoop& loop, const OutputOptions& options, LogOptions log, uint32_t workers,
             std::function<void(const std::string& reason)> on_reader_gone);
 
+  /// As Transcript::place().
+  void place(uint32_t rank, uint32_t local_rank, const std::string& host) {
+    transcript_.place(rank, local_rank, host);
+  }
+
   /// As Transcript::show().
   void show(uint32_t rank, bool is_stderr, std::string bytes, Callback done);
   [[nodiscard]] const RecentOutput& recent() const { return recent_; }

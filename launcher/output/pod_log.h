@@ -7,8 +7,8 @@ namespace roundel::launcher {
 /// Shows a pod's own ranks in that pod's log, as the launcher would. Use it on the loop's thread.
 class PodLog {
  public:
-  PodLog(EventLoop& loop, bool timestamps)
-      : options_{.timestamps = timestamps},
+  PodLog(EventLoop& loop, const OutputOptions& options)
+      : options_{.timestamps = options.timestamps, .tag_template = options.tag_template},
         // A log that cannot be written is no reason to stop training.
         console_(loop, [](int /*fd*/, int /*error*/) {}),
         transcript_(loop, console_, no_files_, options_) {}

@@ -1,9 +1,13 @@
 #include "launcher/output/transcript.h"
 
+#include <unistd.h>
+
 #include <array>
+#include <climits>
 #include <ctime>
 
 #include "common/concat.h"
+#include "launcher/output/tag_template.h"
 
 namespace roundel::launcher {
 namespace {
@@ -25,10 +29,29 @@ std::string timestamp() {
           std::strftime(text.data(), text.size(), "%a %b %e %H:%M:%S %Y", ::localtime_r(&now, &local))};
 }
 
+std::string own_host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  ::gethostname(name.data(), HOST_NAME_MAX);
+  return name.data();
+}
+
 }  // namespace
 
 Transcript::Transcript(EventLoop& loop, Console& console, const LogFiles& files, const OutputOptions& options)
     : loop_(loop), console_(console), files_(files), options_(options) {}
+
+void Transcript::place(uint32_t rank, uint32_t local_rank, const std::string& host) {
+  for (const bool is_stderr : {false, true}) {
+    Stream& stream = stream_of(rank, is_stderr);
+    stream.is_shown = options_.shows_workers && options_.filter.shows(local_rank, is_stderr);
+    if (!options_.tag_template) continue;
+    stream.tag =
+        fill_template(*options_.tag_template, {{"rank", concat(rank)},
+                                               {"local_rank", concat(local_rank)},
+                                               {"role_name", options_.role},
+                                               {"hostname", host == "localhost" ? own_host_name() : host}});
+  }
+}
 
 void Transcript::show(uint32_t rank, bool is_stderr, std::string bytes, Callback done) {
   Stream& stream = stream_of(rank, is_stderr);
@@ -42,7 +65,7 @@ void Transcript::show(uint32_t rank, bool is_stderr, std::string bytes, Callback
   unfinished_bytes_ += unfinished.size();
   show_lines(stream, std::move(lines), std::move(done));
 
-  const bool urgent = options_.shows_workers && (stream.after_return || rank == prompting_rank_);
+  const bool urgent = stream.is_shown && (stream.after_return || rank == prompting_rank_);
   if (!urgent || !deliberate || unfinished.empty() || unfinished.size() > kMaxPromptBytes) {
     if (stream.pause.pending()) stream.pause.cancel();
   } else {
@@ -72,16 +95,18 @@ Transcript::Stream& Transcript::stream_of(uint32_t rank, bool is_stderr) {
   if (is_new) {
     stream.fd = is_stderr ? STDERR_FILENO : STDOUT_FILENO;
     stream.file = files_.descriptor(rank, is_stderr);
-    if (is_stderr || options_.tag_stdout)
+    stream.is_shown = options_.shows_workers;
+    if (options_.tag_template != "" && (is_stderr || options_.tag_stdout))
       stream.tag = concat('[', rank, is_stderr ? "]<stderr>:" : "]<stdout>:");
   }
   return stream;
 }
 
 Console::Text Transcript::text_of(const Stream& stream, std::string bytes) const {
-  return {.bytes = std::make_shared<const std::string>(std::move(bytes)),
-          .tag = options_.timestamps ? timestamp() + stream.tag : stream.tag,
-          .author = &stream};
+  return {
+      .bytes = std::make_shared<const std::string>(std::move(bytes)),
+      .tag = options_.timestamps ? timestamp() + (options_.tag_template ? " " : "") + stream.tag : stream.tag,
+      .author = &stream};
 }
 
 void Transcript::show_lines(Stream& stream, std::string lines, Callback done) {
@@ -94,7 +119,7 @@ void Transcript::show_lines(Stream& stream, std::string lines, Callback done) {
     copy.continues = split_line_end;
     console_.write(stream.file, std::move(copy));
   }
-  if (!options_.shows_workers) {
+  if (!stream.is_shown) {
     stream.after_return = bytes.back() == '\r';
     return console_.write(stream.fd, "", std::move(done));
   }

@@ -9,6 +9,7 @@
 #include "launcher/output/console.h"
 #include "launcher/output/line_buffer.h"
 #include "launcher/output/log_files.h"
+#include "launcher/output/stream_filter.h"
 
 namespace roundel::launcher {
 
@@ -17,6 +18,9 @@ struct OutputOptions {
   bool timestamps = false;  ///< The time goes before each of the workers' lines.
   bool tag_stdout = true;   ///< Off for a program of which only one rank prints there.
   bool shows_workers = true;  ///< Off if each host shows its own. The files are still written.
+  StreamFilter filter;
+  std::optional<std::string> tag_template;  ///< In place of "[rank]<stdout>:". May be empty.
+  std::string role = "default";             ///< For that template.
 };
 
 /// Shows the workers' output, each line behind "[rank]<stdout>:" or "[rank]<stderr>:" on the launcher's
@@ -28,6 +32,9 @@ class Transcript {
  public:
   /// Keeps the references.
   Transcript(EventLoop& loop, Console& console, const LogFiles& files, const OutputOptions& options);
+
+  /// Says where a rank runs, for the filter and the template. Call it once the rank's log files are open.
+  void place(uint32_t rank, uint32_t local_rank, const std::string& host);
 
   /// Empty `bytes` end that stream. `done` is called when the console has written the lines that they
   /// complete.
@@ -48,6 +55,7 @@ class Transcript {
     int fd = -1;
     int file = -1;
     std::string tag;
+    bool is_shown = true;
     LineBuffer buffer;
     bool after_return = false;  ///< Its last whole line ended with "\r".
     size_t shown = 0;           ///< How much of the unfinished line is on the screen.

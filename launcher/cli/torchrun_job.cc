@@ -1,0 +1,139 @@
+#include "launcher/cli/torchrun_job.h"
+
+#include <algorithm>
+
+#include "control/affinity.h"
+#include "launcher/cli/cluster_flags.h"
+#include "launcher/cli/daemon_flags.h"
+#include "launcher/cli/torchrun_flags.h"
+#include "launcher/hosts/slurm.h"
+#include "launcher/text/values.h"
+
+namespace roundel::launcher {
+namespace {
+
+constexpr const char* kTorchrunGraceSeconds = "30";
+constexpr uint32_t kTorchrunPort = 29500;
+
+[[noreturn]] void refuse_several_nodes(const Given& given) {
+  refuse(
+      given.origin, " is ", in_quotes(given.value),
+      ", but torchrun's flags work for one node only. For several, start one launcher, as in `roundel run -H "
+      "gpu1:8,gpu2:8 train.py`; in a Slurm job, `roundel run train.py` with no srun; on Kubernetes, "
+      "`roundel pod -- train.py` in every pod");
+}
+
+void check_is_one_node(const Arguments& arguments, Notes& notes) {
+  const Given* nodes = arguments.find("--nnodes");
+  if (nodes != nullptr) {
+    for (const std::string_view bound : fields_of(nodes->value, ':')) {
+      if (parse_whole(nodes->origin, bound, 1, kMaxHosts) != 1) refuse_several_nodes(*nodes);
+    }
+  }
+  for (const char* flag : {"--nproc-per-node", "--standalone", "--nnodes"}) {
+    if (!arguments.has(flag) || !arguments.has("hosts")) continue;
+    refuse(arguments.find(flag)->origin, " is for this machine alone; with ", arguments.find("hosts")->origin,
+           ", drop it and give each host its slots, as in gpu1:8");
+  }
+  if (const size_t allocated = read_allocation().size();
+      allocated > 1 && nodes == nullptr && !arguments.has("--standalone")) {
+    notes.push_back(concat("--nproc-per-node uses only this one of the Slurm job's ", allocated,
+                           " nodes; leave it out to use all, or add --standalone if that is meant"));
+  }
+}
+
+uint32_t count_usable_cores() { return std::clamp<size_t>(allowed_cores().size(), 1, kMaxSlots); }
+
+/// 0 leaves the choice to the agent.
+uint32_t read_master_port(const Arguments& arguments, Notes& notes) {
+  const std::optional<uint32_t> port = arguments.whole("--master-port", 0, kMaxPort);
+  const Given* endpoint = arguments.find("--rdzv-endpoint");
+  if (endpoint == nullptr || endpoint->value.empty()) return port.value_or(0);
+  const std::string address = parse_address(*endpoint, "localhost", kTorchrunPort, 0);
+  const size_t colon = address.rfind(':');
+  const std::string host = address.substr(0, colon);
+  if (!is_local(host) && host != "[::1]") {
+    notes.push_back(
+        concat("the host in ", endpoint->origin,
+               " has no effect: this launcher starts the whole job, and rank 0 serves the store"));
+  }
+  if (port) {
+    notes.push_back(concat(arguments.find("--master-port")->origin, " has no effect: ", endpoint->origin,
+                           " gives the port"));
+  }
+  return parse_whole(endpoint->origin, address.substr(colon + 1), 0, kMaxPort);
+}
+
+std::string read_master_address(const Arguments& arguments) {
+  std::string address = arguments.text("--master-addr");
+  if (address.starts_with('[') && address.ends_with(']')) address = address.substr(1, address.size() - 2);
+  if (!is_made_of_alphanumerics(address, "_.-:%") || std::ranges::count(address, ':') == 1) {
+    refuse(arguments.find("--master-addr")->origin, " must be a host's name or address, not ",
+           in_quotes(address), "; the port goes in --master-port");
+  }
+  return address;
+}
+
+}  // namespace
+
+bool is_sized_like_torchrun(const Arguments& arguments) {
+  return arguments.has("--nproc-per-node") || arguments.has("--standalone") || arguments.has("--nnodes");
+}
+
+Options read_one_node(Arguments& arguments, Notes& notes) {
+  check_is_one_node(arguments, notes);
+  const std::string size = lowered(arguments.text("--nproc-per-node"));
+  const bool counts_gpus = size == "gpu" || size == "auto";
+  if (const Given* given = arguments.find("--nproc-per-node")) {
+    if (const Given* other = arguments.find("--num-proc"))
+      refuse(other->origin, " and ", given->origin, " exclude each other; drop one");
+    std::string workers = size == "cpu" ? concat(count_usable_cores()) : "auto";
+    if (size != "cpu" && !counts_gpus)
+      workers = concat(parse_whole(given->origin + ", unless it is gpu, cpu or auto,", size, 1, kMaxSlots));
+    arguments.fall_back("--num-proc", {workers, given->origin});
+  }
+  arguments.fall_back("--standalone", {"1", "--standalone"});
+  arguments.fall_back("--grace-period", {kTorchrunGraceSeconds, "--grace-period"});
+  Options options = read_cluster(arguments, notes, 1);
+  if (counts_gpus) {
+    options.workers.one_per_gpu = false;  // It would warn of a machine that has none.
+    options.hosts.front().needs_gpu = size == "gpu";
+    if (size == "auto") options.hosts.front().slots = count_usable_cores();
+  }
+  return options;
+}
+
+EntryPoint read_entry_point(const Arguments& arguments) {
+  const std::string entry = arguments.text(kEntryKey);
+  if (entry == "module") return EntryPoint::kModule;
+  if (entry == "program") return EntryPoint::kProgram;
+  const bool is_script = !arguments.command().empty() && arguments.command().front().ends_with(".py");
+  return entry == "script" || (is_script && is_sized_like_torchrun(arguments)) ? EntryPoint::kScript
+                                                                               : EntryPoint::kDetect;
+}
+
+std::vector<std::string> read_torchrun_settings(const Arguments& arguments, Options& options, Notes& notes) {
+  if (arguments.whole("--node-rank", 0, kMaxHosts).value_or(0) != 0)
+    refuse_several_nodes(*arguments.find("--node-rank"));
+  if (const Given* given = arguments.find("--numa-binding")) {
+    if (given->value != "node") {
+      refuse(given->origin, " must be node, not ", in_quotes(given->value),
+             "; for another binding, use --bind-to none and put numactl in the command");
+    }
+    if (!options.program.bind) refuse(given->origin, " and --bind-to none exclude each other; drop one");
+  }
+  const uint32_t port = read_master_port(arguments, notes);
+  options.program.network.master_port = port;
+
+  std::vector<std::string> variables;
+  const auto set = [&](const char* name, const std::string& value) {
+    if (!value.empty()) variables.push_back(concat(name, '=', value));
+  };
+  set("MASTER_ADDR", read_master_address(arguments));
+  set("MASTER_PORT", port == 0 ? "" : concat(port));
+  set("ROLE_NAME", arguments.text("--role"));
+  set("TORCHELASTIC_RUN_ID", arguments.text("--rdzv-id"));
+  return variables;
+}
+
+}  // namespace roundel::launcher

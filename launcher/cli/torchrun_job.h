@@ -1,0 +1,24 @@
+#pragma once
+
+#include "launcher/cli/arguments.h"
+#include "launcher/job/options.h"
+
+// What torchrun's flags say about where a job runs and what its workers get.
+
+namespace roundel::launcher {
+
+/// Whether the job has torchrun's way of saying its size: --nproc-per-node, --standalone or --nnodes. It then
+/// runs on this machine, and has torchrun's defaults where Roundel's differ.
+[[nodiscard]] bool is_sized_like_torchrun(const Arguments& arguments);
+
+/// As read_cluster(), for such a job.
+[[nodiscard]] Options read_one_node(Arguments& arguments, Notes& notes);
+
+[[nodiscard]] EntryPoint read_entry_point(const Arguments& arguments);
+
+/// Completes options whose connections have been read. Returns the variables that the flags set, as
+/// NAME=value. Throws Failure.
+[[nodiscard]] std::vector<std::string> read_torchrun_settings(const Arguments& arguments, Options& options,
+                                                              Notes& notes);
+
+}  // namespace roundel::launcher
