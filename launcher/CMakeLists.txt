@@ -27,6 +27,18 @@ target_link_libraries(roundel_launcher_text PRIVATE roundel_boost)
 target_link_libraries(roundel_launcher_discovery PRIVATE ${ROUNDEL_YAML_LIBRARY} resolv)
 target_link_libraries(roundel_launcher_cli PRIVATE roundel_tools CLI11::CLI11 ${ROUNDEL_YAML_LIBRARY})
 
+# `roundel completion` prints these scripts, so that a wheel has them too.
+foreach(shell sh zsh fish)
+  file(READ cli/completion/roundel.${shell} completion_${shell})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cli/completion/roundel.${shell})
+endforeach()
+configure_file(cli/completion/completion_scripts.h.in completion/completion_scripts.h @ONLY)
+target_include_directories(roundel_launcher_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/completion)
+install(FILES cli/completion/roundel.sh DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
+        RENAME roundel)
+install(FILES cli/completion/roundel.zsh DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions RENAME _roundel)
+install(FILES cli/completion/roundel.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d)
+
 add_executable(roundel_command main.cc)
 target_link_libraries(roundel_command PRIVATE roundel_launcher_cli roundel_agent)
 set_target_properties(roundel_command PROPERTIES OUTPUT_NAME roundel INSTALL_RPATH "")

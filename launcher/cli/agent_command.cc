@@ -23,19 +23,22 @@ Usage: roundel keygen FILE
 
 }  // namespace
 
+FlagGroups agent_flags() {
+  return {{"Options",
+           {{"--listen", "ADDRESS[:PORT]",
+             "Where to listen; 0.0.0.0 or [::] is everywhere (default port: 7117)", "address"},
+            {"--key", "FILE", "From `roundel keygen`"},
+            {"--slots", "N",
+             "How many workers all jobs together may have (default: one per GPU, or else per core)"},
+            {"--check", "ADDRESS[:PORT]", "Do not listen, but ask that agent for its health", "address"},
+            kHelpFlag}}};
+}
+
 Request parse_agent(std::span<const std::string> words, Notes& notes) {
   if (words.empty()) return ServeAgent{};
   if (words.size() == 1 && (words[0] == kListGpus || words[0] == kListGpusAndNccl))
     return ListGpus{.with_nccl = words[0] == kListGpusAndNccl};
-  const FlagGroups flags{
-      {"Options",
-       {{"--listen", "ADDRESS[:PORT]", "Where to listen; 0.0.0.0 or [::] is everywhere (default port: 7117)",
-         "address"},
-        {"--key", "FILE", "From `roundel keygen`"},
-        {"--slots", "N",
-         "How many workers all jobs together may have (default: one per GPU, or else per core)"},
-        {"--check", "ADDRESS[:PORT]", "Do not listen, but ask that agent for its health", "address"},
-        kHelpFlag}}};
+  const FlagGroups flags = agent_flags();
   const Arguments arguments(flags, words);
   if (arguments.has("--help")) return Reply{0, concat(kAgentIntroduction, describe_flags(flags))};
   arguments.refuse_command("agent");
@@ -57,7 +60,7 @@ Request parse_agent(std::span<const std::string> words, Notes& notes) {
 }
 
 Request parse_keygen(std::span<const std::string> words, Notes& /*notes*/) {
-  const Arguments arguments({{"Options", {kHelpFlag}}}, words);
+  const Arguments arguments(only_help_flag(), words);
   if (arguments.has("--help")) return Reply{0, std::string(kKeygenHelp)};
   if (arguments.command().size() != 1) refuse("name one file for the key, as in: roundel keygen cluster.key");
   return MakeKey{arguments.command().front()};

@@ -17,12 +17,6 @@ constexpr std::string_view kExamples = R"(
 Usage: roundel bench [options]
 )";
 
-FlagGroups bench_flags() {
-  FlagGroup benchmark{"The benchmark", {}};
-  for (const auto& [name, value, help] : bench::kOptions) benchmark.flags.push_back({name, value, help});
-  return {benchmark, host_flags(), connection_flags(), {"Help", {kHelpFlag}}};
-}
-
 /// Checked here, so that a mistake is reported once and not by every rank.
 std::vector<std::string> worker_command(const Arguments& arguments, uint32_t ranks) {
   std::vector<std::string> words{"roundel-bench"};
@@ -39,6 +33,12 @@ std::vector<std::string> worker_command(const Arguments& arguments, uint32_t ran
 }
 
 }  // namespace
+
+FlagGroups bench_flags() {
+  FlagGroup benchmark{"The benchmark", {}};
+  for (const auto& [name, value, help] : bench::kOptions) benchmark.flags.push_back({name, value, help});
+  return {benchmark, host_flags(), connection_flags(), {"Help", {kHelpFlag}}};
+}
 
 Request parse_bench(std::span<const std::string> words, Notes& notes) {
   const FlagGroups flags = bench_flags();

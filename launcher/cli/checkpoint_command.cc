@@ -17,12 +17,16 @@ Usage:
 
 }  // namespace
 
-Request parse_checkpoint(std::span<const std::string> words, Notes& /*notes*/) {
-  const FlagGroups flags{
+FlagGroups checkpoint_flags() {
+  return {
       {"Options",
        {{"--only", "NAME", "export: this attribute of the state alone, such as model, under its own keys"},
         kJobFlag,
         kHelpFlag}}};
+}
+
+Request parse_checkpoint(std::span<const std::string> words, Notes& /*notes*/) {
+  const FlagGroups flags = checkpoint_flags();
   // Options may stand anywhere, though the parser takes the first other word for the start of a command.
   std::vector<std::string> options;
   std::vector<std::string> others;

@@ -19,8 +19,10 @@ constexpr std::string_view kRemarks =
 
 }  // namespace
 
+FlagGroups doctor_flags() { return {host_flags(), connection_flags(), {"Help", {kHelpFlag}}}; }
+
 Request parse_doctor(std::span<const std::string> words, Notes& notes) {
-  const FlagGroups flags{host_flags(), connection_flags(), {"Help", {kHelpFlag}}};
+  const FlagGroups flags = doctor_flags();
   const Arguments arguments(flags, words);
   if (arguments.has("--help")) return Reply{0, concat(kIntroduction, describe_flags(flags), kRemarks)};
   Options job = read_cluster(arguments, notes, 1);

@@ -25,30 +25,6 @@ the launcher. An elastic job has one more pod for that, with ROUNDEL_POD_ROLE=la
 Usage: roundel pod [options] -- COMMAND [ARGUMENT...]
 )";
 
-/// Those of `roundel run`, less torchrun's and the ones that find and reach hosts.
-FlagGroups pod_flags() {
-  FlagGroups groups = run_flags();
-  std::erase_if(groups,
-                [title = torchrun_flags().title](const FlagGroup& group) { return group.title == title; });
-  for (FlagGroup& group : groups) {
-    std::erase_if(group.flags, [](const Flag& flag) {
-      const std::initializer_list<std::string_view> left_out{
-          "hosts",         "--ssh-port", "--ssh-identity-file", "--remote-path", "--agents",
-          "--key",         "--stdin",    "--slots-per-host",    "--job-name",    "--dry-run",
-          "--check-build", "--version"};
-      return std::ranges::count(left_out, flag.setting()) != 0;
-    });
-  }
-  groups.insert(groups.begin(),
-                {"Pods",
-                 {{"--pods", "N", "How many a static job has (default: ROUNDEL_PODS, or Kubeflow's number)"},
-                  {"--slots-per-host", "N", "Workers in each pod (default: one per GPU, or else 1)"},
-                  {"--service", "NAME",
-                   "The pods' headless Service (default: ROUNDEL_SERVICE, or this pod's subdomain)"},
-                  {"--key", "FILE", "From `roundel keygen` (default: /etc/roundel/key)"}}});
-  return groups;
-}
-
 bool is_launcher() {
   const std::string role = variable(kPodRoleVariable);
   if (role.empty() || role == "worker" || role == "launcher") return role == "launcher";
@@ -76,6 +52,30 @@ std::vector<Host> staff_pods(const PodIdentity& here, std::optional<uint32_t> sl
 }
 
 }  // namespace
+
+/// Those of `roundel run`, less torchrun's and the ones that find and reach hosts.
+FlagGroups pod_flags() {
+  FlagGroups groups = run_flags();
+  std::erase_if(groups,
+                [title = torchrun_flags().title](const FlagGroup& group) { return group.title == title; });
+  for (FlagGroup& group : groups) {
+    std::erase_if(group.flags, [](const Flag& flag) {
+      const std::initializer_list<std::string_view> left_out{
+          "hosts",         "--ssh-port", "--ssh-identity-file", "--remote-path", "--agents",
+          "--key",         "--stdin",    "--slots-per-host",    "--job-name",    "--dry-run",
+          "--check-build", "--version"};
+      return std::ranges::count(left_out, flag.setting()) != 0;
+    });
+  }
+  groups.insert(groups.begin(),
+                {"Pods",
+                 {{"--pods", "N", "How many a static job has (default: ROUNDEL_PODS, or Kubeflow's number)"},
+                  {"--slots-per-host", "N", "Workers in each pod (default: one per GPU, or else 1)"},
+                  {"--service", "NAME",
+                   "The pods' headless Service (default: ROUNDEL_SERVICE, or this pod's subdomain)"},
+                  {"--key", "FILE", "From `roundel keygen` (default: /etc/roundel/key)"}}});
+  return groups;
+}
 
 Request parse_pod(std::span<const std::string> words, Notes& notes) {
   const FlagGroups flags = pod_flags();

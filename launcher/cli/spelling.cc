@@ -103,4 +103,11 @@ Respelled respell(const FlagGroups& groups, std::span<const std::string> words) 
   return result;
 }
 
+const Flag* find_flag(const FlagGroups& groups, std::string_view word) try {
+  const Match match = recognise(word, spellings_of(groups));
+  return match.joined_value && word.find('=') == std::string_view::npos ? nullptr : match.flag;
+} catch (const Failure&) {
+  return nullptr;
+}
+
 }  // namespace roundel::launcher

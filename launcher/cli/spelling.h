@@ -27,4 +27,8 @@ struct Respelled {
 /// The result points into `groups`. Throws Failure.
 [[nodiscard]] Respelled respell(const FlagGroups& groups, std::span<const std::string> words);
 
+/// The flag that a word means, with or without a value after '='. Null if it means none, is ambiguous, or
+/// has its value as in "-np3".
+[[nodiscard]] const Flag* find_flag(const FlagGroups& groups, std::string_view word);
+
 }  // namespace roundel::launcher

@@ -20,13 +20,17 @@ Usage: roundel drain [options] HOST
 
 }  // namespace
 
+FlagGroups status_flags() {
+  return {{"Options",
+           {{"--watch", "", "Show it again every second, until the job ends"},
+            {"--json", "", "As one line of JSON"},
+            {"--stacks", "", "With each Python worker's stack"},
+            kJobFlag,
+            kHelpFlag}}};
+}
+
 Request parse_status(std::span<const std::string> words, Notes& /*notes*/) {
-  const FlagGroups flags{{"Options",
-                          {{"--watch", "", "Show it again every second, until the job ends"},
-                           {"--json", "", "As one line of JSON"},
-                           {"--stacks", "", "With each Python worker's stack"},
-                           kJobFlag,
-                           kHelpFlag}}};
+  const FlagGroups flags = status_flags();
   const Arguments arguments(flags, words);
   if (arguments.has("--help")) return Reply{0, concat(kStatusIntroduction, describe_flags(flags))};
   arguments.refuse_command("status");
@@ -34,8 +38,10 @@ Request parse_status(std::span<const std::string> words, Notes& /*notes*/) {
                      arguments.has("--json"), arguments.has("--stacks")};
 }
 
+FlagGroups drain_flags() { return {{"Options", {kJobFlag, kHelpFlag}}}; }
+
 Request parse_drain(std::span<const std::string> words, Notes& /*notes*/) {
-  const FlagGroups flags{{"Options", {kJobFlag, kHelpFlag}}};
+  const FlagGroups flags = drain_flags();
   const Arguments arguments(flags, words);
   if (arguments.has("--help")) return Reply{0, concat(kDrainIntroduction, describe_flags(flags))};
   const std::vector<std::string>& hosts = arguments.command();
