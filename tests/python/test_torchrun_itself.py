@@ -4,7 +4,7 @@ import json
 import os
 import sys
 
-from harness import Job
+from harness import BUILD, Job
 
 # With no import of PyTorch, which takes seconds.
 SHOW = """
@@ -54,6 +54,18 @@ def test_workers_get_every_variable_that_torchrun_sets(roundel, tmp_path, reques
         }
         compared = added - by_design - {"ROUNDEL_TEST_JOB"}
         assert {name: ours[name] for name in compared} == {name: theirs[name] for name in compared}
+
+
+def test_the_packages_command_runs_a_script_under_its_own_python(tmp_path, request):
+    (tmp_path / "show.py").write_text(SHOW)
+    entry = (
+        f"import sys; sys.path.append({str(BUILD / 'python' / 'roundel')!r}); import command; command.main()"
+    )
+    command = [sys.executable, "-c", entry, "run", "show.py", "ours"]
+    job = Job(command, env={"PATH": "/usr/bin:/bin"}, cwd=tmp_path, logs=tmp_path, cluster=None, streams={})
+    request.addfinalizer(job.kill)
+    assert job.wait().status == 0, job.output()
+    assert json.loads((tmp_path / "ours.0").read_text())["python"] == sys.executable
 
 
 def test_the_exception_that_record_writes_is_the_verdict(roundel, tmp_path):
