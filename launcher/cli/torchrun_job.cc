@@ -92,6 +92,12 @@ Options read_one_node(Arguments& arguments, Notes& notes) {
       workers = concat(parse_whole(given->origin + ", unless it is gpu, cpu or auto,", size, 1, kMaxSlots));
     arguments.fall_back("--num-proc", {workers, given->origin});
   }
+  const auto has_macro = [](const std::string& word) {
+    return word.find("${local_rank}") != std::string::npos;
+  };
+  if (std::ranges::any_of(arguments.command(), has_macro))
+    notes.emplace_back(
+        "${local_rank} in the command is not replaced as by torchrun; read LOCAL_RANK instead");
   arguments.fall_back("--standalone", {"1", "--standalone"});
   arguments.fall_back("--grace-period", {kTorchrunGraceSeconds, "--grace-period"});
   Options options = read_cluster(arguments, notes, 1);

@@ -57,6 +57,7 @@ TEST_CASE("torchrun's flags that have no effect say so") {
       {{"--rdzv-endpoint=localhost", "--master-port=1234"}, "--master-port has no effect"},
       {{"-r", "3", "-t", "3"}, "-t writes no files without --log-dir"},
       {{"--nproc-per-node=2", "--local-ranks-filter=2"}, "hides all output"},
+      {{"--standalone", "run.py", "--gpu=${local_rank}"}, "read LOCAL_RANK instead"},
   };
   for (const auto& [flags, note] : cases) {
     Notes notes;
