@@ -155,7 +155,8 @@ def test_the_help_leads_with_examples_and_the_manual_has_its_flags(horovodrun):
     assert max(map(len, text.splitlines())) <= 100
     flags = {word.rstrip(",") for word in text.partition("Usage:")[2].split() if word.startswith("--")}
     assert "--hostfile" in flags
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("options.md", "elastic.md", "agents.md"))
+    pages = ("options.md", "elastic.md", "agents.md", "torchrun.md")
+    manual = "".join((ROOT / "docs" / page).read_text() for page in pages)
     assert [flag for flag in flags if flag not in manual] == []
 
 

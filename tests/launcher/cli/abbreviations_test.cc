@@ -83,7 +83,8 @@ TEST_CASE("every abbreviation that has ever worked keeps its meaning") {
       for (const auto& [name, flag] : then) missing.erase(name);
       checked += check_every_beginning(groups, then);
     }
-    CHECK(missing == std::set<std::string>());
+    CAPTURE(missing);
+    CHECK(missing.empty());
     CHECK(checked > 1000);
   }
 }
