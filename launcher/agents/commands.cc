@@ -322,6 +322,14 @@ std::string Commands::id(Generation generation, const std::string& key, const st
   return command.SerializeAsString();
 }
 
+std::string Commands::finding(Generation generation, uint32_t rank, const std::string& reason) {
+  wire::ToAgent message;
+  generation.stamp(message);
+  message.mutable_inquiry()->set_rank(rank);
+  message.mutable_inquiry()->set_finding(reason);
+  return message.SerializeAsString();
+}
+
 std::string Commands::inquiry(Generation generation, uint64_t number) {
   wire::ToAgent message;
   generation.stamp(message);

@@ -47,6 +47,10 @@ Job::Job(const Options& options)
                [this](event::Stalled stalled) {
                  stalled.generation = generation_;
                  feed(stalled);
+               },
+           .tell_all =
+               [this](const StallReport::Finding& found) {
+                 fleet_.broadcast(Commands::finding(generation_, found.rank, found.reason));
                }}),
       monitor_(loop_, {options.program.command.front(), !is_static(), options.metrics_address}, hosts_.all(),
                membership_, inspections_,

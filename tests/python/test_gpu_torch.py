@@ -42,6 +42,13 @@ def test_collectives_steps_commits_and_lightning(tmp_path):
     assert cases[-1]["name"].startswith("fit")
 
 
+def test_the_back_end_of_torch_distributed(tmp_path):
+    cases = gpu_check(tmp_path, "backend")
+    assert not failures(cases), failures(cases)[0]
+    assert cases[-1]["name"].startswith("fsdp2")
+    assert cases[-1]["outcome"] == "passed"
+
+
 def test_training_with_a_kill_and_a_join(tmp_path):
     cases = gpu_check(tmp_path, "training")
     assert not failures(cases), failures(cases)[0]

@@ -1,7 +1,6 @@
 """Tab in real shells, at a terminal."""
 
 import os
-import shutil
 
 import pytest
 
@@ -34,9 +33,7 @@ SHELLS = {
 
 @pytest.mark.parametrize("shell", SHELLS)
 def test_tab_completes_subcommands_flags_values_and_files(shell, terminal, tmp_path, request):
-    if not shutil.which(shell):
-        pytest.skip(f"{shell} is not installed")
-    need_programs("setsid")
+    need_programs(shell, "setsid")
     (tmp_path / "zq_logs").mkdir()
     for name in ("zq_train.py", "my hosts"):
         (tmp_path / name).touch()

@@ -15,7 +15,7 @@ class StallWatch {
     std::function<void(uint64_t inquiry)> ask_all;
     std::function<void(const std::vector<uint32_t>& ranks)> show_stacks;
     std::function<void(event::Stalled)> on_stalled;
-    std::function<void(const StallReport::Finding&)> tell_all{};
+    std::function<void(const StallReport::Finding&)> tell_all;
   };
 
   StallWatch(EventLoop& loop, const std::vector<Host>& hosts, const StallSettings& settings,

@@ -176,6 +176,10 @@ def pytorch(check):
     )
 
 
+def backend(check):
+    check.cases("2 ranks", 2, cases_in("backend_cases"), ["--set-device"])
+
+
 def training(check):
     plain, disturbed = cases_in("training_cases")
     check.cases("2 ranks", 2, [plain])
@@ -198,7 +202,7 @@ def speed(check):
     check.cases(f"{ranks} ranks", ranks, steps, ["--set-device"])
 
 
-PARTS = {part.__name__: part for part in (library, pytorch, training, speed)}
+PARTS = {part.__name__: part for part in (library, pytorch, backend, training, speed)}
 
 
 def main():

@@ -92,6 +92,14 @@ class Kernels(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         kwargs = kwargs or {}
+        if any(each.__name__ in ("DTensor", "AsyncCollectiveTensor") for each in types):
+            return NotImplemented  # They call the operator again, on the tensors that they wrap.
+        if operator.namespace in ("c10d", "_c10d_functional"):
+            # It must run once, and the back end's own kernels need their values.
+            tensors = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)]
+            key = torch._C.DispatchKey.CUDA if tensors[0].is_cuda else torch._C.DispatchKey.CPU
+            with Kernels():
+                return operator.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
         is_skipped = operator.overloadpacket in self._OF_LIBRARIES and args[0].is_cuda
         if not is_skipped:
             kernels = _counts[2]

@@ -130,7 +130,7 @@ def test_a_hang_shows_in_status_and_timeline_and_times_out_with_the_missing_rank
     job.wait_for("ready", count=2, timeout=60)
 
     def status():
-        return roundel.run(job.launcher.pid, subcommand="status").stdout
+        return roundel.run("--job", job.launcher.pid, subcommand="status").stdout
 
     wait_until(lambda: "now in broadcast #1 of group '1'" in status(), status)
     result = job.wait()
