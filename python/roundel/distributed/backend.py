@@ -8,6 +8,7 @@ from torch._C import _distributed_c10d as c10d
 from roundel.distributed.communicator import Communicator, name_for
 from roundel.distributed.methods import Methods
 from roundel.distributed.registration import NAME
+from roundel.torch.tensors import SharedBuffer
 
 
 class Backend(Methods, c10d.Backend):  # type: ignore[misc]
@@ -30,6 +31,14 @@ class Backend(Methods, c10d.Backend):  # type: ignore[misc]
         return Backend(
             Communicator(name_for(options.group_name, options.group_desc), members, options._timeout)
         )
+
+    def supports_tensor_alloc(self, device: int | torch.device) -> bool:
+        """DDP asks with an index, for its buckets. FSDP asks with a device, and would allocate at each step."""
+        return device == -1
+
+    def allocate_tensor(self, size: int, *, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+        """The host's workers reduce it where it lies."""
+        return SharedBuffer(size, dtype).part(0, size)
 
     def perform_nocolor_split(self, _device: torch.device) -> None:
         """Ranks outside a new group take no part in making it."""

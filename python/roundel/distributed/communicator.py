@@ -1,6 +1,7 @@
 """One of PyTorch's groups as a named group of the library, with its work under way."""
 
 import collections
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -16,7 +17,7 @@ Submit: TypeAlias = Callable[..., Any]
 
 # By name, until they are destroyed.
 live: dict[str, "Communicator"] = {}
-# What destroyed groups still had under way. To free a request would wait for it.
+# What destroyed groups still had under way.
 _abandoned: list[Work] = []
 
 
@@ -44,7 +45,7 @@ class Communicator:
         self.gpu = -1
         # While PyTorch's coalescing manager is open.
         self.batch: list[Work] | None = None
-        self._unfinished: collections.deque[Work] = collections.deque()
+        self._unfinished: collections.OrderedDict[int, Work] = collections.OrderedDict()
         live[name] = self
 
     def run(self, submit: Submit, *arguments: Any) -> None:
@@ -62,7 +63,7 @@ class Communicator:
 
     def start(self, outputs: list[Any], submit: Submit, *arguments: Any) -> Work:
         """An error goes into the work, since one that is raised here would leave DDP in no state to go on."""
-        work = Work(outputs)
+        work = Work(outputs, self._unfinished)
         self.sequence += 1
         try:
             for request in submit(self, work.views, work.views.kept, *arguments):
@@ -73,28 +74,28 @@ class Communicator:
             self.gpu = work.views.gpu
         if self._unfinished:
             self._sweep()
-        self._unfinished.append(work)
+        self._unfinished[id(work)] = work
         if self.batch is not None:
             self.batch.append(work)
         return work
 
     def _sweep(self) -> None:
-        """Lets go of the oldest work, as far as it has finished."""
+        """Lets go of the oldest work that nobody has waited for, as far as it has finished."""
         try:
-            while (work := self._unfinished.popleft()).retire():
+            while (work := self._unfinished.popitem(last=False)[1]).retire():
                 pass
-        except IndexError:
+        except KeyError:
             return
-        # A send or a receive may wait for long, and must not keep all that follows it.
-        if work.ranks:
-            self._unfinished.append(work)
-        else:
-            self._unfinished.appendleft(work)
+        self._unfinished[id(work)] = work
+        # A send or a receive may wait for long, so it goes last, and does not keep all that follows it.
+        if not work.ranks:
+            with contextlib.suppress(KeyError):
+                self._unfinished.move_to_end(id(work), last=False)
 
     def destroy(self) -> None:
         if live.get(self.name) is not self:
             return
         del live[self.name]
-        _abandoned[:] = [work for work in (*_abandoned, *self._unfinished) if not work.retire()]
+        _abandoned[:] = [work for work in (*_abandoned, *self._unfinished.values()) if not work.retire()]
         self._unfinished.clear()
         self.native.destroy()

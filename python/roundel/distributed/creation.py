@@ -45,6 +45,9 @@ def _join(rank: int, size: int) -> None:
     basics.init()
     # The program's own children are no workers, so they get the back end that they name.
     os.environ.pop(VARIABLE, None)
+    # DDP then asks the back end for its buckets. With a GPU, that could change groups of PyTorch's own NCCL.
+    if torch.cuda.device_count() == 0:
+        os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
     # Under the name "mpi", PyTorch leaves both to the back end.
     if (rank, size) not in ((basics.rank(), basics.size()), (-1, -1)):
         raise ValueError(

@@ -1,5 +1,6 @@
 """An operation under way, as PyTorch wants it."""
 
+import copy
 import sys
 import threading
 from collections.abc import Sequence
@@ -32,15 +33,17 @@ class Work(c10d.Work):
     _copied: torch.cuda.Event | None = None
     _future: "torch.futures.Future[Any] | None" = None
 
-    def __init__(self, outputs: list[Any]) -> None:
+    def __init__(self, outputs: list[Any], keeper: "dict[int, Work]") -> None:
+        """`keeper` has it by its id until somebody has waited, since to free a request would wait for it."""
         super().__init__()
+        self._keeper = keeper
         self.outputs = outputs
         self.views = Views()
         self.requests: list[_native.Request] = []
 
     @staticmethod
     def of_all(parts: "list[Work]") -> "Work":
-        whole = Work([output for part in parts for output in part.outputs])
+        whole = Work([output for part in parts for output in part.outputs], {})
         whole.parts = parts
         whole.requests = [request for part in parts for request in part.requests]
         whole.views.gpu = max((part.views.gpu for part in parts), default=-1)
@@ -62,7 +65,8 @@ class Work(c10d.Work):
         self._conclude()
         if self.error:
             self._is_error_known = True
-            raise self.error
+            # A copy, since its traceback would keep this work and its tensors until the next collection.
+            raise copy.copy(self.error)
         return True
 
     def _conclude(self) -> None:
@@ -77,6 +81,7 @@ class Work(c10d.Work):
             self._copy_back()
         if self._copied is not None:
             torch.cuda.current_stream(views.gpu).wait_event(self._copied)
+        self._keeper.pop(id(self), None)
 
     def _copy_back(self) -> None:
         views = self.views

@@ -203,6 +203,7 @@ def test_a_group_in_its_own_order(way):
     assert torch.equal(tensor, of_all()[-1])
 
 
+@needs_backend_class
 def test_a_rank_that_was_late_for_a_monitored_barrier_is_told_and_the_group_goes_on():
     other = dist.new_group()
     if dist.get_rank() == 1:
