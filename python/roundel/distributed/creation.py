@@ -34,7 +34,8 @@ def _hide_from_dynamo(*holders: Any) -> None:
                     frames.set_code_exec_strategy(member.__code__, frames._FrameExecStrategy(skip, skip))
 
 
-if hasattr(torch._C._distributed_c10d.Backend, "all_gather_single"):
+# That of 2.14 and 2.15 loses a receive's source, and whether work is completed.
+if torch.__version__ >= "2.16.0a0":
     from roundel.distributed import backend as _interface
 else:
     from roundel.distributed import process_group as _interface  # type: ignore[no-redef]

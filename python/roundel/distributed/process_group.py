@@ -76,7 +76,9 @@ class ProcessGroup(Methods, c10d.ProcessGroup):  # type: ignore[misc]
 
     @property
     def _device_types(self) -> list[torch.device]:
-        return [torch.device("cpu"), torch.device("cuda")]
+        """None while it is being made, or PyTorch 2.15 would try to attach its flight recorder."""
+        is_made = self in torch.distributed.distributed_c10d._world.pg_map
+        return [torch.device("cpu"), torch.device("cuda")] if is_made else []
 
     def _set_group_name(self, name: str) -> None:
         self._name = name

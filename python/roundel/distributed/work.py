@@ -1,5 +1,6 @@
 """An operation under way, as PyTorch wants it."""
 
+import collections
 import copy
 import sys
 import threading
@@ -18,6 +19,11 @@ from roundel.distributed import futures
 from roundel.distributed.views import Views
 
 _MILLISECOND = timedelta(milliseconds=1)
+# The C++ of an old PyTorch holds work but not its Python part, without which a wait would never return. So
+# that of finished work lives on for a while, with no tensors.
+_remains: "collections.deque[Work] | None" = (
+    collections.deque(maxlen=1 << 14) if torch.__version__ < "2.8" else None
+)
 _copying = threading.Lock()
 
 
@@ -54,6 +60,9 @@ class Work(c10d.Work):
             print(
                 f"roundel: an operation has failed, and nobody waited for it: {self.error}", file=sys.stderr
             )
+        if _remains is not None:
+            self.outputs, self.requests, self.views, self._future = [], [], Views(), None
+            _remains.append(self)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if timeout and not all(

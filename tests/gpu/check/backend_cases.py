@@ -27,7 +27,10 @@ def case_collectives_of_the_back_end():
     with default_group() as (rank, size):
         for is_async in (False, True):
             total, outputs = own().t(), [torch.empty_like(own()) for _ in range(size)]
-            works = [dist.all_reduce(total, async_op=is_async), dist.all_gather(outputs, own(), async_op=is_async)]
+            works = [
+                dist.all_reduce(total, async_op=is_async),
+                dist.all_gather(outputs, own(), async_op=is_async),
+            ]
             with gpu.on_stream(torch.cuda.Stream(DEVICE) if is_async else torch.cuda.current_stream()):
                 for work in filter(None, works):
                     work.wait()
@@ -59,7 +62,10 @@ def case_the_back_end_never_waits_for_the_gpu():
         def communicate():
             dist.all_reduce(tensor)
             dist.all_reduce(tensor, async_op=True).get_future().wait()
-            ring = [dist.P2POp(dist.isend, tensor, (rank + 1) % size), dist.P2POp(dist.irecv, got, (rank - 1) % size)]
+            ring = [
+                dist.P2POp(dist.isend, tensor, (rank + 1) % size),
+                dist.P2POp(dist.irecv, got, (rank - 1) % size),
+            ]
             for work in dist.batch_isend_irecv(ring):
                 work.wait()
 

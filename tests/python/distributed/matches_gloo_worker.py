@@ -76,7 +76,7 @@ def train(model, optimizer=None, steps=range(STEPS), replica=None, forward=None)
     for step in steps:
         inputs, targets = batch(step, dist.get_rank() if replica is None else replica)
         optimizer.zero_grad()
-        loss = mse_loss((forward or model)(inputs), targets)
+        loss = mse_loss((model if forward is None else forward)(inputs), targets)
         loss.backward()
         optimizer.step()
         losses.append(loss.item())

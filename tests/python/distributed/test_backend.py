@@ -10,7 +10,7 @@ import torch
 
 from harness.waiting import wait_until
 
-IS_OLD = not hasattr(torch._C._distributed_c10d.Backend, "all_gather_single")
+IS_OLD = torch.__version__ < "2.16"
 PRELUDE = """
 import os, signal, sys, time, torch, torch.distributed as dist
 from datetime import timedelta

@@ -24,7 +24,9 @@ KNOWN_FAILURES = {
         ["test_all_to_all", "test_all_to_all_complex", "test_all_to_all_full_group", "test_all_to_all_group"],
         "Gloo's all_to_all takes only tensors of one shape",
     ),
-    "roundel": {},
+    "roundel": {
+        "test_ddp_logging_data_cpu": "DDP logs every back end that PyTorch does not have as 'custom', not 'gloo'",
+    },
 }
 
 # These let a timeout expire. On Roundel that ends the job's communication, so no test can follow in that job.

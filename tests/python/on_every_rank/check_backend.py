@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-IS_OLD = not hasattr(torch._C._distributed_c10d.Backend, "all_gather_single")
+IS_OLD = torch.__version__ < "2.16"
 needs_backend_class = pytest.mark.skipif(IS_OLD, reason="this PyTorch takes no Backend class from Python")
 gather_into = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
 scatter_sum = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
@@ -240,6 +240,12 @@ def test_training_equals_one_process(wrap):
             optimizer.step()
     for got, wanted in zip(wrapped.parameters(), plain.parameters(), strict=True):
         torch.testing.assert_close(got.full_tensor() if wrap is shard else got, wanted)
+
+
+def test_work_that_only_pytorchs_own_code_holds_can_be_waited_for():
+    tensors = [torch.full([300], dist.get_rank(), dtype=dtype) for dtype in (torch.int8, torch.float32) * 200]
+    dist._broadcast_coalesced(dist.group.WORLD, tensors, 1, 1)
+    assert all(tensor[0] == 1 for tensor in tensors)
 
 
 def test_ddp_raises_a_mismatch_from_backward():
