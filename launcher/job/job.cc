@@ -199,6 +199,14 @@ void Job::tick() {
   feed(event::Tick{});
   stalls_.set_drain_deadline(membership_.drain_deadline());
   takeover_.try_to_decide();
+  if (time_since(begun_) > std::chrono::minutes(10)) warn_of_unused_backend();
+}
+
+void Job::warn_of_unused_backend() {
+  if (generation_.counter != 0 || !std::exchange(expects_backend_, false)) return;
+  log("--torch-backend has had no effect: no worker has used Roundel. If they have called init_process_group, "
+      "install Roundel's wheel in their Python, and leave TORCH_DEVICE_BACKEND_AUTOLOAD unset",
+      LogLevel::kWarning);
 }
 
 void Job::perform(const action::Start& start) {
@@ -278,6 +286,7 @@ void Job::perform(const action::StepAside& step) {
 
 void Job::perform(const action::Finish& /*finish*/) {
   const bool has_run = std::exchange(phase_, JobPhase::kFinished) == JobPhase::kRunning;
+  if (has_run && !membership_.verdict().failed()) warn_of_unused_backend();
   for (uint32_t host = 0; host < fleet_.size(); ++host) {
     // A pod must hear the verdict even if it has run nothing.
     const bool listens =

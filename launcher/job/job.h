@@ -59,6 +59,7 @@ class Job {
   void note_ring(const std::vector<Host>& ring);
   void begin(Generation generation);
   void forget(uint32_t host);
+  void warn_of_unused_backend();
   void conclude();
   [[nodiscard]] JobResult result() const;
   [[nodiscard]] bool is_static() const { return options_.elastic.policy.is_static(); }
@@ -70,6 +71,7 @@ class Job {
   JobPhase phase_ = JobPhase::kStarting;
   Generation generation_;
   uint32_t size_ = count_workers(options_);  ///< The latest.
+  bool expects_backend_ = std::ranges::count(options_.program.exports, "ROUNDEL_TORCH_BACKEND=roundel") != 0;
   std::string stepped_aside_because_;
   std::optional<Duration> elapsed_;  ///< Set when the last agent is gone.
 

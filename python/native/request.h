@@ -46,10 +46,9 @@ class Request {
     if (handle_ == nullptr) return;
     std::optional<Context::Use> use;
     if (context_.get() != nullptr) use.emplace(context_);
-    await(context_.get(), [&] {
-      return stream ? roundel_wait_on_stream(handle_, reinterpret_cast<void*>(*stream))
-                    : roundel_wait(handle_, -1);
-    });
+    await(context_.get(), [&] { return roundel_wait(handle_, -1); });
+    // This no longer blocks, and the interpreter's lock keeps out another thread that waits for the request.
+    if (stream) check(roundel_wait_on_stream(handle_, reinterpret_cast<void*>(*stream)));
   }
 
   /// Returns whether it has finished, and leaves any error to wait().

@@ -93,6 +93,7 @@ struct Operation {
   bool stand_in = false;         ///< This rank is such a member, and so has no buffers.
   bool settled = false;          ///< It has run or failed, or is in the hands of the GPU.
   bool met_destruction = false;  ///< It has failed because another member has destroyed the group.
+  mutable int waiters = 0;       ///< Threads that wait for a send or a receive.
   Callback callback;
 
   std::optional<Failure> failure;

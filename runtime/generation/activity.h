@@ -36,10 +36,10 @@ struct Activity {
     }
 
     /// Oldest first. What a rank has left behind in a group that it has destroyed, it does not wait for.
-    void add(Wait wait) {
+    void add(Wait wait, bool is_awaited = true) {
       constexpr size_t kMostWaits = 8;
       keys.push_back(wait.key);
-      if (!destroyed && oldest.size() < kMostWaits + (wait.has_timed_out() ? 1 : 0))
+      if (is_awaited && !destroyed && oldest.size() < kMostWaits + (wait.has_timed_out() ? 1 : 0))
         oldest.push_back(std::move(wait));
     }
   };

@@ -84,6 +84,7 @@ void Transfers::await(const Operation& operation, Clock::time_point deadline) {
   Lock lock(mutex_);
   const BlockedTime::Scope blocked(blocked_);
   ++pollers_;
+  ++operation.waiters;
   for (collectives::Backoff backoff(crowded_); !is_finished() && !operation.gpu.handed_over;) {
     if (advance(lock)) backoff.reset();
     if (is_finished()) break;
@@ -102,6 +103,7 @@ void Transfers::await(const Operation& operation, Clock::time_point deadline) {
   } else {
     finished_.wait(lock, is_finished);
   }
+  --operation.waiters;
 }
 
 bool Transfers::set_callback(Operation& operation, const Operation::Callback& callback) {
@@ -235,10 +237,13 @@ void Transfers::observe(Activity& activity) {
   waiting.insert(waiting.end(), matcher_->unfinished().begin(), matcher_->unfinished().end());
   std::map<const GroupTraits*, Activity::Set> sets;
   for (Operation* operation : waiting) {
-    if (operation->first_seen == Clock::time_point()) operation->first_seen = now;
     const GroupTraits& group = *operation->envelope.group;
     if (!sets.contains(&group)) sets[&group] = Activity::Set::of(group);
-    sets[&group].add(wait_of(*operation));
+    // A receive may be posted hours before anybody needs it.
+    const bool is_awaited = operation->waiters != 0 || operation->callback;
+    if (!is_awaited || operation->first_seen == Clock::time_point())
+      operation->first_seen = is_awaited ? now : Clock::time_point();
+    sets[&group].add(wait_of(*operation), is_awaited);
   }
   for (Activity::Wait& wait : launched_.observe(now)) sets[nullptr].add(std::move(wait));
   for (auto& [group, set] : sets) activity.sets.push_back(std::move(set));

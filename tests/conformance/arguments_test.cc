@@ -42,6 +42,12 @@ TEST_CASE("options of the first release are read no further", "[cpu]") {
   plain.struct_size = 24;
   CHECK_NOTHROW(reduce());
   CHECK_NOTHROW(meet());
+  plain.completion = call.options.completion = 0;
+  plain.timeout_ms = call.options.timeout_ms = -1;
+  call.options.struct_size = 56;
+  plain.struct_size = 32;
+  CHECK_NOTHROW(reduce());
+  CHECK_NOTHROW(meet());
 }
 
 TEST_CASE("an allreduce that travels alone has the same bits whatever else is under way", "[cpu]") {

@@ -101,6 +101,9 @@ def test_one_wheel_serves_every_python_and_needs_no_framework_or_library_of_the_
         "cloudpickle",
         "nanobind-backend",
     ]
+    entry_points = metadata.with_name("entry_points.txt").read_text()
+    assert "[torch.backends]\nroundel = " in entry_points
+    assert "[torch.distributed.backends]\nroundel = " in entry_points
     for binary in ("bin/roundel", "lib/libroundel.so.1", "_native.abi3.so"):
         outside = re.findall(r"=> /(?:usr/)?lib/\S*/(\S+)", output_of("ldd", tmp_path / "roundel" / binary))
         names = {name.partition(".")[0] for name in outside}

@@ -41,3 +41,7 @@ def test_a_send_and_a_receive_with_different_tags_are_both_shown(roundel):
 def test_waiting_for_a_rank_that_has_destroyed_the_group_fails_with_no_timeout(roundel, action):
     result = roundel.run(*HOSTS, program("waiting_group"), 0, action, "done", "done", status=1)
     assert "cannot finish on rank 0: rank 1 destroyed the group" in result.lines(0)[0]
+
+
+def test_a_posted_receive_that_nobody_waits_for_does_not_time_out(roundel):
+    assert roundel.run(*HOSTS, program("waiting_group"), 1000, "post", "late", "done").verdict == ""

@@ -97,7 +97,9 @@ def test_a_missing_script_or_python_is_found_before_any_worker_starts(roundel, n
 def test_the_torch_backend_reaches_every_worker_from_the_flag_or_the_config_file(roundel, tmp_path):
     (tmp_path / "job.yaml").write_text("torch:\n  backend: roundel\n")
     for flags in (["--torch-backend", "roundel"], ["--config-file", "job.yaml"]):
-        assert roundel.run(*flags, "-np", 2, "printenv", "ROUNDEL_TORCH_BACKEND").lines(1) == ["roundel"]
+        result = roundel.run(*flags, "-np", 2, "printenv", "ROUNDEL_TORCH_BACKEND")
+        assert result.lines(1) == ["roundel"]
+        assert result.verdict.count("--torch-backend has had no effect") == 1
         assert "\nROUNDEL_TORCH_BACKEND=roundel\n" in roundel.run(*flags, "-np", 2, "--dry-run").stdout
     assert "ROUNDEL_TORCH_BACKEND" not in shown(roundel.run("show.py"))["variables"]
     refusal = roundel.run("--torch-backend", "nccl", "show.py", status=2).stderr

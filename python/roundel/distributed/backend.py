@@ -11,7 +11,7 @@ from roundel.distributed.registration import NAME
 from roundel.torch.tensors import SharedBuffer
 
 
-class Backend(Methods, c10d.Backend):  # type: ignore[misc]
+class Backend(Methods, c10d.Backend):
     supports_splitting = True
 
     def __init__(self, group: Communicator, _options: object = None) -> None:
@@ -33,7 +33,7 @@ class Backend(Methods, c10d.Backend):  # type: ignore[misc]
         )
 
     def supports_tensor_alloc(self, device: int | torch.device) -> bool:
-        """DDP asks with an index, for its buckets. FSDP asks with a device, and would allocate at each step."""
+        """DDP asks with an index, for its buckets. FSDP asks with a device, and allocates at each step."""
         return device == -1
 
     def allocate_tensor(self, size: int, *, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
@@ -43,7 +43,7 @@ class Backend(Methods, c10d.Backend):  # type: ignore[misc]
     def perform_nocolor_split(self, _device: torch.device) -> None:
         """Ranks outside a new group take no part in making it."""
 
-    def eager_connect_single_device(self, _device: torch.device) -> None:
+    def eager_connect_single_device(self, _device: torch.device | None) -> None:
         """NCCL connects at the group's first tensor on a GPU."""
 
 

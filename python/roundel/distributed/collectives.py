@@ -18,7 +18,7 @@ Started: TypeAlias = Iterator[_native.Request | None]
 Tensors: TypeAlias = Sequence[Tensor]
 
 _SUM = 1
-# As roundel_reduce_op. No kernel is needed for the factor of PREMUL_SUM.
+# As roundel_reduce_op.
 _OPERATORS = {
     int(getattr(ReduceOp, name)): code
     for name, code in {
@@ -39,7 +39,7 @@ def _terms(op: Any) -> tuple[int, float]:
     code = _OPERATORS.get(int(op.op))
     if code is not None:
         return code, 1.0
-    if op.op != ReduceOp.RedOpType.PREMUL_SUM:
+    if op.op.name != "PREMUL_SUM":
         raise ValueError(f"there is no reduction {op.op}; use one such as ReduceOp.SUM")
     return _SUM, float(op.__getstate__()[1])
 

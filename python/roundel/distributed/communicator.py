@@ -12,7 +12,7 @@ from roundel.common import session
 from roundel.distributed.views import Views
 from roundel.distributed.work import Work
 
-# Takes the views, `kept` for the library, and the caller's further arguments. Yields what the library returns.
+# Takes the group, the views, `kept` for the library, and further arguments. Yields what the library returns.
 Submit: TypeAlias = Callable[..., Any]
 
 # By name, until they are destroyed.

@@ -20,7 +20,7 @@ _stores: list[object] = []
 
 
 def _hide_from_dynamo(*holders: Any) -> None:
-    """It would compile these frames when a compiled function calls a collective. To import it takes seconds."""
+    """It would compile these frames when compiled code calls a collective. To import it takes seconds."""
     frames: Any = torch._C._dynamo.eval_frame
     for holder in holders:
         for member in vars(holder).values():

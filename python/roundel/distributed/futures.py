@@ -9,7 +9,7 @@ import torch
 
 @functools.cache
 def _own_stream(gpu: int) -> torch.cuda.Stream:
-    """The future's stream waits for the operation, so that the program's need not until it takes the value."""
+    """It waits for the operation, so that the program's stream need not until it takes the value."""
     return torch.cuda.Stream(gpu, priority=-1)
 
 

@@ -24,7 +24,7 @@ def _only(items: Sequence[Any]) -> Any:
 
 
 class Methods:
-    """A collective that is not asynchronous runs on the caller's thread, and returns no work, as NCCL's do."""
+    """A blocking collective runs on the caller's thread, and returns no work, as NCCL's do."""
 
     group: Communicator
 

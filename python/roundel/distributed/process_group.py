@@ -54,7 +54,7 @@ class ProcessGroup(Methods, c10d.ProcessGroup):  # type: ignore[misc]
     barrier = _with_shorthands(Methods.barrier, c10d.BarrierOptions, 0)
 
     def __init__(self, group: Communicator, options: Any) -> None:
-        c10d.ProcessGroup.__init__(self, group.rank, group.size)  # type: ignore[call-arg, arg-type]
+        c10d.ProcessGroup.__init__(self, group.rank, group.size)
         self.group = group
         self._name: str = options.group_id
         self._description = ""

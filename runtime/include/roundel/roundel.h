@@ -295,7 +295,8 @@ typedef struct roundel_options {
   roundel_completion completion;
   int32_t reserved2; /* 0. */
   /* 0 for none. About a second after this time, an unfinished operation aborts the job, with a reason that
-   * names the ranks that it has waited for. */
+   * names the ranks that it has waited for. For a send or a receive, time counts only while a thread waits
+   * for it or it has a callback. */
   int64_t timeout_ms;
 } roundel_options;
 #define ROUNDEL_OPTIONS_INIT \

@@ -4,13 +4,13 @@ import contextlib
 
 import torch
 import torch.distributed as dist
+from collective_cases import of_all, own, values_of
+from step_cases import batch, loss_of, network, plain_step
 from torch.distributed.device_mesh import DeviceMesh
 from torch.nn.parallel import DistributedDataParallel
 
 import gpu
-from collective_cases import of_all, own, values_of
 from gpu import DEVICE, assert_close
-from step_cases import batch, loss_of, network, plain_step
 
 
 @contextlib.contextmanager

@@ -39,6 +39,7 @@ def test_the_flag_replaces_whichever_back_end_a_script_names_but_not_in_its_chil
     """
     result = roundel.run("-np", 2, "--torch-backend", "roundel", *program(source))
     assert result.lines(1) == ["roundel [2.0, 2.0] 1"] * 2 * len(names)
+    assert result.verdict == ""
 
 
 def test_without_the_flag_gloo_stays_and_nothing_is_loaded_for_it(roundel):

@@ -25,7 +25,7 @@ KNOWN_FAILURES = {
         "Gloo's all_to_all takes only tensors of one shape",
     ),
     "roundel": {
-        "test_ddp_logging_data_cpu": "DDP logs every back end that PyTorch does not have as 'custom', not 'gloo'",
+        "test_ddp_logging_data_cpu": "DDP logs any back end from outside PyTorch as 'custom', not 'gloo'",
     },
 }
 

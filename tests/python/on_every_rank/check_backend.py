@@ -1,4 +1,4 @@
-"""The back end of torch.distributed, where PyTorch's own suite does not look. It also runs on older PyTorch."""
+"""The back end of torch.distributed, where PyTorch's own suite does not look. Older PyTorch runs it too."""
 
 import gc
 import weakref
@@ -54,7 +54,7 @@ def test_any_layout_is_reduced_in_place(arrange, is_async):
 
 def test_every_operator():
     every = torch.stack(of_all(torch.int64))
-    folded = {name: every[0] for name in ("and", "or", "xor")}
+    folded = dict.fromkeys(("and", "or", "xor"), every[0])
     for each in every[1:]:
         folded = {name: getattr(torch, f"bitwise_{name}")(value, each) for name, value in folded.items()}
     wanted = {"PRODUCT": every.prod(0), "MIN": every[0], "MAX": every[-1]}
@@ -141,7 +141,7 @@ def test_a_wait_with_a_timeout_leaves_the_operation_under_way():
         dist.barrier(other)
     work = dist.all_reduce(tensor, async_op=True)
     if dist.get_rank() == 0:
-        with pytest.raises(RuntimeError, match="timed out after 0.05 s"):
+        with pytest.raises(RuntimeError, match=r"timed out after 0\.05 s"):
             work.wait(timedelta(milliseconds=50))
         assert not work.is_completed()
         dist.barrier(other)

@@ -6,11 +6,13 @@
 //   absent    does not create the group, and waits to be ended
 //   idle      creates it, and waits to be ended
 //   done      creates and destroys it, if it is a member
+//   post      posts a receive, which a rank that is `late` answers after the timeout
 //   barrier, send, recv, any (receives from any rank)
 #include <unistd.h>
 
 #include <iostream>
 #include <roundel/roundel.hpp>
+#include <thread>
 
 int main(int /*argc*/, char** argv) try {
   const roundel::Context job;
@@ -23,6 +25,16 @@ int main(int /*argc*/, char** argv) try {
     const roundel::Options options{.process_set = group, .timeout = timeout};
     std::vector<int> values(1);
     if (action == "idle") ::pause();
+    if (action == "post") {
+      // Rank 1 takes longer than the timeout, but nobody waits for the receive meanwhile.
+      const roundel::Request posted = job.recv_async(values, 1, 3, options);
+      job.barrier({.process_set = group});
+    }
+    if (action == "late") {
+      std::this_thread::sleep_for(timeout + std::chrono::seconds(2));
+      job.send(values, 0, 3);
+      job.barrier({.process_set = group});
+    }
     if (action == "barrier") job.barrier(options);
     if (action == "send") job.send(values, 1 - job.rank(), 3, options);
     if (action == "recv") job.recv(values, 1 - job.rank(), 4, options);
