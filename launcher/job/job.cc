@@ -204,7 +204,8 @@ void Job::tick() {
 
 void Job::warn_of_unused_backend() {
   if (generation_.counter != 0 || !std::exchange(expects_backend_, false)) return;
-  log("--torch-backend has had no effect: no worker has used Roundel. If they have called init_process_group, "
+  log("--torch-backend has had no effect: no worker has used Roundel. If they have called "
+      "init_process_group, "
       "install Roundel's wheel in their Python, and leave TORCH_DEVICE_BACKEND_AUTOLOAD unset",
       LogLevel::kWarning);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "collectives/scratch.h"
 #include "common/concat.h"
 #include "runtime/support/printable.h"
 

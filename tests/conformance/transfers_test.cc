@@ -33,6 +33,7 @@ TEST_CASE("a receive takes the oldest send of its tag and group") {
   constexpr int kSends = 120;
   std::deque<std::vector<int>> values;
   std::vector<Request> requests;
+  requests.reserve(kSends);
   for (int i = 0; i < kSends; ++i) {
     requests.push_back(
         job.send_async(values.emplace_back(length(i), i), next_of(job), i % 3, {.process_set = sets[i % 2]}));
