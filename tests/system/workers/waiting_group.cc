@@ -32,7 +32,7 @@ int main(int /*argc*/, char** argv) try {
     }
     if (action == "late") {
       std::this_thread::sleep_for(timeout + std::chrono::seconds(2));
-      job.send(values, 0, 3);
+      job.send(values, 0, 3, {.process_set = group});
       job.barrier({.process_set = group});
     }
     if (action == "barrier") job.barrier(options);
