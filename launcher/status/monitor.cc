@@ -64,6 +64,7 @@ void Monitor::hear(uint32_t rank, const wire::Activity& activity) {
                     .last_operation = activity.last_finished(),
                     .since_last = Duration(activity.milliseconds_since_last()),
                     .steps_per_second = activity.steps_per_second()};
+  if (activity.lingers()) reading.worker.waits_for = "the other ranks' end";
   for (const wire::Activity::Set& set : activity.sets()) {
     if (!set.oldest().empty() && set.oldest(0).milliseconds() >= kLongWaitMs)
       reading.worker.waits_for = set.oldest(0).title();

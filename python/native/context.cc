@@ -1,5 +1,7 @@
 #include "context.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
@@ -24,6 +26,7 @@ using namespace std::chrono_literals;
 }
 
 std::atomic<bool> leaves_at_exit = false;
+thread_local bool is_leaving_thread = false;
 
 struct Joined {
   roundel_status status = ROUNDEL_OK;
@@ -123,25 +126,23 @@ void Context::destroy_group(int32_t group) {
 
 bool Context::is_leaving() { return leaves_at_exit; }
 
+void stay_if_leaving() {
+  while (leaves_at_exit && !is_leaving_thread) ::pause();
+}
+
 // Python's own exit handlers cannot see the status.
-void Context::shut_down_at_exit(std::vector<int32_t> groups) {
-  if (uses_ != 0) return shutdown();
+void Context::shut_down_at_exit() {
   struct Rest {
     roundel_context* context;
-    std::vector<int32_t> groups;
-    std::vector<roundel_request*> destructions;
+    bool is_in_use;  ///< By a daemon thread, which a shutdown must not overlap.
   };
-  leaves_at_exit = true;
+  is_leaving_thread = leaves_at_exit = true;
   const auto finish = [](int status, void* user) {
     const std::unique_ptr<Rest> rest(static_cast<Rest*>(user));
-    if (status == 0) {
-      for (const int32_t group : rest->groups)
-        (void)roundel_group_destroy_async(rest->context, group, &rest->destructions.emplace_back());
-      for (roundel_request* request : rest->destructions) roundel_request_free(request);
-    }
-    roundel_shutdown(rest->context);
+    if (status == 0) (void)roundel_linger(rest->context);
+    if (!rest->is_in_use) roundel_shutdown(rest->context);
   };
-  ::on_exit(finish, new Rest{std::exchange(handle_, nullptr), std::move(groups), std::move(destructions_)});
+  ::on_exit(finish, new Rest{std::exchange(handle_, nullptr), uses_ != 0});
 }
 
 }  // namespace roundel::python

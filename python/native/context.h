@@ -18,6 +18,10 @@ namespace nb = nanobind;
 /// first.
 void check(roundel_status status);
 
+/// Never returns to a daemon thread after Context::shut_down_at_exit(): the interpreter may be gone. Call it
+/// without the interpreter's lock.
+void stay_if_leaving();
+
 /// Runs a call of the library that may wait for other ranks.
 template <class Call>
 void wait_in(roundel_context* context, Call call) {
@@ -26,6 +30,7 @@ void wait_in(roundel_context* context, Call call) {
     const Interruptible interruptible(context);
     const nb::gil_scoped_release unlocked;
     status = call();
+    stay_if_leaving();
   }
   check(status);
 }
@@ -70,12 +75,10 @@ class Context {
   /// Fails what other threads are waiting for. The context's state must have been closed.
   void shutdown();
 
-  /// Begins to destroy a group, and remembers that for shut_down_at_exit().
+  /// Begins to destroy a group, and keeps the request.
   void destroy_group(int32_t group);
-  /// In place of shutdown(), while the interpreter ends. If the process then exits with 0, it first destroys
-  /// these groups and waits for the other members of all that it has destroyed: its leaving would end the
-  /// operations that they still run among themselves.
-  void shut_down_at_exit(std::vector<int32_t> groups);
+  /// In place of shutdown(), while the interpreter ends. If the process then exits with 0, it lingers first.
+  void shut_down_at_exit();
   /// Any thread.
   [[nodiscard]] static bool is_leaving();
 

@@ -77,7 +77,7 @@ class Group {
     const roundel_options given = options(timeout);
     auto request = std::make_unique<Request>(context_, nb::borrow(kept));
     request->submit(kept.is_none(), roundel_recv, roundel_recv_async, Tensor(output).get(), peer, tag,
-                    &request->source, &given);
+                    &request->results->source, &given);
     return request;
   }
 
@@ -119,7 +119,6 @@ void bind_groups(nb::module_& module) {
   nb::class_<Group>(module, "Group")
       .def(nb::init<Context&, const nb::bytes&, const std::vector<int32_t>&, bool, int64_t>(),
            nb::keep_alive<1, 2>())
-      .def_ro("id", &Group::id)
       .def_rw("timeout_ms", &Group::timeout_ms)
       .def("destroy", &Group::destroy)
       .def("allreduce", &Group::reduce<roundel_allreduce, roundel_allreduce_async>, given, given, given,

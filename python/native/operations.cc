@@ -62,10 +62,10 @@ Started alltoall(Context& context, nb::handle input, const std::optional<std::ve
   const roundel_options options = options_of(name, process_set, completion);
   auto request = std::make_unique<Request>(context, std::move(allocate));
   const roundel_allocator allocator = request->allocator();
-  request->received_splits.resize(send ? send->size()
-                                       : std::max(roundel_process_set_size(context.get(), process_set), 0));
-  const roundel_splits splits{sizeof(roundel_splits), request->received_splits.size(),
-                              send ? send->data() : nullptr, request->received_splits.data()};
+  request->results->received_splits.resize(
+      send ? send->size() : std::max(roundel_process_set_size(context.get(), process_set), 0));
+  const roundel_splits splits{sizeof(roundel_splits), request->results->received_splits.size(),
+                              send ? send->data() : nullptr, request->results->received_splits.data()};
   request->submit(blocks, roundel_alltoall, roundel_alltoall_async, from.data(), &splits, &allocator,
                   &options);
   return request;
@@ -102,8 +102,8 @@ void bind_operations(nb::module_& module, nb::class_<Context>& context) {
       .def("wait", &Request::wait, nb::arg("stream").none())
       .def("wait_for", &Request::wait_for)
       .def("notify", &Request::notify)
-      .def_ro("source", &Request::source)
-      .def_ro("received_splits", &Request::received_splits);
+      .def_prop_ro("source", [](const Request& self) { return self.results->source; })
+      .def_prop_ro("received_splits", [](const Request& self) { return self.results->received_splits; });
   context.def("reduce", reduce)
       .def("allgather", allgather)
       .def("alltoall", alltoall, nb::arg("input"), nb::arg("send").none(), nb::arg("allocate"),

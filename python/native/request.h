@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "context.h"
@@ -20,7 +21,9 @@ class Request {
   ~Request() {
     if (handle_ == nullptr) return;
     if (Context::is_leaving()) {
-      kept_.release();  // The library uses it until the process ends.
+      // The library uses both until the process ends.
+      kept_.release();
+      std::ignore = results.release();
       return;
     }
     const nb::gil_scoped_release unlocked;
@@ -79,8 +82,12 @@ class Request {
   /// `kept` is then a function that takes an output's index and shape, and gives its address.
   [[nodiscard]] roundel_allocator allocator() { return {sizeof(roundel_allocator), allocate, this}; }
 
-  std::vector<int64_t> received_splits;
-  int32_t source = -1;
+  /// What the library writes, apart from the tensors.
+  struct Results {
+    std::vector<int64_t> received_splits;
+    int32_t source = -1;
+  };
+  std::unique_ptr<Results> results = std::make_unique<Results>();
 
  private:
   /// An exception of the allocator's, such as the framework's for a full GPU, says more than the abort does.

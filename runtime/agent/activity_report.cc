@@ -42,7 +42,7 @@ std::string ActivityReporter::look() {
   const Clock::time_point now = Clock::now();
   Clock::time_point oldest = Clock::time_point::max();
   std::string timed_out;
-  bool has_destroyed = false;
+  bool has_destroyed = activity.lingers;
   for (const Activity::Set& set : activity.sets) {
     has_destroyed = has_destroyed || set.destroyed;
     for (const Activity::Wait& wait : set.oldest) {
@@ -101,6 +101,7 @@ void ActivityReporter::report(Activity activity, uint64_t inquiry) {
   message.milliseconds_since_last = activity.last_finished.empty() ? 0 : age(activity.last_finished_at);
   message.waiting_share =
       static_cast<float>(recent_seconds_ > 0 ? std::min(recent_blocked_seconds_ / recent_seconds_, 1.0) : 0);
+  message.lingers = activity.lingers;
   message.bytes = bytes_;
   message.commit = activity.commit;
   message.steps_per_second = activity.steps_per_second;

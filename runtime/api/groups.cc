@@ -49,3 +49,9 @@ roundel_status roundel_group_destroy_async(roundel_context* context, int32_t gro
                                            roundel_request** request) {
   return api::start_request(context, request, api::destruction(group));
 }
+
+roundel_status roundel_linger(roundel_context* context) {
+  return api::guarded([&] {
+    if (auto* member = api::worker_of(context).context_if_any()) member->groups().linger();
+  });
+}

@@ -49,6 +49,9 @@ Engine::Engine(std::unique_ptr<Rounds> rounds, AbortState& abort_state)
       rounds_(std::move(rounds)) {}
 
 Failure Engine::failure_of(const Description& description) {
+  // The generation's failure would count this rank as cut short, but it has done its work.
+  if (description.terms.kind == Kind::kDestroy)
+    return {Failure::Kind::kAborted, description.title(traits_->name), " failed: a rank has left the job"};
   return abort_state_.failure_of(description.title(traits_->name),
                                  traits_->name.empty() && tolerates_joined(description.terms.kind));
 }
@@ -312,6 +315,11 @@ void Engine::observe(Activity& activity) {
 bool Engine::has_ended() {
   const Lock lock(mutex_);
   return traits_->is_destroyed && unfinished_.empty() && runs_on_gpu_ == 0;
+}
+
+void Engine::await_idle() {
+  Lock lock(mutex_);
+  finished_.wait(lock, [this] { return unfinished_.empty(); });
 }
 
 bool Engine::close_to_new_work() {

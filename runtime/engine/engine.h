@@ -47,6 +47,8 @@ class Engine final : public Queue {
 
   /// Whether a kDestroy has finished, and the GPU has done all before it.
   [[nodiscard]] bool has_ended();
+  /// Waits until no round is needed any more.
+  void await_idle();
 
   /// Refuses further operations, unless some are unfinished. Returns whether it does.
   [[nodiscard]] bool close_to_new_work();

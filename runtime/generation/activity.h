@@ -45,6 +45,7 @@ struct Activity {
   };
 
   std::vector<Set> sets;
+  bool lingers = false;
   std::string last_finished;
   Clock::time_point last_finished_at;
   // Totals of the sets that exist now.

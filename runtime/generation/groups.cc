@@ -108,6 +108,29 @@ void Groups::reap() {
   }
 }
 
+void Groups::linger() {
+  lingers_ = true;
+  const auto all = engines();
+  std::list<Operation> destructions;
+  std::optional<Failure> failure;
+  for (const auto& [id, engine] : all) {
+    if (engine->traits()->is_destroyed) continue;
+    destructions.emplace_back().description.terms.kind = Kind::kDestroy;
+    try {
+      engine->start(destructions.back());
+    } catch (const Failure& refusal) {
+      failure = refusal;
+    } catch (const std::exception&) {
+      abort_state_.on_current_exception();
+    }
+  }
+  for (const auto& [id, engine] : all) engine->await_idle();
+  for (const Operation& destruction : destructions) {
+    if (!failure) failure = destruction.failure;
+  }
+  if (failure) throw Failure(*failure);
+}
+
 std::shared_ptr<Engine> Groups::find(int id) const {
   const std::lock_guard lock(mutex_);
   const auto found = engines_.find(id);
@@ -125,6 +148,7 @@ std::map<int, std::shared_ptr<Engine>> Groups::engines() const {
 }
 
 void Groups::observe(Activity& activity) const {
+  activity.lingers = lingers_;
   for (const auto& [id, engine] : engines()) engine->observe(activity);
   const std::lock_guard lock(mutex_);
   if (!abort_state_.ended())

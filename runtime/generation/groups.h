@@ -32,6 +32,8 @@ class Groups {
   [[nodiscard]] int create(const Request& request);
   /// Frees the groups that all of their members have destroyed.
   void reap();
+  /// As roundel_linger. Throws the first Failure of a destruction that it has begun.
+  void linger();
 
   /// Null if there is none, or it has been destroyed.
   [[nodiscard]] std::shared_ptr<Engine> find(int id) const;
@@ -52,6 +54,8 @@ class Groups {
   Agent& agent_;
   AbortState& abort_state_;
   const Rounds::Settings& settings_;
+
+  std::atomic<bool> lingers_ = false;
 
   mutable std::mutex mutex_;  ///< Guards all below.
   std::map<int, std::shared_ptr<Engine>> engines_;

@@ -45,3 +45,9 @@ def test_waiting_for_a_rank_that_has_destroyed_the_group_fails_with_no_timeout(r
 
 def test_a_posted_receive_that_nobody_waits_for_does_not_time_out(roundel):
     assert roundel.run(*HOSTS, program("waiting_group"), 1000, "post", "late", "done").verdict == ""
+
+
+def test_any_wait_for_a_rank_that_has_done_its_work_fails_with_no_timeout(roundel):
+    result = roundel.run(*HOSTS, program("waiting_group"), 0, "barrier", "linger", "linger", status=1)
+    assert "the creation of group 'pipe' cannot finish on rank 0: rank 1 " in result.lines(0)[0]
+    assert "rank 1 on 127.0.0.2 has reached the end of its program" in result.verdict

@@ -86,6 +86,7 @@ void StallInspector::hear(uint32_t rank, const wire::Activity& activity, Time no
   Duration age{};
   bool has_timed_out = false;
   destroyers_.erase(rank);
+  if (activity.lingers()) destroyers_.insert(rank);
   for (const wire::Activity::Set& set : activity.sets()) {
     if (set.destroyed()) destroyers_.insert(rank);
     has_timed_out = has_timed_out || std::ranges::any_of(set.oldest(), &wire::Activity::Wait::timed_out);

@@ -130,7 +130,7 @@ std::string StallReport::state_of(uint32_t rank, const Wait& missed) const {
         "is frozen or cut off: it does not answer. ",
         last.empty() ? "No operation has finished yet" : "The last operation to finish was " + last);
   }
-  std::string state = "is running";
+  std::string state = answer->lingers() ? "has reached the end of its program" : "is running";
   if (const wire::Activity::Wait* wait = first_wait(*answer)) state += ", and waits for " + wait->title();
   if (answer->last_finished().empty()) return state + ". It has finished no operation yet";
   return concat(state, ". Its last operation was ", answer->last_finished(), ", ",
@@ -189,7 +189,8 @@ std::optional<StallReport::Finding> StallReport::finding() const {
     std::vector<int> gone;
     const auto is_destroyed = [id = id.first](const auto& set) { return set.id() == id && set.destroyed(); };
     std::ranges::copy_if(wait.missing, std::back_inserter(gone), [&](int rank) {
-      return answers_[rank] && std::ranges::any_of(answers_[rank]->sets(), is_destroyed);
+      return answers_[rank] &&
+             (answers_[rank]->lingers() || std::ranges::any_of(answers_[rank]->sets(), is_destroyed));
     });
     if (found || gone.empty() || (wait.needs_one && gone != wait.missing)) continue;
     found = {static_cast<uint32_t>(wait.waiting[0]),

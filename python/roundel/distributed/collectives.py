@@ -66,6 +66,15 @@ def _equal_blocks(group: Communicator, tensors: Tensors) -> Tensors:
     return tensors
 
 
+def _overlap(first: Tensor, second: Tensor) -> bool:
+    """Gloo allows any overlap, since it copies the input first."""
+    return -first.nbytes < first.data_ptr() - second.data_ptr() < second.nbytes
+
+
+def _is_misplaced(block: Tensor, whole: Tensor, rank: int) -> bool:
+    return _overlap(block, whole) and block.data_ptr() != whole.data_ptr() + rank * block.nbytes
+
+
 def allreduce(group: Communicator, views: Views, kept: object, tensors: Tensors, op: Any) -> Started:
     code, factor = _terms(op)
     for tensor in tensors:
@@ -85,7 +94,8 @@ def broadcast(group: Communicator, views: Views, kept: object, tensor: Tensor, r
 
 def allgather(group: Communicator, views: Views, kept: object, outputs: Tensors, inputs: Tensors) -> Started:
     for output, tensor in zip(outputs, inputs, strict=True):
-        yield group.native.allgather(views.of(tensor), views.of(output, is_written=True), kept)
+        own = views.of(tensor, is_copied=_is_misplaced(tensor, output, group.rank))
+        yield group.native.allgather(own, views.of(output, is_written=True), kept)
 
 
 def allgather_list(
@@ -131,7 +141,7 @@ def reduce_scatter(
 ) -> Started:
     for output, tensor in zip(outputs, inputs, strict=True):
         _require_even_share(group, output, tensor.numel())
-        whole = views.of(tensor, is_reduced=True)
+        whole = views.of(tensor, is_reduced=True, is_copied=_is_misplaced(output, tensor, group.rank))
         yield group.native.reducescatter(whole, views.of(output, is_written=True), *_terms(op), kept)
 
 
@@ -165,8 +175,7 @@ def alltoall(
     received_rows: Sequence[int],
     sent_rows: Sequence[int],
 ) -> Started:
-    # Gloo allows this, since it copies the input first.
-    source = views.of(tensor.detach().clone() if tensor.data_ptr() == output.data_ptr() else tensor)
+    source = views.of(tensor, is_copied=_overlap(tensor, output))
     target = views.of(output, is_written=True)
     sent = _in_elements(group, tensor, source, sent_rows)
     yield group.native.alltoall(

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypeAlias
 
+from torch import Tensor
+
 from roundel import _native
 from roundel.common import session
 from roundel.distributed.views import Views
@@ -46,11 +48,15 @@ class Communicator:
         # While PyTorch's coalescing manager is open.
         self.batch: list[Work] | None = None
         self._unfinished: collections.OrderedDict[int, Work] = collections.OrderedDict()
+        # Whether any of those may have results to copy back.
+        self._has_copies = False
         live[name] = self
 
     def run(self, submit: Submit, *arguments: Any) -> None:
         """On the caller's thread, to the end. On a GPU, to the launch."""
         views = Views()
+        if self._unfinished:
+            views.await_writers = self._await_writers
         self.sequence += 1
         for _ in submit(self, views, None, *arguments):
             pass
@@ -64,12 +70,18 @@ class Communicator:
     def start(self, outputs: list[Any], submit: Submit, *arguments: Any) -> Work:
         """An error goes into the work, since one that is raised here would leave DDP in no state to go on."""
         work = Work(outputs, self._unfinished)
+        if self._unfinished:
+            work.views.await_writers = self._await_writers
+        else:
+            self._has_copies = False
         self.sequence += 1
         try:
             for request in submit(self, work.views, work.views.kept, *arguments):
                 work.requests.append(request)
         except Exception as error:
             work.error = error
+        if work.views.copies:
+            self._has_copies = True
         if work.views.gpu >= 0:
             self.gpu = work.views.gpu
         if self._unfinished:
@@ -78,6 +90,19 @@ class Communicator:
         if self.batch is not None:
             self.batch.append(work)
         return work
+
+    def _await_writers(self, tensor: Tensor, is_copied: bool) -> None:
+        """The library keeps collectives in order, but knows nothing of the copies before and after them."""
+        if not is_copied and not self._has_copies:
+            return
+        memory = tensor.untyped_storage().data_ptr()
+        for work in list(self._unfinished.values()):
+            if work.ranks or not (is_copied or work.views.copies):
+                continue
+            if any(
+                not each.is_sparse and each.untyped_storage().data_ptr() == memory for each in work.outputs
+            ):
+                work.conclude()
 
     def _sweep(self) -> None:
         """Lets go of the oldest work that nobody has waited for, as far as it has finished."""

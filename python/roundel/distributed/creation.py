@@ -84,4 +84,4 @@ def _leave() -> None:
     COMPLETER.wait_for_callbacks()
     session.close_state()
     context, session.context = session.context, None
-    context.shut_down_at_exit([each.native.id for each in communicator.live.values()])
+    context.shut_down_at_exit()

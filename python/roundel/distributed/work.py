@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Sequence
 from datetime import timedelta
+from types import FrameType
 from typing import Any
 
 import torch
@@ -71,14 +72,15 @@ class Work(c10d.Work):
             raise RuntimeError(f"Operation timed out after {timeout.total_seconds():g} s; it goes on")
         for part in self.parts:
             part.wait()
-        self._conclude()
+        self.conclude()
         if self.error:
             self._is_error_known = True
             # A copy, since its traceback would keep this work and its tensors until the next collection.
             raise copy.copy(self.error)
         return True
 
-    def _conclude(self) -> None:
+    def conclude(self) -> None:
+        """A wait that leaves the error to another."""
         views = self.views
         stream = None if views.gpu < 0 else torch._C._cuda_getCurrentRawStream(views.gpu)
         for request in self.requests:
@@ -114,13 +116,13 @@ class Work(c10d.Work):
             return False
         # A wait would make the current stream wait too.
         if self.views.gpu < 0 or self.views.copies:
-            self._conclude()
+            self.conclude()
         return True
 
     def is_completed(self) -> bool:
         if not self.has_finished():
             return False
-        self._conclude()
+        self.conclude()
         return True
 
     def synchronize(self) -> None:
@@ -141,11 +143,21 @@ class Work(c10d.Work):
         if self._future is None:
             gpu = self.views.gpu
             self._future, fulfil = futures.make(gpu, self._outputs_on_current_stream)
-            if self.requests:
+            if self.requests and not self._must_keep_order(sys._getframe().f_back):
                 COMPLETER.call_after(self.requests[-1], fulfil)
             else:
                 fulfil()
         return self._future
+
+    def _must_keep_order(self, caller: FrameType | None) -> bool:
+        """Whether the future is completed before it is returned, as NCCL's are.
+
+        The callbacks of a communication hook may submit collectives. On another thread they would race with
+        the next bucket's, and ranks would sum tensors that do not belong together. DDP's own C++ has none.
+        """
+        is_from_python = caller is not None and "get_future" in caller.f_code.co_names
+        is_in_backward = torch._C._current_graph_task_id() != -1
+        return is_from_python and not self.ranks and (is_in_backward or self.views.gpu >= 0)
 
     def _outputs_on_current_stream(self) -> list[Any]:
         self.wait()

@@ -459,11 +459,15 @@ ROUNDEL_API roundel_status roundel_join_async(roundel_context* context, const ro
                                               int32_t* last_rank, roundel_request** request);
 
 /* A group's last operation: it finishes, after this rank's earlier collectives, once every member has called
- * it. A member that still needs this one gets an error. Since a rank's shutdown ends all groups of the job,
- * destroy one of all ranks before that. */
+ * it. A member that still needs this one gets an error. */
 ROUNDEL_API roundel_status roundel_group_destroy(roundel_context* context, int32_t group);
 ROUNDEL_API roundel_status roundel_group_destroy_async(roundel_context* context, int32_t group,
                                                        roundel_request** request);
+
+/* For a rank that has done its work, since its shutdown would end the operations that others still run among
+ * themselves. Destroys its groups, and returns once all of their members have. Meanwhile, any operation that
+ * needs this rank aborts the job. Only roundel_shutdown may follow. */
+ROUNDEL_API roundel_status roundel_linger(roundel_context* context);
 
 /* ---- Send and receive ----
  *

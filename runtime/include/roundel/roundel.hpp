@@ -166,6 +166,7 @@ class Context {
     return group;
   }
   void destroy_group(int group) const { check(roundel_group_destroy(get(), group)); }
+  void linger() const { check(roundel_linger(get())); }
   Request destroy_group_async(int group) const { return start(roundel_group_destroy_async, group); }
 
   template <class T>

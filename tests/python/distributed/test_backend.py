@@ -12,7 +12,7 @@ from harness.waiting import wait_until
 
 IS_OLD = torch.__version__ < "2.16"
 PRELUDE = """
-import os, signal, sys, time, torch, torch.distributed as dist
+import os, signal, sys, threading, time, torch, torch.distributed as dist
 from datetime import timedelta
 rank = int(os.environ["RANK"])
 ones = torch.ones(2)
@@ -62,11 +62,17 @@ def test_ranks_go_on_among_themselves_after_one_has_ended(roundel):
         rest = dist.new_group([1, 2])
         if rank == 0:
             dist.irecv(ones, 2)
+            threading.Thread(target=dist.recv, args=[ones, 1], daemon=True).start()
+            dist.send(ones, 1)
         else:
+            if rank == 1:
+                dist.recv(ones, 0)
             while rank == 1 and not os.path.exists("go"):
                 time.sleep(0.02)
             dist.all_reduce(ones, group=rest)
             dist.send(ones, 2) if rank == 1 else dist.recv(ones, 1)
+            if rank == 2:
+                dist.send(ones, 0)
             print(ones.tolist())
     """
     job = roundel.start(*TWO_HOSTS, *program(source))

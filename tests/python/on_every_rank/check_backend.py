@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
 from torch.nn.parallel import DistributedDataParallel
 
 IS_OLD = torch.__version__ < "2.16"
@@ -99,6 +100,49 @@ def test_a_shard_is_gathered_and_reduced_where_it_lies():
     assert whole[:, -1].tolist() == list(range(1, size + 1))
     scatter_sum(whole[rank], whole.view(-1))
     assert whole[rank].unique().tolist() == [(rank + 1) * size]
+
+
+def test_a_shard_may_lie_in_another_ranks_place():
+    size = dist.get_world_size()
+    whole = torch.arange(size * 2.0)
+    scatter_sum(whole[:2], whole)
+    gather_into(whole, whole[:2])
+    assert torch.equal(whole, torch.arange(size * 2.0) * size)
+
+
+def test_copies_keep_the_order_of_the_collectives():
+    rank, size = dist.get_rank(), dist.get_world_size()
+    outputs, tensor, share = [torch.zeros(2) for _ in range(size)], torch.ones(2), torch.zeros(2)
+    works = [dist.all_gather(outputs, torch.ones(2), async_op=True)]
+    dist.all_reduce(outputs[0])
+    works.append(dist.all_reduce(tensor, async_op=True))
+    dist.reduce_scatter(share, [tensor] * size)
+    swapped = torch.full([size], rank)
+    works.append(dist.all_reduce(swapped, async_op=True))
+    dist.all_to_all_single(swapped, swapped)
+    for work in works:
+        work.wait()
+    assert (outputs[0][0], share[0]) == (size, size * size)
+    assert swapped.tolist() == [sum(range(size))] * size
+
+
+def test_a_hook_whose_callbacks_communicate_keeps_the_replicas_equal():
+    torch.manual_seed(0)
+    layers = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(4)))
+    model = DistributedDataParallel(layers, bucket_cap_mb=0.01)
+    model.register_comm_hook(
+        powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2), powerSGD_hook.powerSGD_hook
+    )
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    torch.manual_seed(dist.get_rank())
+    for _ in range(60):
+        optimizer.zero_grad()
+        model(torch.randn(8, 64)).square().mean().backward()
+        optimizer.step()
+    weights = torch.nn.utils.parameters_to_vector(model.parameters()).detach()
+    roots = weights.clone()
+    dist.broadcast(roots, 0)
+    assert torch.equal(weights, roots)
 
 
 def test_a_mismatch_shows_both_sides_and_the_group_goes_on():

@@ -4,6 +4,7 @@
 // usage: waiting_group TIMEOUT ACTION...
 //
 //   absent    does not create the group, and waits to be ended
+//   linger    does not create it either, and has done its work
 //   idle      creates it, and waits to be ended
 //   done      creates and destroys it, if it is a member
 //   post      posts a receive, which a rank that is `late` answers after the timeout
@@ -20,6 +21,7 @@ int main(int /*argc*/, char** argv) try {
   const std::string action = argv[2 + job.rank()];
   const int all = job.create_group("all", {0, 1, 2});
   if (action == "absent") ::pause();
+  if (action == "linger") return job.linger(), 0;
   if (job.rank() < 2) {
     const int group = job.create_group("pipe", {1, 0}, {.ordered = true, .timeout = timeout});
     const roundel::Options options{.process_set = group, .timeout = timeout};
