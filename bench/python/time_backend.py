@@ -22,7 +22,7 @@ from steps import seconds_of
 # Many of the scheduler's time slices, so that beside busy processes no batch escapes the waits for a core.
 _BATCH_SECONDS = 0.05
 _BATCHES = 5
-_STEPS = 5
+_STEPS = 15
 _BUSY = "/busy"
 
 

@@ -54,6 +54,19 @@ def test_without_the_flag_gloo_stays_and_nothing_is_loaded_for_it(roundel):
     assert "was given rank 0 of 2, but this worker is rank 0 of 1. Let `roundel run -np 2`" in result.verdict
 
 
+@pytest.mark.skipif(IS_OLD, reason="this PyTorch's flight recorder takes no back end from Python")
+def test_the_flight_recorder_records(roundel):
+    source = """
+        import pickle
+        dist.init_process_group("gloo")
+        dist.all_reduce(ones)
+        trace = pickle.loads(torch._C._distributed_c10d._dump_fr_trace(backend="roundel"))
+        print([entry["profiling_name"] for entry in trace["entries"]])
+    """
+    flags = ("--torch-backend", "roundel")
+    assert roundel.run("-np", 1, *flags, *program(source)).lines(0) == ["['roundel:all_reduce']"]
+
+
 def test_ranks_go_on_among_themselves_after_one_has_ended(roundel):
     source = """
         import atexit
