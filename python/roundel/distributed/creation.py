@@ -69,6 +69,15 @@ def create(options: Any) -> Any:
         if not issubclass(_interface.Adapter, torch._C._distributed_c10d.Backend):
             for stale in list(communicator.live.values()):
                 stale.destroy()
+    elif session.context is None:
+        # The default group has another back end. Every worker must join the job, and only members get here.
+        size = torch.distributed.get_world_size()
+        if len(ranks) != size:
+            raise ValueError(
+                "the first group on Roundel's back end must have all ranks; use "
+                'init_process_group("roundel"), or first call new_group(backend="roundel")'
+            )
+        _join(torch.distributed.get_rank(), size)
     name = communicator.name_for(options.group_id, getattr(options, "group_desc", ""))
     timeout: timedelta = options.timeout
     # For "cpu:gloo,cuda:nccl", PyTorch asks twice.

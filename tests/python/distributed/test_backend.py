@@ -54,6 +54,22 @@ def test_without_the_flag_gloo_stays_and_nothing_is_loaded_for_it(roundel):
     assert "was given rank 0 of 2, but this worker is rank 0 of 1. Let `roundel run -np 2`" in result.verdict
 
 
+def test_beside_gloo_the_first_group_must_have_all_ranks(roundel):
+    source = """
+        dist.init_process_group("gloo")
+        try:
+            dist.new_group([0], backend="roundel")
+        except ValueError as error:
+            print(error)
+        dist.all_reduce(ones, group=dist.new_group(backend="roundel"))
+        print(ones.tolist())
+        dist.destroy_process_group()
+    """
+    refusal, total = roundel.run("-np", 2, *program(source), env={"GLOO_SOCKET_IFNAME": "lo"}).lines(0)
+    assert "must have all ranks" in refusal
+    assert total == "[2.0, 2.0]"
+
+
 @pytest.mark.skipif(IS_OLD, reason="this PyTorch's flight recorder takes no back end from Python")
 def test_the_flight_recorder_records(roundel):
     source = """
