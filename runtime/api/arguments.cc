@@ -22,6 +22,7 @@ void read_name(const char* name, Description& description) {
     refuse("the operation's name is longer than ", int{ROUNDEL_MAX_NAME_BYTES}, " bytes; shorten it");
   }
   description.name.clear();
+  description.number = 0;
   if (length != 0) description.name.append(name, length);
 }
 

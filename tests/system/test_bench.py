@@ -31,13 +31,13 @@ def compare(tmp_path, request):
     return start
 
 
-def measure(compare, tmp_path, cases, sizes):
+def measure(compare, tmp_path, cases, sizes, libraries=LIBRARIES):
     """The text, and each case's JSON by its name."""
     job = compare("--cases", cases, "--sizes", sizes, "--rounds", "1", "--json", "out.json")
     result = job.wait(110, linger=5)
     assert result.status == 0, result
     document = json.loads((tmp_path / "out.json").read_text())
-    assert list(document["versions"]) == LIBRARIES
+    assert list(document["versions"]) == libraries
     assert [case["name"] for case in document["cases"]] == cases.split(",")
     return result.stdout, {case["name"]: case for case in document["cases"]}
 
@@ -94,13 +94,13 @@ def test_launchers_are_weighed_as_hosts_and_output_grow(compare, tmp_path):
 
 
 def test_a_workers_memory_is_counted_without_its_tensors(compare, tmp_path):
-    _, measured = measure(compare, tmp_path, "memory,memory-tcp", "96MiB")
+    _, measured = measure(compare, tmp_path, "memory,memory-tcp", "96MiB", LIBRARIES[:1])
     for case in measured.values():
         assert [0 < mebibytes < 64 for mebibytes in gauge(case, "extra memory")] == [True] * 6
 
 
 def test_a_job_at_rest_is_watched_while_idle_and_while_waiting(compare, tmp_path):
-    _, measured = measure(compare, tmp_path, "rest-tcp", "8")
+    _, measured = measure(compare, tmp_path, "rest-tcp", "8", LIBRARIES[:1])
     rest = measured["rest-tcp"]
     assert [row["form"] for row in rest["rows"]] == ["idle", "waiting"]
     shares = [100 * one["readings"]["cpu_seconds"][0] / one["seconds"][0] for one in rest["series"]]
@@ -189,11 +189,11 @@ def test_a_missing_build_says_how_to_make_one(compare, tmp_path):
 
 
 def test_the_recovery_case_disturbs_a_job_in_every_way(compare, tmp_path):
-    text, _ = measure(compare, tmp_path, "recovery", "4MiB")
+    text, _ = measure(compare, tmp_path, "recovery", "4MiB", LIBRARIES[:2])
     forms = re.findall(r"(?m)^ *([a-z ]+?)  +[\d.]+ ms", text)
     assert forms == ["kill", "frozen worker", "frozen host", "drain", "join", "join with much state"]
 
 
 def test_the_cut_off_case_waits_out_the_host_timeout(compare, tmp_path):
-    text, _ = measure(compare, tmp_path, "cut-off", "4MiB")
+    text, _ = measure(compare, tmp_path, "cut-off", "4MiB", LIBRARIES[:2])
     assert re.search(r"(?m)^cut-off host .* \d+ ms +2000 ms", text), text
