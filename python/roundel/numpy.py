@@ -19,7 +19,7 @@ from roundel.numpy_groups import *  # noqa: F403
 
 Array: TypeAlias = NDArray[Any]
 
-_CODES = {np.dtype(name): code for code, name in enumerate(DTYPES) if name != "bfloat16"}
+_CODES = {np.dtype(name): code for code, name in enumerate(DTYPES) if hasattr(np, name)}
 
 
 class _Arrays:
@@ -161,4 +161,4 @@ def barrier(process_set: ProcessSet = global_process_set) -> None:
 
 def join() -> int:
     """For a rank that has run out of work. Gives the rank that joined last."""
-    return session.for_operation().join()
+    return session.join()

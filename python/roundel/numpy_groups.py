@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from roundel import _native
 from roundel.common import session
 from roundel.common.basics import Sum
-from roundel.common.collectives import DTYPES, MORE_DTYPES, View
+from roundel.common.collectives import DTYPES, View
 from roundel.common.completer import COMPLETER
 
 __all__ = ["BitwiseAnd", "BitwiseOr", "BitwiseXor", "Group", "Request"]
@@ -19,7 +19,7 @@ Array: TypeAlias = NDArray[Any]
 BitwiseAnd, BitwiseOr, BitwiseXor = 6, 7, 8
 
 # By name, which also finds the types of ml_dtypes.
-_CODES = {name: code for code, name in enumerate(DTYPES + MORE_DTYPES)}
+_CODES = {name: code for code, name in enumerate(DTYPES)}
 
 
 def _view(array: Array, *, is_written: bool = False) -> View:

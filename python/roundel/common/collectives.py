@@ -17,12 +17,12 @@ R = TypeVar("R")
 
 # Address, shape, index in DTYPES, GPU or -1, and stream.
 View: TypeAlias = tuple[int, Sequence[int], int, int, int]
-DTYPES = (
+STATE_DTYPES = (
     "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64",
     "float16", "bfloat16", "float32", "float64", "bool",
 )  # fmt: skip
-# These follow, and only named groups take them.
-MORE_DTYPES = ("complex64", "complex128", "float8_e4m3fn", "float8_e5m2")
+# An elastic state cannot keep the others in place. Complex numbers have Sum and Average; float8 is only moved.
+DTYPES = (*STATE_DTYPES, "complex64", "complex128", "float8_e4m3fn", "float8_e5m2")
 
 
 class Framework(Protocol[T]):

@@ -19,6 +19,8 @@ context: _native.Context | None = None
 state: _native.State | None = None
 # Whether this process has been in an elastic function with its peers.
 has_trained = False
+# How many calls of join() have returned.
+joins = 0
 dependants: "weakref.WeakSet[Dependant]" = weakref.WeakSet()
 
 
@@ -32,6 +34,13 @@ def for_operation() -> _native.Context:
     if context is None:
         raise UsageError(_UNINITIALISED)
     return context
+
+
+def join() -> int:
+    global joins
+    last = for_operation().join()
+    joins += 1
+    return last
 
 
 def close_state() -> None:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from roundel.common.collectives import DTYPES, MORE_DTYPES, View
+from roundel.common.collectives import DTYPES, View
 
-_CODES = {getattr(torch, name): code for code, name in enumerate(DTYPES + MORE_DTYPES)}
+_CODES = {getattr(torch, name): code for code, name in enumerate(DTYPES)}
 _BYTES = _CODES[torch.uint8]
 
 

@@ -294,4 +294,4 @@ def barrier(process_set: ProcessSet = global_process_set) -> None:
 
 def join(device: int = -1) -> int:
     """For a rank that has run out of work. Gives the rank that joined last. `device` is not needed."""
-    return session.for_operation().join()
+    return session.join()

@@ -1,0 +1,96 @@
+"""Notices when the ranks' weights have drifted apart, whatever the cause."""
+
+import array
+import math
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterable
+
+from roundel.common import session
+from roundel.common.basics import Max
+from roundel.common.collectives import DTYPES, Completion
+from roundel.common.process_sets import ProcessSet, has_peers, id_of
+
+_SWITCH = "ROUNDEL_DRIFT_CHECK"
+# Programs may broadcast their weights as late as after their first step.
+_FIRST_CHECK = 8
+# Half of what is promised, since neither steps nor checks always take as long as the last ones.
+_SHARE_OF_TIME = 0.0025
+_LIMIT = 1 << 62
+
+
+class DriftWarning(UserWarning):
+    """Ranks that average their gradients hold different weights."""
+
+
+class DriftCheck:
+    """The members of the set count the same reductions, and at each check agree on the count of the next."""
+
+    def __init__(self, process_set: ProcessSet) -> None:
+        switch = os.environ.get(_SWITCH) or "1"
+        if switch not in ("0", "1"):
+            raise ValueError(f"{_SWITCH} is {switch!r}; set it to 0 or 1")
+        self._is_on = switch == "1"
+        self._process_set = process_set
+        self._has_warned = False
+        self.forget_generation()
+        session.dependants.add(self)
+
+    def forget_generation(self) -> None:
+        self._joins = session.joins
+        self._count, self._interval = 0, _FIRST_CHECK
+        self._counting_since = time.perf_counter()
+        self._exchange_seconds = 0.001  # A guess, until there has been one.
+
+    def count(self, fingerprints: Callable[[], Iterable[tuple[str, int]]], name: str | None = None) -> None:
+        """Every member calls this right after each reduction of gradients.
+
+        `fingerprints` names the weights that should be equal, in the same order on every rank, each with a
+        number that depends on all of its bits. `name` is for checks that may run at the same time.
+        """
+        if not self._is_on or not has_peers(self._process_set):
+            return
+        if self._joins != session.joins:  # A rank has not counted while it was in join().
+            self.forget_generation()
+        if self._count == 0:
+            self._counting_since = time.perf_counter()
+        self._count += 1
+        if self._count == self._interval:
+            self._check(fingerprints, name)
+
+    def _check(self, fingerprints: Callable[[], Iterable[tuple[str, int]]], name: str | None) -> None:
+        began = time.perf_counter()
+        step_seconds = max((began - self._counting_since) / (self._count - 1), 1e-9)
+        own = [(weight, number % _LIMIT) for weight, number in fingerprints()]
+        ready = time.perf_counter()
+        interval = math.ceil((ready - began + self._exchange_seconds) / _SHARE_OF_TIME / step_seconds)
+        # The largest of x and of _LIMIT - x give the range of x. A rank in join() adds zeros.
+        rank = session.for_operation().rank()
+        pairs = (each for _, number in own for each in (number, _LIMIT - number))
+        self._interval, lowest_rank, *ranges = self._largest(
+            [max(interval, _FIRST_CHECK), _LIMIT - rank, *pairs], name
+        )
+        self._count, self._exchange_seconds = 0, time.perf_counter() - ready
+        differing = [weight for i, (weight, _) in enumerate(own) if sum(ranges[2 * i : 2 * i + 2]) != _LIMIT]
+        if differing and not self._has_warned:
+            self._has_warned = True
+            if rank == _LIMIT - lowest_rank:
+                warnings.warn(_describe(differing, len(own)), DriftWarning, stacklevel=1)
+
+    def _largest(self, numbers: list[int], name: str | None) -> list[int]:
+        memory = array.array("q", numbers)
+        views = [(memory.buffer_info()[0], (len(memory),), DTYPES.index("int64"), -1, 0)]
+        title = f"fingerprints of the weights ({_SWITCH}) {name or ''}".rstrip()
+        terms = (title, id_of(self._process_set), Max, 1.0, 1.0, True, int(Completion.WHEN_DONE), True)
+        session.for_operation().reduce(False, views, views, memory, *terms)
+        return memory.tolist()
+
+
+def _describe(differing: list[str], total: int) -> str:
+    return (
+        f"the ranks are training different models: {differing[0]} is not the same on all of them "
+        f"({len(differing)} of {total} parameters differ). Broadcast the weights and the optimizer's state "
+        "at the start and after join(), and give every rank the same learning rate, masks and skipped steps. "
+        f"If the weights are meant to differ, set {_SWITCH}=0"
+    )
