@@ -21,6 +21,7 @@ void ControlChannels::attach(uint32_t slot, const std::shared_ptr<Connection>& c
   slots_[slot].channels[process] = {connection};
   connection->receive([this, slot, process](const std::string& bytes) { hear(slot, process, bytes); },
                       [this, slot, process] { detach(slot, process); });
+  if (slots_[slot].channels.size() == 1) pass_on(slot, {});
 }
 
 void ControlChannels::end(uint32_t slot) {

@@ -151,6 +151,7 @@ Request parse_run(std::span<const std::string> words, Dialect dialect, Notes& no
     refuse("say how many workers to start, as in: horovodrun -np 2 COMMAND");
   }
   Options options = read_size_and_hosts(arguments, notes);
+  options.expects_init = dialect == Dialect::kHorovod;
   const std::vector<std::string> settings = read_job(arguments, dialect, options, notes);
   if (arguments.has("--launcher-timeout") && !options.outlives_launcher())
     notes.emplace_back("--launcher-timeout has no effect unless the job is elastic and uses --agents");

@@ -145,6 +145,7 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
     case wire::FromAgent::kRemark:
       return log(message.remark().text(),
                  message.remark().is_warning() ? LogLevel::kWarning : LogLevel::kInfo);
+    case wire::FromAgent::kWorkerNews: has_attached_worker_ = true; break;
     case wire::FromAgent::kInputTaken: return output_.acknowledge_input();
     case wire::FromAgent::kEnded: log(message.ended().reason()); break;
     case wire::FromAgent::kInspection: return inspections_.hear(host, message.inspection());
@@ -152,6 +153,7 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
       if (generation != generation_) return;
       const uint32_t rank = message.activity().rank();
       const wire::Activity& activity = message.activity().activity();
+      adopt_variables(activity);
       return activity.inquiry() == Monitor::kInquiry ? monitor_.hear(rank, activity)
                                                      : stalls_.hear(rank, activity);
     }
@@ -170,6 +172,14 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
     default: break;
   }
   if (const std::optional<Event> event = decode_event(host, message)) feed(*event);
+}
+
+void Job::adopt_variables(const wire::Activity& activity) {
+  if (!stall_variables_.adopt({activity.variables().begin(), activity.variables().end()})) return;
+  stall_settings_ = stall_variables_.settings(options_.elastic.policy, timing_.link_timeout());
+  stalls_.set_settings(stall_settings_);
+  feed(event::StallLimits{stall_settings_.warn_after, stall_settings_.hang_timeout,
+                          stall_settings_.hang_timeout_name});
 }
 
 void Job::signalled(int number) {
@@ -331,6 +341,12 @@ void Job::forget(uint32_t host) {
 void Job::conclude() {
   if (elapsed_) return;
   elapsed_ = time_since(begun_);
+  if (options_.expects_init && has_attached_worker_ && generation_.counter == 0 &&
+      !result().verdict.failed()) {
+    log("the workers imported Horovod's API, but none called init(), so each has run by itself; "
+        "call hvd.init(), or turn Horovod on in the program's settings",
+        LogLevel::kWarning);
+  }
   discovery_.emplace<std::monostate>();
   fleet_.stop_heartbeats();
   next_tick_.cancel();

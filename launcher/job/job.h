@@ -28,6 +28,7 @@ class Job {
   void feed(const Event& event);
   void connected(uint32_t host);
   void hear(uint32_t host, const wire::FromAgent& message);
+  void adopt_variables(const wire::Activity& activity);
   void signalled(int number);
   void give_up_after(Duration grace);
   void tick();
@@ -72,6 +73,7 @@ class Job {
   Generation generation_;
   uint32_t size_ = count_workers(options_);  ///< The latest.
   bool expects_backend_ = std::ranges::count(options_.program.exports, "ROUNDEL_TORCH_BACKEND=roundel") != 0;
+  bool has_attached_worker_ = false;  ///< A worker attaches as it imports the Python package.
   std::string stepped_aside_because_;
   std::optional<Duration> elapsed_;  ///< Set when the last agent is gone.
 
@@ -81,8 +83,8 @@ class Job {
   Timer give_up_{loop_};
   HostTable hosts_{options_.hosts, options_.connect};
   JobOutput output_;  ///< Ahead of the members that log.
-  const StallSettings stall_settings_ =
-      StallSettings::from(options_.program.exports, options_.elastic.policy, timing_.link_timeout());
+  StallVariables stall_variables_{options_.program.exports};
+  StallSettings stall_settings_ = stall_variables_.settings(options_.elastic.policy, timing_.link_timeout());
   Commands commands_;
   Membership membership_;
   IdBoard ids_;

@@ -28,6 +28,7 @@ struct Options {
   std::string result_file;                 ///< Gets the verdict as JSON. Empty for none.
   std::string metrics_address;             ///< "ADDRESS:PORT", or empty for none.
   std::optional<uint32_t> stdin_rank = 0;  ///< Reads the launcher's standard input.
+  bool expects_init = false;               ///< Started as horovodrun, and so for a program that uses Horovod.
 
   [[nodiscard]] GpuSlotCount slot_count() const { return {hosts, workers, stdin_rank}; }
   /// Whether the workers go on without their launcher, and another can take them over.

@@ -222,6 +222,13 @@ struct Stalled {
   std::vector<uint32_t> culprits{};  ///< Ranks. There are none if all of them wait.
 };
 
+/// The program has set Horovod's variables for stalls. The fields are as in Policy.
+struct StallLimits {
+  std::optional<Duration> stall_warning;
+  std::optional<Duration> hang_timeout;
+  const char* hang_timeout_name = "";
+};
+
 /// The launcher got a signal that stops the job. In a job that is stopping, one from the keyboard forces the
 /// stop.
 struct Interrupted {
@@ -238,6 +245,6 @@ using Event =
                  event::HostCordoned, event::Inherited, event::Reconsidered, event::Resumed, event::HostReady,
                  event::HostDone, event::HostLost, event::Arrived, event::Left, event::Ended, event::Fault,
                  event::Training, event::Saved, event::Closing, event::CheckpointRequested, event::Probed,
-                 event::GpuFault, event::Stalled, event::Interrupted, event::Tick>;
+                 event::GpuFault, event::Stalled, event::StallLimits, event::Interrupted, event::Tick>;
 
 }  // namespace roundel::launcher

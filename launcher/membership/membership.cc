@@ -314,6 +314,12 @@ void Membership::handle(const event::Fault& fault) {
   lifecycle_.fail(fault);
 }
 
+void Membership::handle(const event::StallLimits& limits) {
+  policy_.stall_warning = limits.stall_warning;
+  policy_.hang_timeout = limits.hang_timeout;
+  policy_.hang_timeout_name = limits.hang_timeout_name;
+}
+
 void Membership::handle(const event::Stalled& stalled) {
   if (lifecycle_.phase() == Lifecycle::Phase::kRunning && !staffing_.is_restarting())
     deadlines_.on_stalled(stalled);

@@ -78,13 +78,14 @@ class Membership {
   void handle(const event::Reconsidered& reconsidered);
   void handle(const event::Fault& fault);
   void handle(const event::Stalled& stalled);
+  void handle(const event::StallLimits& limits);
   void handle(const event::Tick& tick);
   void handle(const event::Interrupted& interrupted) { lifecycle_.interrupt(interrupted.signal); }
 
   void reach(Stage stage);
   void drop(uint32_t host);
 
-  const Policy policy_;
+  Policy policy_;
   const bool has_peers_;
   Step step_;
   FailureDetector detector_;

@@ -5,6 +5,10 @@
 #include <deque>
 #include <utility>
 
+#include "common/concat.h"
+#include "runtime/support/environment.h"
+#include "runtime/support/printable.h"
+
 namespace roundel::runtime {
 namespace {
 
@@ -21,6 +25,23 @@ size_t count_of(const std::vector<T>& values, size_t& budget) {
 }
 
 }  // namespace
+
+ActivityReporter::ActivityReporter(Observe observe, std::vector<std::string> variables,
+                                   std::function<void(Roundel__Wire__Activity&)> send)
+    : observe_(std::move(observe)), variables_(std::move(variables)), send_(std::move(send)) {
+  if (!variables_.empty()) report({}, 0);
+}
+
+std::vector<std::string> ActivityReporter::read_variables() {
+  constexpr size_t kMostValueBytes = 64;
+  std::vector<std::string> entries;
+  for (const char* name : {"HOROVOD_STALL_CHECK_DISABLE", "HOROVOD_STALL_CHECK_TIME_SECONDS",
+                           "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS"}) {
+    if (const std::string text = variable(name); !text.empty())
+      entries.push_back(concat(name, '=', printable(text, kMostValueBytes)));
+  }
+  return entries;
+}
 
 Activity ActivityReporter::observe() {
   using Seconds = std::chrono::duration<double>;
@@ -93,7 +114,12 @@ void ActivityReporter::report(Activity activity, uint64_t inquiry) {
     entry.oldest = oldest.data();
     set_list.push_back(&entry);
   }
+  std::vector<char*> variables;
+  variables.reserve(variables_.size());
+  for (std::string& entry : variables_) variables.push_back(entry.data());
   Roundel__Wire__Activity message = ROUNDEL__WIRE__ACTIVITY__INIT;
+  message.n_variables = variables.size();
+  message.variables = variables.data();
   message.inquiry = inquiry;
   message.n_sets = set_list.size();
   message.sets = set_list.data();

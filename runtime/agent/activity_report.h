@@ -15,8 +15,11 @@ class ActivityReporter {
 
   using Observe = std::function<Activity()>;
   /// `send` is given the body of a message.
-  ActivityReporter(Observe observe, std::function<void(Roundel__Wire__Activity&)> send)
-      : observe_(std::move(observe)), send_(std::move(send)) {}
+  ActivityReporter(Observe observe, std::vector<std::string> variables,
+                   std::function<void(Roundel__Wire__Activity&)> send);
+
+  /// For the constructor. Only the program's own thread may read the environment.
+  [[nodiscard]] static std::vector<std::string> read_variables();
 
   /// Call every kInterval. Reports if a long wait has begun, ended or timed out. The launcher then finds
   /// the ranks at fault. If it has had its time for that, this returns the operation's title.
@@ -29,6 +32,7 @@ class ActivityReporter {
   void report(Activity activity, uint64_t inquiry);
 
   Observe observe_;
+  std::vector<std::string> variables_;
   std::function<void(Roundel__Wire__Activity&)> send_;
   Clock::time_point reported_;  ///< When the long wait that the launcher knows of began; zero for none.
   bool reported_destruction_ = false;

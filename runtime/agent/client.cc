@@ -5,7 +5,6 @@
 
 #include "common/failure.h"
 #include "common/quiet_thread.h"
-#include "runtime/agent/activity_report.h"
 #include "runtime/support/printable.h"
 
 namespace roundel::runtime {
@@ -79,7 +78,7 @@ void AgentClient::stop(bool rejoins) {
 }
 
 void AgentClient::listen(AbortState& abort_state, std::function<Activity()> observe) {
-  ActivityReporter reporter(std::move(observe), [this](Roundel__Wire__Activity& activity) {
+  ActivityReporter reporter(std::move(observe), variables_, [this](Roundel__Wire__Activity& activity) {
     send(ROUNDEL__WIRE__FROM_WORKER__BODY_ACTIVITY, activity);
   });
   Clock::time_point next_look = Clock::now() + ActivityReporter::kInterval;

@@ -4,6 +4,7 @@
 #include <map>
 #include <thread>
 
+#include "runtime/agent/activity_report.h"
 #include "runtime/agent/agent.h"
 #include "runtime/agent/connection.h"
 
@@ -57,6 +58,7 @@ class AgentClient final : public Agent {
   void listen(AbortState& abort_state, std::function<Activity()> observe);
   void file_answer(Incoming& incoming);
 
+  const std::vector<std::string> variables_ = ActivityReporter::read_variables();
   AgentConnection connection_;
   Roundel__Wire__Generation generation_ = ROUNDEL__WIRE__GENERATION__INIT;
   std::chrono::milliseconds heartbeat_interval_{};

@@ -1,11 +1,7 @@
 #include "launcher/status/stalls/inspector.h"
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
-
-#include "control/log.h"
-#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {
@@ -22,47 +18,7 @@ Duration longest(const std::map<uint32_t, Time>& since, Time now) {
 
 bool exceeds(Duration waited, std::optional<Duration> limit) { return limit && waited >= *limit; }
 
-uint32_t read_setting(const std::vector<std::string>& exports, const std::string& name, uint32_t fallback) {
-  std::string text = variable(name.c_str());
-  for (const std::string& entry : exports) {
-    if (entry.starts_with(name + '=')) text = entry.substr(name.size() + 1);
-  }
-  if (text.empty()) return fallback;
-  uint32_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error == std::errc() && end == text.data() + text.size()) return value;
-  refuse(name, " must be a whole number, such as ", fallback);
-}
-
 }  // namespace
-
-StallSettings StallSettings::from(const std::vector<std::string>& exports, const Policy& policy,
-                                  Duration link_timeout) {
-  using std::chrono::seconds;
-  const uint32_t warn_after = read_setting(exports, "HOROVOD_STALL_CHECK_TIME_SECONDS", 60);
-  const uint32_t stop_after = read_setting(exports, "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", 0);
-  StallSettings settings{seconds(std::max(warn_after, 1U)), policy.hang_timeout};
-  if (read_setting(exports, "HOROVOD_STALL_CHECK_DISABLE", 0) != 0) {
-    settings.warn_after.reset();
-  } else if (stop_after != 0 && stop_after < warn_after) {
-    log(concat("the stall shutdown time of ", stop_after,
-               " s is ignored, since it is below the warning time of ", warn_after,
-               " s; lower that with --stall-check-warning-time-seconds, or use --hang-timeout"),
-        LogLevel::kWarning);
-  } else if (stop_after != 0 && !settings.hang_timeout) {
-    settings.hang_timeout = seconds(stop_after);
-    settings.hang_timeout_name = "the stall shutdown time";
-  }
-  settings.times_joins = policy.hang_timeout || !policy.is_static();
-  if (policy.rescales()) settings.link_patience = link_timeout + seconds(4);
-  if (!settings.hang_timeout) {
-    settings.advice = concat("\n  The job waits for as long as it takes. With --hang-timeout SECONDS, ",
-                             policy.rescales()    ? "a rank that hangs is replaced"
-                             : policy.is_static() ? "a hang fails it"
-                                                  : "a hang restarts it");
-  }
-  return settings;
-}
 
 StallInspector::StallInspector(const std::vector<Host>& hosts, StallSettings settings)
     : settings_(std::move(settings)) {

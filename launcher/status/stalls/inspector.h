@@ -9,25 +9,10 @@
 #include "control/event_loop.h"
 #include "launcher/hosts/host_list.h"
 #include "launcher/membership/events.h"
-#include "launcher/membership/policy.h"
+#include "launcher/status/stalls/settings.h"
 #include "launcher/status/stalls/stall_report.h"
 
 namespace roundel::launcher {
-
-struct StallSettings {
-  std::optional<Duration> warn_after = std::chrono::seconds(60);
-  std::optional<Duration> hang_timeout{};
-  const char* hang_timeout_name = "--hang-timeout";
-  Duration
-      link_patience{};  ///< A stall with no culprit is no hang before that: a broken link explains it better.
-  bool times_joins = false;  ///< As in StallReport.
-  std::string advice{};      ///< Ends each warning.
-
-  /// From the policy and Horovod's variables: those that flags export, or else the launcher's own. Throws
-  /// Failure.
-  [[nodiscard]] static StallSettings from(const std::vector<std::string>& exports, const Policy& policy,
-                                          Duration link_timeout);
-};
 
 /// Notices that a job has stalled, and words one report for all of it. Does no I/O and reads no clock.
 ///
@@ -46,6 +31,10 @@ class StallInspector {
 
   StallInspector(const std::vector<Host>& hosts, StallSettings settings);
 
+  void set_settings(StallSettings settings) {
+    settings_ = std::move(settings);
+    quiet_until_ = {};
+  }
   /// From now on, a stall of this length is overdue.
   void set_drain_deadline(std::optional<Duration> deadline) { drain_deadline_ = deadline; }
   /// A generation has formed or ended: nobody waits for what they waited for.

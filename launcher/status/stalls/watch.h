@@ -23,6 +23,7 @@ class StallWatch {
 
   /// Forgets all waits, since the ranks are now on these hosts.
   void set_hosts(const std::vector<Host>& hosts) { inspector_ = StallInspector(hosts, settings_); }
+  void set_settings(const StallSettings& settings) { inspector_.set_settings(settings_ = settings); }
   void reset() { inspector_.reset(); }
   void set_drain_deadline(std::optional<Duration> deadline) { inspector_.set_drain_deadline(deadline); }
   void hear(uint32_t rank, const wire::Activity& activity);
