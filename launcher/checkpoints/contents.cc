@@ -59,6 +59,21 @@ void permute(NamedTensor& tensor, const Shape& axes) {
   };
 }
 
+/// For a tensor that was stored with a last dimension for the bytes of an element. Returns whether
+/// safetensors has its type.
+bool retype_bytes(NamedTensor& tensor, const std::string& type) {
+  const std::map<std::string_view, std::pair<std::string_view, int64_t>> known = {
+      {"complex64", {"C64", 8}}, {"float8_e4m3fn", {"F8_E4M3", 1}}, {"float8_e5m2", {"F8_E5M2", 1}}};
+  const auto found = known.find(type);
+  if (found == known.end() || tensor.element_bytes != 1 || tensor.shape.empty() ||
+      tensor.shape.back() != found->second.second)
+    return false;
+  tensor.type = found->second.first;
+  tensor.element_bytes = static_cast<size_t>(tensor.shape.back());
+  tensor.shape.pop_back();
+  return true;
+}
+
 /// Walks the pickles of a Python state.
 class Finder {
  public:
@@ -97,9 +112,15 @@ class Finder {
   void add_entry(const Value& id, const std::string& path) {
     const auto found = numbers_.find(id[0].text);
     if (found == numbers_.end()) refuse("the checkpoint lacks the tensor for ", path);
-    NamedTensor& tensor = contents_.tensors.emplace_back(tensor_of(file_, found->second, path));
-    if (id[1].kind == Value::Kind::kCollection) permute(tensor, numbers_of(id[1]));
+    NamedTensor tensor = tensor_of(file_, found->second, path);
+    const Value* axes = &id[1];
+    for (const auto& [key, item] : id[1].pairs) {
+      if (key->text == "axes") axes = item;
+      if (key->text == "dtype" && !retype_bytes(tensor, item->text)) return contents_.opaque.push_back(path);
+    }
+    if (axes->kind == Value::Kind::kCollection) permute(tensor, numbers_of(*axes));
     if (id[1].text == "bfloat16" && tensor.element_bytes == 2) tensor.type = "BF16";
+    contents_.tensors.push_back(std::move(tensor));
   }
 
   /// NumPy's arguments are the bytes, the type, the shape and the order.

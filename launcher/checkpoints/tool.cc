@@ -96,7 +96,7 @@ void export_tensors(const CheckpointTask& task) {
   Contents contents = find_contents(file);
   if (!task.only.empty()) keep_only(task.only, contents);
   for (const std::string& name : contents.opaque)
-    complain(one_line(name) + " is left out, since it was pickled whole; roundel.torch.load reads it");
+    complain(one_line(name) + " is left out, since only Python can rebuild it; roundel.torch.load reads it");
   const size_t count = contents.tensors.size();
   if (count == 0) refuse(file.path().string(), " has no tensor to export");
   write_safetensors(task.target, std::move(contents));

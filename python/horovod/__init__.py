@@ -13,7 +13,12 @@ from roundel.runner import run
 __all__ = ["__version__", "run"]
 __version__ = "0.28.1"
 
-_NOT_PROVIDED = ("ray", "spark.lightning")
+_NOT_PROVIDED = {
+    "ray": "start the job with horovodrun or horovod.run",
+    "spark.lightning": "train with Lightning in a function that horovod.spark.run calls",
+    "tensorflow.data": "use TensorFlow's own tf.data.experimental.service for a tf.data service",
+    "runner.common.service": "use TensorFlow's own tf.data.experimental.service for a tf.data service",
+}
 
 
 def _real_name(alias: str) -> str:
@@ -47,7 +52,8 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 class _Missing(importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
-        message = f"this `horovod` is Roundel's, which has no {module.__name__}"
+        advice = _NOT_PROVIDED[module.__name__.partition(".")[2]]
+        message = f"this `horovod` is Roundel's, which has no {module.__name__}; {advice}"
         raise ModuleNotFoundError(message, name=module.__name__)
 
 

@@ -27,7 +27,7 @@ class _Arrays:
         array: Array = np.require(tensor, requirements=["C", "A", "E"])
         if array.dtype not in _CODES:
             raise ValueError(
-                f"an array of {array.dtype!r} cannot be sent; use integers, floats or bool, in this "
+                f"an array of {array.dtype!r} cannot be sent; use numbers or bool, in this "
                 "machine's byte order"
             )
         return array

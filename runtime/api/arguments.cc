@@ -46,7 +46,7 @@ std::span<const int64_t> shape_of(const roundel_tensor& tensor, const char* role
 }
 
 /// Checks all of a tensor, and returns its bytes.
-size_t check_tensor(const roundel_tensor* given, const char* role) {
+size_t check_tensor(const roundel_tensor* given, const char* role, bool is_only_copied = false) {
   const roundel_tensor& tensor = read_struct(given, required(given, role), "roundel_tensor");
   if (tensor.dtype < 0 || tensor.dtype >= collectives::kDataTypes) {
     refuse("the ", role, " has the unknown dtype ", tensor.dtype, "; use a constant such as ROUNDEL_FLOAT32");
@@ -67,6 +67,7 @@ size_t check_tensor(const roundel_tensor* given, const char* role) {
   }
   if (empty) return 0;
   if (tensor.data == nullptr) refuse("the ", role, " has elements, but its data is NULL");
+  if (is_only_copied && tensor.device_type == ROUNDEL_CPU) return extent;
   const size_t alignment =
       collectives::size_of(collectives::component_type(static_cast<DataType>(tensor.dtype)));
   if ((reinterpret_cast<uintptr_t>(tensor.data) & (alignment - 1)) != 0) {
@@ -343,8 +344,8 @@ bool read_root(const collectives::Layout& layout, int root, Operation& operation
   return root == layout.rank(layout.me());
 }
 
-TensorType read_checked_type(const roundel_tensor* tensor, const char* role) {
-  check_tensor(tensor, role);
+TensorType read_checked_type(const roundel_tensor* tensor, const char* role, bool is_only_copied) {
+  check_tensor(tensor, role, is_only_copied);
   TensorType type;
   read_type(*tensor, type);
   return type;

@@ -50,8 +50,9 @@ void require_member(const collectives::Layout& layout, int rank, const char* rol
 /// Returns whether it is this rank.
 bool read_root(const collectives::Layout& layout, int root, Operation& operation);
 
-/// Checks all of a tensor. `role` is "input" or the like.
-[[nodiscard]] TensorType read_checked_type(const roundel_tensor* tensor, const char* role);
+/// Checks all of a tensor. `role` is "input" or the like. What is only copied needs no alignment on the CPU.
+[[nodiscard]] TensorType read_checked_type(const roundel_tensor* tensor, const char* role,
+                                           bool is_only_copied = false);
 /// With no data. It points into `type`.
 [[nodiscard]] roundel_tensor tensor_of(const TensorType& type);
 

@@ -36,7 +36,7 @@ std::string read_entry_name(const char* given) {
 }
 
 Registry::Tensor read_tensor(const roundel_tensor* tensor) {
-  TensorType type = api::read_checked_type(tensor, "tensor");
+  TensorType type = api::read_checked_type(tensor, "tensor", true);
   if (static_cast<int>(type.element) >= roundel::collectives::kArithmeticTypes) {
     refuse("the state takes no ", name_of(type.element),
            "; register complex numbers as pairs of floats, and float8 as uint8");

@@ -30,9 +30,13 @@ SOURCE = """if True:
     model[3].weight = model[2].weight
     model.register_buffer('mask "größe"', torch.tensor([True, False, True]))
     model.register_buffer("empty", torch.empty(0, 3))
+    rare = torch.nn.Module()
+    rare.register_buffer("phase", torch.tensor([[1j, 2], [3, 4j]]).T)
+    rare.register_buffer("scale", torch.tensor(0.5).to(torch.float8_e4m3fn))
     optimizer = torch.optim.Adam(model.parameters())
     state = hvd.elastic.TorchState(
-        model, optimizer, step=0, loss=0.25, counts=numpy.arange(6).reshape(2, 3), plain=torch.ones(2)
+        model, optimizer, step=0, loss=0.25, counts=numpy.arange(6).reshape(2, 3), plain=torch.ones(2),
+        rare=rare,
     )
 
     @hvd.elastic.run
@@ -71,6 +75,8 @@ def test_load_gives_the_attributes(trained):
     assert_equal(state["model"], expected["model"])
     assert_equal(state["optimizer"]["state"], expected["optimizer"]["state"])
     assert (state["step"], state["plain"].tolist()) == (3, [1, 1])
+    assert state["rare"]["phase"].tolist() == [[1j, 3], [2, 4j]]
+    assert (state["rare"]["scale"].dtype, state["rare"]["scale"].item()) == (torch.float8_e4m3fn, 0.5)
     assert hvd.load(saved / "commit-000000000000.roundel")["step"] == 0
 
 
@@ -83,6 +89,8 @@ def test_export_gives_what_safetensors_reads(trained, tmp_path):
     tensors = load_file(tmp_path / "all")
     assert torch.equal(tensors["optimizer.state.0.exp_avg"], expected["optimizer"]["state"][0]["exp_avg"])
     assert tensors["counts"].tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert tensors["rare.phase"].tolist() == [[1j, 3], [2, 4j]]
+    assert (tensors["rare.scale"].dtype, tensors["rare.scale"].item()) == (torch.float8_e4m3fn, 0.5)
     with safe_open(tmp_path / "all", "pt") as file:
         assert file.metadata() == {"format": "pt", "step": "3", "loss": "0.25"}
 
@@ -123,7 +131,7 @@ def test_mistakes_are_explained_and_lose_nothing(trained, tmp_path):
     (tmp_path / "mine").write_text("precious")
     assert "exists already" in tool("export", saved, tmp_path / "mine", status=1)
     assert (tmp_path / "mine").read_text() == "precious"
-    assert "it has counts, model, optimizer" in tool(
+    assert "it has counts, model, optimizer, rare" in tool(
         "export", "--only", "net", saved, tmp_path / "x", status=1
     )
     assert "holds no checkpoint" in tool("verify", tmp_path, status=1)

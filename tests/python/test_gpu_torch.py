@@ -84,7 +84,7 @@ def run_on_stand_in(roundel, *flags, arguments, status, **variables):
             "no event orders them",
         ),
         ("own-gpu", "step_cases.case_the_roots_optimizer_state_arrives_on_the_own_gpu", "a context on GPU 0"),
-        ("no-look-at-values", "step_cases.case_a_bucket_takes_two_kernels_and_one_sum", "'syncs': 3"),
+        ("no-look-at-values", "step_cases.case_a_bucket_takes_two_kernels_and_one_sum", "'syncs': 30"),
         ("no-wait-for-buckets", "step_cases.case_a_step_never_blocks_the_host", "the host has waited"),
     ],
 )

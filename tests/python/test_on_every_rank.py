@@ -13,8 +13,9 @@ FOLDER = Path(__file__).with_name("on_every_rank")
 @pytest.mark.parametrize(
     ("hosts", "suites"),
     [
-        ("localhost:2", ["collectives", "backend", "training", "lightning", "compile"]),
-        ("localhost:2,127.0.0.2:1", ["collectives", "backend", "training", "lightning"]),
+        ("localhost:2", ["collectives", "backend", "training", "drift", "lightning", "compile"]),
+        ("localhost:2,127.0.0.2:1", ["collectives", "backend", "training", "drift", "lightning"]),
+        ("localhost:2,127.0.0.2:1", ["tensor_kinds", "drawn_loops"]),
     ],
 )
 def test_on_every_rank(roundel, tmp_path, hosts, suites):

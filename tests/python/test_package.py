@@ -44,6 +44,8 @@ def test_what_is_not_there_says_so():
     assert horovod.__version__ == "0.28.1"
     with pytest.raises(ModuleNotFoundError, match=r"Roundel's, which has no horovod\.ray"):
         importlib.import_module("horovod.ray")
+    with pytest.raises(ModuleNotFoundError, match=r"no horovod\.runner\.common\.service; use TensorFlow's"):
+        importlib.import_module("horovod.runner.common.service.compute_service")
     with pytest.raises(ModuleNotFoundError, match=r"horovod\.nothing"):
         importlib.import_module("horovod.nothing")
 

@@ -1,4 +1,4 @@
-"""Checks of the arguments that every framework's optimizer takes."""
+"""Checks of the arguments that the frameworks' adapters share."""
 
 import numbers
 import warnings
@@ -11,6 +11,13 @@ from roundel.common.basics import Average
 def describe(value: object) -> str:
     """For a message that says what was given."""
     return f"the class {value.__name__}" if isinstance(value, type) else f"a {type(value).__name__}"
+
+
+def either(name: str, value: Any, other_name: str, other: Any) -> Any:
+    """The value of an argument that has two names."""
+    if (value is None) == (other is None):
+        raise TypeError(f"give exactly one of `{name}` and `{other_name}`, or give it by position")
+    return other if value is None else value
 
 
 def count_of(name: str, value: Any) -> int:

@@ -138,7 +138,7 @@ class Collectives(Generic[T]):
     ) -> Pending[list[T]]:
         if not Average <= op <= Product:
             raise ValueError(f"{op!r} is no reduce op; use Average, Sum, Adasum, Min, Max or Product")
-        inputs, sources = self._inputs(tensors)
+        inputs, sources = self._inputs(tensors, name)
         outputs, targets = (inputs, sources) if in_place else self._outputs(inputs, sources)
         context = session.for_operation()
         terms = (name or "", id_of(process_set), op, prescale, postscale, alone, self._completion(), blocks)
@@ -170,7 +170,7 @@ class Collectives(Generic[T]):
                 return shape
             return (shape[0] // members + (position < shape[0] % members), *shape[1:])
 
-        inputs, sources = self._inputs(tensors)
+        inputs, sources = self._inputs(tensors, name)
         outputs, targets = self._outputs(inputs, sources, block_of)
         terms = (name or "", number, op, prescale, postscale, False, self._completion(), blocks)
         request = context.reduce(True, sources, targets, (inputs, outputs), *terms)
@@ -179,7 +179,7 @@ class Collectives(Generic[T]):
     def allgather(
         self, tensors: Sequence[T], name: str | None, process_set: ProcessSet, *, blocks: bool
     ) -> Pending[list[T]]:
-        sources, outputs, allocate = self._with_open_rows(tensors)
+        sources, outputs, allocate = self._with_open_rows(tensors, name)
         request = session.for_operation().allgather(
             sources, allocate, name or "", id_of(process_set), self._completion(), blocks
         )
@@ -194,7 +194,7 @@ class Collectives(Generic[T]):
         *,
         blocks: bool,
     ) -> Pending[tuple[T, list[int]]]:
-        (source,), outputs, allocate = self._with_open_rows([tensor])
+        (source,), outputs, allocate = self._with_open_rows([tensor], name)
         if splits is not None and not (splits and all(type(rows) is int for rows in splits)):
             raise ValueError(f"splits must be one whole number for each rank, not {splits!r}")
         request = session.for_operation().alltoall(
@@ -212,7 +212,7 @@ class Collectives(Generic[T]):
         in_place: bool,
         blocks: bool,
     ) -> Pending[T]:
-        inputs, sources = self._inputs([tensor])
+        inputs, sources = self._inputs([tensor], name)
         outputs, targets = (inputs, sources) if in_place else self._outputs(inputs, sources)
         context = session.for_operation()
         terms = (root_rank, name or "", id_of(process_set), self._completion(), blocks)
@@ -251,8 +251,13 @@ class Collectives(Generic[T]):
             request.wait(stream)
             self._streams.record(outputs)
 
-    def _inputs(self, tensors: Sequence[T]) -> tuple[list[T], list[View]]:
-        inputs = list(map(self._framework.dense, tensors))
+    def _inputs(self, tensors: Sequence[T], name: str | None) -> tuple[list[T], list[View]]:
+        try:
+            inputs = list(map(self._framework.dense, tensors))
+        except ValueError as error:
+            if name:
+                error.args = (f"{name}: {error}",)
+            raise
         return inputs, list(map(self._framework.view, inputs))
 
     def _outputs(
@@ -268,9 +273,9 @@ class Collectives(Generic[T]):
         return outputs, [self._framework.view(tensor) for tensor in outputs]
 
     def _with_open_rows(
-        self, tensors: Sequence[T]
+        self, tensors: Sequence[T], name: str | None
     ) -> tuple[list[View], list[T], Callable[[int, list[int]], int]]:
-        inputs, sources = self._inputs(tensors)
+        inputs, sources = self._inputs(tensors, name)
         outputs = list(inputs)
 
         def allocate(index: int, shape: list[int]) -> int:

@@ -1,12 +1,12 @@
 """Horovod's elastic state and its loop, over the library's commits."""
 
 import contextlib
-import copy
 import enum
 import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from roundel.common import basics, process_sets, session, training
@@ -150,7 +150,7 @@ class ObjectState(State):
         for name, value in kwargs.items():
             setattr(self, name, value)
         # Of a save that no vote has followed.
-        self._own_copy: Contents | None = copy.deepcopy(self._contents())
+        self._own_copy: Contents | None = self._contents().copy()
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
@@ -163,18 +163,20 @@ class ObjectState(State):
         if self._caller is _Caller.COMMIT:
             self._caller = _Caller.LIBRARY_IS_DONE
             self._hosts_change = self._state_adapter.step(self._contents(), saves=True)
-        self._own_copy = copy.deepcopy(self._contents()) if self._caller is _Caller.PROGRAM else None
+        self._own_copy = self._contents().copy() if self._caller is _Caller.PROGRAM else None
 
     def restore(self) -> None:
         if self._caller is _Caller.PROGRAM:
-            self._install(
-                self._state_adapter.restore() if self._own_copy is None else copy.deepcopy(self._own_copy)
-            )
+            self._install(self._state_adapter.restore() if self._own_copy is None else self._own_copy.copy())
 
     def sync(self) -> None:
         # Reset callbacks may have changed something since the library's transfer, most often a learning rate.
         if self._caller is _Caller.PROGRAM:
-            self._install(self._state_adapter.sync(self._contents()))
+            adapter = self._state_adapter
+            if (sent := adapter.sync(self._contents())) is None:
+                # Rank 0 loads its own, as below.
+                sent = replace(adapter.fill(adapter.describe(self._contents())) or Contents(), values={})
+            self._install(sent)
             self._own_copy = None
             return
         own = self._state_adapter.describe(self._contents())

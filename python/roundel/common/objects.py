@@ -11,6 +11,7 @@ import cloudpickle
 from roundel.common import session
 from roundel.common.collectives import Collectives, View
 from roundel.common.process_sets import ProcessSet, global_process_set
+from roundel.common.shards import refuse_shard
 
 __all__ = ["allgather_object", "broadcast_object"]
 
@@ -44,7 +45,7 @@ def broadcast_object(
         return _bytes.broadcast(data, root_rank, name, process_set, in_place=True, blocks=True).result()
 
     is_root = session.for_operation().rank() == root_rank
-    data = bytearray(cloudpickle.dumps(obj) if is_root else b"")
+    data = bytearray(dump_metadata(obj, name or "the object to broadcast") if is_root else b"")
     length = int.from_bytes(spread(bytearray(len(data).to_bytes(8, "little"))), "little")
     if length == 0:  # A newcomer that is alone.
         return obj
@@ -65,10 +66,10 @@ def allgather_object(
     return objects * (process_set.size() or 1) if len(objects) == 1 else objects
 
 
-def dump_metadata(obj: Any, stand_in: Callable[[Any], Any]) -> bytes:
-    """Pickles `obj`, but for each part for which `stand_in` gives something else than None, just that."""
+def dump_metadata(obj: Any, name: str, stand_in: Callable[[Any], Any] | None = None) -> bytes:
+    """Pickles `obj` for all ranks. Where `stand_in` gives something else than None for a part, just that."""
     stream = io.BytesIO()
-    _MetadataPickler(stream, stand_in).dump(obj)
+    _MetadataPickler(stream, name, stand_in).dump(obj)
     return stream.getvalue()
 
 
@@ -78,10 +79,16 @@ def load_metadata(metadata: bytes, find: Callable[[Any], Any], loaders: Loaders 
 
 
 class _MetadataPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, stream: io.BytesIO, stand_in: Callable[[Any], Any]) -> None:
-        # It is called for every object, so no method goes in between.
-        self.persistent_id = stand_in
+    def __init__(self, stream: io.BytesIO, name: str, stand_in: Callable[[Any], Any] | None) -> None:
+        if stand_in is not None:
+            # It is called for every object, so no method goes in between.
+            self.persistent_id = stand_in
+        self._name = name
         super().__init__(stream)
+
+    def reducer_override(self, obj: Any) -> Any:
+        refuse_shard(obj, self._name)
+        return super().reducer_override(obj)
 
 
 class _MetadataUnpickler(pickle.Unpickler):

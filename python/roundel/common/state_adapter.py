@@ -1,11 +1,10 @@
 """Presents a program's state to the library: tensors, used in place, and pickled metadata for the rest."""
 
+import copy
 import pickle
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
-
-import cloudpickle
 
 from roundel import _native
 from roundel.common import session
@@ -65,6 +64,18 @@ class Contents:
 
     values: dict[str, Any] = field(default_factory=dict)  # Pickled whole.
     tensor_holders: dict[str, Any] = field(default_factory=dict)  # Their tensors are kept apart.
+
+    def copy(self) -> "Contents":
+        """A deep one."""
+        result, memo = Contents(), dict[int, Any]()
+        for source, target in ((self.values, result.values), (self.tensor_holders, result.tensor_holders)):
+            for key, value in source.items():
+                try:
+                    target[key] = copy.deepcopy(value, memo)
+                except (TypeError, RuntimeError) as error:
+                    error.args = (f"the state's attribute {key!r} cannot be copied: {error}",)
+                    raise
+        return result
 
 
 class StateAdapter:
@@ -167,7 +178,7 @@ class StateAdapter:
             tracked[name] = tensor.tracked
             return name, tensor.way_back
 
-        return dump_metadata(holder, stand_in)
+        return dump_metadata(holder, f"the state's attribute {key!r}", stand_in)
 
     def _make_room(self) -> None:
         if self._access:
@@ -215,7 +226,7 @@ def _learn(access: TensorAccess, value: Any) -> _Known | None:
 
 def _pickled(key: str, value: Any) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(value))
+        return dump_metadata(value, f"the state's attribute {key!r}")
     except (TypeError, pickle.PicklingError) as error:
         raise ValueError(
             f"the state's attribute {key!r} cannot be pickled ({error}); keep it outside the state"

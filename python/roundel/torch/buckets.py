@@ -11,6 +11,7 @@ from roundel.common.basics import Average, Sum
 from roundel.common.collectives import Pending
 from roundel.common.process_sets import ProcessSet, global_process_set
 from roundel.torch.compression import Compression
+from roundel.torch.gradient_changes import GradientWatch
 from roundel.torch.gradient_copies import CpuCopies, GpuCopies
 from roundel.torch.tensors import SharedBuffer, step_collectives
 
@@ -63,21 +64,21 @@ class Bucket:
         self.parameters = parameters
         self._name = name
         self._terms = terms
-        like = parameters[0]
-        unit = _ALIGNMENT // like.element_size()
+        like, dtype = parameters[0], _gradient_type(parameters[0])
+        unit = _ALIGNMENT // dtype.itemsize
         firsts = [0]
         for parameter in parameters:
             firsts.append(firsts[-1] + -(-parameter.numel() // unit) * unit)
         self._copies: CpuCopies | GpuCopies
         if like.is_cpu:
             self._copies = CpuCopies()
-            part = SharedBuffer(firsts[-1], like.dtype).part
+            part = SharedBuffer(firsts[-1], dtype).part
         else:
             # Dividing on the way in saves the library a pass over the bucket.
             divides = terms.op == Average and terms.predivide == 1 and terms.compression in _ELEMENTWISE
             self._terms = replace(terms, op=Sum) if divides else terms
             self._copies = GpuCopies(like.device, 1 / (terms.process_set.size() or 1) if divides else 1)
-            whole = torch.zeros(firsts[-1], dtype=like.dtype, device=like.device)
+            whole = torch.zeros(firsts[-1], dtype=dtype, device=like.device)
             part = lambda first, count: whole.narrow(0, first, count)  # noqa: E731
         self._slots = {
             id(parameter): part(first, parameter.numel()).as_strided(
@@ -86,8 +87,7 @@ class Bucket:
             for parameter, first in zip(parameters, firsts, strict=False)
         }
         self._whole = part(0, firsts[-1]) if terms.compression in _ELEMENTWISE else self._slots[id(like)]
-        # For each parameter that has been given: its `.grad` then, and that tensor's version.
-        self._given: dict[int, tuple[Tensor | None, int]] = {}
+        self._given: dict[int, GradientWatch] = {}
         self._pending: Pending[None] | None = None
 
     def give(self, parameter: Tensor) -> None:
@@ -96,13 +96,12 @@ class Bucket:
             return
         self.wait()
         slot, gradient = self._slots[key], parameter.grad
-        if gradient is None or (gradient.is_sparse and not self._terms.sparse_as_dense):
-            self._copies.add(slot, None)
-        else:
-            if not gradient.is_sparse and gradient.is_set_to(slot):
-                parameter.grad = gradient = gradient.detach().clone()
-            self._copies.add(slot, gradient)
-        self._given[key] = (gradient, 0 if gradient is None else gradient._version)
+        if gradient is not None and gradient.is_sparse:
+            gradient = gradient if self._terms.sparse_as_dense else None
+        elif gradient is not None and gradient.is_set_to(slot):
+            parameter.grad = gradient = gradient.detach().clone()
+        watch = self._given[key] = GradientWatch(parameter)
+        self._copies.add(slot, gradient, watch)
         if len(self._given) == len(self.parameters):
             self._copies.finish()
             self._pending = self._terms.start(self._whole, self._name)
@@ -113,11 +112,7 @@ class Bucket:
 
     def is_outdated(self) -> bool:
         """Whether a gradient has been changed since it was given."""
-        for parameter in self.parameters:
-            gradient, version = self._given[id(parameter)]
-            if parameter.grad is not gradient or (gradient is not None and gradient._version != version):
-                return True
-        return self._copies.has_changed()
+        return any(watch.has_changed() for watch in self._given.values())
 
     def wait(self) -> None:
         pending, self._pending = self._pending, None
@@ -142,7 +137,7 @@ def make_buckets(
     contents: list[list[Tensor]] = []
     # Backward reaches the last layers first.
     for parameter in reversed(parameters):
-        kind = (parameter.dtype, parameter.device, group_of.get(id(parameter)))
+        kind = (_gradient_type(parameter), parameter.device, group_of.get(id(parameter)))
         members, size = filling.get(kind, ([], 0))
         size += parameter.numel() * parameter.element_size()
         if not members or (size > _BUCKET_BYTES and not group_of):
@@ -154,6 +149,10 @@ def make_buckets(
         Bucket(members, f"{title}, bucket {index}: {names.get(id(members[0]), 'gradients')[:200]}", terms)
         for index, members in enumerate(contents)
     ]
+
+
+def _gradient_type(parameter: Tensor) -> torch.dtype:
+    return getattr(parameter, "grad_dtype", None) or parameter.dtype
 
 
 def _group_numbers(parameters: Sequence[Tensor], terms: Terms) -> dict[int, int]:

@@ -9,16 +9,20 @@ from torch import Tensor
 from roundel.common import basics
 from roundel.common.objects import allgather_object, broadcast_object, dump_metadata, load_metadata
 from roundel.common.process_sets import global_process_set
+from roundel.common.shards import refuse_shard
 from roundel.torch.optimizer import parameters_of
-from roundel.torch.tensors import TENSORS, collectives
+from roundel.torch.tensors import TENSORS, collectives, movable
 
 __all__ = ["allgather_object", "broadcast_object", "broadcast_optimizer_state", "broadcast_parameters"]
 
 
 def _spread(tensors: Iterable[tuple[str, Tensor]], root_rank: int) -> None:
+    tensors = list(tensors)
+    for name, tensor in tensors:
+        refuse_shard(tensor, name)
     pending = [
-        collectives.broadcast(tensor, root_rank, name, global_process_set, in_place=True, blocks=False)
-        for name, tensor in tensors
+        collectives.broadcast(movable(each), root_rank, name, global_process_set, in_place=True, blocks=False)
+        for name, each in tensors
     ]
     for each in pending:
         each.result()
@@ -50,6 +54,8 @@ def broadcast_optimizer_state(
     """The root's state and options. The others need have no state yet. `model` is not needed."""
     if isinstance(optimizer, torch.optim.LBFGS):
         raise ValueError("the state of LBFGS cannot be broadcast; make it anew on every rank")
+    for parameter in parameters_of(optimizer):
+        refuse_shard(parameter, "the optimizer")
     is_root = basics.rank() == root_rank
     tensors: list[Tensor] = []
     TENSORS.note_gpu_of(parameters_of(optimizer))
@@ -67,7 +73,7 @@ def broadcast_optimizer_state(
         return TENSORS.rebuild(tensors[-1], way_back)
 
     metadata = broadcast_object(
-        dump_metadata(optimizer.state_dict(), stand_in) if is_root else None, root_rank
+        dump_metadata(optimizer.state_dict(), "the optimizer", stand_in) if is_root else None, root_rank
     )
     state = None if is_root else load_metadata(metadata, make)
     _spread(((f"optimizer state {index}", tensor) for index, tensor in enumerate(tensors)), root_rank)

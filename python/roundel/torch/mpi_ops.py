@@ -15,6 +15,7 @@ from roundel.common.basics import *  # noqa: F403
 from roundel.common.basics import Average, Sum
 from roundel.common.collectives import Handles, Pending, choose_op
 from roundel.common.compression import compressed
+from roundel.common.exceptions import HorovodInternalError as HorovodInternalError
 from roundel.common.exceptions import UsageError
 from roundel.common.process_sets import *  # noqa: F403
 from roundel.common.process_sets import ProcessSet, global_process_set, id_of

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import warnings
-import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -11,34 +10,59 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+from torch.utils.hooks import RemovableHandle
 
 from roundel.common import arguments, basics
-from roundel.common.basics import Adasum, Average
-from roundel.common.process_sets import ProcessSet, global_process_set
-from roundel.torch import mpi_ops
+from roundel.common.basics import Adasum, Average, Max
+from roundel.common.process_sets import ProcessSet, global_process_set, has_peers
+from roundel.torch import mpi_ops, scalers
 from roundel.torch.buckets import Terms
 from roundel.torch.compression import Compression
 from roundel.torch.reducer import Reducer
+from roundel.torch.tensors import step_collectives
 
 __all__ = ["DistributedOptimizer"]
 
 
 def parameters_of(optimizer: Optimizer) -> list[Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    """Each once, although a group may list tied weights twice."""
+    return list({id(each): each for group in optimizer.param_groups for each in group["params"]}.values())
 
 
-class _Distributed(Optimizer):
+class _DistributedOptimizer(Optimizer):
     """Goes ahead of the wrapped optimizer's class. The two objects share their groups and their state."""
 
     _wrapped: Optimizer
     _terms: Terms
     _reducer: Reducer
+    _parameter_names: dict[Tensor, str]
+    _guard: RemovableHandle | None = None
     _skips_synchronize = False
     _was_synchronized_for_scaler = False
 
     @property
     def backward_passes_per_step(self) -> int | None:
         return self._reducer.passes_per_step
+
+    @backward_passes_per_step.setter
+    def backward_passes_per_step(self, passes: int) -> None:
+        self.set_backward_passes_per_step(passes)
+
+    @property
+    def op(self) -> int:
+        return self._terms.op
+
+    @property
+    def process_set(self) -> ProcessSet:
+        return self._terms.process_set
+
+    @property
+    def sparse_as_dense(self) -> bool:
+        return self._terms.sparse_as_dense
+
+    @property
+    def gradient_predivide_factor(self) -> float:
+        return self._terms.predivide
 
     # GradScaler.step() asks this first of all. So it looks for overflows in the reduced gradients, as all
     # ranks must.
@@ -60,6 +84,9 @@ class _Distributed(Optimizer):
     def synchronize(self) -> None:
         """Waits for the reduced gradients, so that they can be clipped or unscaled before step()."""
         self._was_synchronized_for_scaler = False
+        if self._guard is not None:
+            self._guard.remove()
+            self._guard = None
         if self._terms.op != Adasum:
             self._reducer.synchronize(parameters_of(self), fills_unused=True)
 
@@ -81,6 +108,7 @@ class _Distributed(Optimizer):
         vars(self._wrapped)["_opt_called"] = True
         inner: Callable[..., Any] = super().step
         if self._terms.op == Adasum and self._reducer.is_active:
+            self._reducer.check_for_drift([each for each in parameters_of(self) if each.requires_grad])
             return _step_with_adasum(self, functools.partial(inner, closure), self._terms)
         if closure is None:
             self._synchronize_for_step()
@@ -115,6 +143,20 @@ class _Distributed(Optimizer):
         """As the wrapped class, so that a pickle loads without Roundel."""
         return object.__new__, (type(self._wrapped),), self.__getstate__()
 
+    def _share_overflows(self, checked: Optimizer, flags: list[Tensor]) -> None:
+        reducer = self._reducer
+        if (
+            (checked is self or checked is self._wrapped)
+            and reducer.is_active
+            and not reducer.is_synchronized
+        ):
+            reducer.note_change()  # On a GPU, unscaling leaves no trace.
+            terms = (Max, 1, 1, self._terms.process_set)
+            for flag in flags:
+                step_collectives.allreduce(
+                    [flag], "a GradScaler's overflow", *terms, in_place=True, blocks=True
+                ).result()
+
     def _synchronize_for_step(self) -> None:
         is_done = self._was_synchronized_for_scaler and self._reducer.is_synchronized
         if not self._skips_synchronize and not is_done:
@@ -142,27 +184,19 @@ def _step_with_adasum(optimizer: Optimizer, local_step: Callable[[], Any], terms
     return loss
 
 
-_all_distributed: "weakref.WeakSet[_Distributed]" = weakref.WeakSet()
+def _warn_of_local_step(optimizer: Optimizer, *_: object) -> None:
+    """Both optimizers have this hook until the first reduction."""
+    if not isinstance(optimizer, _DistributedOptimizer) and has_peers(global_process_set):
+        warnings.warn(
+            "step() was called on the optimizer that DistributedOptimizer wraps, so each rank steps on its own "
+            "gradients; use the one that it returns: optimizer = DistributedOptimizer(optimizer)",
+            stacklevel=3,
+        )
 
 
 @functools.cache
-def _watch_grad_scalers() -> None:
-    """On a GPU, only a look at the values would show that unscale_() has changed a gradient in flight."""
-    unscale = torch.amp.GradScaler.unscale_
-
-    @functools.wraps(unscale)
-    def unscale_(self: torch.amp.GradScaler, optimizer: Optimizer) -> None:
-        for each in _all_distributed if self.is_enabled() else ():
-            if optimizer is each or optimizer is each._wrapped:
-                each._reducer.note_change()
-        unscale(self, optimizer)
-
-    torch.amp.GradScaler.unscale_ = unscale_  # type: ignore[method-assign]
-
-
-@functools.cache
-def _distributed_class(base: type[Optimizer]) -> type[_Distributed]:
-    return type(base.__name__, (_Distributed, base), {"__module__": base.__module__})
+def _distributed_class(base: type[Optimizer]) -> type[_DistributedOptimizer]:
+    return type(base.__name__, (_DistributedOptimizer, base), {"__module__": base.__module__})
 
 
 def _read_names(
@@ -197,7 +231,7 @@ def DistributedOptimizer(
     groups: int | Sequence[Sequence[Tensor]] | None = None,
     sparse_as_dense: bool = False,
     process_set: ProcessSet = global_process_set,
-) -> _Distributed:
+) -> _DistributedOptimizer:
     """Gives an optimizer of a subclass with the same name, which has the given one's groups and state.
 
     Each gradient is reduced during the backward pass that is its `backward_passes_per_step`-th; those are
@@ -208,14 +242,13 @@ def DistributedOptimizer(
             f"DistributedOptimizer got {arguments.describe(optimizer)}, and wants an instance of "
             "torch.optim.Optimizer, as in: DistributedOptimizer(torch.optim.SGD(model.parameters(), lr=0.1))"
         )
-    if isinstance(optimizer, _Distributed):
+    if isinstance(optimizer, _DistributedOptimizer):
         raise ValueError("this optimizer is distributed already; wrap it once")
     arguments.check_predivide(gradient_predivide_factor, op)
     groups = arguments.read_groups(num_groups, groups, lambda each: isinstance(each, Tensor))
     names = _read_names(optimizer, named_parameters)
     basics.size()  # Says so if init() has not been called.
 
-    _watch_grad_scalers()
     base: type = type(optimizer)
     distributed = object.__new__(_distributed_class(base))
     # A scheduler has put a `step` there that leads to the wrapped one.
@@ -228,5 +261,10 @@ def DistributedOptimizer(
         [] if op == Adasum else parameters_of(optimizer), names, distributed._terms
     )
     distributed.set_backward_passes_per_step(backward_passes_per_step)
-    _all_distributed.add(distributed)
+    distributed._parameter_names = {
+        each: names.get(id(each), f"parameter {index}") for index, each in enumerate(parameters_of(optimizer))
+    }
+    if hasattr(optimizer, "_optimizer_step_pre_hooks"):
+        distributed._guard = optimizer.register_step_pre_hook(_warn_of_local_step)
+    scalers.watch(distributed)
     return distributed

@@ -1,5 +1,6 @@
 """Reduces the gradients of one optimizer's parameters while backward runs."""
 
+import itertools
 import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -11,11 +12,13 @@ from torch.utils.hooks import RemovableHandle
 
 from roundel.common import heap, session
 from roundel.common.basics import Max
-from roundel.common.process_sets import has_peers, id_of
+from roundel.common.drift import DriftCheck
+from roundel.common.process_sets import global_process_set, has_peers, id_of
+from roundel.common.shards import refuse_shard
 from roundel.torch import mpi_ops, streams
 from roundel.torch.buckets import Bucket, Terms, make_buckets
 from roundel.torch.sparse import start_allreduce
-from roundel.torch.tensors import TENSORS, step_collectives
+from roundel.torch.tensors import TENSORS, fingerprints, step_collectives
 
 
 class _Numbers:
@@ -38,6 +41,7 @@ class _Plan:
 
     number: int  # 0 if no rank has buckets yet.
     is_outdated: bool
+    trained: set[int]  # Some rank has a gradient, or could have had one.
     used: set[int]
     sparse: dict[int, int]  # With the number of sparse dimensions.
     were_sparse: set[int]
@@ -59,6 +63,7 @@ class Reducer:
         self._sparse: dict[int, int] = {}
         self._buckets: list[Bucket] = []
         self._bucket_of: dict[int, Bucket] = {}
+        self._drift = DriftCheck(terms.process_set)
         self._watch(parameters)
         session.dependants.add(self)
         weakref.finalize(self, _remove_hooks, self._hooks)
@@ -103,16 +108,27 @@ class Reducer:
             self._watch(parameters)
             try:
                 with torch.no_grad():
-                    self._reduce(
-                        [parameter for parameter in parameters if parameter.requires_grad], fills_unused
-                    )
+                    self._reduce(parameters, fills_unused)
             finally:
                 self.forget_step()
         self.is_synchronized = True
 
+    def check_for_drift(self, parameters: Sequence[Tensor]) -> None:
+        def name_of(index: int, parameter: Tensor) -> str:
+            return self._names.get(
+                id(parameter), f"trained parameter {index}, of shape {list(parameter.shape)},"
+            )
+
+        self._drift.count(
+            lambda: zip(
+                itertools.starmap(name_of, enumerate(parameters)), fingerprints(parameters), strict=True
+            )
+        )
+
     def _reduce(self, parameters: Sequence[Tensor], fills_unused: bool) -> None:
         self._give_all()
         plan = self._agree(parameters)
+        parameters = [each for each in parameters if id(each) in plan.trained]
         if self._number == 0:
             # A rank that has sat out the first steps in join() needs the buckets that the others have.
             set_id = id_of(self._terms.process_set)
@@ -143,6 +159,7 @@ class Reducer:
             )
         if self._bucket_of.keys() != {id(each) for each in parameters if not self._travels_sparse(each)}:
             self._lay_out(parameters, set(plan.sparse))
+        self.check_for_drift(parameters)
 
     def _travels_sparse(self, parameter: Tensor) -> bool:
         return id(parameter) in self._sparse and not self._terms.sparse_as_dense
@@ -172,7 +189,7 @@ class Reducer:
         has_changed = self._is_outdated or any(bucket.is_outdated() for bucket in self._buckets)
         own = [
             *(self._number, _numbers.taken[set_id], has_changed),
-            *(gradient is not None for gradient in gradients),
+            *(2 if each.grad is not None else each.requires_grad for each in parameters),
             *(
                 gradient.sparse_dim() if gradient is not None and gradient.is_sparse else 0
                 for gradient in gradients
@@ -184,7 +201,7 @@ class Reducer:
         number, _numbers.taken[set_id], is_outdated, *rest = mpi_ops.allreduce_(
             votes, name=name, op=Max, process_set=self._terms.process_set
         ).tolist()
-        used, now, before = (
+        trained, now, before = (
             {
                 id(parameter): value
                 for parameter, value in zip(parameters, rest[part * len(parameters) :], strict=False)
@@ -192,7 +209,8 @@ class Reducer:
             }
             for part in range(3)
         )
-        return _Plan(number, bool(is_outdated), set(used), before | now, set(before))
+        used = {key for key, vote in trained.items() if vote == 2}
+        return _Plan(number, bool(is_outdated), set(trained), used, before | now, set(before))
 
     def _lay_out(self, parameters: Sequence[Tensor], sparse: set[int]) -> None:
         dense = [each for each in parameters if id(each) not in sparse or self._terms.sparse_as_dense]
@@ -218,6 +236,9 @@ class Reducer:
 
         for parameter in parameters:
             if parameter.requires_grad and id(parameter) not in self._hooks:
+                # Another set may hold the ranks of one shard.
+                if self._terms.process_set is global_process_set:
+                    refuse_shard(parameter, self._names.get(id(parameter), "a parameter of the optimizer"))
                 self._hooks[id(parameter)] = (parameter, parameter.register_post_accumulate_grad_hook(hook))
 
     def _arrive(self, parameter: Tensor) -> None:

@@ -3,24 +3,70 @@
 import ctypes
 import io
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from roundel import _native
 from roundel.common import exceptions, session
-from roundel.common.collectives import DTYPES, Collectives, View
+from roundel.common.collectives import DTYPES, STATE_DTYPES, Collectives, View
 from roundel.common.objects import Loaders
 from roundel.torch import streams
 
 _CODES = {getattr(torch, name): code for code, name in enumerate(DTYPES) if hasattr(torch, name)}
+# The order of the axes; or that and the type, for a tensor that is kept as bytes. Checkpoints hold it.
+_WayBack: TypeAlias = tuple[int, ...] | dict[str, Any] | None
 _KEPT_IN_PLACE = (Tensor, torch.nn.Parameter)
+_INTEGERS = {1: torch.int8, 2: torch.int16}
 _ROOM_FOR_NCCL = 2 << 30
 
 
-def _is_plain(tensor: Tensor) -> bool:
-    return tensor.dtype in _CODES and tensor.layout is torch.strided and (tensor.is_cpu or tensor.is_cuda)
+def _has_memory(tensor: Tensor) -> bool:
+    """Whether its elements lie at its address, which a subclass that wraps other tensors lacks."""
+    return (
+        tensor.layout is torch.strided
+        and (tensor.is_cpu or tensor.is_cuda)
+        and not (tensor.is_nested or tensor.is_quantized)
+        and (type(tensor) in _KEPT_IN_PLACE or tensor.numel() == 0 or tensor.data_ptr() != 0)
+    )
+
+
+def _refusal(tensor: Tensor) -> ValueError:
+    if tensor.is_sparse:
+        fix = "use sparse_allreduce_async or to_dense()"
+    elif hasattr(tensor, "placements"):
+        fix = "use to_local() or full_tensor()"
+    else:
+        fix = "convert it to a plain, dense tensor of a common type, on the CPU or a GPU"
+    kind = "nested tensor" if tensor.is_nested else type(tensor).__name__
+    return ValueError(f"a {tensor.layout} {kind} of {tensor.dtype} on {tensor.device} cannot be sent; {fix}")
+
+
+def _as_bytes(tensor: Tensor) -> Tensor:
+    """With one more dimension, for the bytes of an element."""
+    return tensor.unsqueeze(-1).view(torch.uint8)
+
+
+def movable(tensor: Tensor) -> Tensor:
+    """The same memory, in a type that the library knows."""
+    is_unknown = isinstance(tensor, Tensor) and tensor.dtype not in _CODES and _has_memory(tensor)
+    return _as_bytes(tensor.detach()) if is_unknown else tensor
+
+
+def fingerprints(tensors: Sequence[Tensor]) -> list[int]:
+    """Sums of the bits as integers, which no order of adding changes. It waits once for each device."""
+    sums: dict[torch.device, dict[int, Tensor]] = {}
+    for index, tensor in enumerate(tensors):
+        if _has_memory(tensor):
+            integer = _INTEGERS.get(tensor.element_size(), torch.int32)
+            bits = tensor.detach().resolve_conj().unsqueeze(-1).view(integer)
+            sums.setdefault(tensor.device, {})[index] = bits.sum(dtype=integer)
+    numbers = [0] * len(tensors)
+    for part in sums.values():
+        for index, number in zip(part, torch.stack(list(part.values())).tolist(), strict=True):
+            numbers[index] = number
+    return numbers
 
 
 class Tensors:
@@ -38,18 +84,12 @@ class Tensors:
     def dense(self, tensor: Tensor) -> Tensor:
         if not isinstance(tensor, Tensor):
             raise ValueError(f"expected a torch.Tensor, not {type(tensor).__name__}; use torch.as_tensor()")
-        if not _is_plain(tensor):
-            fix = (
-                "sparse_allreduce_async"
-                if tensor.is_sparse
-                else "a dense one of real numbers, on the CPU or a GPU"
-            )
-            raise ValueError(
-                f"a {tensor.layout} tensor of {tensor.dtype} on {tensor.device} cannot be sent; use {fix}"
-            )
-        if tensor.is_contiguous() and not tensor.is_neg():
+        if tensor.dtype not in _CODES or not _has_memory(tensor):
+            raise _refusal(tensor)
+        is_aligned = tensor.data_ptr() % tensor.element_size() == 0
+        if is_aligned and tensor.is_contiguous() and not tensor.is_neg() and not tensor.is_conj():
             return tensor
-        return tensor.detach().resolve_neg().contiguous()
+        return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor.detach())
 
     def view(self, dense: Tensor) -> View:
         if dense.is_cpu:
@@ -66,13 +106,18 @@ class Tensors:
             return torch.empty(shape, dtype=like.dtype, device=like.device)
 
     def assign(self, target: Tensor, source: Tensor) -> None:
-        target.detach().copy_(source)
+        # An expanded tensor has one element for many. The mode also allows a target that was made in it.
+        distinct = tuple(slice(None if stride else 1) for stride in target.stride())
+        with torch.inference_mode():
+            target.detach()[distinct].copy_(source[distinct])
 
     def identify(self, value: Tensor) -> Hashable:
         if (
             type(value) not in _KEPT_IN_PLACE
             or value.layout is not torch.strided
             or not value.is_contiguous()
+            or value.is_conj()
+            or value.is_neg()
         ):
             return None
         gpu = value.get_device()
@@ -84,16 +129,20 @@ class Tensors:
             gpu,
         )
 
-    def split(self, value: Any) -> tuple[Tensor, tuple[int, ...] | None] | None:
-        if type(value) not in _KEPT_IN_PLACE or not _is_plain(value):
+    def split(self, value: Any) -> tuple[Tensor, _WayBack] | None:
+        if type(value) not in _KEPT_IN_PLACE or not _has_memory(value):
             return None
-        tensor = value.detach()
-        if tensor.is_contiguous():
-            return tensor, None
-        order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
-        return tensor.permute(order).contiguous(), tuple(map(order.index, range(tensor.dim())))
+        tensor = value.detach().resolve_conj().resolve_neg()
+        axes = None
+        if not tensor.is_contiguous():
+            order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+            tensor, axes = tensor.permute(order).contiguous(), tuple(map(order.index, range(tensor.dim())))
+        name = str(tensor.dtype).removeprefix("torch.")
+        return (tensor, axes) if name in STATE_DTYPES else (_as_bytes(tensor), {"dtype": name, "axes": axes})
 
-    def rebuild(self, dense: Tensor, way_back: tuple[int, ...] | None) -> Tensor:
+    def rebuild(self, dense: Tensor, way_back: _WayBack) -> Tensor:
+        if isinstance(way_back, dict):
+            return self.rebuild(dense.view(getattr(torch, way_back["dtype"])).squeeze(-1), way_back["axes"])
         return dense if way_back is None else dense.permute(way_back)
 
     def make(self, shape: Sequence[int], dtype: int, on_gpu: bool) -> Tensor:
@@ -104,7 +153,7 @@ class Tensors:
         return {("torch.storage", "_load_from_bytes"): self._load_storage}
 
     def version(self, dense: Tensor) -> int:
-        return dense._version
+        return 0 if dense.is_inference() else dense._version
 
     def make_room(self) -> None:
         """NCCL allocates at its first allreduce, when PyTorch's cache may still hold a step's peak."""

@@ -89,7 +89,8 @@ enum { ROUNDEL_MAX_DIMENSIONS = 64, ROUNDEL_MAX_NAME_BYTES = 4096 };
  * until the operation has finished. */
 typedef struct roundel_tensor {
   size_t struct_size;
-  void* data; /* Aligned to the element's size. May be NULL when there are no elements. */
+  /* Aligned to the element's size, except on the CPU in a state. May be NULL when there are no elements. */
+  void* data;
   const int64_t* shape;
   int32_t ndim; /* 0 for a scalar. */
   roundel_dtype dtype;

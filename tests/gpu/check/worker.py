@@ -12,16 +12,16 @@ import torch
 
 import gpu
 import roundel.torch as hvd
-from roundel.torch import gradient_copies, streams, tensors
+from roundel.torch import gradient_changes, streams, tensors
 
 # For showing that the cases notice.
 UNDOINGS = {
     "waiting-stream": lambda: setattr(streams.Streams, "current", lambda self, device: 0),
     "own-gpu": lambda: setattr(tensors.Tensors, "_gpu_device", lambda self: "cuda"),
     "no-look-at-values": lambda: setattr(
-        gradient_copies.GpuCopies,
+        gradient_changes.GradientWatch,
         "has_changed",
-        lambda self: self._watched is not None and not torch.allclose(self._watched, self._watched),
+        lambda self: not torch.allclose(self._gradient, self._gradient),
     ),
     "no-wait-for-buckets": lambda: setattr(
         streams.Streams, "completion", lambda self: streams.Completion.WHEN_DONE

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from harness import Launcher
-from harness.needs import need
 
 WORKER = Path(__file__).with_name("matches_gloo_worker.py")
 
@@ -101,25 +100,6 @@ def both_backends(request, tmp_path_factory, hosts):
 def pytorch_runs(request, tmp_path_factory):
     with both_backends(request, tmp_path_factory, "localhost:2,127.0.0.2:2") as runs:
         yield runs
-
-
-@pytest.fixture(scope="module")
-def distilgpt2():
-    """Puts the model into Hugging Face's cache, so that the jobs need no network."""
-    pytest.importorskip("accelerate")
-    hub = pytest.importorskip("huggingface_hub")
-    files = [
-        "config.json",
-        "generation_config.json",
-        "model.safetensors",
-        "tokenizer*",
-        "vocab.json",
-        "merges.txt",
-    ]
-    try:
-        hub.snapshot_download("distilbert/distilgpt2", allow_patterns=files)
-    except OSError as error:
-        need(False, f"distilbert/distilgpt2 from Hugging Face's hub: {error}")
 
 
 @pytest.fixture(scope="module")

@@ -169,7 +169,6 @@ def test_a_wait_lets_other_threads_run():
         (lambda: hvd.reducescatter(own(), op=hvd.Max), HorovodInternalError, "Average or op=Sum"),
         (lambda: hvd.allreduce(own(), average=True, op=hvd.Sum), ValueError, "exclude each other"),
         (lambda: hvd.allreduce([1]), ValueError, "not list"),
-        (lambda: hvd.allreduce(torch.ones(1, dtype=torch.complex64)), ValueError, "complex64"),
         (lambda: hvd.broadcast(own(), 99), ValueError, "99"),
         (lambda: hvd.alltoall(torch.ones(hvd.size() + 1)), ValueError, "splits"),
         (lambda: hvd.alltoall(own(), torch.ones(hvd.size())), ValueError, "whole number"),

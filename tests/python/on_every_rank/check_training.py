@@ -542,3 +542,11 @@ def test_the_sampler_has_horovods_order():
     assert list(sampler) == (rest + rest[: -len(rest) % hvd.size()])[hvd.rank() :: hvd.size()]
     assert len(sampler) == len(list(sampler))
     assert sampler.state_dict() == {"epoch": 2, "processed_num": 2 * hvd.size()}
+
+
+def test_after_a_sync_every_sampler_shares_out_only_what_is_left():
+    sampler = ElasticSampler(range(6 * hvd.size()), shuffle=False)
+    state = TorchState(sampler=sampler)
+    sampler.record_batch(0, 4)
+    state.sync()
+    assert list(sampler) == sampler.indices == [4 * hvd.size() + hvd.rank(), 5 * hvd.size() + hvd.rank()]

@@ -1,6 +1,5 @@
 """Shares out what is left of an epoch, however the job's size changes."""
 
-import itertools
 import random
 from collections.abc import Iterator, Mapping, Sized
 
@@ -21,6 +20,7 @@ class ElasticSampler(Sampler[int]):
         self.seed = seed
         self.epoch = 0
         self.processed_num = 0
+        self.processed_indices: set[int] = set()  # Empty, as in Horovod 0.28.1.
         self._order: tuple[object, list[int]] = (None, [])
         self.reset()
 
@@ -48,11 +48,15 @@ class ElasticSampler(Sampler[int]):
         self.remaining_indices = self._order[1][self.processed_num :]
         self.num_samples = -(-len(self.remaining_indices) // self.num_replicas)
         self.total_size = self.num_samples * self.num_replicas
+        self.indices = self._share()
 
     def __iter__(self) -> Iterator[int]:
-        return itertools.islice(
-            itertools.cycle(self.remaining_indices), self.rank, self.total_size, self.num_replicas
-        )
+        self.indices = self._share()
+        return iter(self.indices)
 
     def __len__(self) -> int:
         return self.num_samples
+
+    def _share(self) -> list[int]:
+        rest = self.remaining_indices
+        return [rest[place % len(rest)] for place in range(self.rank, self.total_size, self.num_replicas)]

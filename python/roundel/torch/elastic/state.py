@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 
+from roundel.common.arguments import either
 from roundel.common.elastic import ObjectState, _Caller
 from roundel.common.objects import broadcast_object
+from roundel.common.shards import refuse_shard
 from roundel.common.state_adapter import Contents
 from roundel.torch.elastic.sampler import ElasticSampler
 from roundel.torch.functions import broadcast_optimizer_state, broadcast_parameters
@@ -53,17 +55,24 @@ class _StateDictHandler(StateHandler):
 
 
 class ModelStateHandler(_StateDictHandler):
+    def __init__(self, value: Any = None, *, model: Any = None) -> None:
+        super().__init__(either("value", value, "model", model))
+
     def sync(self) -> None:
         broadcast_parameters(self.value.state_dict(), root_rank=0)
 
 
 class OptimizerStateHandler(_StateDictHandler):
+    def __init__(self, value: Any = None, *, optimizer: Any = None) -> None:
+        super().__init__(either("value", value, "optimizer", optimizer))
+
     def sync(self) -> None:
         broadcast_optimizer_state(self.value, root_rank=0)
 
 
 class SamplerStateHandler(_StateDictHandler):
-    pass
+    def __init__(self, value: Any = None, *, sampler: Any = None) -> None:
+        super().__init__(either("value", value, "sampler", sampler))
 
 
 _STOCK = (ModelStateHandler, OptimizerStateHandler, SamplerStateHandler)
@@ -96,6 +105,10 @@ class TorchState(ObjectState):
             if handler is not None and handler not in _STOCK:
                 vars(self)[name] = value
                 self._handlers[name] = handler(value)
+            else:
+                # The first FSDP's shards cannot be told from its state_dict.
+                for parameter in _parameters(value):
+                    refuse_shard(parameter, f"the state's attribute {name!r}")
         super().__init__(**{name: value for name, value in values.items() if name not in self._handlers})
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -164,11 +177,16 @@ class TorchState(ObjectState):
             holder.load_state_dict(state_dict)
 
 
+def _parameters(value: Any) -> Iterable[torch.Tensor]:
+    if isinstance(value, torch.nn.Module):
+        return value.parameters()
+    return parameters_of(value) if isinstance(value, torch.optim.Optimizer) else ()
+
+
 def _abandon_step(value: Any) -> None:
     """Drops what a step that was cut short has left outside the state_dict."""
-    if isinstance(value, torch.nn.Module | torch.optim.Optimizer):
-        for parameter in value.parameters() if isinstance(value, torch.nn.Module) else parameters_of(value):
-            parameter.grad = None
+    for parameter in _parameters(value):
+        parameter.grad = None
     if isinstance(value, torch.optim.Optimizer) and "found_inf" in vars(value):
         # A GradScaler lends these to a fused optimizer for one step, and would apply them to the next too.
         del vars(value)["found_inf"]

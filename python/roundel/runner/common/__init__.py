@@ -1,0 +1,1 @@
+"""Under the names that Horovod has for these modules."""
