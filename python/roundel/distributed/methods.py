@@ -110,8 +110,11 @@ class Methods:
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
         return self._transfer(collectives.recv, tensors, None, tag)
 
-    def monitored_barrier(self, opts: Any, wait_all_ranks: bool = False) -> None:
-        timeout = opts if isinstance(opts, timedelta) else opts.timeout
+    def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
+        """PyTorch passes a timeout, or options that hold one. A negative one stands for the group's."""
+        timeout = getattr(timeout, "timeout", timeout)
+        if timeout is None or timeout < timedelta(0):
+            timeout = timedelta(milliseconds=self.group.native.timeout_ms)
         monitored_barrier(self.group, timeout, wait_all_ranks)
 
     def start_coalescing(self) -> None:
