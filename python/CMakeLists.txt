@@ -1,5 +1,5 @@
 # The extension module. In a wheel, it and the programs are installed into the package. Otherwise build/python becomes
-# a folder of both packages, made of links to the sources.
+# a folder of the packages, made of links to the sources.
 if(NOT SKBUILD)
   set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.venv/bin/python)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
@@ -36,7 +36,8 @@ endif()
 set(package ${CMAKE_CURRENT_BINARY_DIR}/roundel)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
-file(GLOB parts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} horovod roundel/[a-z]* roundel/_*.py*)
+file(GLOB parts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+     horovod lightning_horovod roundel/[a-z]* roundel/_*.py*)
 foreach(part ${parts})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${part} ${CMAKE_CURRENT_BINARY_DIR}/${part} SYMBOLIC)
 endforeach()

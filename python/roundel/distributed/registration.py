@@ -46,10 +46,10 @@ def on_import_of_torch() -> None:
             dist.Backend.register_backend(name, _create, extended_api=True, devices=_DEVICES)
     else:
         c10d: Any = dist.distributed_c10d
-        c10d._new_process_group_helper = _with_own_backend(c10d._new_process_group_helper, c10d._world)
+        c10d._new_process_group_helper = with_own_backend(c10d._new_process_group_helper, c10d._world)
 
 
-def _with_own_backend(make_group: Callable[..., Any], world: Any) -> Callable[..., Any]:
+def with_own_backend(make_group: Callable[..., Any], world: Any) -> Callable[..., Any]:
     """For a PyTorch that makes its built-in back ends without a look at the registry."""
 
     @functools.wraps(make_group)

@@ -1,5 +1,6 @@
 """Horovod's API for PyTorch."""
 
+import roundel.lightning as _lightning  # noqa: F401  For Trainer(strategy="horovod").
 from roundel.common.exceptions import HorovodInternalError as HorovodInternalError
 from roundel.torch import elastic as elastic
 from roundel.torch.checkpoint import load as load

@@ -1,0 +1,22 @@
+"""A strategy for Lightning 2. Importing this package makes `Trainer(strategy="horovod")` work."""
+
+from typing import TYPE_CHECKING
+
+from roundel.lightning import registration
+
+__all__ = ["HorovodStrategy"]
+
+if TYPE_CHECKING:
+    from roundel.lightning.strategy import Strategy as HorovodStrategy
+else:
+
+    def __getattr__(name: str) -> type:
+        """Only this imports Lightning, since roundel.torch imports this package."""
+        if name != "HorovodStrategy":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from roundel.lightning.strategy import strategy_class
+
+        return strategy_class(registration.choose_package())
+
+
+registration.register()
