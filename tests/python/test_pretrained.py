@@ -38,7 +38,8 @@ SOURCE = """if True:
     train(state)
     if hvd.rank() == 1:
         alone, reference = load()
-        distance = lambda: max((a - b).abs().max().item() for a, b in zip(model.parameters(), alone.parameters()))
+        pairs = list(zip(model.parameters(), alone.parameters()))
+        distance = lambda: max((a - b).abs().max().item() for a, b in pairs)
         print(distance())
         for batch in tokens:
             step(alone, reference, batch)

@@ -21,7 +21,7 @@ STATE_DTYPES = (
     "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64",
     "float16", "bfloat16", "float32", "float64", "bool",
 )  # fmt: skip
-# An elastic state cannot keep the others in place. Complex numbers have Sum and Average; float8 is only moved.
+# An elastic state keeps the others as bytes. Complex numbers have Sum and Average; float8 is only moved.
 DTYPES = (*STATE_DTYPES, "complex64", "complex128", "float8_e4m3fn", "float8_e5m2")
 
 

@@ -188,8 +188,8 @@ def _warn_of_local_step(optimizer: Optimizer, *_: object) -> None:
     """Both optimizers have this hook until the first reduction."""
     if not isinstance(optimizer, _DistributedOptimizer) and has_peers(global_process_set):
         warnings.warn(
-            "step() was called on the optimizer that DistributedOptimizer wraps, so each rank steps on its own "
-            "gradients; use the one that it returns: optimizer = DistributedOptimizer(optimizer)",
+            "step() was called on the optimizer that DistributedOptimizer wraps, so each rank steps on its "
+            "own gradients; use the one that it returns: optimizer = DistributedOptimizer(optimizer)",
             stacklevel=3,
         )
 

@@ -126,20 +126,27 @@ class Training:
 
     def backward(self, step):
         window = self.tokens[step, : 1 if self.loop.short_window and step % 4 == 3 else None]
+        parts, shares = len(window), 1
         if not self.is_alone:
             batches = [(tokens[hvd.rank()], [hvd.rank()]) for tokens in window]
-        elif self.loop.autocast:  # Half types round by batch.
+        elif self.loop.autocast:  # How half types round depends on the batch, and on the loss's scale.
+            shares = hvd.size()
             batches = [(tokens[rank], [rank]) for tokens in window for rank in range(hvd.size())]
         else:
-            batches = [(window.flatten(0, 2), range(hvd.size()))]
+            parts, batches = 1, [(window.flatten(0, 2), range(hvd.size()))]
         total = 0
         for tokens, ranks in batches:
             with torch.autocast("cpu", enabled=self.loop.autocast):
-                loss = self.model(tokens) / len(batches)
+                loss = self.model(tokens) / parts
             overflows = any(self.overflow == (step, rank) for rank in ranks)
             self.scaler.scale(loss * torch.inf if overflows else loss).backward()
             total += loss.detach()
-        return total if self.is_alone else hvd.allreduce(total)
+        if not self.is_alone:
+            return hvd.allreduce(total)
+        for parameter in self.model.parameters():
+            if parameter.grad is not None:
+                parameter.grad /= shares
+        return total / shares
 
     def step(self, step):
         loop = self.loop
@@ -189,4 +196,5 @@ def test_a_drawn_loop(seed):
     assert (everyones == everyones[0]).all(), loop
     assert together.scaler.get_scale() == alone.scaler.get_scale(), loop
     error = (together.weights() - alone.weights()).norm() / (alone.weights() - alone.start).norm()
+    # One bit of a weight can turn its rounding to a half type.
     assert error < (0.01 if loop.autocast else 1e-9), loop

@@ -7,11 +7,15 @@ import torch
 import torch.distributed as dist
 from horovod.torch.elastic import TorchState
 from torch import nn
+from torch.distributed import fsdp
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
 from torch.testing._internal.two_tensor import TwoTensor
 
 import roundel.numpy as rnp
+
+needs_fsdp = pytest.mark.skipif(
+    torch.__version__ < "2.16", reason="older ones have no full back end for FSDP"
+)
 
 
 class Tagged(torch.Tensor):
@@ -122,26 +126,47 @@ def test_unaligned_and_complex_arrays():
     assert rnp.allreduce(array).tolist() == [1 + 0.5j * (hvd.size() - 1)] * 2
 
 
-def test_no_shard_is_overwritten():
+@pytest.fixture
+def mesh():
     dist.init_process_group("roundel")
-    try:
-        torch.manual_seed(0)
-        model = nn.Linear(2, 6, bias=False)
-        whole = model.weight.detach().clone()
-        fully_shard(model, mesh=init_device_mesh("cpu", (hvd.size(),)))
-        optimizer = torch.optim.SGD(model.parameters(), 0.1)
-        for attempt in (
-            lambda: hvd.broadcast_parameters(model.state_dict(), 0),
-            lambda: hvd.broadcast_optimizer_state(optimizer, 0),
-            lambda: hvd.broadcast_object(model.state_dict(), hvd.rank()),
-            lambda: hvd.DistributedOptimizer(optimizer),
-            lambda: TorchState(model),
-            lambda: TorchState(weights=model.state_dict()).sync(),
-        ):
-            with pytest.raises(ValueError, match="one rank's shard of a DTensor"):
-                attempt()
-        with pytest.raises(ValueError, match=r"DTensor.*to_local\(\)"):
-            hvd.broadcast_(model.weight.detach(), 0)
-        assert torch.equal(model.weight.full_tensor(), whole)
-    finally:
-        dist.destroy_process_group()
+    yield init_device_mesh("cpu", (hvd.size(),))
+    dist.destroy_process_group()
+
+
+def attempts_on(model):
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    return [
+        lambda: hvd.broadcast_parameters(model.named_parameters(), 0),
+        lambda: hvd.broadcast_optimizer_state(optimizer, 0),
+        lambda: hvd.DistributedOptimizer(optimizer),
+        lambda: TorchState(model),
+    ]
+
+
+@needs_fsdp
+def test_no_shard_of_fsdp2_is_overwritten(mesh):
+    torch.manual_seed(0)
+    model = nn.Linear(2, 6, bias=False)
+    whole = model.weight.detach().clone()
+    fsdp.fully_shard(model, mesh=mesh)
+    for attempt in (
+        *attempts_on(model),
+        lambda: hvd.broadcast_parameters(model.state_dict(), 0),
+        lambda: hvd.broadcast_object(model.state_dict(), hvd.rank()),
+        lambda: TorchState(weights=model.state_dict()).sync(),
+    ):
+        with pytest.raises(ValueError, match="one rank's shard of a DTensor"):
+            attempt()
+    with pytest.raises(ValueError, match=r"DTensor.*to_local\(\)"):
+        hvd.broadcast_(model.weight.detach(), 0)
+    assert torch.equal(model.weight.full_tensor(), whole)
+
+
+@needs_fsdp
+@pytest.mark.usefixtures("mesh")
+@pytest.mark.parametrize("use_orig_params", [False, True])
+def test_the_shards_of_the_first_fsdp_are_refused(use_orig_params):
+    terms = {"device_id": torch.device("cpu"), "use_orig_params": use_orig_params}
+    for attempt in attempts_on(fsdp.FullyShardedDataParallel(nn.Linear(4, 4), **terms)):
+        with pytest.raises(ValueError, match="one rank's shard"):
+            attempt()
