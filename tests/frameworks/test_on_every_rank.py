@@ -10,8 +10,17 @@ from harness.paths import ROOT
 
 FOLDER = Path(__file__).with_name("on_every_rank")
 ONE_THREAD = {"TF_NUM_INTEROP_THREADS": "1"}
+TENSORFLOW = [
+    "tf_collectives",
+    "tf_order",
+    "tf_training",
+    "tf_reduced_once",
+    "tf_drift",
+    "tf_slices",
+    "tf_gpu",
+]
 SUITES = {
-    "tensorflow": (["tf_collectives", "tf_order", "tf_training", "tf_slices", "tf_gpu", "keras"], ONE_THREAD),
+    "tensorflow": ([*TENSORFLOW, "keras"], ONE_THREAD),
     "keras-2": (["keras", "keras_2"], {"TF_USE_LEGACY_KERAS": "1"}),
     "keras-on-torch": (["keras"], {"KERAS_BACKEND": "torch"}),
     "mxnet": (["mxnet"], {}),

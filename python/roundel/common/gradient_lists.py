@@ -1,14 +1,17 @@
 """Reduces gradients that a framework hands over as one list, as TensorFlow and Keras do."""
 
 import abc
+import contextlib
 import enum
-from collections.abc import Callable, Iterable, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from roundel.common import arguments, process_sets, session
 from roundel.common.basics import Average
 from roundel.common.compression import NoneCompressor
+from roundel.common.exceptions import UsageError
 from roundel.common.process_sets import ProcessSet, global_process_set
 
 
@@ -30,16 +33,48 @@ class Terms:
         arguments.check_predivide(self.predivide, self.op)
 
 
+@contextlib.contextmanager
+def advising_on_mismatch() -> Iterator[None]:
+    """Around a collective on gradients, of which the library can tell only the shapes."""
+    try:
+        yield
+    except UsageError as error:
+        if "ranks disagree" in str(error):
+            error.args = (
+                f"{error}\nEvery rank must have gradients for the same variables. Give zeros in place of "
+                "None for a variable that only some ranks use, or register one that is a rank's own as local",
+            )
+        raise
+
+
 class Role(enum.Enum):
     SHARED = enum.auto()
     LOCAL = enum.auto()
-    REDUCED = enum.auto()  # By a tape, before it came to the optimizer.
+    REDUCED = enum.auto()  # Before it came to the optimizer.
+
+
+class Plan(NamedTuple):
+    """For the gradients that are not None."""
+
+    variables: Sequence[Any]
+    roles: Sequence[Role]
+    # 0, or a hash of their places if a None is among or ahead of them.
+    gaps: int
+    name: str | None = None
+
+
+def tensor_of(variable: Any) -> Any:
+    """The back end's variable within one of Keras 3, also in a stateless scope. Any other is given back."""
+    inner = getattr(variable, "_value", None)
+    return variable if inner is None or callable(inner) else inner
 
 
 def key_of(variable: Any) -> int:
-    """A variable of Keras 3 and the back end's within it are the same."""
-    inner = getattr(variable, "value", variable)
-    return id(variable if callable(inner) else inner)
+    return id(tensor_of(variable))
+
+
+def name_of(variable: Any) -> str:
+    return str(getattr(variable, "path", None) or getattr(variable, "name", None) or "a variable")
 
 
 def variables_of(layers: Any) -> list[Any]:
@@ -78,21 +113,12 @@ class ListReducer(abc.ABC):
         return [key_of(variable) in keys for variable in variables]
 
     def reduce(self, gradients: Sequence[Any], variables: Sequence[Any]) -> list[Any]:
-        """None stays None. A pass that is not the step's last gives zeros."""
-        if self._sums and self._is_eager():
-            # What earlier passes have given belongs to this step.
-            sums = (self._sums.get(key_of(variable)) for variable in variables)
-            gradients = [
-                self._zeros(total) if gradient is None and total is not None else gradient
-                for gradient, total in zip(gradients, sums, strict=True)
-            ]
-        present = [index for index, gradient in enumerate(gradients) if gradient is not None]
-        results = list(gradients)
-        if present:
-            reduced = self._reduce([gradients[i] for i in present], [variables[i] for i in present])
-            for index, gradient in zip(present, reduced, strict=True):
-                results[index] = gradient
-        return results
+        """Where gradients are computed. None stays None. A pass that is not the step's last gives zeros."""
+        return self._on_present(self._take_pass, gradients, variables)
+
+    def complete(self, gradients: Sequence[Any], variables: Sequence[Any]) -> list[Any]:
+        """The same where they are applied, for those that have not been through it."""
+        return self.reduce(gradients, variables)
 
     def when_due(self, gradients: Sequence[Any], apply: Callable[[], Any], skip: Callable[[], Any]) -> Any:
         """Calls `apply` if the pass that gave the gradients has ended a step, and else `skip`."""
@@ -101,34 +127,66 @@ class ListReducer(abc.ABC):
     def forget_generation(self) -> None:
         self._sums, self._passes = {}, 0
 
-    def _reduce(self, gradients: list[Any], variables: list[Any]) -> list[Any]:
-        return self._take_pass(gradients, list(map(key_of, variables)), self._roles(variables), None)
+    def _on_present(
+        self, work: Callable[[list[Any], Plan], list[Any]], gradients: Sequence[Any], variables: Sequence[Any]
+    ) -> list[Any]:
+        if self._sums and self._is_eager():
+            # What earlier passes have given belongs to this step.
+            sums = (self._sums.get(key_of(variable)) for variable in variables)
+            gradients = [
+                self._zeros(total) if gradient is None and total is not None else gradient
+                for gradient, total in zip(gradients, sums, strict=True)
+            ]
+        results = list(gradients)
+        present = [index for index, gradient in enumerate(gradients) if gradient is not None]
+        if not present:
+            return results
+        are_local = self.are_local(variables)
+        shared = bytes(each is None for each, local in zip(results, are_local, strict=True) if not local)
+        shared = shared.rstrip(b"\1")
+        plan = Plan(
+            [variables[index] for index in present],
+            [Role.LOCAL if are_local[index] else Role.SHARED for index in present],
+            zlib.crc32(shared) % 2**30 + 1 if any(shared) else 0,
+        )
+        for index, gradient in zip(present, work([results[index] for index in present], plan), strict=True):
+            results[index] = gradient
+        return results
 
     def _is_eager(self) -> bool:
         return True
 
-    def _roles(self, variables: Sequence[Any]) -> list[Role]:
-        return [Role.LOCAL if is_local else Role.SHARED for is_local in self.are_local(variables)]
+    def _take_pass(self, gradients: list[Any], plan: Plan) -> list[Any]:
+        gradients = self._accumulate(gradients, plan)
+        return gradients if self._passes else self._combine(gradients, plan)
 
-    def _take_pass(
-        self, gradients: list[Any], keys: Sequence[int], roles: Sequence[Role], name: str | None
-    ) -> list[Any]:
-        terms = self.terms
-        if terms.passes_per_step > 1:
-            for key, gradient in zip(keys, gradients, strict=True):
-                self._sums[key] = self._add(self._sums.get(key), gradient)
-            self._passes = (self._passes + 1) % terms.passes_per_step
-            if self._passes:
-                return [self._zeros(gradient) for gradient in gradients]
-            gradients = [self._sums.pop(key) for key in keys]
-            if terms.averages_passes:
-                gradients = [self._divide(gradient, terms.passes_per_step) for gradient in gradients]
-        session.for_question()
-        if not process_sets.has_peers(terms.process_set):
+    def _accumulate(self, gradients: list[Any], plan: Plan) -> list[Any]:
+        passes = self.terms.passes_per_step
+        if passes == 1:
             return gradients
-        pairs = list(zip(gradients, roles, strict=True))
-        shared = iter(self._allreduce([gradient for gradient, role in pairs if role is Role.SHARED], name))
-        if terms.scales_local and Role.LOCAL in roles:
+        keys = list(map(key_of, plan.variables))
+        for key, gradient in zip(keys, gradients, strict=True):
+            self._sums[key] = self._add(self._sums.get(key), gradient)
+        self._passes = (self._passes + 1) % passes
+        if self._passes:
+            return [self._zeros(gradient) for gradient in gradients]
+        sums = [self._sums.pop(key) for key in keys]
+        return [self._divide(each, passes) for each in sums] if self.terms.averages_passes else sums
+
+    def _has_peers(self) -> bool:
+        session.for_question()
+        return process_sets.has_peers(self.terms.process_set)
+
+    def _combine(self, gradients: list[Any], plan: Plan) -> list[Any]:
+        if not self._has_peers():
+            return gradients
+        pairs = list(zip(gradients, plan.roles, strict=True))
+        sent = [gradient for gradient, role in pairs if role is Role.SHARED]
+        if sent and plan.gaps:
+            # Ranks that lack different gradients of one shape then get a mismatch, and not a wrong sum.
+            sent.append(self._empty((0, plan.gaps), sent[0]))
+        shared = iter(self._allreduce(sent, plan) if sent else ())
+        if self.terms.scales_local and Role.LOCAL in plan.roles:
             size = self._size()
             pairs = [(self._divide(each, size) if role is Role.LOCAL else each, role) for each, role in pairs]
         return [next(shared) if role is Role.SHARED else gradient for gradient, role in pairs]
@@ -137,8 +195,10 @@ class ListReducer(abc.ABC):
         return self.terms.process_set.size()
 
     @abc.abstractmethod
-    def _allreduce(self, gradients: list[Any], name: str | None) -> list[Any]:
-        """The list may be empty."""
+    def _allreduce(self, gradients: list[Any], plan: Plan) -> list[Any]: ...
+
+    @abc.abstractmethod
+    def _empty(self, shape: tuple[int, int], like: Any) -> Any: ...
 
     @abc.abstractmethod
     def _add(self, total: Any | None, gradient: Any) -> Any:

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from roundel.common.collectives import DTYPES, View
+from roundel.common.collectives import DTYPES, STATE_DTYPES, View
 from roundel.common.elastic import ObjectState
+from roundel.common.gradient_lists import name_of, tensor_of
+from roundel.common.shards import refuse_shard
 from roundel.common.state_adapter import Contents, TensorAccess
 from roundel.numpy import Array
 
@@ -19,7 +21,7 @@ class _Copies(TensorAccess):
     types = (np.ndarray,)
 
     def split(self, value: Any) -> tuple[Array, Any] | None:
-        if type(value) is not np.ndarray or value.dtype.name not in DTYPES:
+        if type(value) is not np.ndarray or value.dtype.name not in STATE_DTYPES:
             return None
         return (value.view(np.uint16) if value.dtype.name == "bfloat16" else value), value.dtype.name
 
@@ -81,6 +83,17 @@ class VariablesState(ObjectState):
 
 def is_variable(value: object) -> bool:
     return all(hasattr(type(value), name) for name in ("assign", "trainable"))
+
+
+def check_whole(variables: Sequence[Any]) -> None:
+    """Refuses to let one rank's shard replace those of the others."""
+    for variable in variables:
+        refuse_shard(tensor_of(variable), name_of(variable))
+        if any(kind.__name__ == "DVariable" for kind in type(tensor_of(variable)).__mro__):
+            raise ValueError(
+                f"{name_of(variable)} is a DTensor's variable, of which each worker may hold another shard; "
+                "leave it out, and save it with tf.train.Checkpoint"
+            )
 
 
 def check_fit(title: str, variables: Sequence[Any], values: Sequence[Array]) -> None:

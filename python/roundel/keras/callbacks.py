@@ -1,5 +1,6 @@
 """Horovod's callbacks."""
 
+import itertools
 from collections.abc import Iterable, MutableMapping
 from typing import Any
 
@@ -7,10 +8,12 @@ import numpy as np
 
 from roundel import numpy as arrays
 from roundel.common import arguments, objects
+from roundel.common.drift_watch import coming_broadcasts
 from roundel.common.gradient_lists import key_of
-from roundel.common.variables import COPIES
+from roundel.common.variables import COPIES, check_whole
 from roundel.keras import versions
 from roundel.keras.base_callback import Callback, stock
+from roundel.keras.optimizer import are_local
 from roundel.keras.schedules import LearningRateScheduleCallback, LearningRateWarmupCallback
 
 __all__ = [
@@ -20,7 +23,10 @@ __all__ = [
 
 
 class BroadcastGlobalVariablesCallback(Callback):
-    """Once, after the first batch, which has made the optimizer's variables. `device` has no effect."""
+    """Once, after the first batch, which has made the optimizer's variables. `device` has no effect.
+
+    It leaves out `local_variables`, and those that are local to the optimizer.
+    """
 
     def __init__(
         self, root_rank: int, device: str = "", local_variables: Iterable[Any] | None = None
@@ -33,16 +39,26 @@ class BroadcastGlobalVariablesCallback(Callback):
             if not hasattr(variable, "assign"):
                 raise ValueError(f"local_variables must be variables, not {arguments.describe(variable)}")
 
+    def on_train_begin(self, logs: Any = None) -> None:
+        if not self.broadcast_done:
+            coming_broadcasts.add(self)  # With steps_per_execution, the first batch has many steps.
+
+    def on_train_end(self, logs: Any = None) -> None:
+        coming_broadcasts.discard(self)
+
     def on_batch_end(self, batch: int, logs: Any = None) -> None:
         if self.broadcast_done:
             return
         # `variables` would also have the seeds of Keras 3, and ranks must not draw alike.
         everything = [*self.model.weights, *versions.variables_of_optimizer(self.model.optimizer)]
         local = set(map(key_of, self._local))
+        local.update(map(key_of, itertools.compress(everything, are_local(self.model.optimizer, everything))))
         variables = [each for each in everything if key_of(each) not in local]
+        check_whole(variables)
         values = [self._spread(index, value) for index, value in enumerate(versions.read(variables))]
         versions.write(variables, values)
         self.broadcast_done = True
+        coming_broadcasts.discard(self)
 
     def _spread(self, index: int, value: arrays.Array) -> Any:
         name = f"variable {index} of the model and its optimizer"

@@ -9,7 +9,9 @@ from typing import Any
 from roundel.common import arguments
 from roundel.common.basics import Average, Sum
 from roundel.common.gradient_lists import ListReducer, Terms
-from roundel.keras.versions import inner_of
+from roundel.keras.versions import inner_of, keras_in_use
+
+_Apply = Callable[[list[Any]], Any]
 
 
 class _Reduction:
@@ -17,7 +19,9 @@ class _Reduction:
 
     def __init__(self, reducer: ListReducer) -> None:
         self.reducer = reducer
-        self.is_done = False  # By the LossScaleOptimizer around it.
+        self.is_done = (
+            False  # While reduced gradients are applied, perhaps by a LossScaleOptimizer around it.
+        )
 
 
 class _Distributed:
@@ -43,62 +47,85 @@ class _Distributed:
         self._reduction.reducer.register_local(var)
 
 
-class _OfKeras3(_Distributed):
-    """It never computes gradients, so it reduces those that it is to apply."""
+def _step(inner: Any, gradients: Sequence[Any], variables: Sequence[Any], apply: _Apply) -> Any:
+    """Reduces the gradients that have not been, and calls `apply` on them if this pass ends a step."""
+    reduction = inner._reduction
+    reduced = reduction.reducer.complete(gradients, variables)
+    # Keras 2 makes it when it is first asked for, which must not be within a tf.cond.
+    iterations = inner._iterations if isinstance(inner, _OfKeras3) else inner.iterations
 
-    def apply(self, grads: Sequence[Any], trainable_variables: Sequence[Any] | None = None) -> None:
-        base: Any = super()
-        if self._reduction.is_done:
-            base.apply(grads, trainable_variables)
-        else:
-            _reduce_and_apply(self, base.apply, grads, trainable_variables)
+    def apply_reduced() -> Any:
+        reduction.is_done = True
+        try:
+            return apply(reduced)
+        finally:
+            reduction.is_done = False
+
+    return reduction.reducer.when_due(reduced, apply_reduced, lambda: iterations.assign_add(1))
 
 
-def _reduce_and_apply(
-    optimizer: Any, apply: Callable[..., Any], gradients: Sequence[Any], variables: Sequence[Any] | None
+def _apply_of_keras_3(
+    optimizer: Any,
+    apply: Callable[..., Any],
+    grads: Sequence[Any],
+    trainable_variables: Sequence[Any] | None = None,
 ) -> None:
     inner = inner_of(optimizer)
-    reducer = inner._reduction.reducer
-    known = optimizer._trainable_variables if variables is None else list(variables)
-    if len(gradients) != len(known) or len(known) == 0:
-        apply(gradients, variables)  # Keras words what is wrong.
+    variables = optimizer._trainable_variables if trainable_variables is None else list(trainable_variables)
+    if inner._reduction.is_done or len(grads) != len(variables) or len(variables) == 0:
+        apply(grads, trainable_variables)  # Keras words what is wrong.
         return
-    if reducer.terms.passes_per_step > 1 and not optimizer.built:
-        optimizer.build(known)
-    reduced = reducer.reduce(gradients, known)
+    if inner._reduction.reducer.terms.passes_per_step > 1 and not optimizer.built:
+        optimizer.build(variables)
+    _step(inner, grads, variables, lambda reduced: apply(reduced, variables))
 
-    def step() -> None:
-        inner._reduction.is_done = True
-        try:
-            apply(reduced, known)
-        finally:
-            inner._reduction.is_done = False
 
-    def count() -> None:
-        inner._iterations.assign_add(1)
-
-    reducer.when_due(reduced, step, count)
+def _apply_of_keras_2(
+    optimizer: Any,
+    apply: Callable[..., Any],
+    /,
+    grads_and_vars: Iterable[tuple[Any, Any]],
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    inner, pairs = inner_of(optimizer), list(grads_and_vars)
+    if inner._reduction.is_done:
+        return apply(pairs, *args, **kwargs)
+    variables = [variable for _, variable in pairs]
+    return _step(
+        inner,
+        [gradient for gradient, _ in pairs],
+        variables,
+        lambda reduced: apply(list(zip(reduced, variables, strict=True)), *args, **kwargs),
+    )
 
 
 @functools.cache
-def _reduce_before_loss_scaling(scaling: Any) -> None:
+def _reduce_before_loss_scaling(scaling: type, method: str, instead: Callable[..., Any]) -> None:
     """compile() puts a LossScaleOptimizer around ours, which would skip a step on one rank's overflow."""
-    apply = scaling.apply
+    apply = getattr(scaling, method)
 
     @functools.wraps(apply)
-    def apply_reduced(
-        self: Any, grads: Sequence[Any], trainable_variables: Sequence[Any] | None = None
-    ) -> None:
+    def apply_reduced(self: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(self.inner_optimizer, _Distributed):
-            _reduce_and_apply(self, functools.partial(apply, self), grads, trainable_variables)
-        else:
-            apply(self, grads, trainable_variables)
+            return instead(self, functools.partial(apply, self), *args, **kwargs)
+        return apply(self, *args, **kwargs)
 
-    scaling.apply = apply_reduced
+    setattr(scaling, method, apply_reduced)
+
+
+class _OfKeras3(_Distributed):
+    """It never computes gradients, so it reduces those that it is to apply."""
+
+    _iterations: Any
+
+    def apply(self, grads: Sequence[Any], trainable_variables: Sequence[Any] | None = None) -> None:
+        base: Any = super()
+        _apply_of_keras_3(self, base.apply, grads, trainable_variables)
 
 
 class _OfKeras2(_Distributed):
-    iterations: Any
+    """It reduces the gradients that it computes, so that the program can clip the mean."""
 
     def _reduced(self, pairs: Sequence[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
         variables = [pair[1] for pair in pairs]
@@ -107,12 +134,7 @@ class _OfKeras2(_Distributed):
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Any]], *args: Any, **kwargs: Any) -> Any:
         base: Any = super()
-        pairs, iterations = list(grads_and_vars), self.iterations
-        return self._reduction.reducer.when_due(
-            [pair[0] for pair in pairs],
-            lambda: base.apply_gradients(pairs, *args, **kwargs),
-            lambda: iterations.assign_add(1),
-        )
+        return _apply_of_keras_2(self, base.apply_gradients, grads_and_vars, *args, **kwargs)
 
 
 class _OfKeras2Current(_OfKeras2):
@@ -146,6 +168,14 @@ def _kind_of(optimizer: Any) -> type[_Distributed]:
     )
 
 
+def are_local(optimizer: Any, variables: Sequence[Any]) -> list[bool]:
+    """Which of them the optimizer has been told to be this rank's own."""
+    inner = inner_of(optimizer)
+    if isinstance(inner, _Distributed):
+        return inner._reduction.reducer.are_local(variables)
+    return [False] * len(variables)
+
+
 def copy_unless_built(optimizer: Any) -> Any:
     """One that has variables for a model is given back, since a copy would lack its state."""
     inner = inner_of(optimizer)
@@ -169,9 +199,12 @@ def distribute(optimizer: Any, terms: Terms, local_layers: Any = None) -> Any:
         raise ValueError("a Keras optimizer takes op=Average or op=Sum")
     if kind is _OfKeras3:
         keras = sys.modules["keras"]
-        _reduce_before_loss_scaling(keras.optimizers.LossScaleOptimizer)
-        on_torch = keras.backend.backend() == "torch"
-        module = "roundel.keras.torch_reducer" if on_torch else "roundel.tensorflow.taped"
+        _reduce_before_loss_scaling(keras.optimizers.LossScaleOptimizer, "apply", _apply_of_keras_3)
+        module = "roundel.keras.torch_reducer" if keras.backend.backend() == "torch" else module
+    else:
+        keras = sys.modules.get("tf_keras") or keras_in_use()
+        for scaling in keras.mixed_precision.LossScaleOptimizer.__subclasses__():  # One for each family.
+            _reduce_before_loss_scaling(scaling, "apply_gradients", _apply_of_keras_2)
     # One that is distributed already, as after load_model, takes the new terms.
     base = inner.__class__
     members = {

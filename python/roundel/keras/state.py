@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from roundel.common.variables import VariablesState, check_fit, is_variable
+from roundel.common.variables import VariablesState, check_fit, check_whole, is_variable
 from roundel.keras import versions
 from roundel.numpy import Array
 
@@ -25,6 +25,7 @@ class KerasState(VariablesState):
         parts = {"model": model, "optimizer": optimizer}
         for name in [name for name, value in kwargs.items() if _has_variables(value)]:
             parts[name] = kwargs.pop(name)
+        check_whole(_weights_of({title: part for title, part in parts.items() if part is not None}))
         self._titles = list(parts)
         vars(self).update(parts)
         super().__init__(**kwargs)

@@ -7,12 +7,15 @@ from typing import Any
 
 import mxnet as mx
 
-from roundel.common import arguments
-from roundel.common.objects import allgather_object, broadcast_object
+from roundel.common import arguments, objects
+from roundel.mxnet import errors
 from roundel.mxnet.mpi_ops import broadcast_
-from roundel.mxnet.tensors import ARRAYS
+from roundel.mxnet.tensors import check_sendable
 
 __all__ = ["allgather_object", "broadcast_object", "broadcast_parameters"]
+
+allgather_object = errors.as_mxnets()(objects.allgather_object)
+broadcast_object = errors.as_mxnets()(objects.broadcast_object)
 
 
 def broadcast_parameters(params: Any, root_rank: int = 0, prefix: str | None = None) -> None:
@@ -21,10 +24,11 @@ def broadcast_parameters(params: Any, root_rank: int = 0, prefix: str | None = N
         raise ValueError(
             f"broadcast_parameters takes net.collect_params() or a dict, not {arguments.describe(params)}"
         )
-    values = [params[name] for name in sorted(params.keys(), key=in_order_of_making)]
-    for value in values:
-        if not isinstance(value, mx.gluon.Parameter):
-            ARRAYS.dense(value)
+    names = sorted(params.keys(), key=in_order_of_making)
+    values = [params[name] for name in names]
+    for name, value in zip(names, values, strict=True):
+        if not _is_deferred(value):
+            check_sendable(_array_of(value), name)
     # Only the root may have loaded a checkpoint, and so know the shapes.
     shapes = allgather_object([None if _is_deferred(each) else each.shape for each in values], "shapes")
     if len(set(map(len, shapes))) > 1:
@@ -38,12 +42,16 @@ def broadcast_parameters(params: Any, root_rank: int = 0, prefix: str | None = N
         if _is_deferred(value):
             value.shape = shape
             value._finish_deferred_init()
-        spread(value.data() if isinstance(value, mx.gluon.Parameter) else value)
+        spread(_array_of(value))
 
 
 def in_order_of_making(name: str) -> list[str | int]:
     """Gluon numbers its blocks as they are made, and ranks may have begun at different numbers."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", str(name)))]
+
+
+def _array_of(value: Any) -> Any:
+    return value.data() if isinstance(value, mx.gluon.Parameter) else value
 
 
 def _is_deferred(value: Any) -> bool:

@@ -10,9 +10,11 @@ from roundel.common.basics import Adasum, Average, Sum
 from roundel.common.collectives import choose_op
 from roundel.common.process_sets import *  # noqa: F403
 from roundel.common.process_sets import ProcessSet, global_process_set
+from roundel.mxnet import errors
 from roundel.mxnet.tensors import Tensor, collectives
 
 
+@errors.as_mxnets()
 def _allreduce(
     tensors: Sequence[Tensor], name: str | None, op: int, *terms: Any, in_place: bool
 ) -> Sequence[Tensor]:
@@ -85,6 +87,7 @@ def allgather(
     return grouped_allgather([tensor], name, priority, process_set)[0]
 
 
+@errors.as_mxnets()
 def grouped_allgather(
     tensors: Sequence[Tensor],
     name: str | None = None,
@@ -94,6 +97,7 @@ def grouped_allgather(
     return collectives.allgather(tensors, name, process_set, blocks=True).result() if tensors else []
 
 
+@errors.as_mxnets()
 def broadcast(
     tensor: Tensor,
     root_rank: int,
@@ -104,6 +108,7 @@ def broadcast(
     return collectives.broadcast(tensor, root_rank, name, process_set, in_place=False, blocks=True).result()
 
 
+@errors.as_mxnets()
 def broadcast_(
     tensor: Tensor,
     root_rank: int,
@@ -114,6 +119,7 @@ def broadcast_(
     return collectives.broadcast(tensor, root_rank, name, process_set, in_place=True, blocks=True).result()
 
 
+@errors.as_mxnets()
 def alltoall(
     tensor: Tensor,
     splits: Tensor | Sequence[int] | None = None,
@@ -141,6 +147,7 @@ def reducescatter(
     )[0]
 
 
+@errors.as_mxnets()
 def grouped_reducescatter(
     tensors: Sequence[Tensor],
     op: int = Average,

@@ -1,22 +1,29 @@
 """An optimizer that updates with the mean of all ranks' gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import mxnet as mx
 
 from roundel.common import arguments, session
 from roundel.common.compression import NoneCompressor, compressed
+from roundel.common.drift_watch import fingerprint, watch_of
 from roundel.common.gradient_lists import Terms
 from roundel.common.process_sets import ProcessSet, global_process_set, has_peers
-from roundel.mxnet import mpi_ops
+from roundel.mxnet import errors, mpi_ops
 from roundel.mxnet.tensors import Tensor
 
 
-def average_in_place(gradients: Sequence[Tensor], name: str, terms: Terms) -> None:
+def average_in_place(gradients: Sequence[Tensor], names: Sequence[str], name: str, terms: Terms) -> None:
+    """`names` are those of their parameters."""
     session.for_question()  # Says so if init() has not been called.
     if not has_peers(terms.process_set):
         return
+    for gradient, parameter in zip(gradients, names, strict=True):
+        if gradient.stype != "default":
+            raise errors.InvalidArgumentError(
+                f"the gradient of {parameter} is {gradient.stype}, and cannot be sent; use sparse_grad=False"
+            )
     rest = (None, name, 0, 1 / terms.predivide, terms.predivide, terms.process_set)
     if terms.compression is NoneCompressor:
         mpi_ops.grouped_allreduce_(gradients, *rest)
@@ -27,6 +34,16 @@ def average_in_place(gradients: Sequence[Tensor], name: str, terms: Terms) -> No
     for gradient, mean in zip(gradients, means, strict=True):
         if mean is not gradient:
             mean.copyto(gradient)
+
+
+def count_step(
+    owner: object, weights: Callable[[], Iterable[tuple[str, Tensor]]], name: str, terms: Terms
+) -> None:
+    """For the check for drift."""
+    with errors.as_mxnets():
+        watch_of(terms.process_set, name).count_step(
+            owner, lambda: [(title, fingerprint(weight.asnumpy())) for title, weight in weights()]
+        )
 
 
 class DistributedOptimizer(mx.optimizer.Optimizer):
@@ -47,11 +64,13 @@ class DistributedOptimizer(mx.optimizer.Optimizer):
         if isinstance(optimizer, DistributedOptimizer):
             raise ValueError("this optimizer is distributed already; wrap it once")
         terms = Terms(predivide=gradient_predivide_factor, process_set=process_set)
-        self.__dict__.update(_optimizer=optimizer, _terms=terms)
+        self.__dict__.update(_optimizer=optimizer, _terms=terms, _weights={})
 
     def __getattribute__(self, name: str) -> Any:
         is_own = (
-            name.startswith("__") or name in ("_optimizer", "_terms") or name in vars(DistributedOptimizer)
+            name.startswith("__")
+            or name in ("_optimizer", "_terms", "_weights")
+            or name in vars(DistributedOptimizer)
         )
         return super().__getattribute__(name) if is_own else getattr(self._optimizer, name)
 
@@ -63,15 +82,24 @@ class DistributedOptimizer(mx.optimizer.Optimizer):
         return type(self), (self._optimizer, self._terms.predivide, 0, self._terms.process_set)
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
-        self._average(index, grad)
+        self._average(index, weight, grad)
         self._optimizer.update(index, weight, grad, state)
 
     def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
-        self._average(index, grad)
+        self._average(index, weight, grad)
         self._optimizer.update_multi_precision(index, weight, grad, state)
 
-    def _average(self, index: Any, grad: Any) -> None:
-        if isinstance(index, list | tuple):
-            average_in_place(grad, f"gradients from {index[0]}", self._terms)
-        else:
-            average_in_place([grad], f"gradient {index}", self._terms)
+    def _average(self, index: Any, weight: Any, grad: Any) -> None:
+        is_list = isinstance(index, list | tuple)
+        indices, weights, gradients = (index, weight, grad) if is_list else ([index], [weight], [grad])
+        names = list(map(self._name_of, indices))
+        average_in_place(
+            gradients, names, f"gradients from {index[0]}" if is_list else f"gradient {index}", self._terms
+        )
+        self._weights.update(zip(indices, zip(names, weights, strict=True), strict=True))
+        if indices[0] == next(iter(self._weights)):  # A step has begun.
+            count_step(self, self._weights.values, "optimizer", self._terms)
+
+    def _name_of(self, index: Any) -> str:
+        parameter = self._optimizer.param_dict.get(index)
+        return str(parameter.name if parameter else self._optimizer.idx2name.get(index, f"parameter {index}"))

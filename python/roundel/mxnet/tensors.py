@@ -9,6 +9,7 @@ import numpy as np
 
 from roundel.common import arguments
 from roundel.common.collectives import DTYPES, Collectives, View
+from roundel.mxnet import errors
 
 Tensor: TypeAlias = Any  # MXNet has no types.
 
@@ -17,25 +18,37 @@ def _call(function: str, *values: Any) -> None:
     mx.base.check_call(getattr(mx.base._LIB, function)(*values))
 
 
+def _address(array: Tensor) -> int:
+    # Unlike DLPack, this also takes an array that oneDNN has laid out in its own way.
+    address = ctypes.c_void_p()
+    _call("MXNDArrayWaitToWrite", array.handle)
+    _call("MXNDArrayGetData", array.handle, ctypes.byref(address))
+    return address.value or 0
+
+
+def check_sendable(tensor: Tensor, name: str = "") -> None:
+    if not isinstance(tensor, mx.nd.NDArray):
+        fault = f"expected an NDArray, not {arguments.describe(tensor)}; use mx.nd.array()"
+    elif tensor.stype != "default":
+        fault = f"a {tensor.stype} array cannot be sent; use tostype('default')"
+    elif (dtype := np.dtype(tensor.dtype)).name not in DTYPES:
+        fault = f"an array of {(dtype.names or [dtype])[0]} cannot be sent; use astype('float32')"
+    else:
+        return
+    raise errors.InvalidArgumentError(f"{name}: {fault}" if name else fault)
+
+
 class _Arrays:
     """The Framework of roundel.common.collectives. The engine knows nothing of an operation, so all block."""
 
     def dense(self, tensor: Tensor) -> Tensor:
-        if not isinstance(tensor, mx.nd.NDArray):
-            raise ValueError(f"expected an NDArray, not {arguments.describe(tensor)}; use mx.nd.array()")
-        if tensor.stype != "default":
-            raise ValueError(f"a {tensor.stype} array cannot be sent; use tostype('default')")
-        if np.dtype(tensor.dtype).name not in DTYPES:
-            raise ValueError(f"an array of {tensor.dtype} cannot be sent; use astype('float32')")
-        return tensor
+        check_sendable(tensor)
+        # from_numpy() takes any address.
+        return tensor.copy() if _address(tensor) % np.dtype(tensor.dtype).itemsize else tensor
 
     def view(self, dense: Tensor) -> View:
-        # Unlike DLPack, this also takes an array that oneDNN has laid out in its own way.
-        address = ctypes.c_void_p()
-        _call("MXNDArrayWaitToWrite", dense.handle)
-        _call("MXNDArrayGetData", dense.handle, ctypes.byref(address))
         gpu = dense.context.device_id if dense.context.device_type == "gpu" else -1
-        return (address.value or 0, dense.shape, DTYPES.index(np.dtype(dense.dtype).name), gpu, 0)
+        return (_address(dense), dense.shape, DTYPES.index(np.dtype(dense.dtype).name), gpu, 0)
 
     def empty(self, like: Tensor, shape: Sequence[int], stream: int) -> Tensor:
         with mx.np_shape():  # Or else a size of 0 means an unknown one.
@@ -46,5 +59,4 @@ class _Arrays:
         source.copyto(target)
 
 
-ARRAYS = _Arrays()
-collectives: Collectives[Tensor] = Collectives(ARRAYS)
+collectives: Collectives[Tensor] = Collectives(_Arrays())

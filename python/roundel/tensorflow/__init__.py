@@ -8,6 +8,7 @@ from roundel.tensorflow import xla
 from roundel.tensorflow.compression import Compression as Compression
 from roundel.tensorflow.functions import *  # noqa: F403
 from roundel.tensorflow.mpi_ops import *  # noqa: F403
+from roundel.tensorflow.mpi_ops import _allreduce as _allreduce
 from roundel.tensorflow.optimizer import DistributedOptimizer as DistributedOptimizer
 from roundel.tensorflow.tape import *  # noqa: F403
 

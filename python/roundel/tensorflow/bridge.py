@@ -8,6 +8,7 @@ session runs any part of it. There the wait takes a thread of its own, and leave
 import contextlib
 import itertools
 import re
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -15,17 +16,15 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from roundel.common import session
-from roundel.common.exceptions import AbortedError, HorovodInternalError, UsageError
-from roundel.tensorflow import xla
+from roundel.tensorflow import errors, xla
 from roundel.tensorflow.tensors import Tensor, on_device
 
 Work: TypeAlias = Callable[..., Sequence[Any]]
 
-# Of an exception, only the text gets out of a graph.
-_ABORTED = "Roundel's collective was aborted: "
 _NAME_LENGTH = 200
 _latest: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
 _tickets = itertools.count()
+_thread = threading.local()
 
 
 def name_for(
@@ -41,8 +40,46 @@ def name_for(
     return (scoped.rpartition("/")[2] if ignores_scope else scoped)[-_NAME_LENGTH:]
 
 
+@contextlib.contextmanager
+def followed_by(sequel: Callable[[], object], gives_result: bool = False) -> Iterator[list[Tensor]]:
+    """The next collective that the block makes also calls `sequel`, which spares a graph a call of Python.
+
+    With `gives_result`, the list then gets a tensor of the bool that it returns.
+    """
+    results: list[Tensor] = []
+    _thread.sequel = (sequel, results if gives_result else None)
+    try:
+        yield results
+    finally:
+        vars(_thread).pop("sequel", None)
+
+
+@contextlib.contextmanager
+def each_within(context: Callable[[], contextlib.ContextDecorator]) -> Iterator[None]:
+    """Each collective that the block makes runs within such a context, whenever it runs."""
+    _thread.context = context
+    try:
+        yield
+    finally:
+        vars(_thread).pop("context", None)
+
+
 def collective(work: Work, inputs: Sequence[Tensor], outputs: Sequence[Any]) -> list[Tensor]:
     """`work` may wait for other ranks. `outputs` has a dtype and a shape for each of its results."""
+    if context := getattr(_thread, "context", None):
+        work = context()(work)
+    sequel, of_sequel = vars(_thread).pop("sequel", (None, None))
+    if sequel is None:
+        return _in_order(work, inputs, outputs)
+    if of_sequel is None:
+        return _in_order(lambda *values: [*work(*values), sequel()][:-1], inputs, outputs)
+    outputs = [*outputs, tf.TensorSpec((), tf.bool)]
+    *results, last = _in_order(lambda *values: [*work(*values), sequel()], inputs, outputs)
+    of_sequel.append(last)
+    return results
+
+
+def _in_order(work: Work, inputs: Sequence[Tensor], outputs: Sequence[Any]) -> list[Tensor]:
     if tf.executing_eagerly():
         return _at_once(work, inputs, outputs)
     if not tf.inside_function():
@@ -56,7 +93,7 @@ def collective(work: Work, inputs: Sequence[Tensor], outputs: Sequence[Any]) -> 
 
 
 def local(work: Work, inputs: Sequence[Tensor], outputs: Sequence[Any]) -> list[Tensor]:
-    """The same for work that waits for nobody."""
+    """As collective(), for work that waits for nobody."""
     if tf.executing_eagerly():
         return _at_once(work, inputs, outputs)
     xla.refuse_it()
@@ -72,47 +109,28 @@ def local(work: Work, inputs: Sequence[Tensor], outputs: Sequence[Any]) -> list[
 
 
 @contextlib.contextmanager
-def aborts_as_roundels() -> Iterator[None]:
-    """Raises an AbortedError for the UnknownError of a collective, and for no other."""
-    try:
+def control_flow_v1() -> Iterator[None]:
+    """That of v2 cannot take a reference variable. A function has it all the same."""
+    if tf.compat.v1.control_flow_v2_enabled() and not tf.inside_function():
+        tf.compat.v1.disable_control_flow_v2()
+        try:
+            yield
+        finally:
+            tf.compat.v1.enable_control_flow_v2()
+    else:
         yield
-    except tf.errors.UnknownError as error:
-        _, is_ours, reason = error.message.partition(_ABORTED)
-        if not is_ours:
-            raise
-        raise AbortedError(reason.partition("\n")[0]) from error
 
 
 def _at_once(work: Work, inputs: Sequence[Tensor], outputs: Sequence[Any]) -> list[Tensor]:
-    try:
+    with errors.as_tensorflows():
         results = work(*inputs)
-    except ValueError as error:
-        raise tf.errors.InvalidArgumentError(None, None, str(error)) from None
-    except UsageError as error:
-        raise tf.errors.FailedPreconditionError(None, None, str(error)) from None
-    except NotImplementedError as error:
-        raise tf.errors.UnimplementedError(None, None, str(error)) from None
-    except MemoryError as error:
-        raise tf.errors.ResourceExhaustedError(None, None, str(error)) from None
-    except HorovodInternalError as error:
-        raise tf.errors.UnknownError(None, None, f"{_ABORTED}{error}") from None
     return [tf.convert_to_tensor(each, output.dtype) for each, output in zip(results, outputs, strict=True)]
 
 
 def _in_graph(work: Work) -> Work:
-    """TensorFlow makes a ValueError an InvalidArgumentError, a MemoryError a ResourceExhaustedError, and most
-    others an UnknownError.
-    """
-
     def run(*inputs: Tensor) -> list[Any]:
-        try:
+        with errors.out_of_graph():
             return list(work(*inputs))
-        except (UsageError, tf.errors.FailedPreconditionError, tf.errors.InvalidArgumentError) as error:
-            raise ValueError(str(error)) from None
-        except tf.errors.ResourceExhaustedError as error:
-            raise MemoryError(error.message) from None
-        except HorovodInternalError as error:
-            raise AbortedError(f"{_ABORTED}{error}") from None
 
     return run
 

@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from roundel.common import elastic
 from roundel.common.elastic import ObjectState as ObjectState
-from roundel.common.variables import VariablesState, check_fit, is_variable
+from roundel.common.variables import VariablesState, check_fit, check_whole, is_variable
 from roundel.numpy import Array
-from roundel.tensorflow import bridge
+from roundel.tensorflow import errors
 
 if TYPE_CHECKING:
     from roundel.keras.state import KerasState as TensorFlowKerasState  # noqa: F401
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def run(func: Callable[..., Any]) -> Callable[..., Any]:
     """That of roundel.common.elastic, which also recovers from a collective's UnknownError."""
-    return elastic.run(func, bridge.aborts_as_roundels)
+    return elastic.run(func, errors.aborts_as_roundels)
 
 
 class TensorFlowState(VariablesState):
@@ -37,6 +37,7 @@ class TensorFlowState(VariablesState):
                 self.variables += [] if any(each is value for each in self.variables) else [value]
             elif hasattr(value, "apply_gradients") or hasattr(type(value), "trainable_weights"):
                 raise ValueError(f"`{name}` would be replaced by a copy; use TensorFlowKerasState for it")
+        check_whole(self.variables)
         super().__init__(**kwargs)
 
     def _read(self) -> dict[str, Sequence[Any]]:

@@ -28,22 +28,25 @@ def _by_device(start: Rule[Tensor], tensors: Sequence[Tensor]) -> list[Tensor]:
     return [results[index] for index in range(len(tensors))]
 
 
+def _gradient_for(output: Tensor, gradient: Any) -> Tensor:
+    """Dense, and of the output's type, which an eager tape does not ask of the program's own."""
+    if gradient is None:
+        return tf.zeros_like(output)
+    return tf.cast(tf.convert_to_tensor(gradient), output.dtype)
+
+
 class _CustomGradient(Differentiable[Tensor]):
     def _apply(
         self, forward: Rule[Tensor], backward: Rule[Tensor], tensors: Sequence[Tensor]
     ) -> list[Tensor]:
         def with_rule(*inputs: Tensor) -> tuple[list[Tensor], Callable[..., Any]]:
             def rule(*gradients: Tensor) -> list[Tensor]:
-                dense = [
-                    tf.zeros_like(output) if gradient is None else tf.convert_to_tensor(gradient)
-                    for gradient, output in zip(gradients, outputs, strict=True)
-                ]
-                return list(backward(dense))
+                return list(backward(list(map(_gradient_for, outputs, gradients))))
 
             outputs = list(forward(inputs))
             return outputs, rule
 
-        if not any(tensor.dtype.is_floating for tensor in tensors):
+        if not any(tensor.dtype.is_floating or tensor.dtype.is_complex for tensor in tensors):
             return list(forward(tensors))
         return list(tf.custom_gradient(with_rule)(*tensors))
 

@@ -1,6 +1,9 @@
 """The collectives, under the name that Horovod has for this module. All have gradients."""
 
-from collections.abc import Sequence
+import functools
+import itertools
+import sys
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -10,24 +13,40 @@ from roundel.common.basics import *  # noqa: F403
 from roundel.common.basics import Average, Sum
 from roundel.common.collectives import choose_op
 from roundel.common.compression import compressed
+from roundel.common.gradient_lists import name_of
 from roundel.common.process_sets import *  # noqa: F403
 from roundel.common.process_sets import ProcessSet, global_process_set
-from roundel.tensorflow import bridge, slices
+from roundel.common.variables import check_whole
+from roundel.tensorflow import bridge, marks, slices
 from roundel.tensorflow.compression import Compression
 from roundel.tensorflow.gradients import differentiable
 from roundel.tensorflow.rank_ops import *  # noqa: F403
-from roundel.tensorflow.tensors import Tensor, on_device
+from roundel.tensorflow.tensors import Tensor, check_sendable, converted, on_device
 
 _plain = tf.autograph.experimental.do_not_convert
 
 
 def _converted(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [each if slices.is_sparse(each) else tf.convert_to_tensor(each) for each in tensors]
+    return [each if slices.is_sparse(each) else converted(each) for each in tensors]
 
 
 def _named(kind: str, tensors: Sequence[Tensor], name: str | None, ignores_scope: bool) -> str | None:
-    first = tensors[0].values if slices.is_sparse(tensors[0]) else tensors[0]
-    return bridge.name_for(name, kind, first, ignores_scope)
+    return bridge.name_for(name, kind, slices.values_of(tensors[0]), ignores_scope)
+
+
+def _most_elements(tensor: Tensor) -> int:
+    """That its allreduce can give."""
+    elements = None if slices.is_sparse(tensor) else tensor.shape.num_elements()
+    return sys.maxsize if elements is None else int(elements)
+
+
+def _check_all(tensors: Sequence[Tensor], titles: Iterable[str]) -> None:
+    """For what takes several operations, so that none of them is sent if one would be refused."""
+    for tensor, title in zip(tensors, titles, strict=False):
+        try:
+            check_sendable(slices.values_of(tensor))
+        except ValueError as error:
+            raise tf.errors.InvalidArgumentError(None, None, f"{title}: {error}") from None
 
 
 def allreduce_named(
@@ -42,6 +61,9 @@ def allreduce_named(
     """For this package, with a name from bridge.name_for. The factors are those of the dense tensors."""
     dense = [each for each in tensors if not slices.is_sparse(each)]
     sparse = [each for each in tensors if slices.is_sparse(each)]
+    if sparse:
+        slices.check_op(op)
+        _check_all(sparse, itertools.repeat(name or "IndexedSlices"))
     with on_device(devices[0]):
         dense = dense and compressed(
             differentiable.allreduce, compression, dense, name, op, *factors, process_set
@@ -72,6 +94,21 @@ def allreduce(
 
 
 @_plain
+def _allreduce(
+    tensor: Tensor,
+    name: str | None = None,
+    op: int = Sum,
+    prescale_factor: float = 1.0,
+    postscale_factor: float = 1.0,
+    ignore_name_scope: bool = False,
+    process_set: ProcessSet = global_process_set,
+) -> Tensor:
+    """Private in Horovod, but public programs import it. It is dense, and sums by default."""
+    terms = (op, prescale_factor, postscale_factor, name, process_set, ignore_name_scope)
+    return allreduce(converted(tensor), None, "", "", Compression.none, *terms)
+
+
+@_plain
 def grouped_allreduce(
     tensors: Sequence[Tensor],
     average: bool | None = None,
@@ -91,7 +128,9 @@ def grouped_allreduce(
     if factors != (1, 1) and any(map(slices.is_sparse, inputs)):
         raise NotImplementedError("IndexedSlices take no scale factors; scale their values first")
     name = _named("allreduce", inputs, name, ignore_name_scope)
-    return allreduce_named(inputs, name, op, factors, compression, process_set, (device_dense, device_sparse))
+    devices = (device_dense, device_sparse)
+    with bridge.followed_by(functools.partial(marks.count_by_hand, sum(map(_most_elements, inputs)))):
+        return allreduce_named(inputs, name, op, factors, compression, process_set, devices)
 
 
 @_plain
@@ -111,7 +150,7 @@ def grouped_allgather(
     ignore_name_scope: bool = False,
     process_set: ProcessSet = global_process_set,
 ) -> list[Tensor]:
-    if not (inputs := list(map(tf.convert_to_tensor, tensors))):
+    if not (inputs := list(map(converted, tensors))):
         return []
     return differentiable.allgather(inputs, _named("allgather", inputs, name, ignore_name_scope), process_set)
 
@@ -124,7 +163,7 @@ def broadcast(
     ignore_name_scope: bool = False,
     process_set: ProcessSet = global_process_set,
 ) -> Tensor:
-    inputs = [tf.convert_to_tensor(tensor)]
+    inputs = [converted(tensor)]
     name = _named("broadcast", inputs, name, ignore_name_scope)
     return differentiable.broadcast(inputs, root_rank, name, process_set)[0]
 
@@ -138,7 +177,10 @@ def broadcast_(
 ) -> list[Tensor]:
     """Assigns the root's values to the variables, and gives them."""
     variables = list(variables)
-    values = list(map(tf.convert_to_tensor, variables))
+    check_whole(variables)
+    values = list(map(converted, variables))
+    if tf.executing_eagerly():  # A session may never run the part of a graph that has such a variable.
+        _check_all(values, map(name_of, variables))
     # Apart, or else the int32 would take the others to the host.
     for is_int32 in (False, True):
         group = [index for index, value in enumerate(values) if (value.dtype == tf.int32) == is_int32]
@@ -162,11 +204,11 @@ def alltoall(
     process_set: ProcessSet = global_process_set,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """With `splits`, it also gives how many rows have come from each rank."""
-    tensor = tf.convert_to_tensor(tensor)
+    tensor = converted(tensor)
     name = _named("alltoall", [tensor], name, ignore_name_scope)
     if splits is None:
         return differentiable.alltoall(tensor, None, name, process_set)[0]
-    splits = tf.convert_to_tensor(splits)
+    splits = converted(splits)
     if not splits.dtype.is_integer:
         raise tf.errors.InvalidArgumentError(None, None, f"splits must be integers, not {splits.dtype.name}")
     output, received = differentiable.alltoall(tensor, tf.cast(splits, tf.int64), name, process_set)
@@ -184,7 +226,7 @@ def _reducescatter(
 ) -> list[Tensor]:
     if op not in (Average, Sum):
         raise tf.errors.AbortedError(None, None, "reducescatter takes op=Average or op=Sum")
-    if not (inputs := list(map(tf.convert_to_tensor, tensors))):
+    if not (inputs := list(map(converted, tensors))):
         return []
     name = _named("reducescatter", inputs, name, ignores)
     with on_device(device):
@@ -224,4 +266,4 @@ def grouped_reducescatter(
 @_plain
 def join() -> Tensor:
     """For a rank that has run out of work. Gives the rank that joined last."""
-    return bridge.collective(lambda: [session.for_operation().join()], [], [tf.TensorSpec((), tf.int32)])[0]
+    return bridge.collective(lambda: [session.join()], [], [tf.TensorSpec((), tf.int32)])[0]

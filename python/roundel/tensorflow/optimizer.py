@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from roundel.common import arguments, process_sets, session
 from roundel.common.basics import Adasum, Average
+from roundel.common.drift_watch import watch_of
 from roundel.common.gradient_lists import Terms
 from roundel.common.process_sets import ProcessSet, global_process_set
-from roundel.tensorflow import bridge, mpi_ops
+from roundel.tensorflow import bridge, drift, mpi_ops
 from roundel.tensorflow.compression import Compression
 from roundel.tensorflow.reducer import Reducer
 from roundel.tensorflow.tensors import Tensor
@@ -47,9 +48,12 @@ class _Distributed(_Wrapper):
     def apply_gradients(
         self, grads_and_vars: Iterable[tuple[Any, Any]], global_step: Any = None, *args: Any, **kwargs: Any
     ) -> Any:
-        pairs = list(grads_and_vars)
+        given = list(grads_and_vars)
+        variables = [variable for _, variable in given]
+        gradients = self._reducer.complete([gradient for gradient, _ in given], variables)
+        pairs = list(zip(gradients, variables, strict=True))
         return self._reducer.when_due(
-            [gradient for gradient, _ in pairs],
+            gradients,
             lambda: self._optimizer.apply_gradients(pairs, global_step, *args, **kwargs),
             lambda: None if global_step is None else global_step.assign_add(1),
         )
@@ -91,6 +95,7 @@ class _DistributedByAdasum(_Wrapper):
             moves = mpi_ops.allreduce_named(
                 moves, name, Adasum, (1, 1), terms.compression, terms.process_set, (terms.device_dense, "")
             )
+            drift.count(watch_of(terms.process_set, name), shared, starts)
             return [start + move for start, move in zip(starts, moves, strict=True)]
 
         noted = bridge.local(note, [each.read_value() for each in shared], [tf.TensorSpec((), tf.bool)])
@@ -131,7 +136,7 @@ def DistributedOptimizer(
     process_set: ProcessSet = global_process_set,
     scale_local_gradients: bool = True,
 ) -> Any:
-    """Takes a v1 optimizer, which then reduces in compute_gradients(), or one of Keras.
+    """Takes a v1 optimizer or one of Keras. It reduces the gradients that it computes, or else applies.
 
     `groups` has no effect, since all gradients travel as one group.
     """

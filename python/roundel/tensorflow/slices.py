@@ -19,6 +19,10 @@ def is_sparse(tensor: Tensor) -> bool:
     return isinstance(tensor, tf.IndexedSlices)
 
 
+def values_of(tensor: Tensor) -> Tensor:
+    return tensor.values if is_sparse(tensor) else tensor
+
+
 def take_apart(tensors: Sequence[Tensor]) -> list[Tensor]:
     """Indices become int64, so that they can stay on a GPU, and so that ranks may differ in their type."""
     return [
@@ -51,13 +55,15 @@ def put_together(parts: Sequence[Tensor], like: Sequence[Tensor]) -> list[Tensor
     ]
 
 
-def allreduce(slices: Sequence[Any], name: str | None, op: int, process_set: ProcessSet) -> list[Any]:
-    """Gives every rank's slices, with repeated indices left as they are."""
+def check_op(op: int) -> None:
     if op not in (Average, Sum):
         raise NotImplementedError(
             "IndexedSlices take op=Average or op=Sum; or use tf.convert_to_tensor first"
         )
 
+
+def allreduce(slices: Sequence[Any], name: str | None, op: int, process_set: ProcessSet) -> list[Any]:
+    """Gives every rank's slices, with repeated indices left as they are."""
     gathered = put_together(gradients.differentiable.allgather(take_apart(slices), name, process_set), slices)
     if op == Sum:
         return gathered
@@ -66,9 +72,12 @@ def allreduce(slices: Sequence[Any], name: str | None, op: int, process_set: Pro
 
 
 def divide(tensor: Tensor, divisor: Any) -> Tensor:
+    """Integers give floats, as with `/`: each rank's share, cut to a whole number, would not add up."""
     if is_sparse(tensor):
         return tf.IndexedSlices(divide(tensor.values, divisor), tensor.indices, tensor.dense_shape)
-    return (tf.divide if tensor.dtype.is_floating else tf.truncatediv)(tensor, tf.cast(divisor, tensor.dtype))
+    if tensor.dtype.is_integer:
+        tensor = tf.cast(tensor, tf.float32 if tensor.dtype.size <= 2 else tf.float64)
+    return tensor / tf.cast(divisor, tensor.dtype)
 
 
 def as_dense(slices: Any, variable: Any) -> Tensor:

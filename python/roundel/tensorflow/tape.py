@@ -10,7 +10,6 @@ from roundel.common import arguments
 from roundel.common.basics import Average
 from roundel.common.gradient_lists import Terms
 from roundel.common.process_sets import ProcessSet, global_process_set
-from roundel.tensorflow import taped
 from roundel.tensorflow.compression import Compression
 from roundel.tensorflow.reducer import Reducer
 
@@ -23,7 +22,7 @@ class _Distributed(tf.GradientTape):
     """Goes ahead of the wrapped tape's class. The two share their attributes, so either may record."""
 
     __slots__ = ("_reducer", "_wrapped")
-    _wrapped: Any
+    _wrapped: Any  # If it died, it would end the recording.
     _reducer: Reducer
 
     def register_local_source(self, source: Any) -> None:
@@ -42,7 +41,6 @@ class _Distributed(tf.GradientTape):
         """Names are always generic."""
         own = super().gradient(target, sources, output_gradients, **kwargs)
         reduced = self._reducer.reduce(tf.nest.flatten(own), tf.nest.flatten(sources))
-        taped.mark(self._wrapped, reduced, tf.nest.flatten(sources))
         return tf.nest.pack_sequence_as(sources, reduced)
 
     @tf.autograph.experimental.do_not_convert
@@ -106,6 +104,7 @@ def DistributedGradientTape(
             device_sparse=device_sparse,
         )
     )
+    gradtape._roundel_reducer = tape._reducer  # Its marks are held for as long as either tape is.
     return tape
 
 

@@ -17,10 +17,33 @@ from roundel.common.collectives import DTYPES, Collectives, View
 # Or whatever converts to one. TensorFlow has no types.
 Tensor: TypeAlias = Any
 
-_CODES = {tf.as_dtype(name): code for code, name in enumerate(DTYPES)}
+# TensorFlow gives the address of no float8 tensor.
+_CODES = {tf.as_dtype(name): code for code, name in enumerate(DTYPES) if "float8" not in name}
 _HAVE_EMPTY = (tf.float16, tf.float32, tf.float64, tf.int64)
 # No kernel makes these in a GPU's memory.
 _STAY_ON_HOST = (tf.int32, tf.uint32, tf.uint64)
+
+
+def converted(value: Any) -> Tensor:
+    try:
+        return tf.convert_to_tensor(value)
+    except (TypeError, ValueError) as error:
+        if not isinstance(value, tf.__internal__.CompositeTensor) or isinstance(value, tf.IndexedSlices):
+            raise
+        raise type(error)(
+            f"a {type(value).__name__} cannot be sent; make it dense, or send the tensors that it consists "
+            "of, or use broadcast_object and allgather_object"
+        ) from None
+
+
+def check_sendable(tensor: Tensor) -> None:
+    if tensor.dtype.base_dtype not in _CODES:
+        raise ValueError(
+            f"a tensor of {tensor.dtype.name} cannot be sent; cast it to an ordinary type of number, or use "
+            "broadcast_object and allgather_object"
+        )
+    if "CUSTOM:" in tensor.device:
+        raise ValueError("a DTensor cannot be sent; send the components that dtensor.unpack gives")
 
 
 def is_on_gpu(tensor: Tensor) -> bool:
@@ -49,11 +72,7 @@ class _Tensors:
     """The Framework of roundel.common.collectives. A tensor may share its memory, so none works in place."""
 
     def dense(self, tensor: Tensor) -> Tensor:
-        if tensor.dtype not in _CODES:
-            raise ValueError(
-                f"a tensor of {tensor.dtype.name} cannot be sent; use integers, floats or bool, or "
-                "broadcast_object and allgather_object"
-            )
+        check_sendable(tensor)
         if tensor.dtype in _STAY_ON_HOST and "GPU:" in tensor.backing_device:
             with tf.device("CPU:0"):
                 return tf.identity(tensor)

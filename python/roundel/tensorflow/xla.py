@@ -10,8 +10,12 @@ import tensorflow as tf
 from roundel.common import process_sets, session
 
 
+def is_compiling() -> bool:
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
 def refuse_it() -> None:
-    if tf.__internal__.get_enclosing_xla_context() is not None:
+    if is_compiling():
         raise ValueError(
             "Roundel's collectives cannot be compiled by XLA; use jit_compile=False for the function or the "
             "Keras model that has them. A function that it calls, with no collective in it, may be compiled"

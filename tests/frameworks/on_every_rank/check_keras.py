@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from batches import IDS, X, Y, assert_close, mine
+from drifting import STEPS, expecting_drift
 from models import IS_KERAS_2, ON_TENSORFLOW, compiled, fit, keras, state_of
 from roundel.keras import versions
 
@@ -47,8 +48,25 @@ def test_an_embedding():
 def test_local_layers():
     shared, local = keras.layers.Dense(3), keras.layers.Dense(2)
     optimizer = hvd.PartialDistributedOptimizer(SGD(0.1), local_layers=local)
-    weights = hvd.allgather_object(fit(compiled(optimizer, shared, local), mine(X), mine(Y)))
+    model, callbacks = compiled(optimizer, shared, local), [hvd.callbacks.BroadcastGlobalVariablesCallback(0)]
+    with expecting_drift(None):
+        fit(model, mine(X), mine(Y), STEPS)
+    weights = hvd.allgather_object(fit(model, mine(X), mine(Y), 1, callbacks=callbacks))
     assert [np.array_equal(*pair) for pair in zip(*weights[:2], strict=True)] == [True, True, False, False]
+
+
+def test_weights_that_differ_are_noticed_unless_their_broadcast_is_yet_to_come():
+    optimizer = hvd.DistributedOptimizer(SGD(0.01, weight_decay=0.1))
+    model = compiled(optimizer, keras.layers.Dense(2), seed=hvd.rank(), steps_per_execution=STEPS)
+    x, y, kernel = np.tile(mine(X), (STEPS, 1)), np.tile(mine(Y), (STEPS, 1)), model.weights[0]
+    start = model.get_weights()
+    # The traced function keeps its count, so the model is compiled again.
+    with expecting_drift(getattr(kernel, "path", kernel.name)):
+        fit(model, x, y, 1, STEPS)
+    model.set_weights(start)
+    model.compile(optimizer, "mse", steps_per_execution=STEPS)
+    with expecting_drift(None):
+        fit(model, x, y, 2, STEPS, callbacks=[hvd.callbacks.BroadcastGlobalVariablesCallback(0)])
 
 
 def test_one_ranks_overflow_skips_the_step_on_all():
@@ -236,6 +254,24 @@ if ON_TENSORFLOW:
     def test_xla_is_refused():
         with pytest.raises(ValueError, match="use jit_compile=False"):
             fit(compiled(hvd.DistributedOptimizer(SGD()), jit_compile=True), mine(X), mine(Y))
+
+
+if not ON_TENSORFLOW:
+
+    def test_ranks_that_use_different_variables_get_a_mismatch():
+        variables, gradients = [keras.Variable([0.0]), keras.Variable([0.0])], [None, None]
+        gradients[hvd.rank() % 2] = keras.ops.ones(1)
+        with pytest.raises(RuntimeError, match="must have gradients for the same variables"):
+            hvd.DistributedOptimizer(SGD()).apply(gradients, variables)
+
+    def test_a_shard_is_not_overwritten():
+        model = compiled(hvd.DistributedOptimizer(SGD()))
+        model.weights[1].value._is_flat_param = True  # As FSDP marks one.
+        message = f"{model.weights[1].path} holds one rank's shard"
+        with pytest.raises(ValueError, match=message):
+            fit(model, mine(X), mine(Y), callbacks=[hvd.callbacks.BroadcastGlobalVariablesCallback(0)])
+        with pytest.raises(ValueError, match=message):
+            hvd.elastic.KerasState(model)
 
 
 if ON_TENSORFLOW and not IS_KERAS_2:

@@ -2,6 +2,7 @@
 
 import horovod.tensorflow as hvd_tf
 import horovod.tensorflow.keras as hvd
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -39,6 +40,42 @@ def test_a_tape_with_a_distributed_optimizer_reduces_once(make):
     gradients = hvd_tf.DistributedGradientTape(tape).gradient(loss, model.trainable_weights)
     model.optimizer.apply_gradients(zip(gradients, model.trainable_weights, strict=True))
     assert_close(model.get_weights(), fit(compiled(make()), X, Y, epochs=1))
+
+
+class OwnStep(keras.Sequential):
+    def train_step(self, data):
+        is_scaled = hasattr(self.optimizer, "get_scaled_loss")
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.square(self(data[0]) - data[1]))
+            loss = self.optimizer.get_scaled_loss(loss) if is_scaled else loss
+        gradients = tape.gradient(loss, self.trainable_weights)
+        gradients = self.optimizer.get_unscaled_gradients(gradients) if is_scaled else gradients
+        self.optimizer.apply_gradients(grads_and_vars=zip(gradients, self.trainable_weights, strict=True))
+        return {}
+
+
+def with_own_step(optimizer):
+    model = OwnStep([keras.Input([4]), *compiled("sgd").layers])
+    model.compile(optimizer)
+    return model
+
+
+@both_families
+def test_a_train_step_of_the_models_own(make):
+    alone = fit(compiled(make()), X, Y)
+    model = with_own_step(hvd.DistributedOptimizer(make()))
+    assert_close(fit(model, mine(X), mine(Y)), alone)
+
+
+@pytest.mark.parametrize("kind", [keras.optimizers.legacy.SGD, keras.optimizers.SGD])
+def test_such_a_step_with_two_passes_is_skipped_by_all_on_one_ranks_overflow(kind):
+    options = {"backward_passes_per_step": 2, "average_aggregated_gradients": True}
+    model = with_own_step(
+        keras.mixed_precision.LossScaleOptimizer(hvd.DistributedOptimizer(kind(0.1), **options))
+    )
+    before = model.get_weights()
+    assert_close(fit(model, mine(X), mine(Y) + (np.inf if hvd.rank() == 1 else 0), 1, batches=2), before)
+    assert_close(fit(model, mine(X), mine(Y), batches=2), fit(compiled(kind(0.1)), X, Y))
 
 
 def test_a_batch_that_is_cut_short_leaves_the_momentum_right():

@@ -7,6 +7,7 @@ import pytest
 from mxnet import gluon, nd
 
 from batches import X, Y, assert_close, mine
+from drifting import STEPS, expecting_drift
 
 SGD = {"learning_rate": 0.1, "momentum": 0.9}
 
@@ -151,6 +152,75 @@ def test_a_module():
         return [each.asnumpy() for each in module.get_params()[0].values()]
 
     assert_close(fit(mine(X), mine(Y), hvd.DistributedOptimizer), fit(X, Y, lambda optimizer: optimizer))
+
+
+def test_update_without_allreduce_grads():
+    net = network()
+    trainer = hvd.DistributedTrainer(net.collect_params(), "sgd", SGD)
+    trainer.step = trainer.update
+    assert_close(train(net, trainer, mine(X), mine(Y)), alone())
+
+
+def test_a_parameter_that_only_some_ranks_use():
+    first, second = (gluon.Parameter(name, shape=1, init="zeros") for name in ("first", "second"))
+    first.initialize()
+    second.initialize()
+    trainer = hvd.DistributedTrainer([first, second], "sgd", {"learning_rate": hvd.size()})
+    for users in ([0, 1], [1], []):
+        with mx.autograd.record():
+            loss = first.data() + (second.data() if hvd.rank() in users else 0)
+        loss.backward()
+        trainer.step(1, ignore_stale_grad=True)
+    assert_close([first.data().asnumpy(), second.data().asnumpy()], [-3 * hvd.size(), -3])
+
+
+@pytest.mark.parametrize("differs", [False, True])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda params: hvd.DistributedTrainer(params, "sgd"),
+        lambda params: gluon.Trainer(params, hvd.DistributedOptimizer(mx.optimizer.Adam())),
+    ],
+)
+def test_weights_that_differ_are_noticed(make, differs):
+    net = network()
+    net(nd.array(X))
+    net[1].bias.set_data(nd.full(2, differs * hvd.rank()))
+    with expecting_drift(net[1].bias.name if differs else None):
+        train(net, make(net.collect_params()), mine(X), mine(Y), STEPS)
+
+
+def test_an_unaligned_array():
+    memory = np.frombuffer(bytearray(17), np.float32, offset=1)
+    memory[:] = hvd.rank()
+    array = nd.from_numpy(memory)
+    assert listed(hvd.broadcast_(array, 1)) == [1] * 4
+    assert listed(hvd.allreduce_(array, op=hvd.Sum)) == [hvd.size()] * 4
+
+
+@pytest.mark.parametrize(
+    ("kind", "call"),
+    [
+        (ValueError, lambda: hvd.alltoall(nd.zeros(hvd.size() + 1))),
+        (ValueError, lambda: hvd.broadcast_(nd.zeros(1), hvd.size())),
+        (ValueError, lambda: hvd.broadcast_object(0, hvd.size())),
+        (hvd.HorovodInternalError, lambda: hvd.allgather(nd.ones((1, hvd.rank() + 1)))),
+        (hvd.HorovodInternalError, lambda: hvd.reducescatter(nd.ones(hvd.rank() + 1))),
+    ],
+)
+def test_a_failure_is_also_an_mxnet_error(kind, call):
+    with pytest.raises(mx.MXNetError) as caught:
+        call()
+    assert isinstance(caught.value, kind)
+
+
+def test_what_cannot_be_sent_is_named():
+    with pytest.raises(ValueError, match="half: an array of bfloat16 cannot be sent"):
+        hvd.broadcast_parameters({"half": nd.amp_cast(nd.ones(1), dtype=np.dtype([("bfloat16", np.uint16)]))})
+    table = gluon.nn.Embedding(3, 2, sparse_grad=True, prefix="table_")
+    table.initialize()
+    with pytest.raises(ValueError, match="the gradient of table_weight is row_sparse"):
+        hvd.DistributedTrainer(table.collect_params(), "sgd").step(1)
 
 
 def test_what_is_refused():

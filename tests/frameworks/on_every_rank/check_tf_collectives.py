@@ -94,6 +94,38 @@ def test_gradients(run):
     assert scattered.tolist() == list(range(1, size + 1))
 
 
+@pytest.mark.parametrize("operation", [hvd.allreduce, hvd.allgather, hvd.alltoall, hvd.reducescatter])
+def test_a_gradient_of_another_type_is_cast(operation):
+    source = tf.Variable(tf.zeros(hvd.size(), tf.float64))
+    with tf.GradientTape() as tape:
+        output = operation(source)
+    gradient = tape.gradient(output, source, tf.ones(output.shape, tf.float32))
+    assert (gradient.dtype, gradient.numpy().tolist()) == (tf.float64, [1] * hvd.size())
+
+
+@every_mode
+def test_complex_numbers_and_the_private_allreduce(run):
+    def work():
+        own = tf.constant([1 + 2j], tf.complex64) * (hvd.rank() + 1)
+        return hvd._allreduce(own), hvd.allreduce(tf.cast(own, tf.complex128)), hvd.broadcast(own, 1)
+
+    expected = [total() * (1 + 2j), total() / hvd.size() * (1 + 2j), 2 + 4j]
+    assert np.concatenate(run(work)) == pytest.approx(expected)
+
+
+def test_tensors_from_unaligned_memory():
+    array = np.frombuffer(bytearray(17), np.float32, offset=1)
+    array[:] = range(4)
+    assert hvd.allreduce(array).numpy().tolist() == [0, 1, 2, 3]
+    assert hvd.allreduce(tf.constant(array)[1:]).numpy().tolist() == [1, 2, 3]
+
+
+def test_an_error_that_is_not_a_mismatch_keeps_its_class():
+    with pytest.raises(tf.errors.InvalidArgumentError) as caught:
+        tf.function(hvd.alltoall)(tf.zeros(hvd.size() + 1))
+    assert caught.type is tf.errors.InvalidArgumentError
+
+
 def test_a_tape_differentiates_through_a_function():
     function = tf.function(lambda x: hvd.allreduce(x, op=hvd.Sum) * hvd.allreduce(2 * x))
     source = tf.Variable(1.0)
@@ -117,8 +149,8 @@ def test_a_function_takes_any_shape_and_loops():
 
 @every_mode
 def test_a_mismatch_names_the_ranks_and_the_job_goes_on(run):
-    errors = (tf.errors.FailedPreconditionError, tf.errors.InvalidArgumentError)
-    with pytest.raises(errors, match=r"(?s)ranks disagree.*rank 1: allreduce \(average\) of float32 \[2\]"):
+    message = r"(?s)ranks disagree.*rank 1: allreduce \(average\) of float32 \[2\]"
+    with pytest.raises(tf.errors.FailedPreconditionError, match=message):
         run(lambda: hvd.allreduce(tf.zeros([hvd.rank() + 1]), name="odd"))
     assert run(lambda: hvd.allreduce(1, op=hvd.Sum)) == hvd.size()
 
@@ -190,6 +222,28 @@ def test_what_is_refused():
         hvd.allgather(["text"])
     with pytest.raises(TypeError, match="got a str, and wants an instance"):
         hvd.DistributedOptimizer("sgd")
+
+
+def test_tensors_that_cannot_be_sent_are_named():
+    first = tf.Variable(float(hvd.rank()))
+    small = tf.Variable(tf.cast([1.0], tf.dtypes.experimental.float8_e4m3fn), trainable=False, name="small")
+    with pytest.raises(tf.errors.InvalidArgumentError, match="small:0: a tensor of float8_e4m3fn cannot"):
+        hvd.broadcast_variables([first, small], 0)
+    assert first == hvd.rank()
+    for composite in (tf.ragged.constant([[1], []]), tf.sparse.eye(2)):
+        with pytest.raises((TypeError, ValueError), match=f"a {type(composite).__name__} cannot be sent"):
+            hvd.allreduce(composite)
+
+
+def test_a_dtensor_is_not_overwritten():
+    dtensor = tf.experimental.dtensor
+    layout = dtensor.Layout(["x"], dtensor.create_mesh([("x", 1)], devices=["CPU:0"]))
+    variable = dtensor.DVariable(dtensor.pack([tf.ones(2)], layout), name="table")
+    for use in (lambda each: hvd.broadcast_variables(each, 0), hvd.elastic.TensorFlowState):
+        with pytest.raises(ValueError, match="table:0 is a DTensor's variable"):
+            use([variable])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="a DTensor cannot be sent"):
+        hvd.allreduce(variable)
 
 
 def test_a_function_that_is_compiled_may_feed_a_collective():

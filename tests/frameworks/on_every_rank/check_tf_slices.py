@@ -121,7 +121,16 @@ def test_slices_have_a_gradient():
     assert tape.gradient(total, values) == 3
 
 
+@every_mode
+def test_the_average_of_integers_is_a_true_division(run):
+    counts = run(lambda: hvd.allreduce(tf.IndexedSlices(tf.constant([1]), tf.constant([0]))).values)
+    assert counts.tolist() == [1 / hvd.size()] * hvd.size()
+
+
 def test_what_slices_cannot_do():
+    if hvd.rank() == 0:  # So it would hang if it sent the dense one first.
+        with pytest.raises(NotImplementedError, match="IndexedSlices take"):
+            hvd.grouped_allreduce([own_slices(lambda: None), tf.ones(1)], op=hvd.Max)
     for options in ({"op": hvd.Max}, {"prescale_factor": 2}):
         with pytest.raises(NotImplementedError, match="IndexedSlices take"):
             hvd.allreduce(own_slices(lambda: None), **options)

@@ -109,6 +109,18 @@ def test_a_state_keeps_a_variable_in_place():
         hvd.elastic.TensorFlowState([], other=tf.keras.optimizers.SGD())
 
 
+def test_a_state_keeps_any_type():
+    kinds = [tf.complex64, tf.dtypes.experimental.float8_e5m2, tf.bfloat16]
+    variables = [tf.Variable(tf.cast([hvd.rank() + 1.0], kind), trainable=False) for kind in kinds]
+    state = hvd.elastic.TensorFlowState(variables)
+    state.sync()
+    state.commit()
+    for variable in variables:
+        variable.assign(tf.cast([8.0], variable.dtype))
+    state.restore()
+    assert [each.numpy().tolist() for each in variables] == [[1]] * len(kinds)
+
+
 def test_a_v1_optimizer_eagerly():
     weights = tf.Variable(WEIGHTS)
     optimizer = hvd.DistributedOptimizer(v1.train.GradientDescentOptimizer(0.1))
