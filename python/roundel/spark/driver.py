@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
@@ -16,6 +17,7 @@ import pyspark
 from roundel.command import PROGRAM
 from roundel.common import arguments
 from roundel.runner.launcher import launched
+from roundel.spark import gpus
 from roundel.spark.stage import Stage
 from roundel.spark.task import WORKER_COMMAND
 
@@ -72,10 +74,14 @@ def run(
         flags += ["--agents", f"--key={key}", f"--hostfile={hostfile}"]
         stage = Stage(spark, count, key.read_bytes(), call, executable)
         try:
-            hostfile.write_text(stage.start_agents(timeout))
+            hostfile.write_text(stage.start_agents(timeout, uses_gpus=gpus.VISIBLE not in variables))
+            if stage.shares_gpus:
+                warnings.warn(gpus.SHARING_ADVICE, RuntimeWarning, stacklevel=2)
             _launch(flags, variables, stdout or sys.stdout, stderr or sys.stderr)
-        except BaseException:
+        except BaseException as error:
             stage.abandon()
+            if stage.shares_gpus and isinstance(error, RuntimeError):
+                raise RuntimeError(f"{error}\nIf a GPU was the cause: {gpus.SHARING_ADVICE}") from None
             raise
         results = stage.finish()
     if missing := [rank for rank in range(count) if rank not in results]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyspark
 
+from roundel.spark import gpus
 from roundel.spark.channel import Channel, Reception
 from roundel.spark.task import Task, in_brackets
 
@@ -18,17 +19,18 @@ class Stage:
     def __init__(self, spark: Any, tasks: int, key: bytes, call: bytes, python: str | None) -> None:
         settings, secret = spark.getConf(), secrets.token_bytes(32)
         host = settings.get("spark.driver.host")
+        self.shares_gpus = False  # Known once the agents have started.
         self._spark = spark
         self._tasks = tasks
         self._tag = f"roundel-{secrets.token_hex(8)}"
         self._results: list[tuple[int, bytes]] = []
-        self._failure: Exception | None = None
+        self._failure: RuntimeError | None = None
         self._reception = Reception(settings.get("spark.driver.bindAddress", host), secret)
         task = Task((host, self._reception.port), secret, key, call, python)
         self._thread = pyspark.InheritableThread(target=self._run, args=(task,), daemon=True)
         self._thread.start()
 
-    def start_agents(self, timeout: float) -> str:
+    def start_agents(self, timeout: float, *, uses_gpus: bool) -> str:
         """Waits for all tasks, and gives the text of a hostfile."""
         deadline = time.monotonic() + timeout
         hosts: dict[str, list[tuple[Channel, Any]]] = defaultdict(list)
@@ -36,12 +38,18 @@ class Stage:
             hosts[report["address"]].append((channel, report))
         lines = []
         try:
-            for tasks in hosts.values():
-                gpus = [gpu for _, report in tasks for gpu in report["gpus"][:1]]
-                tasks[0][0].send({"slots": len(tasks), "gpus": gpus})
+            for address, tasks in hosts.items():
+                given = [report["gpus"] if uses_gpus else [] for _, report in tasks]
+                self.shares_gpus |= gpus.are_shared(given)
+                tasks[0][0].send(gpus.variables_for(address, given))
             for address, tasks in hosts.items():
                 port = tasks[0][0].receive(max(deadline - time.monotonic(), 10))
                 lines.append(f"{in_brackets(address)} slots={len(tasks)} port={port}\n")
+        except TimeoutError:
+            raise TimeoutError(
+                f"the agent on {address} has not started in time; see the executors' logs, or raise "
+                "start_timeout"
+            ) from None
         except (EOFError, OSError):
             raise RuntimeError(
                 "a Spark task ended before its agent had started; see the executors' logs"
@@ -52,7 +60,8 @@ class Stage:
         """Lets the tasks end, and gives the results by rank."""
         self._reception.close()
         self._thread.join()
-        self._raise_failure()
+        if self._failure is not None:
+            raise self._failure
         return dict(self._results)
 
     def abandon(self) -> None:
@@ -69,8 +78,8 @@ class Stage:
             indices = self._spark.parallelize(range(self._tasks), self._tasks)
             self._results = indices.mapPartitionsWithIndex(task).collect()
         except Exception as error:
-            self._failure = error
-        self._reception.arrivals.put(None)
+            self._failure = RuntimeError(f"Spark's tasks for the job have failed: {error}")
+            self._reception.arrivals.put(self._failure)
 
     def _await_tasks(self, timeout: float) -> dict[int, tuple[Channel, Any]]:
         deadline = time.monotonic() + timeout
@@ -83,12 +92,7 @@ class Stage:
                     f"after {timeout:g} s Spark is running {len(arrived)} of the job's {self._tasks} tasks, "
                     "and all must run at once; lower num_proc, add executors, or raise start_timeout"
                 ) from None
-            if arrival is None:
-                self._raise_failure()
-            else:
-                arrived[arrival[1]["index"]] = arrival
+            if isinstance(arrival, Exception):
+                raise arrival
+            arrived[arrival[1]["index"]] = arrival
         return arrived
-
-    def _raise_failure(self) -> None:
-        if self._failure is not None:
-            raise RuntimeError(f"Spark's tasks for the job have failed: {self._failure}") from None

@@ -5,6 +5,7 @@ The first task of a host also runs the agent there, so the workers have that tas
 
 import contextlib
 import ctypes
+import json
 import os
 import pickle
 import re
@@ -13,14 +14,15 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pyspark import TaskContext
-
 from roundel.command import PROGRAM
 from roundel.spark.channel import Channel
+from roundel.spark.gpus import get_available_devices
+
+__all__ = ["WORKER_COMMAND", "Task", "get_available_devices", "in_brackets"]
 
 # The same words for every host, which finds its own values in its agent's variables.
 WORKER_COMMAND = (
@@ -42,28 +44,31 @@ class Task:
 
     def __call__(self, index: int, rows: object) -> list[tuple[int, bytes]]:
         """Gives the results of this host's ranks, if it has run the agent."""
-        with contextlib.closing(self._connect()) as channel:
-            channel.greet(self.secret, is_driver=False)
-            gpu = TaskContext.get().resources().get("gpu")
-            channel.send(
-                {"index": index, "address": channel.own_address, "gpus": gpu.addresses if gpu else []}
-            )
+        with contextlib.ExitStack() as stack:
+            channel = self._connect(stack)
+            channel.send({"index": index, "address": channel.own_address, "gpus": get_available_devices()})
             try:
-                orders = channel.receive()
+                of_agent, of_workers = channel.receive()
             except EOFError:
                 return []
-            return self._serve_host(channel, orders["slots"], orders["gpus"])
+            return self._serve_host(channel, of_agent, of_workers)
 
-    def _connect(self) -> Channel:
+    def _connect(self, stack: contextlib.ExitStack) -> Channel:
         try:
-            return Channel(socket.create_connection(self.driver, _CONNECT_TIMEOUT))
+            channel = Channel(socket.create_connection(self.driver, _CONNECT_TIMEOUT))
+            stack.callback(channel.close)
+            channel.greet(self.secret, is_driver=False)
+            return channel
         except OSError as error:
             raise ConnectionError(
                 f"the driver does not answer at {self.driver[0]}, port {self.driver[1]}: {error}. Either the "
                 "job has ended, or spark.driver.host or a firewall is in the way"
             ) from None
 
-    def _serve_host(self, channel: Channel, slots: int, gpus: Sequence[str]) -> list[tuple[int, bytes]]:
+    def _serve_host(
+        self, channel: Channel, of_agent: dict[str, str], of_workers: list[dict[str, str]]
+    ) -> list[tuple[int, bytes]]:
+        """Takes the agent's further variables, and those of each local rank."""
         # Spark clears its own folders, also after it has killed a task.
         scratch = os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0] or None
         with tempfile.TemporaryDirectory(prefix="roundel-spark-", dir=scratch) as folder:
@@ -71,13 +76,13 @@ class Task:
             Path(folder, "key").chmod(0o600)
             path = [] if self.python else sys.path
             Path(folder, "call").write_bytes(pickle.dumps(path) + self.call)
-            variables = {
+            Path(folder, "variables").write_text(json.dumps(of_workers))
+            variables = of_agent | {
                 "ROUNDEL_SPARK_DIRECTORY": os.getcwd(),
                 "ROUNDEL_SPARK_PYTHON": self.python or sys.executable,
                 "ROUNDEL_SPARK_FOLDER": folder,
-                **({"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}),
             }
-            with _agent(channel.own_address, slots, Path(folder, "key"), variables) as port:
+            with _agent(channel.own_address, len(of_workers), Path(folder, "key"), variables) as port:
                 channel.send(port)
                 with contextlib.suppress(EOFError):
                     channel.receive()

@@ -1,7 +1,8 @@
-"""A real Spark of three executors with a core each, on loopback."""
+"""A real Spark on loopback: two executors, each with two cores and a made-up GPU. A task gets half of it."""
 
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import pyspark
@@ -12,6 +13,11 @@ from harness.processes import living_processes
 from harness.waiting import wait_until
 
 MARK = "ROUNDEL_TEST_SPARK"
+# The first to ask has GPU 10, and the second GPU 3.
+DISCOVERY = """#!/bin/sh
+mkdir "$0.asked" 2>/dev/null && gpu=10 || gpu=3
+echo '{"name": "gpu", "addresses": ["'$gpu'"]}'
+"""
 
 
 def marked(mark):
@@ -31,7 +37,7 @@ def spark_variables(tmp_path_factory):
         "SPARK_LOCAL_DIRS": str(home / "scratch"),
         "SPARK_LOCAL_IP": "127.0.0.1",
         "SPARK_LOCAL_HOSTNAME": "127.0.0.1",
-        "SPARK_SCALA_VERSION": "2.13",
+        "SPARK_SCALA_VERSION": "2.12" if pyspark.__version__.startswith("3.") else "2.13",
         "PYSPARK_PYTHON": sys.executable,
         "PYSPARK_DRIVER_PYTHON": sys.executable,
         "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",  # These start faster.
@@ -43,14 +49,24 @@ def _session(spark_variables):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in spark_variables.items():
             patch.setenv(name, value)
+        discovery = Path(spark_variables["SPARK_HOME"], "discovery")
+        discovery.write_text(DISCOVERY)
+        discovery.chmod(0o700)
         settings = {
+            "spark.worker.resource.gpu.discoveryScript": str(discovery),
+            "spark.worker.resource.gpu.amount": 1,
+            "spark.executor.resource.gpu.amount": 1,
+            "spark.task.resource.gpu.amount": 0.5,
+            "spark.scheduler.minRegisteredResourcesRatio": 1,
+            "spark.cores.max": 4,
+            "spark.default.parallelism": 2,
             "spark.ui.enabled": False,
             "spark.ui.showConsoleProgress": False,
             "spark.task.maxFailures": 1,
-            "spark.sql.shuffle.partitions": 3,
+            "spark.sql.shuffle.partitions": 2,
             "spark.sql.warehouse.dir": spark_variables["SPARK_HOME"],
         }
-        session = SparkSession.builder.master("local-cluster[3,1,1024]").config(map=settings).getOrCreate()
+        session = SparkSession.builder.master("local-cluster[2,2,1024]").config(map=settings).getOrCreate()
     java = session.sparkContext._gateway.proc
     yield session
     session.stop()
@@ -69,5 +85,7 @@ def spark(_session, spark_variables):
         ours = [p for p in marked(spark_variables[MARK]) if "ROUNDEL_SPARK_FOLDER" in p.environment]
         return ours + list(_session.sparkContext.statusTracker().getActiveJobsIds())
 
-    yield _session
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Spark has given one GPU")
+        yield _session
     wait_until(lambda: not left(), lambda: f"an end of {left()}", 30)
