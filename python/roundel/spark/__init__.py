@@ -2,6 +2,7 @@
 
 from typing import Any, NoReturn
 
+from roundel.spark import versions  # noqa: F401  (First, for its errors.)
 from roundel.spark.driver import run
 
 __all__ = ["run", "run_elastic"]

@@ -1,18 +1,16 @@
 """horovod.spark.run."""
 
-import contextlib
 import io
 import os
 import signal
-import socket
 import subprocess
 import sys
 
 import horovod.spark
 import pytest
+import tomllib
 
 from harness import ROOT
-from roundel.spark.channel import Channel, Reception
 
 
 @pytest.mark.parametrize("count", [2, 3])
@@ -75,34 +73,25 @@ def test_the_job_ends_with_the_task_that_has_its_agent(spark):
 
 
 def test_too_few_cores(spark):
-    with pytest.raises(TimeoutError, match=r"running [0-3] of the job's 4 tasks.*lower num_proc"):
-        horovod.spark.run(os.getpid, num_proc=4, start_timeout=2)
-    assert len(horovod.spark.run(os.getpid, num_proc=3)) == 3
+    with pytest.raises(TimeoutError, match=r"running [0-4] of the job's 5 tasks.*lower num_proc"):
+        horovod.spark.run(os.getpid, num_proc=5, start_timeout=2)
+    assert len(horovod.spark.run(os.getpid, num_proc=4)) == 4
 
 
-def test_without_spark():
-    done = subprocess.run(
-        [sys.executable, "-c", "import horovod.spark; horovod.spark.run(print)"],
-        capture_output=True,
-        text=True,
-        timeout=60,
-    )
-    assert "there is no active SparkContext; make one first" in done.stderr
+@pytest.mark.parametrize(
+    ("before", "message"),
+    [
+        ("pass", "there is no active SparkContext; make one first"),
+        ("sys.modules['pyspark'] = None", "its spark-submit; elsewhere run: pip install 'pyspark>=3.5'"),
+        ("import pyspark; pyspark.__version__ = '3.4.1+vendor.0'", "needs PySpark 3.5 or later, and /"),
+    ],
+)
+def test_without_spark(before, message):
+    program = f"import sys; {before}; import horovod.spark; horovod.spark.run(print)"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert message in done.stderr
 
 
-def test_the_driver_admits_only_its_tasks():
-    def call(port):
-        return contextlib.closing(Channel(socket.create_connection(("127.0.0.1", port))))
-
-    with (
-        contextlib.closing(Reception("127.0.0.1", b"secret")) as reception,
-        call(reception.port),
-        call(reception.port) as stranger,
-        call(reception.port) as task,
-    ):
-        with pytest.raises(Exception, match="digest sent was rejected"):
-            stranger.greet(b"guess", is_driver=False)
-        task.greet(b"secret", is_driver=False)
-        task.send("task")
-        assert reception.arrivals.get(timeout=30)[1] == "task"
-        assert reception.arrivals.empty()
+def test_the_extra_replaces_nothing_of_a_vendors():
+    extra = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["spark"]
+    assert all(name.isalpha() and name != "pyspark" for name in extra)

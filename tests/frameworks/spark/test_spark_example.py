@@ -23,3 +23,4 @@ def test_the_manuals_snippets_run_as_printed(spark, tmp_path, monkeypatch):
     names = {"__name__": "__main__"}
     exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / "spark.md").read_text())), names)
     assert names["ranks"] == [0, 1]
+    assert names["module"].weight.equal(names["trained"].getModel().weight)

@@ -41,6 +41,24 @@ def test_the_kinds_of_store(monkeypatch):
     assert on_hdfs.get_checkpoint_path("run") is None
 
 
+@pytest.mark.parametrize("make", [HDFSStore, Store.create])
+def test_the_name_node_is_given_by_position(make):
+    store = make("hdfs:///a", "node", 8020, "someone", val_path="/b")
+    assert store.storage_options == {"host": "node", "port": 8020, "user": "someone"}
+    assert store.get_train_data_path() == "hdfs:///a/intermediate_train_data"
+    assert store.get_val_data_path() == "hdfs:///b"
+    assert make("hdfs:///a", "hdfs://node", port=1).storage_options == {"host": "hdfs://node", "port": 1}
+    with pytest.raises(ValueError, match="give paths by name"):
+        make("hdfs:///a", "train", "val")
+
+
+def test_paths_by_position_stay_paths():
+    store = HDFSStore("hdfs:///a", "hdfs://node/b", None, "/c", "/d", False, user="someone")
+    paths = [store.get_train_data_path(), store.get_test_data_path(), store.get_runs_path()]
+    assert paths == ["hdfs://node/b", "hdfs:///c", "hdfs:///d"]
+    assert (store.saving_runs(), store.storage_options) == (False, {"user": "someone"})
+
+
 def reader_of(store, tables, **options):
     folder = store.get_train_data_path()
     store.fs.makedirs(folder)

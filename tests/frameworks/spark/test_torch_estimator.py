@@ -5,14 +5,17 @@ import shutil
 import sys
 from pathlib import Path
 
+import horovod.torch
 import numpy as np
 import pytest
 import torch
 from horovod.spark.common.backend import SparkBackend
 from horovod.spark.common.store import Store
-from horovod.spark.torch import TorchEstimator
+from horovod.spark.torch import TorchEstimator, TorchModel
+from pyspark.errors import PythonException
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.feature import VectorAssembler
+from pyspark.ml.functions import array_to_vector
 
 from rows import WEIGHTS, X, Y, frame, outputs
 
@@ -52,17 +55,44 @@ def test_a_pipeline_is_saved_fitted_and_saved_again(spark, tmp_path):
         f"{tmp_path}/new"
     )
     Pipeline.load(f"{tmp_path}/new").fit(frame(spark)).save(f"{tmp_path}/fitted")
-    transformed = PipelineModel.load(f"{tmp_path}/fitted").transform(frame(spark))
+    fitted = PipelineModel.load(f"{tmp_path}/fitted")
+    transformed = fitted.transform(frame(spark))
     assert transformed.dtypes[-2:] == [("assembled", "vector"), ("y__output", "double")]
     np.testing.assert_allclose(outputs(transformed), alone(stage, 3), atol=1e-5)
 
+    trained = fitted.stages[1]
+    further = estimator(tmp_path, model=trained.getModel(), optimizer=trained.getOptimizer())
+    np.testing.assert_allclose(alone(further, 2), alone(stage, 5), atol=1e-5)
+    assert (type(trained.getLoss()), trained.getLossConstructors()) == (torch.nn.MSELoss, None)
+    assert trained.setLoss(None).setLossConstructors([print]).getLossConstructors() == [print]
+
+
+def test_a_transform_keeps_the_other_columns_and_tells_null_from_nan(spark):
+    others = ["timestamp_seconds(id) t", "map('k', id) m", "struct(id, 's') s", "null twice", "1.5 twice"]
+    rows = spark.range(7, numPartitions=1).selectExpr("array(if(id = 6, double('nan'), id)) `a.b`", *others)
+    rows = rows.select("*", array_to_vector("`a.b`").alias("vector", metadata={"kept": True}))
+    terms = {"feature_columns": ["a.b"], "label_columns": ["y"], "output_types": ["double"], "batch_size": 3}
+    model = TorchModel(model=torch.nn.ReLU(), **terms)
+    transformed = model.transform(df=rows)
+    assert transformed.schema.fields[:-1] == rows.schema.fields
+    got = transformed.collect()
+    assert str([row[:-1] for row in got]) == str([row[:] for row in rows.collect()])
+    np.testing.assert_array_equal([row[-1] for row in got], [0, 1, 2, 3, 4, 5, np.nan])
+    with pytest.raises(PythonException, match=r"column 'a\.b' has nulls"):
+        model.transform(dataset=spark.sql("select array(double(null)) `a.b`")).collect()
+    with pytest.raises(TypeError, match="give one DataFrame"):
+        model.transform(rows, dataset=rows)
+
 
 def test_validation_weights_and_metrics(spark, tmp_path):
-    stage = estimator(tmp_path, num_proc=2, validation="late", sample_weight_col="weight")
+    """Each epoch ends before its second backward pass, and the store keeps no checkpoint."""
+    terms = {"store": Store.create(tmp_path, save_runs=False), "backward_passes_per_step": 2}
+    stage = estimator(tmp_path, num_proc=2, validation="late", sample_weight_col="weight", **terms)
     stage.setMetrics([lambda output, label: (output - label).abs().mean()])
-    model = stage.fit(frame(spark), {stage.epochs: 2}).setOutputCols(["a.b"])
+    model = stage.fit(df=frame(spark), params={stage.epochs: 2}).setOutputCols(["a.b"])
     expected = alone(stage, 2, slice(6), WEIGHTS)
     np.testing.assert_allclose(outputs(model.transform(frame(spark)), "a.b"), expected, atol=1e-5)
+    assert model.getOptimizer() is None
     assert model.getHistory()[1]["validation"] == {
         "loss": pytest.approx(((expected - Y)[:, 0] ** 2 * WEIGHTS)[6:].mean(), abs=1e-5),
         "all_metrics": [{"y": pytest.approx(abs(expected - Y)[6:].mean(), abs=1e-5)}],
@@ -81,7 +111,7 @@ def test_a_run_that_has_failed_is_finished_and_a_finished_one_goes_on(spark, tmp
         estimator(tmp_path, num_proc=2, run_id="run", loss=failing).fit(frame(spark))
     stage = estimator(tmp_path, num_proc=3, run_id="run")
     assert len(stage.fit_on_parquet(dataset_idx=0).getHistory()) == 3
-    model = stage.fit(frame(spark), {stage.num_proc: 1})
+    model = stage.fit(dataset=frame(spark), params={stage.num_proc: 1})
     assert [each["epoch"] for each in model.getHistory()] == list(range(6))
     np.testing.assert_allclose(model.getModel()(torch.tensor(X).float()).detach(), alone(stage, 6), atol=1e-5)
     assert sorted(path.name for path in (tmp_path / "the store").iterdir()) == [
@@ -126,10 +156,23 @@ def test_what_the_first_release_has_stored(spark, tmp_path):
     stage = estimator(tmp_path, num_proc=1, run_id="run")
     saved = PipelineModel.load(str(STORED / "pipeline"))
     np.testing.assert_allclose(outputs(saved.transform(frame(spark))), alone(stage, 3), atol=1e-5)
+    assert (len(saved.stages[0].getHistory()), saved.stages[0].getOptimizer()) == (3, None)
     frame(spark).write.parquet(stage.getStore().get_train_data_path())
     np.testing.assert_allclose(
         outputs(stage.fit_on_parquet().transform(frame(spark))), alone(stage, 6), atol=1e-5
     )
+
+
+def test_an_estimator_that_the_first_release_has_saved_opens_whole(spark, tmp_path):
+    """Its store is HDFSStore("hdfs:///store", "/rows", host="node", port=8020)."""
+    stage = TorchEstimator.load(str(STORED / "estimator"))
+    np.testing.assert_allclose(alone(stage, 2), alone(estimator(tmp_path), 2), atol=1e-6)
+    store = stage.getStore()
+    assert (store.get_train_data_path(), store.get_runs_path()) == ("hdfs:///rows", "hdfs:///store/runs")
+    assert store.storage_options == {"host": "node", "port": 8020}
+    assert (stage.getBackend().num_processes(), stage.getEpochs(), stage.getValidation()) == (2, 3, "late")
+    assert type(stage.getLoss()) is torch.nn.MSELoss
+    assert stage.getGradientCompression() is horovod.torch.Compression.fp16
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from roundel.common import arguments
 from roundel.spark.common import checkpoint, columns, staging
 from roundel.spark.common.backend import Backend, SparkBackend
 from roundel.spark.common.model import HorovodModel
-from roundel.spark.common.params import Parameters
+from roundel.spark.common.params import Parameters, one_frame
 from roundel.spark.common.plan import Plan, TrainingResult, columns_of
 from roundel.spark.common.reader import Group, groups_in
 from roundel.spark.common.store import Store
@@ -59,6 +59,9 @@ class HorovodEstimator(Parameters, Estimator):
         "use_gpu": (True, "whether a worker uses its GPU, if it has one"),
     }
     UNSUPPORTED: ClassVar = {"data_module": None, "mp_start_method": None, "reader_pool_type": "thread"}
+
+    def fit(self, df: Any = None, params: Any = None, *, dataset: Any = None) -> Any:
+        return super().fit(one_frame(df, dataset), params)
 
     def fit_on_parquet(self, params: Mapping[Any, Any] | None = None, dataset_idx: int | None = None) -> Any:
         """Trains on what is in the store's paths for that index."""
@@ -158,7 +161,7 @@ def check_one_each(values: Mapping[str, Any], name: str, owners: str) -> None:
 
 def _output_types(store: Store, group: Group, labels: list[str], widths: list[int]) -> list[str]:
     """An output is like its label, but a vector where one number cannot hold it."""
-    schema = store.get_parquet_dataset(group.path).schema
+    schema = store.arrow_dataset(group.path).schema
     return [
         "array" if columns.is_list(kind) else "vector" if width > 1 or pa.types.is_struct(kind) else "double"
         for kind, width in zip((schema.field(name).type for name in labels), widths, strict=True)

@@ -11,15 +11,17 @@ import numpy as np
 import pyarrow as pa
 from pyspark.ml import Model
 from pyspark.ml.functions import array_to_vector
-from pyspark.sql import functions
+from pyspark.sql import functions, types
 
 from roundel.numpy import Array
 from roundel.spark.common import columns, staging
-from roundel.spark.common.params import Parameters
+from roundel.spark.common.params import Parameters, one_frame
 from roundel.spark.common.reader import Batch
 
 # Of the model's values and a batch of features.
 Predict: TypeAlias = Callable[[Mapping[str, Any], Batch], Sequence[Array]]
+# From struct arrays of features to those of outputs. It reads the next once it has answered the last.
+_Apply: TypeAlias = Callable[[Iterator[Any]], Iterator[Any]]
 
 _OUTPUTS = "roundel: outputs"
 
@@ -36,9 +38,15 @@ class HorovodModel(Parameters, Model):
         "run_id": (None, "the run that has trained it"),
     }
 
+    # Those that are kept for the user, and not sent to the tasks of a transform.
+    FOR_TRAINING: ClassVar[tuple[str, ...]] = ()
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.getOutputCols = HorovodModel._output_names
+
+    def transform(self, df: Any = None, params: Any = None, *, dataset: Any = None) -> Any:
+        return super().transform(one_frame(df, dataset), params)
 
     def _output_names(self) -> list[str]:
         labels = self.getOrDefault("label_columns")
@@ -48,20 +56,13 @@ class HorovodModel(Parameters, Model):
         return list(names)
 
     def _transform(self, dataset: Any) -> Any:
-        values, names = self._values(), self._output_names()
+        values, names = self._values() | dict.fromkeys(self.FOR_TRAINING), self._output_names()
         staging.check_columns(dataset, values["feature_columns"])
         apply = functools.partial(_apply, self._predictor(), self._dumps(values), self._variables(values))
-
-        def outputs_of(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-            return apply(batches)
-
-        fields = ", ".join(f"output{index} array<double>" for index in range(len(names)))
-        features = functions.struct(
-            *(staging.plain_column(dataset, name) for name in values["feature_columns"])
-        )
-        # Or else Spark may run the model again for each use of an output.
-        udf = functions.arrow_udf(outputs_of, f"struct<{fields}>").asNondeterministic()
-        result = dataset.withColumn(_OUTPUTS, udf(features))
+        lists = types.ArrayType(types.DoubleType())
+        schema = types.StructType([types.StructField(f"output{index}", lists) for index in range(len(names))])
+        add_outputs = _by_udf if hasattr(functions, "arrow_udf") else _by_mapping
+        result = add_outputs(dataset, values["feature_columns"], apply, schema)
         kinds = values["output_types"] or ["vector"] * len(names)
         for index, (name, kind) in enumerate(zip(names, kinds, strict=True)):
             output = staging.column_of(result, _OUTPUTS)[f"output{index}"]
@@ -77,6 +78,39 @@ class HorovodModel(Parameters, Model):
     def _variables(self, values: dict[str, Any]) -> dict[str, str]:
         """Those that must be set before the framework is imported."""
         return {}
+
+
+def _by_udf(df: Any, names: Sequence[str], apply: _Apply, schema: Any) -> Any:
+    """Only the features leave the JVM. It needs Spark 4.1."""
+
+    def outputs_of(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        return apply(batches)
+
+    features = functions.struct(*(staging.plain_column(df, name) for name in dict.fromkeys(names)))
+    # Or else Spark may run the model again for each use of an output.
+    return df.withColumn(_OUTPUTS, functions.arrow_udf(outputs_of, schema).asNondeterministic()(features))
+
+
+def _by_mapping(df: Any, names: Sequence[str], apply: _Apply, schema: Any) -> Any:
+    """All columns pass through Python. A pandas UDF would spare them that, but turns a null into NaN."""
+    places = {name: df.columns.index(name) for name in names}
+
+    def with_outputs(batches: Iterator[Any]) -> Iterator[Any]:
+        rest: Any = None  # Of the batch that the model is at.
+
+        def features() -> Iterator[Any]:
+            nonlocal rest
+            for rest in batches:
+                yield pa.StructArray.from_arrays([rest[place] for place in places.values()], list(places))
+
+        for outputs in apply(features()):
+            rows, rest = rest.slice(0, len(outputs)), rest.slice(len(outputs))
+            yield pa.record_batch([*rows.columns, outputs], [*rows.schema.names, _OUTPUTS])
+
+    # mapInArrow cannot take a name that has a dot, or that two columns have.
+    plain = df.toDF(*(f"column{place}" for place in range(len(df.columns))))
+    result = types.StructType([*plain.schema, types.StructField(_OUTPUTS, schema)])
+    return plain.mapInArrow(with_outputs, result).toDF(*df.columns, _OUTPUTS)
 
 
 def _apply(

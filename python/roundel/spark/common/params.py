@@ -17,6 +17,8 @@ from pyspark.ml.util import (
     MLWriter,
 )
 
+from roundel.spark.versions import PYSPARK
+
 _FORMAT = 1
 
 
@@ -74,6 +76,18 @@ class Parameters(Params, MLReadable, MLWritable):
             raise NotImplementedError(f"Roundel's {kind} does not support `{name}`; leave it out")
 
 
+def one_frame(df: Any, dataset: Any) -> Any:
+    """Horovod calls the argument `df`, and Spark ML `dataset`."""
+    if (df is None) == (dataset is None):
+        raise TypeError("give one DataFrame: as the first argument, as `df` or as `dataset`")
+    return dataset if df is None else df
+
+
+def _spark_of(user: MLReader | MLWriter) -> Any:
+    """Spark 3 reads and writes metadata through the context, and Spark 4 through the session."""
+    return user.sc if PYSPARK < (4, 0) else user.sparkSession
+
+
 def _getter(name: str) -> Callable[[Parameters], Any]:
     return lambda self: self.getOrDefault(name)
 
@@ -92,7 +106,7 @@ class _Writer(MLWriter):
     def saveImpl(self, path: str) -> None:
         values = {param.name: value for param, value in self._instance._paramMap.items()}
         extra = {"format": _FORMAT, "values": base64.b64encode(self._instance._dumps(values)).decode()}
-        DefaultParamsWriter.saveMetadata(self._instance, path, self.sparkSession, {"roundel": extra}, {})
+        DefaultParamsWriter.saveMetadata(self._instance, path, _spark_of(self), {"roundel": extra}, {})
 
 
 class _Reader(MLReader):
@@ -101,7 +115,7 @@ class _Reader(MLReader):
         self._kind = kind
 
     def load(self, path: str) -> Parameters:
-        metadata = DefaultParamsReader.loadMetadata(path, self.sparkSession)
+        metadata = DefaultParamsReader.loadMetadata(path, _spark_of(self))
         if metadata.get("roundel", {}).get("format") != _FORMAT:
             raise ValueError(
                 f"{path} was saved by Horovod, by another class or by a later release of Roundel"

@@ -33,7 +33,7 @@ def groups_in(store: Store, path: str, names: Sequence[str]) -> list[Group]:
     if not store.is_parquet_dataset(path):
         return []
     groups = []
-    for fragment in sorted(store.get_parquet_dataset(path).fragments, key=lambda each: each.path):
+    for fragment in sorted(store.arrow_dataset(path).get_fragments(), key=lambda each: each.path):
         if missing := [name for name in names if name not in fragment.physical_schema.names]:
             raise ValueError(
                 f"{fragment.path} has no column {missing[0]!r}, only {fragment.physical_schema.names}"

@@ -123,7 +123,7 @@ def _write(store: Store, index: int, names: Sequence[str], batches: Iterable[Any
             for path, is_wanted in zip(paths, (~is_held_out, is_held_out), strict=True):
                 if not is_wanted.any():
                     continue
-                part = batch.select(range(len(names))).rename_columns(list(names)).filter(pa.array(is_wanted))
+                part = pa.record_batch(batch.columns[:-1], list(names)).filter(pa.array(is_wanted))
                 if path not in writers:
                     writers[path] = stack.enter_context(_writer(store, path, part.schema))
                 writers[path].write_batch(

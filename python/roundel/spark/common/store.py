@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import fsspec
+import pyarrow.dataset
 import pyarrow.parquet as pq
 
 
@@ -111,13 +112,18 @@ class Store:
 
     def is_parquet_dataset(self, path: str) -> bool:
         try:
-            return bool(self.get_parquet_dataset(path).files)
+            return bool(self.arrow_dataset(path).files)
         except (OSError, ValueError):
             return False
 
     def get_parquet_dataset(self, path: str) -> Any:
         self.fs.invalidate_cache()
         return pq.ParquetDataset(self.get_localized_path(path), filesystem=self.fs)
+
+    def arrow_dataset(self, path: str) -> Any:
+        """Unlike a ParquetDataset, it has `files` and fragments before pyarrow 11 too."""
+        self.fs.invalidate_cache()
+        return pyarrow.dataset.dataset(self.get_localized_path(path), filesystem=self.fs)
 
     def sync_fn(self, run_id: str) -> Callable[[str], None]:
         """Gives a function that copies what is in a local folder into the run's."""
@@ -154,14 +160,40 @@ class DBFSLocalStore(FilesystemStore):
 
 
 class HDFSStore(FilesystemStore):
-    """Through pyarrow, which needs libhdfs. The keywords are those of pyarrow.fs.HadoopFileSystem."""
+    """Through pyarrow, which needs libhdfs. It takes Store's keywords and those of pyarrow.fs.HadoopFileSystem.
+
+    By position come `host`, `port`, `user` and `kerb_ticket`; or Store's arguments, told by their slashes.
+    """
 
     def __init__(self, prefix_path: str, *args: Any, **kwargs: Any) -> None:
-        own = ("host", "port", "user", "kerb_ticket", "extra_conf")
-        options = {name: value for name in own if (value := kwargs.pop(name, None)) is not None}
+        names = ("host", "port", "user", "kerb_ticket", "extra_conf")
+        options = {name: kwargs.pop(name) for name in names if name in kwargs}
+        if any(each is not None and not _is_path(each) for each in args[:3]):
+            options, args = _connection(*args, **options), ()
         super().__init__(prefix_path, *args, **kwargs)
-        self.storage_options |= options
+        self.storage_options |= {name: value for name, value in options.items() if value is not None}
 
     def _absolute(self, path: str | os.PathLike[str]) -> str:
         text = os.fspath(path)
         return text if "://" in text else f"hdfs://{posixpath.join('/', text)}"
+
+
+def _is_path(value: object) -> bool:
+    """hdfs://node:8020 is a host."""
+    return "/" in str(value).rpartition("://")[2]
+
+
+def _connection(
+    host: str | None = None,
+    port: int | None = None,
+    user: str | None = None,
+    kerb_ticket: str | None = None,
+    *,
+    extra_conf: Mapping[str, str] | None = None,
+) -> dict[str, Any]:
+    if _is_path(host) or not (port is None or str(port).isdecimal()) or _is_path(user):
+        raise ValueError(
+            f"HDFSStore takes a host, a port and a user by position, which {host!r}, {port!r} and {user!r} are "
+            "not; give paths by name, as in train_path='train'"
+        )
+    return {"host": host, "port": port, "user": user, "kerb_ticket": kerb_ticket, "extra_conf": extra_conf}

@@ -18,8 +18,10 @@ from roundel.keras.callbacks import MetricAverageCallback
 from roundel.keras.optimizer import distribute
 from roundel.keras.state import load_variables, read_variables
 from roundel.numpy import Array
+from roundel.spark import gpus
 from roundel.spark.common.plan import Plan, Run, TrainingResult
 from roundel.spark.keras import forward, pickling
+from roundel.spark.keras.averaging import AveragingCheck
 from roundel.spark.keras.examples import Examples, Validation
 
 _FIRST_RATE = "first learning rate"
@@ -46,7 +48,7 @@ def train(plan: Plan) -> TrainingResult | None:
     with run.resuming():
         checkpoints.load(run.progress.state or broadcast_object(checkpoints.state() if is_first else None))
 
-    callbacks = [MetricAverageCallback(), *(values["callbacks"] or ())]
+    callbacks = [AveragingCheck(model), MetricAverageCallback(), *(values["callbacks"] or ())]
     with tempfile.TemporaryDirectory() as folder:
         if is_first and (saver := values["checkpoint_callback"]) is not None:
             name = "best.weights.h5" if saver.save_weights_only else "best.keras"
@@ -139,10 +141,10 @@ def _use_own_gpu() -> None:
     if versions.framework().__name__ == "roundel.tensorflow":
         import tensorflow as tf
 
-        if gpus := tf.config.list_physical_devices("GPU"):
-            tf.config.set_visible_devices(gpus[basics.local_rank()], "GPU")
+        if devices := tf.config.list_physical_devices("GPU"):
+            tf.config.set_visible_devices(devices[gpus.own_device()], "GPU")
     else:
         import torch
 
         if torch.cuda.is_available():
-            torch.cuda.set_device(basics.local_rank())
+            torch.cuda.set_device(gpus.own_device())

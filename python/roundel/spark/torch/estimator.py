@@ -1,12 +1,16 @@
 """The driver's side of training with PyTorch."""
 
 import copy
+import io
+import pickle
+import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
 
 from roundel.common import arguments
+from roundel.spark.common import checkpoint
 from roundel.spark.common.estimator import HorovodEstimator, check_one_each
 from roundel.spark.common.model import HorovodModel, Predict
 from roundel.spark.common.plan import Plan, TrainingResult
@@ -17,7 +21,14 @@ _INPUT_SHAPES = {"input_shapes": (None, "the shape of each feature, such as [-1,
 
 
 class TorchModel(HorovodModel):
-    TABLE: ClassVar = HorovodModel.TABLE | _INPUT_SHAPES
+    TABLE: ClassVar = {
+        **HorovodModel.TABLE,
+        **_INPUT_SHAPES,
+        "optimizer": (None, "the trained model's optimizer with its state; None if the store saves no runs"),
+        "loss": (None, "the estimator's loss or losses"),
+        "loss_constructors": (None, "the estimator's functions that make the losses"),
+    }
+    FOR_TRAINING = ("optimizer", "loss", "loss_constructors")
 
     def _predictor(self) -> Predict:
         return forward.predict
@@ -65,6 +76,32 @@ class TorchEstimator(HorovodEstimator):
         return training.train
 
     def _trained(self, values: dict[str, Any], result: TrainingResult) -> TorchModel:
-        model = copy.deepcopy(values["model"]).cpu()
-        model.load_state_dict(result.weights)
-        return TorchModel(model=model.eval(), history=result.history, input_shapes=values["input_shapes"])
+        model, optimizer = copy.deepcopy((values["model"], values["optimizer"]))
+        model.cpu().load_state_dict(result.weights)
+        return TorchModel(
+            model=model.eval(),
+            history=result.history,
+            input_shapes=values["input_shapes"],
+            optimizer=_with_saved_state(optimizer, values),
+            loss=self.getLoss(),
+            loss_constructors=self.getLossConstructors(),
+        )
+
+
+def _with_saved_state(optimizer: torch.optim.Optimizer, values: dict[str, Any]) -> torch.optim.Optimizer | None:
+    """The state comes through the store, since Spark bounds the size of a result."""
+    saved = checkpoint.read(values["store"], values["run_id"], TorchEstimator.FRAMEWORK)
+    if saved is None:
+        return None
+    try:
+        state = torch.load(io.BytesIO(saved.state), map_location="cpu", weights_only=True)["optimizer"]
+    except pickle.UnpicklingError:
+        warnings.warn(
+            "the checkpoint holds more than tensors and plain values, so getOptimizer() gives None; to load "
+            "it, name its classes to torch.serialization.add_safe_globals before the fit",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        return None
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+    return optimizer

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from roundel.common import basics
 from roundel.numpy import Array
+from roundel.spark import gpus
 from roundel.spark.common.plan import Plan, Run, TrainingResult, in_shape
 from roundel.spark.common.reader import Batch
 from roundel.spark.torch import forward
@@ -48,7 +49,7 @@ class _Trainer:
         self.model: torch.nn.Module = values["model"]
         optimizer = values["optimizer"]
         if torch.cuda.is_available():
-            torch.cuda.set_device(basics.local_rank())
+            torch.cuda.set_device(gpus.own_device())
             self.model.cuda()
         with torch.no_grad():  # This also gives lazy modules their parameters.
             batch = next(run.training_batches())
