@@ -1,6 +1,5 @@
 """Horovod's callbacks."""
 
-import itertools
 from collections.abc import Iterable, MutableMapping
 from typing import Any
 
@@ -9,11 +8,10 @@ import numpy as np
 from roundel import numpy as arrays
 from roundel.common import arguments, objects
 from roundel.common.drift_watch import coming_broadcasts
-from roundel.common.gradient_lists import key_of
 from roundel.common.variables import COPIES, check_whole
 from roundel.keras import versions
 from roundel.keras.base_callback import Callback, stock
-from roundel.keras.optimizer import are_local
+from roundel.keras.optimizer import without_local
 from roundel.keras.schedules import LearningRateScheduleCallback, LearningRateWarmupCallback
 
 __all__ = [
@@ -25,7 +23,7 @@ __all__ = [
 class BroadcastGlobalVariablesCallback(Callback):
     """Once, after the first batch, which has made the optimizer's variables. `device` has no effect.
 
-    It leaves out `local_variables`, and those that are local to the optimizer.
+    It leaves out `local_variables` and those that are local to the optimizer, with their slots.
     """
 
     def __init__(
@@ -51,9 +49,7 @@ class BroadcastGlobalVariablesCallback(Callback):
             return
         # `variables` would also have the seeds of Keras 3, and ranks must not draw alike.
         everything = [*self.model.weights, *versions.variables_of_optimizer(self.model.optimizer)]
-        local = set(map(key_of, self._local))
-        local.update(map(key_of, itertools.compress(everything, are_local(self.model.optimizer, everything))))
-        variables = [each for each in everything if key_of(each) not in local]
+        variables = without_local(self.model.optimizer, everything, self._local)
         check_whole(variables)
         values = [self._spread(index, value) for index, value in enumerate(versions.read(variables))]
         versions.write(variables, values)

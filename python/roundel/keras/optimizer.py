@@ -2,13 +2,15 @@
 
 import functools
 import importlib
+import inspect
+import itertools
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from roundel.common import arguments
 from roundel.common.basics import Average, Sum
-from roundel.common.gradient_lists import ListReducer, Terms
+from roundel.common.gradient_lists import ListReducer, Terms, key_of
 from roundel.keras.versions import inner_of, keras_in_use
 
 _Apply = Callable[[list[Any]], Any]
@@ -19,6 +21,8 @@ class _Reduction:
 
     def __init__(self, reducer: ListReducer) -> None:
         self.reducer = reducer
+        # By key_of a slot, such as a momentum: the weight that it is for.
+        self.weights: dict[int, Any] = {}
         self.is_done = (
             False  # While reduced gradients are applied, perhaps by a LossScaleOptimizer around it.
         )
@@ -45,6 +49,12 @@ class _Distributed:
     def register_local_var(self, var: Any) -> None:
         """Its gradient is not reduced."""
         self._reduction.reducer.register_local(var)
+
+    def _add_slot_by(self, add: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        slot = add(*args, **kwargs)
+        weight = next(iter(inspect.signature(add).bind(*args, **kwargs).arguments.values()))
+        self._reduction.weights[key_of(slot)] = weight
+        return slot
 
 
 def _step(inner: Any, gradients: Sequence[Any], variables: Sequence[Any], apply: _Apply) -> Any:
@@ -123,6 +133,10 @@ class _OfKeras3(_Distributed):
         base: Any = super()
         _apply_of_keras_3(self, base.apply, grads, trainable_variables)
 
+    def add_variable_from_reference(self, *args: Any, **kwargs: Any) -> Any:
+        base: Any = super()
+        return self._add_slot_by(base.add_variable_from_reference, *args, **kwargs)
+
 
 class _OfKeras2(_Distributed):
     """It reduces the gradients that it computes, so that the program can clip the mean."""
@@ -142,11 +156,19 @@ class _OfKeras2Current(_OfKeras2):
         base: Any = super()
         return self._reduced(base.compute_gradients(*args, **kwargs))
 
+    def add_variable_from_reference(self, *args: Any, **kwargs: Any) -> Any:
+        base: Any = super()
+        return self._add_slot_by(base.add_variable_from_reference, *args, **kwargs)
+
 
 class _OfKeras2Legacy(_OfKeras2):
     def _compute_gradients(self, *args: Any, **kwargs: Any) -> list[tuple[Any, Any]]:
         base: Any = super()
         return self._reduced(base._compute_gradients(*args, **kwargs))
+
+    def add_slot(self, *args: Any, **kwargs: Any) -> Any:
+        base: Any = super()
+        return self._add_slot_by(base.add_slot, *args, **kwargs)
 
     def get_gradients(self, loss: Any, params: Any) -> list[Any]:
         base: Any = super()
@@ -168,12 +190,18 @@ def _kind_of(optimizer: Any) -> type[_Distributed]:
     )
 
 
-def are_local(optimizer: Any, variables: Sequence[Any]) -> list[bool]:
-    """Which of them the optimizer has been told to be this rank's own."""
-    inner = inner_of(optimizer)
+def without_local(optimizer: Any, variables: Sequence[Any], local: Iterable[Any]) -> list[Any]:
+    """Leaves out `local`, those that are local to the optimizer, and its slots for either."""
+    inner, keys = inner_of(optimizer), set(map(key_of, local))
+    weights = variables
     if isinstance(inner, _Distributed):
-        return inner._reduction.reducer.are_local(variables)
-    return [False] * len(variables)
+        weights = [inner._reduction.weights.get(key_of(each), each) for each in variables]
+        keys.update(map(key_of, itertools.compress(weights, inner._reduction.reducer.are_local(weights))))
+    return [
+        one
+        for one, weight in zip(variables, weights, strict=True)
+        if keys.isdisjoint(map(key_of, (one, weight)))
+    ]
 
 
 def copy_unless_built(optimizer: Any) -> Any:

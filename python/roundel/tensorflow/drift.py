@@ -11,13 +11,16 @@ from roundel.common.gradient_lists import name_of, tensor_of
 from roundel.tensorflow import bridge, slices
 from roundel.tensorflow.tensors import Tensor
 
+# Modules. One that is made while a function is traced comes from the second, and one that casts from Keras 2.
+_PLAIN_VARIABLES = ("tensorflow.python.ops.", "tensorflow.python.eager.", "tf_keras.", "keras.")
+
 
 def _can_watch(variable: Any) -> bool:
     """A library's own kind of variable may hold only the rows of this rank's batch."""
     inner = tensor_of(variable)
     return (
         isinstance(inner, tf.Variable)
-        and type(inner).__module__.startswith(("tensorflow.python.ops.", "tf_keras."))
+        and type(inner).__module__.startswith(_PLAIN_VARIABLES)
         and bool(variable.trainable and inner.shape.is_fully_defined())
     )
 

@@ -45,14 +45,16 @@ def test_an_embedding():
     assert_close(train(hvd.DistributedOptimizer(SGD(0.5)), mine(IDS), mine(Y)), train(SGD(0.5), IDS, Y))
 
 
-def test_local_layers():
+@pytest.mark.parametrize("make", [SGD, keras.optimizers.legacy.SGD] if IS_KERAS_2 else [SGD])
+def test_local_layers(make):
     shared, local = keras.layers.Dense(3), keras.layers.Dense(2)
-    optimizer = hvd.PartialDistributedOptimizer(SGD(0.1), local_layers=local)
+    optimizer = hvd.PartialDistributedOptimizer(make(0.1, 0.5), local_layers=local)
     model, callbacks = compiled(optimizer, shared, local), [hvd.callbacks.BroadcastGlobalVariablesCallback(0)]
     with expecting_drift(None):
         fit(model, mine(X), mine(Y), STEPS)
-    weights = hvd.allgather_object(fit(model, mine(X), mine(Y), 1, callbacks=callbacks))
-    assert [np.array_equal(*pair) for pair in zip(*weights[:2], strict=True)] == [True, True, False, False]
+    weights = fit(model, mine(X), mine(Y), 1, callbacks=callbacks)
+    first, second, *_ = hvd.allgather_object(weights + state_of(model.optimizer)[-4:])  # The momenta.
+    assert list(map(np.array_equal, first, second)) == [True, True, False, False] * 2
 
 
 def test_weights_that_differ_are_noticed_unless_their_broadcast_is_yet_to_come():
@@ -87,7 +89,7 @@ def test_the_broadcast_and_the_metrics():
         keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: seen.append(logs["loss"])),
     ]
     *shared, last = fit(model, mine(X), mine(Y), callbacks=callbacks)
-    shared += state_of(model.optimizer)
+    shared += state_of(model.optimizer)[:-2]  # Without the moments of the local one.
     assert_close(shared, hvd.broadcast_object(shared), 0)
     assert np.array_equal(last, hvd.broadcast_object(last)) == (hvd.rank() == 0)
     assert_close(seen, np.mean(hvd.allgather_object(own), 0))

@@ -13,10 +13,12 @@ eager_and_traced = pytest.mark.parametrize("wrap", [lambda function: function, t
 
 def make_step(wrap, start, is_local=False, **options):
     """`start` is that of the second of two variables."""
-    variables = [tf.Variable(1.0, name="first"), tf.Variable(float(start), name="second")]
+    variables = [tf.Variable(1.0, name="first")]
 
     @wrap
     def step():
+        if len(variables) == 1:  # As a layer makes its weights.
+            variables.append(tf.Variable(float(start), name="second"))
         with hvd.DistributedGradientTape(tf.GradientTape(), **options) as tape:
             loss = tf.square(sum(variables) - hvd.rank())
         if is_local:

@@ -1,10 +1,13 @@
 """A gradient is reduced once, however it gets to the optimizer. With op=Sum, a second time would show."""
 
+import contextlib
+
 import horovod.tensorflow as hvd
 import pytest
 import tensorflow as tf
 
 from modes import one_thread_session
+from roundel.tensorflow import bridge
 
 v1 = tf.compat.v1
 Descent = v1.train.GradientDescentOptimizer
@@ -146,6 +149,22 @@ def test_in_a_v1_graph(use_resource, by_optimizer):
         with one_thread_session() as session:
             session.run(step)
             assert session.run(variable) == pytest.approx([-total()])
+
+
+@pytest.mark.parametrize("is_v1_cond", [False, True])
+def test_a_sum_in_a_variable_that_is_applied_in_a_branch_of_a_v1_graph(is_v1_cond):
+    with tf.Graph().as_default(), bridge.control_flow_v1() if is_v1_cond else contextlib.nullcontext():
+        variable, passes = (v1.get_variable(name, initializer=[0.0]) for name in ("v", "passes"))
+        optimizer, is_due = hvd.DistributedOptimizer(Descent(1), op=hvd.Sum), v1.placeholder(tf.bool, ())
+        ((gradient, _),) = optimizer.compute_gradients(variable[0] * (hvd.rank() + 1), [variable])
+        with tf.control_dependencies([passes.assign_add(gradient)]):
+            step = tf.cond(
+                is_due, lambda: tf.group(optimizer.apply_gradients([(passes, variable)])), tf.no_op
+            )
+        with one_thread_session() as session:
+            for each in (False, True):
+                session.run(step, {is_due: each})
+            assert session.run(variable) == [-2 * total()]
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
