@@ -9,7 +9,7 @@ import multiprocessing, pickle, sys, warnings
 import torch, torchmetrics, torch._dynamo
 
 
-def train(pl, strategy, devices=1):
+def train(pl, strategy, devices=1, wrap=lambda model: model):
     class Model(pl.LightningModule):
         def __init__(self):
             super().__init__()
@@ -23,7 +23,7 @@ def train(pl, strategy, devices=1):
 
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = pl.Trainer(strategy=strategy, accelerator="cpu", devices=devices, max_epochs=1, **quiet)
-    trainer.fit(model := Model(), [2.0])
+    trainer.fit(wrap(model := Model()), [2.0])
     assert (trainer.strategy.strategy_name, trainer.world_size, model.weight.item()) == ("horovod", 1, -2)
 
 
@@ -40,7 +40,7 @@ def horovod_first():
 def lightning_first():
     import pytorch_lightning, lightning
     import horovod.torch
-    train(lightning, "horovod")
+    train(lightning, "horovod", wrap=lambda model: torch.compile(model, backend="eager"))
     with warnings.catch_warnings(record=True) as caught:
         train(pytorch_lightning, "horovod", devices=2)
     assert any("roundel run -np 2" in str(each.message) for each in caught)

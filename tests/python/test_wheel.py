@@ -96,6 +96,8 @@ def test_one_wheel_serves_every_python_and_needs_no_framework_or_library_of_the_
     assert int(re.search(r'consistent with the following platform tag: "manylinux_2_(\d+)_', shown)[1]) <= 28
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path)
+    packages = {each.parent.name for each in tmp_path.glob("*/__init__.py")}
+    assert packages == {"roundel", "horovod", "lightning_horovod"}
     (metadata,) = tmp_path.glob("*.dist-info/METADATA")
     assert re.findall(r"(?m)Requires-Dist: ([\w-]+)[^;\n]*$", metadata.read_text()) == [
         "cloudpickle",

@@ -1,6 +1,6 @@
 """Stops all ranks after the same batch when any of them gets SIGTERM, so that they can save a checkpoint."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 

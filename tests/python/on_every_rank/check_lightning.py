@@ -24,6 +24,8 @@ from roundel.common.drift import DriftWarning
 DATA = torch.randn(24, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
 MANUAL = Path(__file__).parents[3] / "docs" / "lightning.md"
+# In PyTorch 2.5, freeing a group on Gloo right after its last collective may deadlock on the GIL.
+LAST_ON_GLOO = []
 
 
 @pytest.fixture(autouse=True)
@@ -44,6 +46,7 @@ def gloo(folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
         dist.init_process_group("gloo", f"file://{folder}/store", rank=hvd.rank(), world_size=hvd.size())
+        LAST_ON_GLOO[:] = [dist.group.WORLD]
         yield
         dist.destroy_process_group()
 
@@ -103,7 +106,11 @@ LIKE_DDP = {
     "clipping by norm": lambda: {"gradient_clip_val": 0.05},
     "clipping by value": lambda: {"gradient_clip_val": 0.01, "gradient_clip_algorithm": "value"},
     "clipping in a hook": lambda: {"kind": models.Inspecting},
-    "metrics and plateau": lambda: {"kind": models.Plateau, "max_epochs": 4},
+    "loss scaling that overflows at first": lambda: {
+        "kind": models.SinglePrecision,
+        "plugins": [pl.plugins.MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", 2.0**17))],
+    },
+    "metrics and plateau": lambda: {"kind": models.Plateau, "max_epochs": 3},
     "buffers": lambda: {"kind": models.Normalised, "val_check_interval": 1},
     "buffers and accumulation": lambda: {"kind": models.Normalised, "accumulate_grad_batches": 2},
     "all_gather with gradients": lambda: {"kind": models.Contrastive},

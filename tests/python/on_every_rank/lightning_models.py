@@ -51,6 +51,16 @@ class Normalised(Regression):
         return super().forward(batch + self.offset)
 
 
+class SinglePrecision(Regression):
+    """Autocast leaves float64 as it is."""
+
+    def setup(self, stage):
+        self.float()
+
+    def loss(self, batch):
+        return super().loss(batch.float())
+
+
 class Measured(Regression):
     def __init__(self):
         super().__init__()
