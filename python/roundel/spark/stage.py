@@ -39,7 +39,7 @@ class Stage:
         lines = []
         try:
             for address, tasks in hosts.items():
-                given = [report["gpus"] if uses_gpus else [] for _, report in tasks]
+                given: list[list[str]] = [report["gpus"] if uses_gpus else [] for _, report in tasks]
                 self.shares_gpus |= gpus.are_shared(given)
                 tasks[0][0].send(gpus.variables_for(address, given))
             for address, tasks in hosts.items():

@@ -24,6 +24,21 @@ def marked(mark):
     return [p for p in living_processes() if p.environment.get(MARK) == mark and p.pid != os.getpid()]
 
 
+def cluster_settings(home):
+    discovery = Path(home, "discovery")
+    discovery.write_text(DISCOVERY)
+    discovery.chmod(0o700)
+    return {
+        "spark.master": "local-cluster[2,2,1024]",
+        "spark.worker.resource.gpu.discoveryScript": str(discovery),
+        "spark.worker.resource.gpu.amount": 1,
+        "spark.executor.resource.gpu.amount": 1,
+        "spark.task.resource.gpu.amount": 0.5,
+        "spark.scheduler.minRegisteredResourcesRatio": 1,
+        "spark.cores.max": 4,
+    }
+
+
 @pytest.fixture(scope="session")
 def spark_variables(tmp_path_factory):
     """Executors work in Spark's home, so it gets one of its own."""
@@ -49,16 +64,9 @@ def _session(spark_variables):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in spark_variables.items():
             patch.setenv(name, value)
-        discovery = Path(spark_variables["SPARK_HOME"], "discovery")
-        discovery.write_text(DISCOVERY)
-        discovery.chmod(0o700)
-        settings = {
-            "spark.worker.resource.gpu.discoveryScript": str(discovery),
-            "spark.worker.resource.gpu.amount": 1,
-            "spark.executor.resource.gpu.amount": 1,
-            "spark.task.resource.gpu.amount": 0.5,
-            "spark.scheduler.minRegisteredResourcesRatio": 1,
-            "spark.cores.max": 4,
+        master = os.environ.get("ROUNDEL_TEST_SPARK_MASTER")  # One with no executors starts faster.
+        settings = {"spark.master": master} if master else cluster_settings(spark_variables["SPARK_HOME"])
+        settings |= {
             "spark.default.parallelism": 2,
             "spark.ui.enabled": False,
             "spark.ui.showConsoleProgress": False,
@@ -66,7 +74,7 @@ def _session(spark_variables):
             "spark.sql.shuffle.partitions": 2,
             "spark.sql.warehouse.dir": spark_variables["SPARK_HOME"],
         }
-        session = SparkSession.builder.master("local-cluster[2,2,1024]").config(map=settings).getOrCreate()
+        session = SparkSession.builder.config(map=settings).getOrCreate()
     java = session.sparkContext._gateway.proc
     yield session
     session.stop()

@@ -50,7 +50,7 @@ def alone(estimator, epochs, rows=slice(None), weights=1.0):
 
 
 def test_a_pipeline_is_saved_fitted_and_saved_again(spark, tmp_path):
-    stage = estimator(tmp_path, backend=SparkBackend(3, stdout=sys.stdout), feature_cols=["assembled"])
+    stage = estimator(tmp_path, backend=SparkBackend(2, stdout=sys.stdout), feature_cols=["assembled"])
     Pipeline(stages=[VectorAssembler(inputCols=["a", "b", "c"], outputCol="assembled"), stage]).save(
         f"{tmp_path}/new"
     )

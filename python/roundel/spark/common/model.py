@@ -56,7 +56,8 @@ class HorovodModel(Parameters, Model):
         return list(names)
 
     def _transform(self, dataset: Any) -> Any:
-        values, names = self._values() | dict.fromkeys(self.FOR_TRAINING), self._output_names()
+        values = {name: value for name, value in self._values().items() if name not in self.FOR_TRAINING}
+        names = self._output_names()
         staging.check_columns(dataset, values["feature_columns"])
         apply = functools.partial(_apply, self._predictor(), self._dumps(values), self._variables(values))
         lists = types.ArrayType(types.DoubleType())

@@ -160,7 +160,7 @@ class DBFSLocalStore(FilesystemStore):
 
 
 class HDFSStore(FilesystemStore):
-    """Through pyarrow, which needs libhdfs. It takes Store's keywords and those of pyarrow.fs.HadoopFileSystem.
+    """Through pyarrow, which needs libhdfs. The keywords are Store's and its HadoopFileSystem's.
 
     By position come `host`, `port`, `user` and `kerb_ticket`; or Store's arguments, told by their slashes.
     """
@@ -193,7 +193,7 @@ def _connection(
 ) -> dict[str, Any]:
     if _is_path(host) or not (port is None or str(port).isdecimal()) or _is_path(user):
         raise ValueError(
-            f"HDFSStore takes a host, a port and a user by position, which {host!r}, {port!r} and {user!r} are "
-            "not; give paths by name, as in train_path='train'"
+            f"HDFSStore takes a host, a port and a user by position, which {host!r}, {port!r} and {user!r} "
+            "are not; give paths by name, as in train_path='train'"
         )
     return {"host": host, "port": port, "user": user, "kerb_ticket": kerb_ticket, "extra_conf": extra_conf}

@@ -28,15 +28,15 @@ class AveragingCheck(Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if not self._weights:
             return
-        own = [_is_apart(_read(weight), old) for weight, old in zip(self._weights, self._initial, strict=True)]
+        own = list(map(_is_apart, map(_read, self._weights), self._initial))
         are_apart = arrays.allreduce(np.array(own, np.int32), "weights that differ", basics.Max)
         if are_apart.any():
             weight = self._weights[are_apart.argmax()]
             raise RuntimeError(
                 f"the workers are training different models: {getattr(weight, 'path', weight.name)} is not "
-                "the same on all of them. Only what train_step hands to self.optimizer is averaged, so change "
-                "the weights through that alone. If they are meant to differ, and rank 0's to be kept, give "
-                "backend_env={'ROUNDEL_DRIFT_CHECK': '0'}"
+                "the same on all of them. Only what train_step hands to self.optimizer is averaged, so "
+                "change the weights through that alone. If they are meant to differ, and rank 0's to be "
+                "kept, give backend_env={'ROUNDEL_DRIFT_CHECK': '0'}"
             )
 
 

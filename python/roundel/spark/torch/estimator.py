@@ -88,7 +88,9 @@ class TorchEstimator(HorovodEstimator):
         )
 
 
-def _with_saved_state(optimizer: torch.optim.Optimizer, values: dict[str, Any]) -> torch.optim.Optimizer | None:
+def _with_saved_state(
+    optimizer: torch.optim.Optimizer, values: dict[str, Any]
+) -> torch.optim.Optimizer | None:
     """The state comes through the store, since Spark bounds the size of a result."""
     saved = checkpoint.read(values["store"], values["run_id"], TorchEstimator.FRAMEWORK)
     if saved is None:
