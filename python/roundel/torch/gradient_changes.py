@@ -5,6 +5,9 @@ import contextlib
 import torch
 from torch import Tensor
 
+# Unlike data_ptr(), it does not count as a write.
+_address_of = vars(torch._C)["_data_address"]
+
 
 class GradientWatch:
     """A write through `.data` or NumPy changes no version, so the storage is also marked as copy-on-write.
@@ -26,7 +29,7 @@ class GradientWatch:
         if (values := self._values()) is not None:
             with contextlib.suppress(RuntimeError):
                 torch._lazy_clone(values)
-                self._address = torch._C._data_address(values)
+                self._address = _address_of(values)
 
     def has_changed(self) -> bool:
         gradient = self._parameter.grad
@@ -34,7 +37,7 @@ class GradientWatch:
             return True
         values = self._values()
         return values is not None and not (
-            torch._C._is_cow_tensor(values) and torch._C._data_address(values) == self._address
+            torch._C._is_cow_tensor(values) and _address_of(values) == self._address
         )
 
     def _values(self) -> Tensor | None:
