@@ -5,19 +5,27 @@ usage: roundel run -np 2 python time_drift_check.py [SECONDS]
 
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
 import roundel.torch as hvd
-from roundel.common.drift import DriftCheck
+from roundel.common.drift import VotedCheck
 from steps import BATCH, LAYERS, WIDTH, seconds_of
 
-count, counts = DriftCheck.count, list[float]()
+spent = 0.0
 
 
-def timed_count(self: DriftCheck, fingerprints: Callable[[], Iterable[tuple[str, int]]]) -> None:
-    counts.append(seconds_of(lambda: count(self, fingerprints)))
+def timed(method: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        global spent
+        began = time.perf_counter()
+        result = method(*arguments)
+        spent += time.perf_counter() - began
+        return result
+
+    return call
 
 
 def share_of_time(width: int, seconds: float) -> float:
@@ -31,16 +39,16 @@ def share_of_time(width: int, seconds: float) -> float:
         model(batch).square().mean().backward()
         optimizer.step()
 
-    counts.clear()
-    began = time.perf_counter()
+    before, began = spent, time.perf_counter()
     while hvd.broadcast_object(time.perf_counter() - began < seconds):
         seconds_of(step, 20)
-    return sum(counts) / (time.perf_counter() - began)
+    return (spent - before) / (time.perf_counter() - began)
 
 
-setattr(DriftCheck, "count", timed_count)  # noqa: B010
+for name in ("after_update", "votes", "count_votes"):
+    setattr(VotedCheck, name, timed(getattr(VotedCheck, name)))
 hvd.init()
 for width in (16, 256, WIDTH):
     shares = hvd.allgather_object(share_of_time(width, float(sys.argv[1]) if sys.argv[1:] else 60))
     if hvd.rank() == 0:
-        print(f"{LAYERS * width * (width + 1):>10} parameters: {max(shares):.2%} in {len(counts)} steps")
+        print(f"{LAYERS * width * (width + 1):>10} parameters: {max(shares):.2%}")

@@ -5,7 +5,8 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 from roundel.common import session
 from roundel.common.basics import Max
@@ -18,6 +19,10 @@ _FIRST_CHECK = 8
 # Half of what is promised, since neither steps nor checks always take as long as the last ones.
 _SHARE_OF_TIME = 0.0025
 _LIMIT = 1 << 62
+
+# Names the weights that should be equal, in the same order on every rank, each with a number that depends on
+# all of its bits.
+Fingerprints: TypeAlias = Callable[[], Iterable[tuple[str, int]]]
 
 
 class DriftWarning(UserWarning):
@@ -43,28 +48,36 @@ class DriftCheck:
         self._counting_since = time.perf_counter()
         self._exchange_seconds = 0.001  # A guess, until there has been one.
 
-    def count(self, fingerprints: Callable[[], Iterable[tuple[str, int]]], name: str | None = None) -> None:
-        """Every member calls this right after each reduction of gradients.
+    def is_on(self) -> bool:
+        return self._is_on
 
-        `fingerprints` names the weights that should be equal, in the same order on every rank, each with a
-        number that depends on all of its bits. `name` is for checks that may run at the same time.
-        """
+    def is_due(self) -> bool:
+        """If not, the next count() takes no fingerprints."""
+        return self._is_on and self._count + 1 == self._interval
+
+    def count(self, fingerprints: Fingerprints, name: str | None = None) -> None:
+        """Every member calls this right after each reduction. `name` is for checks that may overlap."""
         if not self._is_on or not has_peers(self._process_set):
             return
         if self._joins != session.joins:  # A rank has not counted while it was in join().
             self.forget_generation()
+        self._advance(self.is_due(), fingerprints, name)
+
+    def _advance(self, checks: bool, fingerprints: Fingerprints, name: str | None, spent: float = 0) -> None:
         if self._count == 0:
             self._counting_since = time.perf_counter()
         self._count += 1
-        if self._count == self._interval:
-            self._check(fingerprints, name)
+        if checks:
+            self._check(fingerprints, name, spent)
 
-    def _check(self, fingerprints: Callable[[], Iterable[tuple[str, int]]], name: str | None) -> None:
-        began = time.perf_counter()
-        step_seconds = max((began - self._counting_since) / (self._count - 1), 1e-9)
+    def _check(self, fingerprints: Fingerprints, name: str | None, spent: float) -> None:
+        began = time.perf_counter() - spent
+        step_seconds = (began - self._counting_since) / (self._count - 1) if self._count > 1 else math.inf
         own = [(weight, number % _LIMIT) for weight, number in fingerprints()]
         ready = time.perf_counter()
-        interval = math.ceil((ready - began + self._exchange_seconds) / _SHARE_OF_TIME / step_seconds)
+        interval = math.ceil(
+            (ready - began + self._exchange_seconds) / _SHARE_OF_TIME / max(step_seconds, 1e-9)
+        )
         # The largest of x and of _LIMIT - x give the range of x. A rank in join() adds zeros.
         rank = session.for_operation().rank()
         pairs = (each for _, number in own for each in (number, _LIMIT - number))
@@ -85,6 +98,36 @@ class DriftCheck:
         terms = (title, id_of(self._process_set), Max, 1.0, 1.0, True, int(Completion.WHEN_DONE), True)
         session.for_operation().reduce(False, views, views, memory, *terms)
         return memory.tolist()
+
+
+class VotedCheck(DriftCheck):
+    """For ranks that vote at each reduction anyway. They need not count alike."""
+
+    def forget_generation(self) -> None:
+        super().forget_generation()
+        self._early: list[tuple[str, int]] | None = None
+        self._early_seconds = 0.0
+
+    def after_update(self, fingerprints: Fingerprints) -> None:
+        """By the next reduction, each rank may have perturbed its weights, as SAM does."""
+        if self.is_due():
+            began = time.perf_counter()
+            self._early, self._joins = list(fingerprints()), session.joins
+            self._early_seconds = time.perf_counter() - began
+
+    def votes(self) -> list[int]:
+        return [not self._is_on, self.is_due(), self._early is None or self._joins != session.joins]
+
+    def count_votes(self, largest: Sequence[int], fingerprints: Fingerprints) -> None:
+        """In place of count(), with the largest of each of the members' votes."""
+        is_off, is_due, lacks_early = largest
+        early, self._early = self._early or [], None
+        if is_off:
+            return
+        if lacks_early:
+            self._advance(bool(is_due), fingerprints, None)
+        else:
+            self._advance(bool(is_due), lambda: early, None, self._early_seconds)
 
 
 def _describe(differing: list[str], total: int) -> str:

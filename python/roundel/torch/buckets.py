@@ -64,7 +64,7 @@ class Bucket:
         self.parameters = parameters
         self._name = name
         self._terms = terms
-        like, dtype = parameters[0], _gradient_type(parameters[0])
+        like, dtype = parameters[0], gradient_type(parameters[0])
         unit = _ALIGNMENT // dtype.itemsize
         firsts = [0]
         for parameter in parameters:
@@ -137,7 +137,7 @@ def make_buckets(
     contents: list[list[Tensor]] = []
     # Backward reaches the last layers first.
     for parameter in reversed(parameters):
-        kind = (_gradient_type(parameter), parameter.device, group_of.get(id(parameter)))
+        kind = (gradient_type(parameter), parameter.device, group_of.get(id(parameter)))
         members, size = filling.get(kind, ([], 0))
         size += parameter.numel() * parameter.element_size()
         if not members or (size > _BUCKET_BYTES and not group_of):
@@ -151,7 +151,7 @@ def make_buckets(
     ]
 
 
-def _gradient_type(parameter: Tensor) -> torch.dtype:
+def gradient_type(parameter: Tensor) -> torch.dtype:
     return getattr(parameter, "grad_dtype", None) or parameter.dtype
 
 

@@ -64,19 +64,6 @@ class _DistributedOptimizer(Optimizer):
     def gradient_predivide_factor(self) -> float:
         return self._terms.predivide
 
-    # GradScaler.step() asks this first of all. So it looks for overflows in the reduced gradients, as all
-    # ranks must.
-    @property
-    def _step_supports_amp_scaling(self) -> bool:
-        if self._reducer.has_unreduced and not self._skips_synchronize:
-            self.synchronize()
-            self._was_synchronized_for_scaler = True
-        return bool(getattr(self._wrapped, "_step_supports_amp_scaling", False))
-
-    @_step_supports_amp_scaling.setter
-    def _step_supports_amp_scaling(self, value: bool) -> None:
-        vars(self._wrapped)["_step_supports_amp_scaling"] = value
-
     def set_backward_passes_per_step(self, passes: int) -> None:
         arguments.check_passes(passes)
         self._reducer.passes_per_step = passes
@@ -84,9 +71,7 @@ class _DistributedOptimizer(Optimizer):
     def synchronize(self) -> None:
         """Waits for the reduced gradients, so that they can be clipped or unscaled before step()."""
         self._was_synchronized_for_scaler = False
-        if self._guard is not None:
-            self._guard.remove()
-            self._guard = None
+        self._remove_guard()
         if self._terms.op != Adasum:
             self._reducer.synchronize(parameters_of(self), fills_unused=True)
 
@@ -106,15 +91,14 @@ class _DistributedOptimizer(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         # Or else a scheduler that was made for the wrapped one warns that it has never stepped.
         vars(self._wrapped)["_opt_called"] = True
+        self._remove_guard()
         inner: Callable[..., Any] = super().step
         if self._terms.op == Adasum and self._reducer.is_active:
             self._reducer.check_for_drift([each for each in parameters_of(self) if each.requires_grad])
             return _step_with_adasum(self, functools.partial(inner, closure), self._terms)
-        if closure is None:
-            self._synchronize_for_step()
-            return inner()
 
         def reducing_closure() -> Any:
+            assert closure is not None
             loss = closure()
             self._synchronize_for_step()
             # Its line search must take the same course on every rank.
@@ -122,7 +106,11 @@ class _DistributedOptimizer(Optimizer):
                 return mpi_ops.allreduce(torch.as_tensor(loss).detach(), process_set=self._terms.process_set)
             return loss
 
-        return inner(reducing_closure)
+        if closure is None:
+            self._synchronize_for_step()
+        result = inner() if closure is None else inner(reducing_closure)
+        self._reducer.after_update()
+        return result
 
     # PyTorch would wrap it to run the step's hooks, which the inner one does.
     vars(step)["hooked"] = True
@@ -143,14 +131,24 @@ class _DistributedOptimizer(Optimizer):
         """As the wrapped class, so that a pickle loads without Roundel."""
         return object.__new__, (type(self._wrapped),), self.__getstate__()
 
-    def _share_overflows(self, checked: Optimizer, flags: list[Tensor]) -> None:
-        reducer = self._reducer
-        if (
-            (checked is self or checked is self._wrapped)
-            and reducer.is_active
-            and not reducer.is_synchronized
-        ):
-            reducer.note_change()  # On a GPU, unscaling leaves no trace.
+    def _remove_guard(self) -> None:
+        if self._guard is not None:
+            self._guard.remove()
+            self._guard = None
+
+    def _before_scaler_step(self) -> None:
+        """The scaler then looks for overflows in the reduced gradients, as all ranks must."""
+        if not self._reducer.is_synchronized and not self._skips_synchronize:
+            self.synchronize()
+            self._was_synchronized_for_scaler = True
+
+    def _after_scaler_step(self) -> None:
+        """It may have skipped step()."""
+        self._reducer.is_synchronized = self._was_synchronized_for_scaler = False
+
+    def _share_overflows(self, flags: list[Tensor]) -> None:
+        if self._reducer.is_active and not self._reducer.is_synchronized:
+            self._reducer.note_change()  # On a GPU, unscaling leaves no trace.
             terms = (Max, 1, 1, self._terms.process_set)
             for flag in flags:
                 step_collectives.allreduce(
@@ -159,7 +157,14 @@ class _DistributedOptimizer(Optimizer):
 
     def _synchronize_for_step(self) -> None:
         is_done = self._was_synchronized_for_scaler and self._reducer.is_synchronized
-        if not self._skips_synchronize and not is_done:
+        if self._skips_synchronize:
+            if self._reducer.is_active and not self._reducer.is_synchronized:
+                warnings.warn(
+                    "step() in skip_synchronize() has no synchronize() before it, so each rank steps on its "
+                    "own gradients",
+                    stacklevel=3,
+                )
+        elif not is_done:
             if self._reducer.is_synchronized:
                 warnings.warn(
                     "step() after synchronize() reduces the gradients again; put it in `with "
@@ -185,7 +190,7 @@ def _step_with_adasum(optimizer: Optimizer, local_step: Callable[[], Any], terms
 
 
 def _warn_of_local_step(optimizer: Optimizer, *_: object) -> None:
-    """Both optimizers have this hook until the first reduction."""
+    """Both optimizers have this hook until the distributed one is first used."""
     if not isinstance(optimizer, _DistributedOptimizer) and has_peers(global_process_set):
         warnings.warn(
             "step() was called on the optimizer that DistributedOptimizer wraps, so each rank steps on its "
@@ -260,6 +265,8 @@ def DistributedOptimizer(
     distributed._reducer = Reducer(
         [] if op == Adasum else parameters_of(optimizer), names, distributed._terms
     )
+    for parameter in parameters_of(optimizer) if op == Adasum else ():
+        distributed._reducer.refuse_shard(parameter)
     distributed.set_backward_passes_per_step(backward_passes_per_step)
     distributed._parameter_names = {
         each: names.get(id(each), f"parameter {index}") for index, each in enumerate(parameters_of(optimizer))

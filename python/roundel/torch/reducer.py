@@ -1,6 +1,6 @@
 """Reduces the gradients of one optimizer's parameters while backward runs."""
 
-import itertools
+import functools
 import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -12,11 +12,11 @@ from torch.utils.hooks import RemovableHandle
 
 from roundel.common import heap, session
 from roundel.common.basics import Max
-from roundel.common.drift import DriftCheck
+from roundel.common.drift import VotedCheck
 from roundel.common.process_sets import global_process_set, has_peers, id_of
 from roundel.common.shards import refuse_shard
 from roundel.torch import mpi_ops, streams
-from roundel.torch.buckets import Bucket, Terms, make_buckets
+from roundel.torch.buckets import Bucket, Terms, gradient_type, make_buckets
 from roundel.torch.sparse import start_allreduce
 from roundel.torch.tensors import TENSORS, fingerprints, step_collectives
 
@@ -45,6 +45,7 @@ class _Plan:
     used: set[int]
     sparse: dict[int, int]  # With the number of sparse dimensions.
     were_sparse: set[int]
+    drift_votes: list[int]
 
 
 class Reducer:
@@ -63,7 +64,8 @@ class Reducer:
         self._sparse: dict[int, int] = {}
         self._buckets: list[Bucket] = []
         self._bucket_of: dict[int, Bucket] = {}
-        self._drift = DriftCheck(terms.process_set)
+        self._drift = VotedCheck(terms.process_set)
+        self._trained: Sequence[Tensor] = ()  # In the latest reduction.
         self._watch(parameters)
         session.dependants.add(self)
         weakref.finalize(self, _remove_hooks, self._hooks)
@@ -113,22 +115,33 @@ class Reducer:
                 self.forget_step()
         self.is_synchronized = True
 
-    def check_for_drift(self, parameters: Sequence[Tensor]) -> None:
-        def name_of(index: int, parameter: Tensor) -> str:
-            return self._names.get(
-                id(parameter), f"trained parameter {index}, of shape {list(parameter.shape)},"
-            )
+    def after_update(self) -> None:
+        self._drift.after_update(functools.partial(self._fingerprints, self._trained))
 
-        self._drift.count(
-            lambda: zip(
-                itertools.starmap(name_of, enumerate(parameters)), fingerprints(parameters), strict=True
-            )
-        )
+    def check_for_drift(self, parameters: Sequence[Tensor]) -> None:
+        """For steps that need no synchronize()."""
+        votes = self._vote(self._drift.votes(), "whether to compare the weights")
+        self._drift.count_votes(votes, functools.partial(self._fingerprints, parameters))
+
+    def refuse_shard(self, parameter: Tensor) -> None:
+        # Another set may hold the ranks of one shard.
+        if self._terms.process_set is global_process_set:
+            refuse_shard(parameter, self._names.get(id(parameter), "a parameter of the optimizer"))
+
+    def _fingerprints(self, parameters: Sequence[Tensor]) -> list[tuple[str, int]]:
+        return [
+            (self._names.get(id(each), f"trained parameter {index}, of shape {list(each.shape)},"), number)
+            for index, (each, number) in enumerate(zip(parameters, fingerprints(parameters), strict=True))
+        ]
+
+    def _vote(self, own: list[int], name: str) -> list[int]:
+        votes = torch.tensor(own, dtype=torch.int32, device="cpu")
+        return mpi_ops.allreduce_(votes, name=name, op=Max, process_set=self._terms.process_set).tolist()
 
     def _reduce(self, parameters: Sequence[Tensor], fills_unused: bool) -> None:
         self._give_all()
         plan = self._agree(parameters)
-        parameters = [each for each in parameters if id(each) in plan.trained]
+        self._trained = parameters = [each for each in parameters if id(each) in plan.trained]
         if self._number == 0:
             # A rank that has sat out the first steps in join() needs the buckets that the others have.
             set_id = id_of(self._terms.process_set)
@@ -159,7 +172,7 @@ class Reducer:
             )
         if self._bucket_of.keys() != {id(each) for each in parameters if not self._travels_sparse(each)}:
             self._lay_out(parameters, set(plan.sparse))
-        self.check_for_drift(parameters)
+        self._drift.count_votes(plan.drift_votes, functools.partial(self._fingerprints, parameters))
 
     def _travels_sparse(self, parameter: Tensor) -> bool:
         return id(parameter) in self._sparse and not self._terms.sparse_as_dense
@@ -180,14 +193,20 @@ class Reducer:
             entries = gradient if gradient.is_sparse else gradient.to_sparse(dimensions)
             terms = self._terms
             return start_allreduce(step_collectives, entries, name, terms.op, terms.process_set).result
-        dense = torch.zeros_like(parameter) if gradient is None else gradient.to_dense()
+        dense = (
+            torch.zeros_like(parameter, dtype=gradient_type(parameter))
+            if gradient is None
+            else gradient.to_dense()
+        )
         return self._terms.start(dense, name).then(lambda _: dense).result
 
     def _agree(self, parameters: Sequence[Tensor]) -> _Plan:
         set_id = id_of(self._terms.process_set)
         gradients = [parameter.grad for parameter in parameters]
         has_changed = self._is_outdated or any(bucket.is_outdated() for bucket in self._buckets)
+        drift_votes = self._drift.votes()
         own = [
+            *drift_votes,
             *(self._number, _numbers.taken[set_id], has_changed),
             *(2 if each.grad is not None else each.requires_grad for each in parameters),
             *(
@@ -196,11 +215,9 @@ class Reducer:
             ),
             *(self._sparse.get(id(parameter), 0) for parameter in parameters),
         ]
-        votes = torch.tensor(own, dtype=torch.int32, device="cpu")
-        name = "gradients of the parameters that an optimizer trains"
-        number, _numbers.taken[set_id], is_outdated, *rest = mpi_ops.allreduce_(
-            votes, name=name, op=Max, process_set=self._terms.process_set
-        ).tolist()
+        votes = self._vote(own, "gradients of the parameters that an optimizer trains")
+        drift_votes = votes[: len(drift_votes)]
+        number, _numbers.taken[set_id], is_outdated, *rest = votes[len(drift_votes) :]
         trained, now, before = (
             {
                 id(parameter): value
@@ -210,7 +227,7 @@ class Reducer:
             for part in range(3)
         )
         used = {key for key, vote in trained.items() if vote == 2}
-        return _Plan(number, bool(is_outdated), set(trained), used, before | now, set(before))
+        return _Plan(number, bool(is_outdated), set(trained), used, before | now, set(before), drift_votes)
 
     def _lay_out(self, parameters: Sequence[Tensor], sparse: set[int]) -> None:
         dense = [each for each in parameters if id(each) not in sparse or self._terms.sparse_as_dense]
@@ -236,9 +253,7 @@ class Reducer:
 
         for parameter in parameters:
             if parameter.requires_grad and id(parameter) not in self._hooks:
-                # Another set may hold the ranks of one shard.
-                if self._terms.process_set is global_process_set:
-                    refuse_shard(parameter, self._names.get(id(parameter), "a parameter of the optimizer"))
+                self.refuse_shard(parameter)
                 self._hooks[id(parameter)] = (parameter, parameter.register_post_accumulate_grad_hook(hook))
 
     def _arrive(self, parameter: Tensor) -> None:

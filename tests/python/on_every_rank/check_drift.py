@@ -65,8 +65,8 @@ def test_learning_rates_that_differ_with_no_names():
     assert "trained parameter 0, of shape [4, 3], is not the same" in text
 
 
-def test_the_check_can_be_turned_off(monkeypatch):
-    monkeypatch.setenv("ROUNDEL_DRIFT_CHECK", "0")
+def test_one_rank_can_turn_the_check_off(monkeypatch):
+    monkeypatch.setenv("ROUNDEL_DRIFT_CHECK", "0" if hvd.rank() == 1 else "1")
     model = network()
     with drift_warnings() as said:
         train(model, distributed(model, 0.01 * hvd.rank()))
@@ -102,7 +102,8 @@ def test_only_the_members_of_a_set_are_compared():
 
 
 @pytest.mark.parametrize("broadcasts", [True, False])
-def test_ranks_in_join_are_left_out_and_count_again_afterwards(broadcasts):
+def test_ranks_in_join_are_left_out_and_count_again_afterwards(broadcasts, monkeypatch):
+    monkeypatch.setattr("roundel.common.drift._SHARE_OF_TIME", 1e9)
     model = network()
     optimizer = distributed(model)
     with drift_warnings() as said:
@@ -114,6 +115,48 @@ def test_ranks_in_join_are_left_out_and_count_again_afterwards(broadcasts):
     with drift_warnings() as said:
         train(model, optimizer)
     assert len(said) == (not broadcasts)
+
+
+def test_epochs_that_are_shorter_than_the_first_interval_add_up():
+    model = network()
+    optimizer = distributed(model, 0.01 * hvd.rank())
+    with drift_warnings() as said:
+        for _ in range(2):
+            train(model, optimizer, FIRST_CHECK - 1)
+            hvd.join()
+    assert len(said) == 1
+
+
+@pytest.mark.parametrize("op", [hvd.Average, hvd.Adasum])
+def test_one_rank_may_make_its_optimizer_anew(op):
+    model = network()
+    optimizer = distributed(model, op=op)
+    with drift_warnings() as said:
+        for steps in (3, FIRST_CHECK - 4, 2 * FIRST_CHECK):
+            train(model, optimizer, steps)
+            optimizer = optimizer if hvd.rank() else distributed(model, op=op)
+    assert said == []
+
+
+def test_no_warning_for_weights_that_each_rank_perturbs_within_a_step():
+    model = network()
+    optimizer = distributed(model)
+    with drift_warnings() as said:
+        for _ in range(FIRST_CHECK):
+            optimizer.zero_grad()
+            kept, model[0].bias.data = model[0].bias.data, model[0].bias.data + hvd.rank()
+            model(torch.ones(3)).backward()
+            optimizer.synchronize()
+            model[0].bias.data = kept
+            with optimizer.skip_synchronize():
+                optimizer.step()
+    assert said == []
+
+
+def test_skipping_a_synchronize_that_never_was_warns():
+    optimizer = distributed(network())
+    with optimizer.skip_synchronize(), pytest.warns(UserWarning, match="no synchronize\\(\\) before it"):
+        optimizer.step()
 
 
 def test_stepping_the_wrapped_optimizer_warns():
@@ -143,6 +186,53 @@ def test_a_weight_that_is_listed_twice_is_averaged():
         (weight * hvd.rank()).sum().backward()
         optimizer.step()
     assert weight.tolist() == [-3 * (hvd.size() - 1)] * 2
+
+
+@pytest.mark.parametrize("masked", [0, 1])
+def test_a_mask_on_one_of_two_gradients_that_share_their_storage(masked):
+    weights = [nn.Parameter(torch.zeros(2, 2)) for _ in range(2)]
+    optimizer = hvd.DistributedOptimizer(SGD(weights, 1.0))
+
+    @weights[masked].register_post_accumulate_grad_hook
+    def _mask(weight):
+        weight.grad.data.zero_()
+
+    for _ in range(3):
+        optimizer.zero_grad()
+        (torch.cat(weights) @ torch.ones(2)).sum().backward()
+        optimizer.step()
+    assert [weights[masked].unique().item(), weights[1 - masked].unique().item()] == [0, -3]
+
+
+def test_a_mask_through_a_view_that_is_older_than_the_last_pass():
+    weight = nn.Parameter(torch.zeros(2))
+    optimizer = hvd.DistributedOptimizer(SGD([weight], 1.0), backward_passes_per_step=2)
+    for _ in range(3):
+        optimizer.zero_grad()
+        weight.square().add(weight).sum().backward()
+        view = weight.grad.numpy()
+        weight.sum().backward()
+        view *= 0
+        optimizer.step()
+    assert weight.tolist() == [0, 0]
+
+
+class Forwarding:
+    def __init__(self, optimizer):
+        self.param_groups, self.step = optimizer.param_groups, optimizer.step
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("wrap", [lambda optimizer: optimizer, Forwarding])
+def test_a_scaler_with_assigned_gradients_skips_what_overflows_on_one_rank_or_in_compression(wrap, fused):
+    weight = nn.Parameter(torch.zeros(1))
+    optimizer = hvd.DistributedOptimizer(SGD([weight], 1.0, fused=fused), compression=hvd.Compression.fp16)
+    scaler = torch.amp.GradScaler("cpu", 8)
+    for gradient in (torch.inf if hvd.rank() == 1 else 1.0, 1e6, 2.0 * hvd.rank()):
+        weight.grad = scaler.scale(torch.tensor([gradient]))
+        scaler.step(wrap(optimizer))
+        scaler.update()
+    assert (weight.item(), scaler.get_scale()) == (1 - hvd.size(), 2)
 
 
 def test_a_gradient_that_is_only_read_is_sent_once():

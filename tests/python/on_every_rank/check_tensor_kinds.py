@@ -139,6 +139,7 @@ def attempts_on(model):
         lambda: hvd.broadcast_parameters(model.named_parameters(), 0),
         lambda: hvd.broadcast_optimizer_state(optimizer, 0),
         lambda: hvd.DistributedOptimizer(optimizer),
+        lambda: hvd.DistributedOptimizer(optimizer, op=hvd.Adasum),
         lambda: TorchState(model),
     ]
 
