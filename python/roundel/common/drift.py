@@ -47,6 +47,7 @@ class DriftCheck:
         self._count, self._interval = 0, _FIRST_CHECK
         self._counting_since = time.perf_counter()
         self._exchange_seconds = 0.001  # A guess, until there has been one.
+        self._early_seconds = 0.0  # What fingerprints took that were made ahead of the check.
 
     def is_on(self) -> bool:
         return self._is_on
@@ -63,15 +64,15 @@ class DriftCheck:
             self.forget_generation()
         self._advance(self.is_due(), fingerprints, name)
 
-    def _advance(self, checks: bool, fingerprints: Fingerprints, name: str | None, spent: float = 0) -> None:
+    def _advance(self, checks: bool, fingerprints: Fingerprints, name: str | None) -> None:
         if self._count == 0:
             self._counting_since = time.perf_counter()
         self._count += 1
         if checks:
-            self._check(fingerprints, name, spent)
+            self._check(fingerprints, name)
 
-    def _check(self, fingerprints: Fingerprints, name: str | None, spent: float) -> None:
-        began = time.perf_counter() - spent
+    def _check(self, fingerprints: Fingerprints, name: str | None) -> None:
+        began = time.perf_counter() - self._early_seconds
         step_seconds = (began - self._counting_since) / (self._count - 1) if self._count > 1 else math.inf
         own = [(weight, number % _LIMIT) for weight, number in fingerprints()]
         ready = time.perf_counter()
@@ -106,7 +107,6 @@ class VotedCheck(DriftCheck):
     def forget_generation(self) -> None:
         super().forget_generation()
         self._early: list[tuple[str, int]] | None = None
-        self._early_seconds = 0.0
 
     def after_update(self, fingerprints: Fingerprints) -> None:
         """By the next reduction, each rank may have perturbed its weights, as SAM does."""
@@ -122,12 +122,9 @@ class VotedCheck(DriftCheck):
         """In place of count(), with the largest of each of the members' votes."""
         is_off, is_due, lacks_early = largest
         early, self._early = self._early or [], None
-        if is_off:
-            return
-        if lacks_early:
-            self._advance(bool(is_due), fingerprints, None)
-        else:
-            self._advance(bool(is_due), lambda: early, None, self._early_seconds)
+        if not is_off:
+            self._advance(bool(is_due), fingerprints if lacks_early else lambda: early, None)
+        self._early_seconds = 0.0
 
 
 def _describe(differing: list[str], total: int) -> str:
