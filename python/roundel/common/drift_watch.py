@@ -6,17 +6,14 @@ all ranks share is the name of a reduction, so the counts go by that.
 
 import weakref
 import zlib
-from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from roundel import numpy as arrays
 from roundel.common.basics import Max
-from roundel.common.drift import DriftCheck
+from roundel.common.drift import DriftCheck, Fingerprints
 from roundel.common.process_sets import ProcessSet
-
-Fingerprints: TypeAlias = Callable[[], Iterable[tuple[str, int]]]
 
 # The usual broadcast follows the first step.
 _FIRST_STEPS = 2
@@ -37,26 +34,19 @@ class Watch(DriftCheck):
         super().forget_generation()
         self._checks = 0
 
-    def is_on(self) -> bool:
-        return self._is_on
-
-    def is_due(self) -> bool:
-        """If not, the next count_step() takes no fingerprints."""
-        return self._count + 1 == self._interval
-
     def count_step(self, owner: object, fingerprints: Fingerprints) -> None:
         """After each reduction. `owner` stands for the model, and lives as long."""
         key = id(owner)
         if key not in self._steps:
             weakref.finalize(owner, self._steps.pop, key)
         self._steps[key] = steps = self._steps.get(key, 0) + 1
+        was_due = self.is_due()
         self.count(lambda: self._unless_called_off(list(fingerprints()), steps), self._name)
-
-    def _check(self, fingerprints: Fingerprints, name: str | None) -> None:
-        super()._check(fingerprints, name)
-        # At a fixed interval, models that take turns could leave every check to one of them.
-        self._checks += 1
-        self._interval += self._checks % 7
+        if was_due and self._count == 0:
+            self._checks += 1
+            # Half as often, since counting from within a graph takes its share of the time too. And at a
+            # fixed interval, models that take turns could leave every check to one of them.
+            self._interval = 2 * self._interval + self._checks % 7
 
     def _unless_called_off(self, fingerprints: list[tuple[str, int]], steps: int) -> list[tuple[str, int]]:
         """Any rank can call a check off. One in join() adds zeros."""
