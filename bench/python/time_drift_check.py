@@ -1,6 +1,6 @@
 """Gives the share of a training loop's time that the check for drift takes, for models of several sizes.
 
-usage: roundel run -np 2 python time_drift_check.py [SECONDS]
+usage: roundel run -np 2 python time_drift_check.py torch|tensorflow [SECONDS]
 """
 
 import sys
@@ -8,10 +8,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
-import roundel.torch as hvd
+import roundel.numpy as job
 from roundel.common.drift import VotedCheck
+from roundel.common.drift_watch import Watch
 from steps import BATCH, LAYERS, WIDTH, seconds_of
 
 spent = 0.0
@@ -28,7 +27,11 @@ def timed(method: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def share_of_time(width: int, seconds: float) -> float:
+def torch_step(width: int) -> Callable[[], None]:
+    import torch
+
+    import roundel.torch as hvd
+
     model = torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(LAYERS)))
     optimizer = hvd.DistributedOptimizer(torch.optim.SGD(model.parameters(), lr=0.01))
     hvd.broadcast_parameters(model.state_dict(), 0)
@@ -39,16 +42,47 @@ def share_of_time(width: int, seconds: float) -> float:
         model(batch).square().mean().backward()
         optimizer.step()
 
-    before, began = spent, time.perf_counter()
-    while hvd.broadcast_object(time.perf_counter() - began < seconds):
+    return step
+
+
+def tensorflow_step(width: int) -> Any:
+    import tensorflow as tf
+
+    import roundel.tensorflow as hvd
+
+    weights = [tf.Variable(tf.eye(width)) for _ in range(LAYERS)]
+    batch = tf.random.normal((BATCH, width))
+
+    def step() -> None:
+        with tf.GradientTape() as tape:
+            values = batch
+            for weight in weights:
+                values = values @ weight
+            loss = tf.reduce_mean(tf.square(values))
+        gradients = hvd.DistributedGradientTape(tape).gradient(loss, weights)
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.assign_sub(0.01 * gradient)
+
+    return tf.function(step, autograph=False)
+
+
+def measure(step: Callable[[], None], seconds: float) -> tuple[float, float]:
+    """The time of a step, and the check's share."""
+    step()
+    steps, before, began = 0, spent, time.perf_counter()
+    while job.broadcast_object(time.perf_counter() - began < seconds):
         seconds_of(step, 20)
-    return (spent - before) / (time.perf_counter() - began)
+        steps += 20
+    total = time.perf_counter() - began
+    return total / steps, max(job.allgather_object((spent - before) / total))
 
 
-for name in ("after_update", "votes", "count_votes"):
-    setattr(VotedCheck, name, timed(getattr(VotedCheck, name)))
-hvd.init()
+for owner, name in ((VotedCheck, "after_update"), (VotedCheck, "votes"), (VotedCheck, "count_votes")):
+    setattr(owner, name, timed(getattr(owner, name)))
+setattr(Watch, "count_step", timed(Watch.count_step))  # noqa: B010
+make_step = {"torch": torch_step, "tensorflow": tensorflow_step}[sys.argv[1]]
+job.init()
 for width in (16, 256, WIDTH):
-    shares = hvd.allgather_object(share_of_time(width, float(sys.argv[1]) if sys.argv[1:] else 60))
-    if hvd.rank() == 0:
-        print(f"{LAYERS * width * (width + 1):>10} parameters: {max(shares):.2%}")
+    step_seconds, share = measure(make_step(width), float(sys.argv[2]) if sys.argv[2:] else 40)
+    if job.rank() == 0:
+        print(f"width {width}: {share:.2%} of steps of {1000 * step_seconds:.2f} ms")

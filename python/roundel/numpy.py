@@ -19,7 +19,7 @@ from roundel.numpy_groups import *  # noqa: F403
 
 Array: TypeAlias = NDArray[Any]
 
-_CODES = {np.dtype(name): code for code, name in enumerate(DTYPES) if hasattr(np, name)}
+_CODES = {np.dtype(name): code for code, name in enumerate(DTYPES) if name in np.sctypeDict}
 
 
 class _Arrays:

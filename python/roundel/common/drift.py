@@ -16,8 +16,8 @@ from roundel.common.process_sets import ProcessSet, has_peers, id_of
 _SWITCH = "ROUNDEL_DRIFT_CHECK"
 # Programs may broadcast their weights as late as after their first step.
 _FIRST_CHECK = 8
-# Half of what is promised, since neither steps nor checks always take as long as the last ones.
-_SHARE_OF_TIME = 0.0025
+# Well below what is promised, since counting takes time too, and a check may take longer than the last.
+_SHARE_OF_TIME = 0.001
 _LIMIT = 1 << 62
 
 # Names the weights that should be equal, in the same order on every rank, each with a number that depends on

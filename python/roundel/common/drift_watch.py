@@ -44,9 +44,8 @@ class Watch(DriftCheck):
         self.count(lambda: self._unless_called_off(list(fingerprints()), steps), self._name)
         if was_due and self._count == 0:
             self._checks += 1
-            # Half as often, since counting from within a graph takes its share of the time too. And at a
-            # fixed interval, models that take turns could leave every check to one of them.
-            self._interval = 2 * self._interval + self._checks % 7
+            # At a fixed interval, models that take turns could leave every check to one of them.
+            self._interval += self._checks % 7
 
     def _unless_called_off(self, fingerprints: list[tuple[str, int]], steps: int) -> list[tuple[str, int]]:
         """Any rank can call a check off. One in join() adds zeros."""

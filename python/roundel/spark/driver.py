@@ -15,7 +15,6 @@ import cloudpickle
 import pyspark
 
 from roundel.command import PROGRAM
-from roundel.common import arguments
 from roundel.runner.launcher import launched
 from roundel.spark import gpus
 from roundel.spark.stage import Stage
@@ -56,6 +55,9 @@ def run(
     Raises TimeoutError if Spark does not run all tasks at once in time, and RuntimeError if the job fails.
     """
     spark = active_spark()
+    # Late, since the launcher expects init() of a worker that has loaded the library.
+    from roundel.common import arguments
+
     count = arguments.count_of("num_proc", spark.defaultParallelism if num_proc is None else num_proc)
     timeout = start_timeout or float(os.environ.get("HOROVOD_SPARK_START_TIMEOUT", 600))
     # The workers have their executor's variables, and of the driver's only these.

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 
 from pyspark import TaskContext
 
-from roundel.common import basics
-
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 _OWN = "ROUNDEL_SPARK_DEVICES"
 
@@ -27,7 +25,7 @@ def get_available_devices() -> list[str]:
 
 def own_device() -> int:
     """Where Spark does not schedule GPUs, a worker takes that of its local rank."""
-    return int(devices[0]) if (devices := get_available_devices()) else basics.local_rank()
+    return int((get_available_devices() or [os.environ["HOROVOD_LOCAL_RANK"]])[0])
 
 
 def are_shared(tasks: Sequence[Sequence[str]]) -> bool:

@@ -44,7 +44,9 @@ def test_workers_run_in_the_executors(spark, count, monkeypatch):
 def test_a_file_that_spark_has_shipped_can_be_imported(spark, tmp_path):
     (tmp_path / "shipped.py").write_text("ANSWER = 42")
     spark.sparkContext.addPyFile(str(tmp_path / "shipped.py"))
-    assert horovod.spark.run(lambda: __import__("shipped").ANSWER, num_proc=1) == [42]
+    stderr = io.StringIO()
+    assert horovod.spark.run(lambda: __import__("shipped").ANSWER, num_proc=1, stderr=stderr) == [42]
+    assert "init()" not in stderr.getvalue()
 
 
 def test_a_failure_names_its_rank(spark):
