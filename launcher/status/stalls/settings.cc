@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "common/failure.h"
 #include "control/log.h"
 #include "launcher/text/values.h"
 
