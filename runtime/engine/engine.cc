@@ -51,7 +51,7 @@ Engine::Engine(std::unique_ptr<Rounds> rounds, AbortState& abort_state)
 Failure Engine::failure_of(const Description& description) {
   // The generation's failure would count this rank as cut short, but it has done its work.
   if (description.terms.kind == Kind::kDestroy)
-    return {Failure::Kind::kAborted, description.title(traits_->name), " failed: a rank has left the job"};
+    return abort_state_.describe(description.title(traits_->name));
   return abort_state_.failure_of(description.title(traits_->name),
                                  traits_->name.empty() && tolerates_joined(description.terms.kind));
 }

@@ -82,6 +82,10 @@ void AbortState::on_broken_link(const collectives::Interrupted& interrupted) {
 
 Failure AbortState::failure_of(const std::string& action, bool join_would_help) {
   leave({Cause::kConsequence});
+  return describe(action, join_would_help);
+}
+
+Failure AbortState::describe(const std::string& action, bool join_would_help) const {
   const char* advice =
       orderly_ && join_would_help ? "; if it only ran out of work, let every rank call join at its end" : "";
   return {lacks_gpu_memory_ ? Failure::Kind::kGpuMemory : Failure::Kind::kAborted,

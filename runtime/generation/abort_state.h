@@ -59,8 +59,9 @@ class AbortState {
   /// Call in a handler for whatever a collective threw. Returns once the generation has ended.
   void on_current_exception();
 
-  /// What `action` fails with, once the generation has ended. From then on this worker's exit counts as a
-  /// consequence of that end.
+  /// What `action` fails with, once the generation has ended.
+  [[nodiscard]] Failure describe(const std::string& action, bool join_would_help = false) const;
+  /// The same, and from then on this worker's exit counts as a consequence of that end.
   [[nodiscard]] Failure failure_of(const std::string& action, bool join_would_help = false);
 
  private:
