@@ -118,6 +118,75 @@ ROUNDEL_API uint64_t roundel_state_sequence(const roundel_state* state);
  * due. It is equal on all ranks, newcomers included. */
 ROUNDEL_API int32_t roundel_state_needs_reset(const roundel_state* state);
 
+/* ---- Shards, and state of each rank's own ---- */
+
+/* A partitioned state also has entries that differ between ranks. Each commit copies a rank's part to another
+ * host. Survivors keep their ranks while the size stays, and a newcomer takes the lost one.
+ *
+ *   for (;;) {
+ *     if ((status = roundel_state_join(state)) != ROUNDEL_OK) break;
+ *     track(state);  // What this rank has at this size.
+ *     if ((status = roundel_state_sync(state)) == ROUNDEL_OK) status = train(state);
+ *     const int lost = status == ROUNDEL_ABORTED && roundel_is_elastic(context);
+ *     if (!lost && status != ROUNDEL_HOSTS_CHANGED) break;
+ *   }
+ */
+
+/* Makes the state a partitioned one, and returns once this worker's rank and the size are known: a newcomer
+ * is admitted, and after ROUNDEL_ABORTED or ROUNDEL_HOSTS_CHANGED the worker rejoins. From its return until
+ * the sync, the program may change, free or track anew whatever it has tracked. Any error is final.
+ *
+ * The next roundel_state_sync gives every rank its share of the newest commit. If a part is lost with its
+ * copy, that is the newest checkpoint. With neither, rank 0's replicated entries go to all, and the rest stay
+ * as they are. */
+ROUNDEL_API roundel_status roundel_state_join(roundel_state* state);
+
+/* `tensor` is the block at `offset` in a tensor of the shape `whole`; both have its number of dimensions. The
+ * ranks' blocks must tile the whole. They may be empty, and several ranks may have the same one. */
+ROUNDEL_API roundel_status roundel_state_track_shard(roundel_state* state, const char* name,
+                                                     const roundel_tensor* tensor, const int64_t* whole,
+                                                     const int64_t* offset);
+
+/* These go to whoever takes the rank. */
+ROUNDEL_API roundel_status roundel_state_track_per_rank(roundel_state* state, const char* name,
+                                                        const roundel_tensor* tensor);
+ROUNDEL_API roundel_status roundel_state_track_per_rank_object(roundel_state* state, const char* name,
+                                                               const roundel_object* object);
+
+/* Whether the commit that the last sync has loaded had nothing for this rank, as after growth. The rank has
+ * then got another's entries, and should seed its random generators anew. */
+ROUNDEL_API int32_t roundel_state_is_new_rank(const roundel_state* state);
+
+/* The first two steps of that sync, for a program that learns from its objects which tensors to track. Both
+ * are collective. The sync does those that have not been done, and commits what is tracked by then. */
+ROUNDEL_API roundel_status roundel_state_load_objects(roundel_state* state);
+ROUNDEL_API roundel_status roundel_state_load_tensors(roundel_state* state);
+
+/* ---- Commits that copy nothing large ---- */
+
+/* For a partitioned state, in place of roundel_state_commit: the step's changes go between these two.
+ *
+ * The first votes. No operation may be submitted until the second, so only this worker's own death can keep
+ * the changes from being made. The replicated tensors are then the commit themselves. They must keep their
+ * memory and contents until the next update begins, or until a commit, a join or roundel_state_detach.
+ *
+ * A state with shards needs copies, so there the first does nothing and the second commits. The same holds
+ * from the step after one that has changed a per-rank entry between the two, and after a detach.
+ *
+ * The second may return ROUNDEL_HOSTS_CHANGED. Give it 0 if the changes could not all be made: the worker then
+ * leaves the job, and must exit. */
+ROUNDEL_API roundel_status roundel_state_begin_update(roundel_state* state);
+ROUNDEL_API roundel_status roundel_state_end_update(roundel_state* state, int32_t is_complete);
+
+/* For a program that changes replicated tensors outside an update. Before that, give it 1, and it copies the
+ * commit. Afterwards, give it 0, and this worker no longer holds them. */
+ROUNDEL_API roundel_status roundel_state_detach(roundel_state* state, int32_t is_intact);
+
+/* Whether the newest commit is the tracked tensors themselves. */
+ROUNDEL_API int32_t roundel_state_is_in_place(const roundel_state* state);
+
+/* ---- Checkpoints ---- */
+
 /* Reads a checkpoint file, or the newest whole one of a folder, with no job. `provide` is called for each
  * entry, and sets its data to memory on the host. An object comes as a tensor of bytes. */
 ROUNDEL_API roundel_status roundel_checkpoint_read(const char* path, roundel_provide provide, void* user);
