@@ -17,6 +17,8 @@ from roundel.distributed.work import Work
 # Takes the group, the views, `kept` for the library, and further arguments. Yields what the library returns.
 Submit: TypeAlias = Callable[..., Any]
 
+# Whether groups made from now on reduce in the order of their ranks, on any layout of hosts.
+reproducible: bool = False
 # By name, until they are destroyed.
 live: dict[str, "Communicator"] = {}
 # What destroyed groups still had under way.
