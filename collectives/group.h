@@ -33,6 +33,10 @@ class Group {
   /// The most input bytes of an inline payload. The same on all members.
   [[nodiscard]] size_t inline_limit() const { return inline_limit_; }
 
+  /// From now on a reduction's bits depend on the members' values alone: see algorithms/chain.h.
+  void make_reproducible() { is_reproducible_ = true; }
+  [[nodiscard]] bool is_reproducible() const { return is_reproducible_; }
+
   /// Waits until another member has begun the next exchange, or `has_work` is set. Call wake() after setting
   /// it.
   void await_exchange(const std::atomic<bool>& has_work);
@@ -61,6 +65,7 @@ class Group {
   Layout layout_;
   Alarm& alarm_;
   size_t inline_limit_;
+  bool is_reproducible_ = false;
   shm::LocalGroup local_;
   tcp::Mesh mesh_;
   std::optional<tcp::Doubling> doubling_;      ///< On the leaders of a group with several hosts.

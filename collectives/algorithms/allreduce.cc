@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "collectives/algorithms/algorithms.h"
+#include "collectives/algorithms/chain.h"
 #include "collectives/shm/copy.h"
 #include "collectives/shm/reduce.h"
 #include "collectives/tcp/ring.h"
@@ -34,7 +35,9 @@ void allreduce(Group& group, const Reduction& reduction, const std::byte* input,
   if (count == 0) return;
   const size_t size = size_of(reduction.input);
   const int hosts = group.layout().hosts();
-  if (count * size <= group.inline_limit()) {
+  if (needs_chain(group, reduction)) {
+    chain_reduce(group, reduction, input, count, output, {0, count});
+  } else if (count * size <= group.inline_limit()) {
     group.exchange(0, {InlinePayload::Kind::kReduce, input, output, count, reduction});
   } else if (hosts == 1) {
     shm::reduce(group.local(), reduction, input, output, count, shm::Receivers::kAll);

@@ -1,4 +1,5 @@
 #include "collectives/algorithms/algorithms.h"
+#include "collectives/algorithms/chain.h"
 #include "collectives/shm/copy.h"
 #include "collectives/shm/reduce.h"
 #include "collectives/tcp/ring.h"
@@ -11,6 +12,9 @@ void reducescatter(Group& group, const Reduction& reduction, const std::byte* in
   const Layout& layout = group.layout();
   shm::LocalGroup& local = group.local();
   if (layout.hosts() == 1) return shm::reduce_scatter(local, reduction, input, output, offsets);
+  const Slice mine = between(offsets, layout.me(), layout.me() + 1);
+  if (needs_chain(group, reduction))
+    return chain_reduce(group, reduction, input, offsets.back(), output, mine);
 
   const Reduction first = reduction.first();
   const size_t size = size_of(reduction.input);
@@ -32,7 +36,6 @@ void reducescatter(Group& group, const Reduction& reduction, const std::byte* in
       block.input = block.work;
     }
     const Slice ours = between(parts, layout.host(), layout.host() + 1).piece(at, step);
-    const Slice mine = between(offsets, layout.me(), layout.me() + 1);
     if (local.size() == 1) {
       tcp::ring_reduce_scatter(group.mesh(), reduction, blocks, output + (ours.first - mine.first) * size);
       continue;

@@ -14,7 +14,7 @@ using Sources = std::span<const std::byte* const>;
 ///
 /// Uses the widest vectors that the processor has, and gives the same bits with any. An output may be one of
 /// the sources when both have the same type. Integers wrap; scaled ones are truncated towards zero and
-/// clamped. Min and max pass a NaN on.
+/// clamped. Min and max pass a NaN on, and count -0 as less than +0.
 void reduce(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
             std::byte* copy = nullptr);
 

@@ -70,7 +70,9 @@ HWY_INLINE V combine_floats(V a, V b) {
     return hn::Mul(a, b);
   } else {
     const auto better = Op == Operator::kMin ? hn::Lt(b, a) : hn::Gt(b, a);
-    return hn::IfThenElse(hn::Or(better, hn::IsNaN(b)), b, a);
+    // -0 counts as less than +0, so that the order of the operands does not show.
+    const auto tied = Op == Operator::kMin ? hn::Or(a, b) : hn::And(a, b);
+    return hn::IfThenElse(hn::Or(better, hn::IsNaN(b)), b, hn::IfThenElse(hn::Eq(a, b), tied, a));
   }
 }
 

@@ -23,10 +23,11 @@ class Tensor {
 class Group {
  public:
   Group(Context& context, const nb::bytes& name, const std::vector<int32_t>& ranks, bool ordered,
-        int64_t timeout)
+        int64_t timeout, bool reproducible)
       : timeout_ms(timeout), context_(context), size_(ranks.size()) {
     const Context::Use use(context);
-    const roundel_group_options options{sizeof(options), ordered ? 1 : 0, 0, timeout};
+    const roundel_group_options options{sizeof(options), ordered ? 1 : 0,      0,
+                                        timeout,         reproducible ? 1 : 0, 0};
     const char* text = name.c_str();
     wait_in(use.get(),
             [&] { return roundel_group_create(use.get(), text, ranks.data(), ranks.size(), &options, &id); });
@@ -117,8 +118,8 @@ void bind_groups(nb::module_& module) {
   const auto given = nb::arg();
   const auto any = nb::arg().none();
   nb::class_<Group>(module, "Group")
-      .def(nb::init<Context&, const nb::bytes&, const std::vector<int32_t>&, bool, int64_t>(),
-           nb::keep_alive<1, 2>())
+      .def(nb::init<Context&, const nb::bytes&, const std::vector<int32_t>&, bool, int64_t, bool>(), given,
+           given, given, given, given, nb::arg("reproducible") = false, nb::keep_alive<1, 2>())
       .def_rw("timeout_ms", &Group::timeout_ms)
       .def("destroy", &Group::destroy)
       .def("allreduce", &Group::reduce<roundel_allreduce, roundel_allreduce_async>, given, given, given,

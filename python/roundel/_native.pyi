@@ -28,7 +28,14 @@ class Request:
 class Group:
     timeout_ms: int
     def __init__(
-        self, context: Context, name: bytes, ranks: Sequence[int], ordered: bool, timeout_ms: int, /
+        self,
+        context: Context,
+        name: bytes,
+        ranks: Sequence[int],
+        ordered: bool,
+        timeout_ms: int,
+        /,
+        reproducible: bool = False,
     ) -> None: ...
     def destroy(self) -> None: ...
     def allreduce(

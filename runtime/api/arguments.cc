@@ -26,16 +26,6 @@ void read_name(const char* name, Description& description) {
   if (length != 0) description.name.append(name, length);
 }
 
-/// For a struct that has grown: what the caller's lacks keeps its default.
-template <class Struct>
-Struct read_grown(const Struct* given, Struct defaults, std::initializer_list<size_t> older_sizes,
-                  const char* name) {
-  if (given == nullptr || std::ranges::count(older_sizes, given->struct_size) == 0)
-    return read_struct(given, defaults, name);
-  std::memcpy(&defaults, given, given->struct_size);
-  return defaults;
-}
-
 std::span<const int64_t> shape_of(const roundel_tensor& tensor, const char* role) {
   if (tensor.ndim < 0 || tensor.ndim > ROUNDEL_MAX_DIMENSIONS) {
     refuse("the ", role, " has ", tensor.ndim, " dimensions; use 0 to ", int{ROUNDEL_MAX_DIMENSIONS});

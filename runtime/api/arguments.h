@@ -2,6 +2,9 @@
 
 #include <roundel/roundel.h>
 
+#include <algorithm>
+#include <cstring>
+
 #include "collectives/layout.h"
 #include "runtime/api/errors.h"
 #include "runtime/engine/operation.h"
@@ -18,6 +21,16 @@ const Struct& read_struct(const Struct* given, const Struct& defaults, const cha
   if (given == nullptr) return defaults;
   if (given->struct_size != sizeof(Struct)) refuse_struct_size(name, given->struct_size, sizeof(Struct));
   return *given;
+}
+
+/// For a struct that has grown: what the caller's lacks keeps its default.
+template <class Struct>
+Struct read_grown(const Struct* given, Struct defaults, std::initializer_list<size_t> older_sizes,
+                  const char* name) {
+  if (given == nullptr || std::ranges::count(older_sizes, given->struct_size) == 0)
+    return read_struct(given, defaults, name);
+  std::memcpy(&defaults, given, given->struct_size);
+  return defaults;
 }
 
 [[nodiscard]] Completion read_completion(roundel_completion given);

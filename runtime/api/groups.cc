@@ -1,4 +1,5 @@
 // The C functions for named groups.
+#include <cstddef>
 #include <cstring>
 
 #include "runtime/api/arguments.h"
@@ -28,15 +29,16 @@ roundel_status roundel_group_create(roundel_context* context, const char* name, 
   return api::guarded([&] {
     int32_t& result = api::required(group, "group");
     static constexpr roundel_group_options kDefaults = ROUNDEL_GROUP_OPTIONS_INIT;
-    const roundel_group_options& given = api::read_struct(options, kDefaults, "roundel_group_options");
+    const roundel_group_options given = api::read_grown(
+        options, kDefaults, {offsetof(roundel_group_options, reproducible)}, "roundel_group_options");
     const size_t length = ::strnlen(&api::required(name, "name"), ROUNDEL_MAX_NAME_BYTES + 1);
     if (length == 0 || length > ROUNDEL_MAX_NAME_BYTES)
       roundel::refuse("a group's name must have 1 to ", int{ROUNDEL_MAX_NAME_BYTES}, " bytes");
     roundel::runtime::Context& member = api::usable(context);
     if (member.is_alone())
       roundel::refuse("a worker that joins a running job can create a group only after the state's sync");
-    result = member.groups().create(
-        {name, api::read_ranks(ranks, count), given.ordered != 0, api::read_timeout(given.timeout_ms)});
+    result = member.groups().create({name, api::read_ranks(ranks, count), given.ordered != 0,
+                                     given.reproducible != 0, api::read_timeout(given.timeout_ms)});
   });
 }
 

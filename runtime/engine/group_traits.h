@@ -14,6 +14,7 @@ struct GroupTraits {
   uint32_t id = 0;      ///< In reports to the launcher.
   std::string name;     ///< Empty for a process set.
   bool is_ordered = false;
+  bool is_reproducible = false;
   std::vector<int> ranks;      ///< Sorted, so that an index is a member of the layout.
   std::vector<int> positions;  ///< Of each member in the order that the program gave. Empty if it is sorted.
   std::atomic<bool> is_destroyed = false;

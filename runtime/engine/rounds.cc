@@ -31,6 +31,7 @@ Rounds::Rounds(collectives::Layout layout, const std::string& label, collectives
                   "ranks use different releases of libroundel; install one on all hosts");
   }
   executor_.set_fusion(common[0], common[1] != 0);
+  if (traits_->is_reproducible) group_.make_reproducible();
 }
 
 bool Rounds::run_if_all_agree(const Operations& pending) {

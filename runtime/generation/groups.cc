@@ -14,7 +14,8 @@ namespace {
 std::atomic<int> next_group_id = Groups::kFirstId;
 
 std::string creation_subject(const Groups::Request& request) {
-  std::string text = concat("create the ", request.is_ordered ? "ordered" : "unordered", " group ",
+  std::string text = concat("create the ", request.is_ordered ? "ordered" : "unordered",
+                            request.is_reproducible ? ", reproducible" : "", " group ",
                             in_quotes(request.name), " of ranks");
   for (const int rank : request.ranks) text += concat(' ', rank);
   return text;
@@ -27,6 +28,7 @@ std::shared_ptr<GroupTraits> Groups::traits_for(const Request& request) {
   auto traits = std::make_shared<GroupTraits>();
   traits->name = request.name;
   traits->is_ordered = request.is_ordered;
+  traits->is_reproducible = request.is_reproducible;
   std::vector<int>& sorted = traits->ranks = request.ranks;
   std::ranges::sort(sorted);
   topology.check_ranks(sorted, concat("the group ", in_quotes(request.name)));

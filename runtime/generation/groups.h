@@ -21,6 +21,7 @@ class Groups {
     std::string name;
     std::vector<int> ranks;
     bool is_ordered = false;
+    bool is_reproducible = false;
     std::chrono::milliseconds timeout{};
   };
 

@@ -54,6 +54,50 @@ TEST_CASE("allreduce gives every rank the same bits when sums are rounded") {
   for (const Bytes& result : results) CHECK((result == results[0]));
 }
 
+TEST_CASE("a reproducible group gives the bits of a fold in rank order, on any layout and at any offset") {
+  using enum DataType;
+  const auto [reduction, count] = GENERATE(table<Reduction, size_t>({
+      {{kFloat32, kFloat32}, 70'001},
+      {{kFloat32, kFloat32, Operator::kProduct, 1, 1.7, 0.3}, 20'001},
+      {{kFloat32, kFloat32, Operator::kMin}, 20'001},
+      {{kFloat16, kFloat16, Operator::kMax}, 301},
+      {{kFloat16, kFloat16, Operator::kSum, 5, 3}, 70'001},
+      {{kBfloat16, kBfloat16, Operator::kSum, 5}, 70'001},
+      {{kFloat64, kFloat64, Operator::kSum, 5, 0.1, 7}, 530'001},  // More than a slab of two hosts.
+  }));
+  const size_t size = size_of(reduction.input);
+  std::vector<Bytes> inputs(5);
+  for (size_t rank = 0; rank < inputs.size(); ++rank)
+    inputs[rank] = inexact_values(reduction.input, count, rank);
+  const Bytes wanted = reference_reduce(reduction, inputs);
+  const bool order_shows = reduction.op == Operator::kSum || reduction.op == Operator::kProduct;
+  REQUIRE(order_shows != (reference_reduce(reduction, {inputs.rbegin(), inputs.rend()}) == wanted));
+
+  const auto check_slice = [&, reduction = reduction](Group& group, collectives::Slice slice) {
+    const auto part = [&](const Bytes& all, size_t from, size_t to) {
+      return Bytes(all.data() + (slice.first + from) * size, all.data() + (slice.first + to) * size);
+    };
+    const int me = group.layout().me();
+    const size_t n = slice.count;
+    Bytes input = part(inputs[me], 0, n);
+    for (const auto& offsets : {std::vector<size_t>{0, n / 7, n / 7, n / 2, n - 1, n}, {0, 0, 0, n, n, n}}) {
+      Bytes block((offsets[me + 1] - offsets[me]) * size);
+      collectives::reducescatter(group, reduction, input.data(), block.data(), offsets);
+      expect(block == part(wanted, offsets[me], offsets[me + 1]), concat("the fold's block of ", n));
+    }
+    collectives::allreduce(group, reduction, input.data(), input.data(), n);
+    expect(input == part(wanted, 0, n), concat("the fold of ", n, " elements"));
+  };
+  INFO("type " << static_cast<int>(reduction.input) << ", op " << static_cast<int>(reduction.op));
+  for (const Hosts& hosts : {Hosts{5}, {4, 1}, {1, 4}, {3, 2}, {1, 3, 1}, {1, 1, 1, 2}}) {
+    Cluster(hosts).run_group([&, count = count](Group& group) {
+      group.make_reproducible();
+      for (const collectives::Slice slice : {collectives::Slice{0, count}, {7, 1}, {33, 250}})
+        check_slice(group, slice);
+    });
+  }
+}
+
 TEST_CASE("broadcast delivers the root's bytes from any root") {
   Cluster cluster(GENERATE(from_range(varied_layouts())));
   const size_t bytes = GENERATE(0, 1, 5000, 70'001, 1'200'003);

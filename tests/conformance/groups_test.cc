@@ -1,5 +1,6 @@
 #include <atomic>
 #include <complex>
+#include <cstring>
 #include <numeric>
 
 #include "tests/conformance/worker.h"
@@ -83,6 +84,58 @@ TEST_CASE("a bad group is refused") {
     CHECK_THAT(error_of(ROUNDEL_MISMATCH, [&] { (void)job.create_group("g", ranks); }),
                Contains("rank 0: create the unordered group 'g' of ranks 0 1"));
   }
+  require_usable(job);
+}
+
+TEST_CASE("a reproducible group sums in rank order: alone, fused and in shared buffers", "[cpu]") {
+  const Context job;
+  const int group = job.create_group("sums", shuffled_ranks(job.size()), {.reproducible = true});
+  const ReduceOptions options{.op = ROUNDEL_AVERAGE, .process_set = group};
+  const DataType type = DataType::kFloat32;
+  std::vector<Values> inputs;
+  std::vector<Values> outputs;
+  std::vector<Bytes> wanted;
+  for (const int64_t rows : {50, 3, 700, 20'001}) {
+    const int64_t count = rows * job.size();
+    std::vector<Bytes> all(job.size());
+    for (int rank = 0; rank < job.size(); ++rank) all[rank] = inexact_values(type, count, rank);
+    const auto members = static_cast<uint32_t>(job.size());
+    wanted.push_back(reference_reduce({type, type, collectives::Operator::kSum, members}, all));
+    const Values& input = inputs.emplace_back(Values{type, {count}, all[job.rank()]});
+    outputs.push_back(input.zeroed());
+
+    Values result = input.zeroed();
+    job.allreduce(input.view(), result.view(), options);
+    CHECK((result.bytes == wanted.back()));
+    const Values block = block_of(input, 0, job.size()).zeroed();
+    job.reducescatter(input.view(), block.view(), options);
+    CHECK((block.bytes == block_of(result, job.process_set_rank(group), job.size()).bytes));
+    result = input.zeroed();
+    job.reduce(input.view(), result.view(), 0, options);
+    CHECK((job.rank() != 0 || result.bytes == wanted.back()));
+
+    SharedBuffer<float> shared = job.allocate<float>(count);
+    std::memcpy(shared.data(), input.bytes.data(), input.bytes.size());
+    job.allreduce(shared, shared, options);
+    CHECK(std::memcmp(shared.data(), wanted.back().data(), input.bytes.size()) == 0);
+  }
+  job.grouped_allreduce(views_of(inputs), views_of(outputs), options);
+  for (size_t i = 0; i < wanted.size(); ++i) CHECK((outputs[i].bytes == wanted[i]));
+}
+
+TEST_CASE("members must agree that a group is reproducible, which older options never ask for", "[cpu]") {
+  const Context job;
+  const std::vector<int> ranks = first_ranks(job.size());
+  roundel_group_options options = ROUNDEL_GROUP_OPTIONS_INIT;
+  options.reproducible = job.rank() == 0 ? 1 : 0;
+  int32_t group = 0;
+  const auto create = [&] {
+    check(roundel_group_create(job.get(), "g", ranks.data(), ranks.size(), &options, &group));
+  };
+  if (job.size() > 1)
+    CHECK_THAT(error_of(ROUNDEL_MISMATCH, create), Contains("rank 0: create the unordered, reproducible"));
+  options.struct_size = 24;
+  CHECK_NOTHROW(create());
   require_usable(job);
 }
 

@@ -71,6 +71,7 @@ template <class T>
 T combine(Operator op, T a, T b) {
   if (op == Operator::kMin || op == Operator::kMax) {
     if (std::isnan(static_cast<double>(b))) return b;
+    if (a == b) return std::signbit(static_cast<double>(a)) == (op == Operator::kMin) ? a : b;
     return op == Operator::kMin ? std::min(a, b) : std::max(a, b);
   }
   if constexpr (std::is_integral_v<T>) {
@@ -158,6 +159,16 @@ Bytes sample_values(DataType type, size_t count, uint64_t seed) {
         set(values, i, static_cast<decltype(zero)>(type == DataType::kBool ? value > 0 : value));
       });
     }
+  }
+  return values;
+}
+
+Bytes inexact_values(DataType type, size_t count, uint64_t seed) {
+  Bytes values(count * size_of(type));
+  for (size_t i = 0; i < count; ++i) {
+    const double fraction = static_cast<double>(mix(seed) % 1'000'003) / 500'001 - 1;
+    const int exponent = static_cast<int>(mix(seed) % 24) - 20;
+    write_real(type, values, i, i % 16 == 15 ? fraction * 0 : std::ldexp(fraction, exponent));
   }
   return values;
 }

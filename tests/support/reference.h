@@ -19,6 +19,8 @@ using collectives::DataType;
 /// Small whole numbers that depend on the seed: any order of adding or multiplying a few of them gives the
 /// same result, even in float32.
 [[nodiscard]] Bytes sample_values(DataType type, size_t count, uint64_t seed);
+/// Floating-point numbers of many magnitudes, whose sums show their order, and zeroes of both signs.
+[[nodiscard]] Bytes inexact_values(DataType type, size_t count, uint64_t seed);
 [[nodiscard]] Bytes random_bytes(size_t count, uint64_t seed);
 
 /// Floating-point elements. write_real() rounds to the nearest value of the type, ties to even.

@@ -44,7 +44,9 @@ class Communicator:
         self.ranks = list(ranks)
         self.size = len(ranks)
         self.rank = self.ranks.index(self.context.rank())
-        self.native = _native.Group(self.context, name.encode(), ranks, True, milliseconds(timeout))
+        self.native = _native.Group(
+            self.context, name.encode(), ranks, True, milliseconds(timeout), reproducible
+        )
         self.sequence = 0
         self.gpu = -1
         # While PyTorch's coalescing manager is open.

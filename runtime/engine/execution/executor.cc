@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "collectives/algorithms/algorithms.h"
+#include "collectives/algorithms/chain.h"
 #include "common/concat.h"
 #include "runtime/engine/execution/copies.h"
 #include "runtime/engine/execution/exchanges.h"
@@ -37,6 +38,7 @@ InlinePayload Executor::as_inline_payload(const Operation& operation) const {
   const collectives::Layout& layout = space_.layout();
   if (reduces) {
     const collectives::Reduction reduction = reduction_of(terms, tensor.element, layout.size());
+    if (collectives::needs_chain(space_.group, reduction)) return {};
     return {InlinePayload::Kind::kReduce, buffers.input, buffers.output, bytes / size_of(reduction.input),
             reduction};
   }

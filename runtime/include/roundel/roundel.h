@@ -185,12 +185,16 @@ typedef struct roundel_group_options {
   int32_t ordered;
   int32_t reserved;   /* 0. */
   int64_t timeout_ms; /* For the creation itself; see roundel_options. */
+  /* 1: on the CPU, sums, averages and products take the members in the order of their ranks in the job. The
+   * bits of an element then depend neither on the layout of hosts, nor on its tensor, nor on fusion. */
+  int32_t reproducible;
+  int32_t reserved2; /* 0. */
 } roundel_group_options;
 #define ROUNDEL_GROUP_OPTIONS_INIT \
-  { sizeof(roundel_group_options), 0, 0, 0 }
+  { sizeof(roundel_group_options), 0, 0, 0, 0, 0 }
 
-/* Returns once all of `ranks`, among which is this one, have called it with the same name, ranks and order.
- */
+/* Returns once all of `ranks`, among which is this one, have called it with the same name, ranks and order,
+ * and the same `ordered` and `reproducible`. */
 ROUNDEL_API roundel_status roundel_group_create(roundel_context* context, const char* name,
                                                 const int32_t* ranks, size_t count,
                                                 const roundel_group_options* options, int32_t* group);

@@ -56,6 +56,7 @@ struct ReduceOptions {
 struct GroupOptions {
   bool ordered = false;
   std::chrono::milliseconds timeout{};
+  bool reproducible = false;
 };
 
 /// The rows of an alltoall. Leave `send` empty for equal parts, and `received` if you do not need it.
@@ -160,7 +161,8 @@ class Context {
   /// The result goes wherever a process set does.
   [[nodiscard]] int create_group(const std::string& name, const std::vector<int32_t>& ranks,
                                  const GroupOptions& options = {}) const {
-    const roundel_group_options given{sizeof(given), options.ordered ? 1 : 0, 0, options.timeout.count()};
+    const roundel_group_options given{sizeof(given),           options.ordered ? 1 : 0,      0,
+                                      options.timeout.count(), options.reproducible ? 1 : 0, 0};
     int32_t group = 0;
     check(roundel_group_create(get(), name.c_str(), ranks.data(), ranks.size(), &given, &group));
     return group;
