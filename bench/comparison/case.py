@@ -26,6 +26,8 @@ class Sample:
     # The seconds that a cache line took between the first two ranks' cores and back, if that was probed.
     core_round_trip: float | None = None
     readings: Mapping[str, float] = field(default_factory=dict)
+    # For a plot: pairs of a time and the steps that were done by then.
+    progress: Sequence[tuple[float, float]] = ()
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,10 @@ class Case(ABC):
 
     def with_sizes(self, sizes: Sequence[int]) -> "Case":
         """For --sizes."""
+        return self
+
+    def with_seconds(self, seconds: float) -> "Case":
+        """For --seconds. Raises ValueError if that is too short."""
         return self
 
     def with_forms(self, names: Sequence[str]) -> "Case":

@@ -1,9 +1,13 @@
 """The cases, each with its target."""
 
+import dataclasses
+
 from comparison import tuning
 from comparison.case import Case, Point
 from comparison.collective_cases import CollectiveCase, ShapedCase
+from comparison.commit_cases import ShardedCommitCase, UpdateCase
 from comparison.footprint_cases import MemoryCase, RestCase
+from comparison.kill_cases import NEXT_STEP, RESTARTS, TORCHFT, UNDISTURBED, KillCase
 from comparison.launch_cases import LaunchCase, OutputCase, ScalingCase
 from comparison.layout import Layout
 from comparison.libraries import OPEN_MPI, ROUNDEL, Library
@@ -287,6 +291,60 @@ def _backend_case(name: str, where: str, *suffixes: str) -> TorchBackendCase:
     )
 
 
+_DDP_KILLS = KillCase(
+    name="kill-ddp",
+    title="DDP on 3 hosts with a spare, beside torchrun with checkpoints and torchft",
+    layout=Layout(slots=3),
+    rounds=1,
+    parallelism="ddp",
+    seconds=60,
+    period=12,
+    libraries=(ROUNDEL, TORCHFT, RESTARTS),
+    rivals=(TORCHFT,),
+    target=lambda point: 3.0 if point.form == NEXT_STEP else None,
+    least_ratio_to_torchrun=100,
+)
+
+_ELASTIC_TORCH_CASES = (
+    _DDP_KILLS,
+    dataclasses.replace(
+        _DDP_KILLS,
+        name="kill-fsdp2",
+        title="FSDP2 on 3 hosts with a spare, beside torchrun with torch.distributed.checkpoint",
+        parallelism="fsdp2",
+        libraries=(ROUNDEL, RESTARTS),
+        rivals=(RESTARTS,),
+        target=lambda _: 10.0,
+        setup="test",
+    ),
+    dataclasses.replace(
+        _DDP_KILLS,
+        name="kills",
+        title="as kill-ddp, for 5 minutes with a kill every 15 s, and beside an undisturbed run",
+        seconds=300,
+        period=15,
+        libraries=(ROUNDEL, UNDISTURBED, TORCHFT, RESTARTS),
+        least_percent_of_undisturbed=90,
+    ),
+    UpdateCase(
+        name="update",
+        title="update() and commit() at each step of DDP with 1 GB of state, 2 ranks of one host",
+        layout=_PAIR,
+        rounds=3,
+        state_bytes=10**9,
+        most_percent_of_step=1,
+        most_percent_more_memory=2,
+    ),
+    ShardedCommitCase(
+        name="sharded-commit",
+        title="a commit of FSDP2 with 1 GB of state beside a bare transfer, 2 hosts with a rank each",
+        layout=_TCP_PAIR,
+        rounds=3,
+        state_bytes=10**9,
+        most_transfers=1.3,
+    ),
+)
+
 # They need frameworks, and some need Horovod, so they run only when they are named.
 PYTHON_CASES = (
     _backend_case("torch-backend", "quiet and busy", "", BUSY),
@@ -312,6 +370,7 @@ PYTHON_CASES = (
         rivals=(TORCHRUN,),
         target=lambda point: 20.0 if point.form == JOIN else 50.0,
     ),
+    *_ELASTIC_TORCH_CASES,
 )
 
 CASES: tuple[Case, ...] = (*_COLLECTIVE_CASES, *_FOOTPRINT_CASES, *_LAUNCH_CASES, _RECOVERY, _CUT_OFF)

@@ -42,7 +42,7 @@ def _sizes(text: str) -> list[int]:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def _rounds(text: str) -> int:
+def _count(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 up")
     return int(text)
@@ -69,7 +69,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--forms", metavar="A,B", help="default: all of each case")
     parser.add_argument("--sizes", type=_sizes, metavar="8,64KiB", help="default: each case's own")
-    parser.add_argument("--rounds", type=_rounds, metavar="N", help="default: each case's own")
+    parser.add_argument("--rounds", type=_count, metavar="N", help="default: each case's own")
+    parser.add_argument("--seconds", type=_count, metavar="N", help="of each job in the cases with kills")
     parser.add_argument("--json", type=_writable_file, metavar="FILE", help="also write all results there")
     parser.add_argument("--no-setup", action="store_true", help="do not run scripts/setup first")
     return parser
@@ -115,6 +116,11 @@ def main(arguments: Sequence[str]) -> int:
             cases = [case.with_forms(options.forms.split(",")) for case in cases]
         except ValueError as error:
             parser.error(f"argument --forms: {error}")
+    if options.seconds:
+        try:
+            cases = [case.with_seconds(options.seconds) for case in cases]
+        except ValueError as error:
+            parser.error(f"argument --seconds: {error}")
     # So that the job under way is stopped on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -31,6 +31,7 @@ def _describe_series(point: Point, series: Series) -> dict[str, object]:
         "seconds": series.seconds,
         "core_round_trip_seconds": [sample.core_round_trip for sample in series.samples],
         "readings": {name: series.readings(name) for name in series.samples[0].readings},
+        "progress": [sample.progress for sample in series.samples],
     }
 
 

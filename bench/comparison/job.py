@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from comparison.failure import Failure
 from comparison.pidfd import open_pollable
 
-_DEADLINE_SECONDS = 600
 _GRACE_SECONDS = 5
 
 # Gets the launcher's process id and the output so far.
@@ -31,6 +30,7 @@ class Job:
     environment: Mapping[str, str]  # Added to the caller's.
     # For a program that may hang while it exits: soon after printing these, it is stopped and counts as done.
     last_words: bytes | None = None
+    deadline_seconds: float = 600
 
     def __str__(self) -> str:
         return shlex.join([*(f"{key}={value}" for key, value in self.environment.items()), *self.arguments])
@@ -59,13 +59,13 @@ class Job:
             ) from error
         try:
             output = _read_until_exit(
-                launcher, start + _DEADLINE_SECONDS, watch, watch_seconds, self.last_words
+                launcher, start + self.deadline_seconds, watch, watch_seconds, self.last_words
             )
             seconds = time.perf_counter() - start
         except _HangsAtExit as hang:
             return Finished(hang.output, time.perf_counter() - start)
         except TimeoutError:
-            raise Failure(f"a job did not end within {_DEADLINE_SECONDS} s:\n  {self}") from None
+            raise Failure(f"a job did not end within {self.deadline_seconds:g} s:\n  {self}") from None
         finally:
             _stop(launcher)
         if launcher.returncode != 0:

@@ -21,9 +21,10 @@ from comparison.processes import hold_descendant
 
 STEP, KILL, JOIN = "time added to a step", "kill", "join"
 BUSY = "/busy"  # Ends the name of a form that is timed beside busy processes.
-_PYTHON = str(ROOT / ".venv" / "bin" / "python")
-_PROGRAMS = ROOT / "bench" / "python"
-_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+PYTHON = str(ROOT / ".venv" / "bin" / "python")
+PROGRAMS = ROOT / "bench" / "python"
+# With no bytecode, each new worker would compile PyTorch, which takes three times as long as its import.
+ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "PYTHONDONTWRITEBYTECODE": ""}
 
 
 class Torchrun(Library):
@@ -31,13 +32,13 @@ class Torchrun(Library):
     title = "Gloo"
 
     def launcher(self) -> list[str]:
-        return [_PYTHON, "-m", "torch.distributed.run", "--local-addr=127.0.0.1"]
+        return [PYTHON, "-m", "torch.distributed.run", "--local-addr=127.0.0.1"]
 
     def placement(self, layout: Layout) -> list[str]:
         return ["--master-addr=127.0.0.1", f"--nproc-per-node={layout.ranks}"]
 
     def version(self) -> str:
-        return _version_of("torch", _PYTHON)
+        return version_of("torch", PYTHON)
 
 
 class Horovod(Library):
@@ -54,16 +55,16 @@ class Horovod(Library):
         return ["-np", str(layout.ranks)]
 
     def version(self) -> str:
-        return _version_of("horovod", str(self.programs / "python"))
+        return version_of("horovod", str(self.programs / "python"))
 
 
 TORCHRUN = Torchrun()
 HOROVOD = Horovod()
 
 
-def _version_of(package: str, python: str) -> str:
+def version_of(package: str, python: str, purpose: str = "python-bench") -> str:
     if not Path(python).exists():
-        raise Failure(f"{python} is missing. Run scripts/setup python-bench.")
+        raise Failure(f"{python} is missing. Run scripts/setup {purpose}.")
     return (
         Job([python, "-c", f"import importlib.metadata as m; print(m.version({package!r}))"], {})
         .run()
@@ -81,14 +82,14 @@ class TorchCase(Case):
 
     def jobs(self, library: Library, variant: Variant) -> list[Job]:
         words = [
-            str(_PROGRAMS / "time_torch.py"),
+            str(PROGRAMS / "time_torch.py"),
             "gloo" if library is TORCHRUN else "horovod",
             *map(str, self.sizes),
         ]
         if library is ROUNDEL:
-            return [Job(library.job(variant, self.layout, [_PYTHON, *words]).arguments, _ENVIRONMENT)]
+            return [Job(library.job(variant, self.layout, [PYTHON, *words]).arguments, ENVIRONMENT)]
         python = [str(HOROVOD.programs / "python")] if library is HOROVOD else []
-        return [Job([*library.launcher(), *library.placement(self.layout), *python, *words], _ENVIRONMENT)]
+        return [Job([*library.launcher(), *library.placement(self.layout), *python, *words], ENVIRONMENT)]
 
     def measure(self, jobs: Sequence[Job]) -> dict[Point, Sample]:
         output = jobs[0].run().output
@@ -111,17 +112,17 @@ class TensorFlowCase(TorchCase):
         return self
 
     def jobs(self, library: Library, variant: Variant) -> list[Job]:
-        program = str(_PROGRAMS / "time_tensorflow.py")
+        program = str(PROGRAMS / "time_tensorflow.py")
         if library is ROUNDEL:
             python = str(ROOT / ".venv" / "frameworks" / "bin" / "python")
-            return [Job(library.job(variant, self.layout, [python, program]).arguments, _ENVIRONMENT)]
+            return [Job(library.job(variant, self.layout, [python, program]).arguments, ENVIRONMENT)]
         command = [
             *library.launcher(),
             *library.placement(self.layout),
             str(HOROVOD.programs / "python"),
             program,
         ]
-        return [Job(command, _ENVIRONMENT)]
+        return [Job(command, ENVIRONMENT)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,8 +146,8 @@ class TorchBackendCase(WorkloadCase):
 
     def jobs(self, library: Library, variant: Variant) -> list[Job]:
         """`roundel run` starts Gloo too, since torchrun would import PyTorch once more."""
-        command = [_PYTHON, str(_PROGRAMS / "time_backend.py"), library.name, *self.workloads().values()]
-        return [Job(ROUNDEL.job(variant, self.layout, command).arguments, _ENVIRONMENT)]
+        command = [PYTHON, str(PROGRAMS / "time_backend.py"), library.name, *self.workloads().values()]
+        return [Job(ROUNDEL.job(variant, self.layout, command).arguments, ENVIRONMENT)]
 
     def measure(self, jobs: Sequence[Job]) -> dict[Point, Sample]:
         report = self.report(jobs[0])
@@ -207,19 +208,19 @@ class TorchRecoveryCase(Case):
 
     def jobs(self, library: Library, variant: Variant) -> list[Job]:
         """Shell scripts, for a folder in which the files `join` and `stop` will appear."""
-        program = str(_PROGRAMS / "elastic_torch.py")
+        program = str(PROGRAMS / "elastic_torch.py")
         if library is ROUNDEL:
             hosts = "printf '127.0.0.%d:1\\n' 1 2; [ ! -e join ] || echo 127.0.0.3:1"
             words = [
                 *library.launcher(),
                 "--min-np=2",
                 f"--host-discovery-script={hosts}",
-                _PYTHON,
+                PYTHON,
                 program,
                 "roundel",
                 "stop",
             ]
-            return [Job(["sh", "-c", f"exec {shlex.join(words)}"], _ENVIRONMENT)]
+            return [Job(["sh", "-c", f"exec {shlex.join(words)}"], ENVIRONMENT)]
         # By default it would wait 30 s for more hosts each time.
         rendezvous = [
             "--rdzv-backend=c10d",
@@ -230,11 +231,11 @@ class TorchRecoveryCase(Case):
         tied = ["setpriv", "--pdeathsig=KILL"]
         options = ["--nnodes=2:3", "--max-restarts=9", *rendezvous, "--no-python"]
         agent = shlex.join(
-            [*tied, *library.launcher(), *options, *tied, _PYTHON, program, "torchrun", "stop"]
+            [*tied, *library.launcher(), *options, *tied, PYTHON, program, "torchrun", "stop"]
         )
         script = f"{agent} & {agent} & until [ -e join ]; do sleep 0.1; done; {agent} & wait"
         # With a shared store, a host that joins waits for an address that the others do not send again.
-        return [Job(["sh", "-c", script], {**_ENVIRONMENT, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"})]
+        return [Job(["sh", "-c", script], {**ENVIRONMENT, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"})]
 
     def measure(self, jobs: Sequence[Job]) -> dict[Point, Sample]:
         with tempfile.TemporaryDirectory() as folder:

@@ -14,7 +14,7 @@ debian_packages() {
     demo) debian_packages product && echo dataset-fashion-mnist ;;
     wheel) debian_packages product && debian_packages python ;;
     bench) debian_packages demo && echo python3 libopenmpi-dev openmpi-bin libmpich-dev mpich ;;
-    test | python-bench)
+    test | python-bench | elastic-bench)
       debian_packages bench && debian_packages python && echo curl git openssh-server openssh-client iproute2 nftables zsh fish
       ;;
     frameworks) debian_packages test && echo default-jre-headless libquadmath0 ;;
