@@ -25,6 +25,26 @@ std::vector<Listed> list_newest_first(const fs::path& folder) {
   return files;
 }
 
+bool is_a_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+/// Some file systems have nothing to sync.
+bool sync_names(const fs::path& folder) {
+  const Fd directory(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return directory && (::fsync(directory.get()) == 0 || errno == EINVAL);
+}
+
+bool passes(const std::function<void()>& check) {
+  try {
+    check();
+    return true;
+  } catch (const Damage&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 std::vector<Listed> list_folder(const fs::path& folder) {
@@ -65,7 +85,7 @@ std::optional<Reader> read_newest(const fs::path& folder, const std::function<vo
 }
 
 Reader open_whole(const fs::path& path) {
-  if (std::error_code ignored; fs::is_directory(path, ignored)) {
+  if (is_a_folder(path) && !holds_parts(path)) {
     if (std::optional<Reader> newest = read_newest(path, &Reader::verify)) return std::move(*newest);
     refuse(path.string(), " holds no checkpoint; name the folder that --checkpoint-dir had, or a file in it");
   }
@@ -95,31 +115,54 @@ void FolderWriter::probe() {
   can_rename_ = has_renamed;
 }
 
+void FolderWriter::note_whole(uint64_t sequence) {
+  known_whole_ = sequence;
+  for (const Listed& file : list_folder(folder_)) {
+    if (file.sequence > sequence) passed_over_.insert(file.sequence);
+  }
+}
+
 void FolderWriter::write(const Commit& commit) {
   if (known_whole_ == commit.sequence) return;
+  if (commit.part) return write_part(commit, *commit.part);
+  const fs::path path = folder_ / name_for(commit.sequence);
   prune(commit.sequence, std::max<size_t>(keep_ - 1, 1));
   try {
-    put_in_place(commit);
+    put_in_place(commit, path);
   } catch (const Failure&) {
     // A writer that has died may have left a file that takes the room.
     bool has_removed = false;
     for (const Listed& file : list_folder(folder_)) {
       if (file.sequence < commit.sequence || (file.is_finished && is_whole(file))) continue;
-      has_removed = ::unlink(file.path.c_str()) == 0 || has_removed;
+      std::error_code error;
+      has_removed = (fs::remove_all(file.path, error) != 0 && !error) || has_removed;
     }
     if (!has_removed) throw;
-    put_in_place(commit);
+    put_in_place(commit, path);
   }
   known_whole_ = commit.sequence;
-  // The new name must be on the disk before an old file leaves it. Some file systems have nothing to sync.
-  const Fd directory(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (directory && (::fsync(directory.get()) == 0 || errno == EINVAL) && keep_ == 1)
+  // The new name must be on the disk before an old file leaves it.
+  if (sync_names(folder_) && keep_ == 1) prune(commit.sequence, 0);
+}
+
+void FolderWriter::write_part(const Commit& commit, const PartId& part) {
+  const fs::path folder = folder_ / name_for(commit.sequence);
+  const fs::path path = folder / name_of(part);
+  probe();
+  if (part.number == 0) prune(commit.sequence, std::max<size_t>(keep_ - 1, 1));
+  passed_over_.erase(commit.sequence);
+  // A file of that name has been passed over.
+  if (!is_a_folder(folder)) ::unlink(folder.c_str());
+  std::error_code error;
+  if (fs::create_directory(folder, error); error && !is_a_folder(folder))
+    throw_errno(concat("write the checkpoint ", folder.string()), error.value());
+  if (can_rename_ == false || !fs::exists(path, error)) put_in_place(commit, path);
+  if (sync_names(folder) && sync_names(folder_) && keep_ == 1 && is_whole({commit.sequence, folder}))
     prune(commit.sequence, 0);
 }
 
-void FolderWriter::put_in_place(const Commit& commit) {
+void FolderWriter::put_in_place(const Commit& commit, const fs::path& path) {
   probe();
-  const fs::path path = folder_ / name_for(commit.sequence);
   if (can_rename_ == true) {
     // Another holder of the commit may be writing it too.
     const std::string unfinished = concat(path.string(), ".part", std::random_device()());
@@ -129,7 +172,7 @@ void FolderWriter::put_in_place(const Commit& commit) {
       ::unlink(unfinished.c_str());
       throw_errno(concat("write the checkpoint ", path.string()), error);
     }
-  } else if (!is_whole({commit.sequence, path})) {
+  } else if (::access(path.c_str(), F_OK) != 0 || !passes([&] { FileReader(path).verify(); })) {
     // A reader tells a torn file by its length and its checksum.
     ::unlink(path.c_str());
     write_file(path, commit);
@@ -138,22 +181,32 @@ void FolderWriter::put_in_place(const Commit& commit) {
 
 bool FolderWriter::is_whole(const Listed& file) const {
   if (::access(file.path.c_str(), F_OK) != 0) return false;
-  try {
-    if (known_whole_ != file.sequence) Reader(file.path).verify();
-    return true;
-  } catch (const Damage&) {
-    return false;
-  }
+  if (known_whole_ == file.sequence) return true;
+  if (!is_a_folder(file.path)) return passes([&] { FileReader(file.path).verify(); });
+  // It would take too long to read what all ranks have written.
+  return !passed_over_.contains(file.sequence) && passes([&] {
+    const PartId first = find_parts(file.path);
+    for (PartId part = first; can_rename_ == false && part.number < part.count; ++part.number)
+      with_part(file.path, part, [](const FileReader& /*has_its_length*/) {});
+  });
 }
 
 void FolderWriter::prune(uint64_t sequence, size_t count) {
   size_t kept = 0;
+  bool spares_unfinished = count != 0;
   for (const Listed& file : list_newest_first(folder_)) {
     if (file.sequence >= sequence) continue;
-    if (file.is_finished && kept < count && (kept != 0 || is_whole(file))) {
+    const bool has_parts = is_a_folder(file.path);
+    if (file.is_finished && kept < count && ((kept != 0 && !has_parts) || is_whole(file))) {
       ++kept;
-    } else if (::unlink(file.path.c_str()) != 0 && errno != ENOENT && !std::exchange(has_warned_, true)) {
-      const std::string cause = errno_text(errno);
+      continue;
+    }
+    // Another rank may still be writing there.
+    if (has_parts && kept == 0 && std::exchange(spares_unfinished, false)) continue;
+    std::error_code error;
+    fs::remove_all(file.path, error);
+    if (error && error != std::errc::no_such_file_or_directory && !std::exchange(has_warned_, true)) {
+      const std::string cause = errno_text(error.value());
       std::fprintf(stderr, "roundel: cannot remove the old checkpoint %s: %s; the folder will keep growing\n",
                    file.path.c_str(), cause.c_str());
     }

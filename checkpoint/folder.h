@@ -1,8 +1,9 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
-#include "checkpoint/file.h"
+#include "checkpoint/reader.h"
 
 // The files of a checkpoint folder. Everything throws Failure.
 namespace roundel::checkpoint {
@@ -10,7 +11,7 @@ namespace roundel::checkpoint {
 struct Listed {
   uint64_t sequence = 0;
   std::filesystem::path path;
-  bool is_finished = false;  ///< It has its final name.
+  bool is_finished = false;  ///< It has its final name. A folder of parts has that from the start.
 };
 
 /// Oldest first. A folder that does not exist has none.
@@ -32,14 +33,17 @@ class FolderWriter {
   /// Makes the folder, and finds out whether it can be written, and how.
   void probe();
 
-  /// Spares the next write() from reading that commit's file.
-  void note_whole(uint64_t sequence) { known_whole_ = sequence; }
+  /// For the commit that the job has resumed from. Any newer one has been passed over.
+  void note_whole(uint64_t sequence);
+  [[nodiscard]] bool is_known_whole(uint64_t sequence) const { return known_whole_ == sequence; }
 
   /// One whole checkpoint stays in the folder throughout, and there are never more than `keep`, or two.
+  /// Of commits that lack a part, the newest stays too. The writer of part 0 removes the old ones.
   void write(const Commit& commit);
 
  private:
-  void put_in_place(const Commit& commit);
+  void write_part(const Commit& commit, const PartId& part);
+  void put_in_place(const Commit& commit, const std::filesystem::path& path);
   [[nodiscard]] bool is_whole(const Listed& file) const;
   /// Of the files before `sequence`, leaves `count`, from the newest whole one down.
   void prune(uint64_t sequence, size_t count);
@@ -48,6 +52,7 @@ class FolderWriter {
   size_t keep_;
   std::optional<bool> can_rename_;  ///< An object store cannot.
   std::optional<uint64_t> known_whole_;
+  std::set<uint64_t> passed_over_;
   bool has_warned_ = false;
 };
 

@@ -20,6 +20,7 @@ class FolderLock {
   void acquire();
   /// For the others, after that.
   void share() { hold(0); }
+  [[nodiscard]] bool is_held() const { return file_.has_value(); }
   /// At the job's end.
   void remove_file() const;
 

@@ -108,6 +108,11 @@ bool Worker::was_dismissed() const {
   return refusal_ && refusal_->kind() == Failure::Kind::kDismissed;
 }
 
+bool Worker::is_between_generations() const {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  return !lock || !context_ || context_->abort_state().ended();
+}
+
 int Worker::add_set(ProcessSets::Ranks ranks) {
   int id = 0;
   if (with_newcomer([&](Newcomer& newcomer) { id = newcomer.add_set(ranks); })) return id;

@@ -35,6 +35,8 @@ class Worker {
   /// Whether a newcomer's rank or size has turned out otherwise than planned.
   [[nodiscard]] bool was_misplaced() const { return was_misplaced_; }
   [[nodiscard]] bool was_dismissed() const;
+  /// Whether its generation has ended, and it is in no other. It may also say so while another call is made.
+  [[nodiscard]] bool is_between_generations() const;
 
   /// Calls `use` if this is a newcomer that has not been admitted, and returns whether it is.
   template <class Use>

@@ -1,14 +1,42 @@
 // The elastic state: tensors by name, and one string of bytes that says what they are.
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "context.h"
 
 namespace roundel::python {
 namespace {
+
+/// The bytes of an object in the state.
+struct Metadata {
+  std::string saved;
+  std::optional<std::string> loaded;
+
+  [[nodiscard]] roundel_object object() { return {sizeof(roundel_object), save, load, this}; }
+
+  [[nodiscard]] nb::object take() {
+    const std::optional<std::string> bytes = std::exchange(loaded, std::nullopt);
+    return bytes ? nb::object(nb::bytes(bytes->data(), bytes->size())) : nb::none();
+  }
+
+  static int32_t save(void* self, const void** data, size_t* bytes) {
+    const std::string& metadata = static_cast<Metadata*>(self)->saved;
+    *data = metadata.data();
+    *bytes = metadata.size();
+    return 0;
+  }
+
+  static int32_t load(void* self, const void* data, size_t bytes) {
+    static_cast<Metadata*>(self)->loaded.emplace(static_cast<const char*>(data), bytes);
+    return 0;
+  }
+};
 
 class State {
  public:
@@ -17,7 +45,7 @@ class State {
   State(Context& context, nb::object provide) : context_(context), provide_(std::move(provide)) {
     check(roundel_state_create(Context::Use(context).get(), &handle_));
     check(roundel_state_set_completion(handle_, ROUNDEL_COMPLETE_AT_LAUNCH));
-    const roundel_object metadata{sizeof(roundel_object), save, load, this};
+    const roundel_object metadata = metadata_.object();
     check(roundel_state_track_object(handle_, "python", &metadata));
     check(roundel_state_on_missing(handle_, make_missing, this));
   }
@@ -36,49 +64,73 @@ class State {
     check(roundel_state_track(handle_, name.c_str(), Tensors(nb::make_tuple(view)).data()));
   }
   void forget(const std::string& name) { check(roundel_state_forget(handle_, name.c_str())); }
-  void set_metadata(const nb::bytes& bytes) { metadata_.assign(bytes.c_str(), bytes.size()); }
+  void set_metadata(const nb::bytes& bytes) { metadata_.saved.assign(bytes.c_str(), bytes.size()); }
   [[nodiscard]] uint64_t sequence() const { return roundel_state_sequence(handle_); }
 
   [[nodiscard]] bool needs_reset() const { return roundel_state_needs_reset(handle_) != 0; }
 
-  /// Returns whether workers are joining or leaving.
+  /// Returns whether workers are joining or leaving, like the next.
   bool step(bool saves) {
-    bool changes = false;
-    const Context::Use use(context_);
-    wait_in(use.get(), [&] {
-      const roundel_status status = saves ? roundel_state_commit(handle_) : roundel_state_check(handle_);
-      changes = status == ROUNDEL_HOSTS_CHANGED;
-      return changes ? ROUNDEL_OK : status;
-    });
-    return changes;
+    return vote([&] { return saves ? roundel_state_commit(handle_) : roundel_state_check(handle_); });
+  }
+  bool end_update(bool is_complete) {
+    return vote([&] { return roundel_state_end_update(handle_, is_complete ? 1 : 0); });
   }
 
   /// Gives the metadata that the call has loaded, or None. An abort must not overlap a rejoin.
   nb::object call(roundel_status (*function)(roundel_state*)) {
     const Context::Use use(context_);
-    loaded_.reset();
+    const bool may_rejoin = function == roundel_state_recover || function == roundel_state_join;
+    metadata_.loaded.reset();
     try {
-      wait_in(function == roundel_state_recover ? nullptr : use.get(), [&] { return function(handle_); });
+      wait_in(may_rejoin ? nullptr : use.get(), [&] { return function(handle_); });
     } catch (const nb::python_error&) {
       if (setback_) std::rethrow_exception(std::exchange(setback_, nullptr));
       throw;
     }
-    if (!loaded_) return nb::none();
-    const std::string& metadata = *loaded_;
-    return nb::bytes(metadata.data(), metadata.size());
+    return metadata_.take();
   }
+
+  void join() {
+    call(roundel_state_join);
+    const roundel_object metadata = per_rank_metadata_.object();
+    check(roundel_state_track_per_rank_object(handle_, "python.rank", &metadata));
+  }
+  void track_shard(const std::string& name, nb::handle view, const std::vector<int64_t>& whole,
+                   const std::vector<int64_t>& offset) {
+    const Tensors shard(nb::make_tuple(view));
+    if (std::ssize(whole) != shard.data()->ndim || offset.size() != whole.size())
+      throw nb::value_error("a shard, its whole and its offset must have the same dimensions");
+    check(roundel_state_track_shard(handle_, name.c_str(), shard.data(), whole.data(), offset.data()));
+  }
+  void track_per_rank(const std::string& name, nb::handle view) {
+    check(roundel_state_track_per_rank(handle_, name.c_str(), Tensors(nb::make_tuple(view)).data()));
+  }
+  void set_per_rank_metadata(const nb::bytes& bytes) {
+    per_rank_metadata_.saved.assign(bytes.c_str(), bytes.size());
+  }
+  nb::tuple load_objects() {
+    per_rank_metadata_.loaded.reset();
+    const nb::object replicated = call(roundel_state_load_objects);
+    return nb::make_tuple(replicated, per_rank_metadata_.take());
+  }
+  void detach(bool is_intact) {
+    wait_in(nullptr, [&] { return roundel_state_detach(handle_, is_intact ? 1 : 0); });
+  }
+  [[nodiscard]] bool is_new_rank() const { return roundel_state_is_new_rank(handle_) != 0; }
+  [[nodiscard]] bool is_in_place() const { return roundel_state_is_in_place(handle_) != 0; }
 
  private:
-  static int32_t save(void* self, const void** data, size_t* bytes) {
-    const std::string& metadata = static_cast<State*>(self)->metadata_;
-    *data = metadata.data();
-    *bytes = metadata.size();
-    return 0;
-  }
-
-  static int32_t load(void* self, const void* data, size_t bytes) {
-    static_cast<State*>(self)->loaded_.emplace(static_cast<const char*>(data), bytes);
-    return 0;
+  template <class Call>
+  bool vote(Call function) {
+    bool changes = false;
+    const Context::Use use(context_);
+    wait_in(use.get(), [&] {
+      const roundel_status status = function();
+      changes = status == ROUNDEL_HOSTS_CHANGED;
+      return changes ? ROUNDEL_OK : status;
+    });
+    return changes;
   }
 
   static int32_t make_missing(void* user, const char* name, roundel_tensor* tensor) {
@@ -100,8 +152,8 @@ class State {
   Context& context_;
   nb::object provide_;
   roundel_state* handle_ = nullptr;
-  std::string metadata_;
-  std::optional<std::string> loaded_;
+  Metadata metadata_;
+  Metadata per_rank_metadata_;
   std::exception_ptr setback_;
 };
 
@@ -131,6 +183,17 @@ void read_checkpoint(const nb::bytes& path, const nb::object& provide) {
   if (call.error) std::rethrow_exception(call.error);
 }
 
+/// This rank's share of the batch at that position.
+std::vector<uint64_t> deal(const Context& context, uint64_t samples, uint64_t seed, uint64_t epoch,
+                           uint64_t dealt, bool shuffles, size_t batch) {
+  roundel_sampler sampler{sizeof sampler, samples, seed, epoch, dealt, shuffles ? 1U : 0U};
+  std::vector<uint64_t> share(std::min<uint64_t>(batch, samples));
+  size_t count = share.size();
+  check(roundel_sampler_deal(context.get(), &sampler, batch, share.data(), &count));
+  share.resize(count);
+  return share;
+}
+
 }  // namespace
 
 void bind_state(nb::module_& module) {
@@ -139,6 +202,7 @@ void bind_state(nb::module_& module) {
   module.def("watch_for_sigterm", watch_for_sigterm);
   module.def("has_had_sigterm", has_had_sigterm);
   module.def("read_checkpoint", read_checkpoint);
+  module.def("deal", deal);
   nb::class_<State>(module, "State")
       .def(nb::init<Context&, nb::object>(), nb::keep_alive<1, 2>())
       .def("close", &State::close)
@@ -148,6 +212,17 @@ void bind_state(nb::module_& module) {
       .def("sequence", &State::sequence)
       .def("needs_reset", &State::needs_reset)
       .def("step", &State::step)
+      .def("join", &State::join)
+      .def("track_shard", &State::track_shard)
+      .def("track_per_rank", &State::track_per_rank)
+      .def("set_per_rank_metadata", &State::set_per_rank_metadata)
+      .def("load_objects", &State::load_objects)
+      .def("load_tensors", [](State& state) { state.call(roundel_state_load_tensors); })
+      .def("is_new_rank", &State::is_new_rank)
+      .def("begin_update", [](State& state) { state.call(roundel_state_begin_update); })
+      .def("end_update", &State::end_update)
+      .def("detach", &State::detach)
+      .def("is_in_place", &State::is_in_place)
       .def("sync", [](State& state) { return state.call(roundel_state_sync); })
       .def("restore", [](State& state) { return state.call(roundel_state_restore); })
       .def("recover", [](State& state) { return state.call(roundel_state_recover); });

@@ -24,6 +24,10 @@ Topology AgentClient::await_ring(const std::string& key, const Progress& progres
   brought.sequence = progress.commit.sequence;
   brought.steps_lost = progress.steps_lost;
   brought.stage = static_cast<Roundel__Wire__Stage>(progress.stage);
+  brought.keeps_ranks = progress.keeps_ranks;
+  brought.n_parts = progress.parts.size();
+  brought.parts = const_cast<uint32_t*>(progress.parts.data());
+  brought.part_count = progress.part_count;
   const std::string clean_key = printable(key, kMaxKeyBytes);
   Roundel__Wire__Rendezvous request = ROUNDEL__WIRE__RENDEZVOUS__INIT;
   request.protocol = ROUNDEL__WIRE__WORKER_PROTOCOL__WORKER_PROTOCOL_CURRENT;
@@ -61,6 +65,7 @@ void AgentClient::report_resumed(const Resumption& resumption) {
   notice.sequence = resumption.sequence;
   notice.from_disk = resumption.from_disk;
   notice.nccl_ms = resumption.nccl_time.count();
+  notice.keeps_ranks = resumption.keeps_ranks;
   send(ROUNDEL__WIRE__FROM_WORKER__BODY_RESUMED, notice);
 }
 

@@ -41,7 +41,7 @@ bool read_hosts(const Roundel__Wire__Ring& ring, std::vector<Topology::Host>& ho
   for (const Roundel__Wire__RingHost* host : std::span(ring.hosts, ring.n_hosts)) {
     size += host->workers;
     if (host->workers == 0 || size > kMostRanks) return false;
-    hosts.push_back({host->name, static_cast<int>(host->workers)});
+    hosts.push_back({host->name, static_cast<int>(host->workers), host->rack, host->leaves != 0});
   }
   return ring.rank < size;
 }

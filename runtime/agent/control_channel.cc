@@ -88,12 +88,17 @@ void ControlChannel::set_on_save(OnSave on_save) {
   on_save_ = std::move(on_save);
 }
 
-void ControlChannel::report_saved(uint64_t sequence, const std::string& error, bool was_asked) {
+void ControlChannel::report_saved(uint64_t sequence, const std::string& error, bool was_asked,
+                                  SavedParts parts) {
   const std::string clean_error = printable(error, kMaxReasonBytes);
   Roundel__Wire__Saved notice = ROUNDEL__WIRE__SAVED__INIT;
   notice.sequence = sequence;
   notice.error = lend(clean_error);
   notice.was_asked = was_asked;
+  notice.n_parts = parts.numbers.size();
+  notice.parts = parts.numbers.data();
+  notice.part_count = parts.count;
+  notice.history = parts.history;
   send(ROUNDEL__WIRE__FROM_WORKER__BODY_SAVED, notice);
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "runtime/agent/connection.h"
+#include "runtime/elastic/progress.h"
 
 namespace roundel::runtime {
 
@@ -29,7 +30,7 @@ class ControlChannel {
   /// No call of the earlier one is under way when it returns.
   void set_on_save(OnSave on_save);
   /// `error` is empty if the commit is on disk.
-  void report_saved(uint64_t sequence, const std::string& error, bool was_asked);
+  void report_saved(uint64_t sequence, const std::string& error, bool was_asked, SavedParts parts = {});
   /// Tells the launcher that this copy of a commit is about to go. It may wait a moment to be asked for it.
   void report_closing(uint64_t sequence, bool waits);
 

@@ -12,6 +12,8 @@
 namespace roundel::runtime::api {
 
 inline thread_local bool is_in_callback = false;
+/// The state is half changed, and only its worker's death may keep it so.
+inline thread_local bool is_in_update = false;
 
 /// Remembers which process made a handle. A forked child has a copy of it, but not its threads and
 /// connections.

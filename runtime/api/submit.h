@@ -8,7 +8,14 @@ namespace roundel::runtime::api {
 /// Where one operation goes.
 class Target {
  public:
-  explicit Target(roundel_context* handle) : worker_(worker_of(handle)), context_(worker_.context()) {}
+  explicit Target(roundel_context* handle) : worker_(worker_of(handle)), context_(worker_.context()) {
+    if (is_in_update) {
+      refuse(
+          "no collective, send or receive may run within an update of the state, which a peer's loss would "
+          "then "
+          "cut short; move it before the update, or use a commit in place of that");
+    }
+  }
 
   /// For `prepare`. Gives the ranks that the operation's arguments must fit.
   const collectives::Layout& choose_set(int id) {

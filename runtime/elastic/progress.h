@@ -3,6 +3,7 @@
 #include <chrono>
 #include <compare>
 #include <cstdint>
+#include <vector>
 
 namespace roundel::runtime {
 
@@ -23,6 +24,9 @@ struct Progress {
   CommitId commit;
   uint32_t steps_lost = 0;
   Stage stage = Stage::kAnyCall;
+  bool keeps_ranks = false;
+  std::vector<uint32_t> parts;
+  uint32_t part_count = 0;
 };
 
 /// As Resumed in proto/worker.proto.
@@ -30,6 +34,14 @@ struct Resumption {
   uint64_t sequence = 0;
   bool from_disk = false;
   std::chrono::milliseconds nccl_time{};
+  bool keeps_ranks = false;
+};
+
+/// As in Saved.
+struct SavedParts {
+  std::vector<uint32_t> numbers;
+  uint32_t count = 0;
+  uint64_t history = 0;
 };
 
 }  // namespace roundel::runtime

@@ -1,7 +1,9 @@
 #include "runtime/elastic/registry.h"
 
+#include <array>
 #include <set>
 
+#include "checkpoint/checksum.h"
 #include "collectives/scratch.h"
 #include "common/failure.h"
 #include "runtime/support/printable.h"
@@ -29,30 +31,78 @@ Registry::Footprint Registry::footprint() const {
   return footprint;
 }
 
-void Registry::prepare() {
+uint64_t Registry::layout_hash() const {
+  checkpoint::Checksum sum;
+  for (const auto& [name, item] : items_) {
+    const auto* tensor = std::get_if<Tensor>(&item);
+    if (tensor == nullptr) continue;
+    const std::array<size_t, 3> head{name.size(), tensor->type.shape.size(),
+                                     static_cast<size_t>(tensor->type.element)};
+    sum.add(std::as_bytes(std::span(head)));
+    sum.add(std::as_bytes(std::span(name)));
+    for (const auto* numbers : {&tensor->type.shape, &tensor->placement.whole, &tensor->placement.offset})
+      sum.add(std::as_bytes(std::span(*numbers)));
+  }
+  return sum.value();
+}
+
+std::vector<checkpoint::Entry> Registry::index_of_tensors(checkpoint::Scope scope) const {
+  std::vector<checkpoint::Entry> index;
+  for (const auto& [name, item] : items_) {
+    if (const auto* tensor = std::get_if<Tensor>(&item))
+      index.push_back(Snapshot::Entry{name, false, tensor->type, tensor->placement}.listed(scope));
+  }
+  return index;
+}
+
+void Registry::prepare(bool awaits_gpu) {
   saved_objects_.clear();
   std::set<nccl::Stream> streams;
   for (const auto& [name, item] : items_) {
     if (const auto* object = std::get_if<Object>(&item)) saved_objects_.push_back(object->save());
     const auto* tensor = std::get_if<Tensor>(&item);
-    if (tensor != nullptr && tensor->type.on_gpu) streams.insert({tensor->gpu, tensor->stream});
+    if (tensor != nullptr && tensor->type.on_gpu && awaits_gpu) streams.insert({tensor->gpu, tensor->stream});
   }
   for (const nccl::Stream& stream : streams) nccl::synchronize(stream);
 }
 
-void Registry::save(Snapshot& snapshot) {
+std::vector<Snapshot::Entry> Registry::list_entries(bool in_place) const {
   std::vector<Snapshot::Entry> entries;
   entries.reserve(items_.size());
   auto object = saved_objects_.begin();
   for (const auto& [name, item] : items_) {
-    const auto* tensor = std::get_if<Tensor>(&item);
-    entries.push_back(
-        {name, tensor == nullptr,
-         tensor != nullptr ? tensor->type : TensorType{DataType::kUint8, {std::ssize(*object++)}}});
+    if (const auto* tensor = std::get_if<Tensor>(&item)) {
+      entries.push_back({name, false, tensor->type, tensor->placement, in_place ? tensor->data : nullptr,
+                         in_place && tensor->type.on_gpu ? tensor->gpu : -1});
+    } else {
+      entries.push_back({name, true, {DataType::kUint8, {std::ssize(*object++)}}});
+    }
   }
-  snapshot.lay_out(std::move(entries));
+  return entries;
+}
 
-  object = saved_objects_.begin();
+void Registry::save(Snapshot& snapshot) {
+  snapshot.lay_out(list_entries(false));
+  fill(snapshot);
+}
+
+void Registry::save_in_place(Snapshot& snapshot) {
+  snapshot.lay_out(list_entries(true));
+  fill(snapshot);
+}
+
+void Registry::save_on_host(Snapshot& snapshot) {
+  prepare(false);
+  snapshot.lay_out(list_entries(false));
+  snapshot.provide_on_host(footprint().gpu);
+  fill(snapshot);
+  snapshot.gpu_buffer().await();
+}
+
+// With nothing to copy from a live tensor, the buffer still notes the point at which its stream has written
+// it.
+void Registry::fill(Snapshot& snapshot) {
+  auto object = saved_objects_.begin();
   auto entry = snapshot.entries().begin();
   CopiesByStream from_gpu;
   for (const auto& [name, item] : items_) {
@@ -61,7 +111,8 @@ void Registry::save(Snapshot& snapshot) {
     if (tensor == nullptr || !tensor->type.on_gpu) {
       collectives::copy_bytes(to.data(), tensor == nullptr ? object++->data() : tensor->data, to.size());
     } else if (!to.empty()) {
-      from_gpu[{tensor->gpu, tensor->stream}].push_back({to.data(), tensor->data, to.size()});
+      std::vector<nccl::Copy>& copies = from_gpu[{tensor->gpu, tensor->stream}];
+      if (to.data() != tensor->data) copies.push_back({to.data(), tensor->data, to.size()});
     }
   }
   for (const auto& [stream, copies] : from_gpu) snapshot.gpu_buffer().enqueue(stream, copies);
@@ -81,11 +132,17 @@ const Registry::Item& Registry::item_for(const Snapshot::Entry& entry) {
                 "; track the same state on every worker, and in every job that resumes");
 }
 
-void Registry::load(const Snapshot& snapshot) {
-  for (const Snapshot::Entry& entry : snapshot.entries()) (void)item_for(entry);
+void Registry::load(const Snapshot& snapshot, Select select) {
+  const auto is_passed_over = [&](const Snapshot::Entry& entry) {
+    return select == (entry.is_object ? Select::kTensors : Select::kObjects) || entry.live != nullptr;
+  };
+  for (const Snapshot::Entry& entry : snapshot.entries()) {
+    if (!is_passed_over(entry)) (void)item_for(entry);
+  }
   // A tensor may have been saved on another kind of device than it is on now.
   std::map<const Buffer*, CopiesByStream> to_gpu;
   for (const Snapshot::Entry& entry : snapshot.entries()) {
+    if (is_passed_over(entry)) continue;
     const Item& item = items_.at(entry.name);
     const auto* tensor = std::get_if<Tensor>(&item);
     if (tensor == nullptr) std::get<Object>(item).load(snapshot.contents(entry));

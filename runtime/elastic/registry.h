@@ -16,6 +16,7 @@ class Registry {
     std::byte* data = nullptr;
     int gpu = 0;
     void* stream = nullptr;
+    checkpoint::Placement placement{};
   };
   struct Object {
     /// What it returns is valid until the next call.
@@ -39,23 +40,47 @@ class Registry {
   };
   [[nodiscard]] Footprint footprint() const;
 
+  /// Of the tensors' names, types and placements.
+  [[nodiscard]] uint64_t layout_hash() const;
+  [[nodiscard]] bool contains(const std::string& name) const { return items_.contains(name); }
+  [[nodiscard]] bool is_empty() const { return items_.empty(); }
+  [[nodiscard]] std::vector<checkpoint::Entry> index_of_tensors(checkpoint::Scope scope) const;
+
   /// The part of a save that may fail or wait: it asks the objects for their bytes, and waits for the GPU.
-  void prepare();
+  void prepare(bool awaits_gpu = true);
   /// After prepare(), into a snapshot that has its GPU buffer. Copies from a GPU are only put on their
   /// streams.
   void save(Snapshot& snapshot);
+  /// The same, but it copies only the objects. The snapshot refers to the tensors.
+  void save_in_place(Snapshot& snapshot);
+  /// Prepares and saves, all into the host's memory, and waits for that.
+  void save_on_host(Snapshot& snapshot);
 
+  enum class Select : uint8_t { kAll, kObjects, kTensors };
   /// What the snapshot lacks is left alone. No tensor is written unless all fit.
-  void load(const Snapshot& snapshot);
+  void load(const Snapshot& snapshot, Select select = Select::kAll);
   /// After load(): other contents, in the host's memory, for one of that snapshot's entries.
   void load(const Snapshot::Entry& entry, std::span<const std::byte> contents);
 
  private:
+  [[nodiscard]] std::vector<Snapshot::Entry> list_entries(bool in_place) const;
+  void fill(Snapshot& snapshot);
   [[nodiscard]] const Item& item_for(const Snapshot::Entry& entry);
 
   std::map<std::string, Item> items_;
   Provide provide_;
   std::vector<std::span<const std::byte>> saved_objects_;
+};
+
+/// By how the entries differ between ranks. A name is in one at most.
+struct Registries {
+  Registry replicated;
+  Registry shards;
+  Registry per_rank;
+
+  void forget(const std::string& name) {
+    for (Registry* each : {&replicated, &shards, &per_rank}) each->forget(name);
+  }
 };
 
 }  // namespace roundel::runtime

@@ -1,5 +1,7 @@
 #include "runtime/elastic/snapshot_pool.h"
 
+#include <utility>
+
 #include "common/failure.h"
 #include "runtime/support/environment.h"
 #include "runtime/support/printable.h"
@@ -56,6 +58,28 @@ void SnapshotPool::provide(Snapshot& snapshot, const Need& need) {
   if (need.bytes == 0 || buffer.holds(need.bytes, kDevice)) return;
   const Buffer::Kind kind = need.gpu < 0 ? kPageable : (belongs_on_device(need) ? kDevice : kPinned);
   if (!buffer.holds(need.bytes, kind)) buffer.allocate(need.bytes, kind, need.gpu);
+}
+
+Snapshot& SnapshotPool::without_copies() {
+  for (Snapshot& snapshot : snapshots_) {
+    if (&snapshot != current || !snapshot.is_in_place()) snapshot.clear();
+  }
+  return current != nullptr ? *std::exchange(current, nullptr) : spare();
+}
+
+void SnapshotPool::copy_current() {
+  std::vector<Snapshot::Entry> entries = current->entries();
+  for (Snapshot::Entry& entry : entries) {
+    entry.gpu = -1;
+    entry.live = nullptr;
+  }
+  Snapshot& copy = spare();
+  copy.lay_out(std::move(entries));
+  // The GPU needs its room for the model that is built next.
+  copy.provide_on_host();
+  for (size_t i = 0; i < copy.entries().size(); ++i)
+    copy.copy(copy.entries()[i], *current, current->entries()[i]);
+  current = &copy;
 }
 
 void SnapshotPool::trim(bool writes_checkpoints) {

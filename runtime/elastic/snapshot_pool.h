@@ -33,6 +33,11 @@ class SnapshotPool {
   /// Gives a spare one its GPU buffer.
   void provide(Snapshot& snapshot, const Need& need);
 
+  /// An empty snapshot for a commit in place. All copies are freed, and there is no current one.
+  [[nodiscard]] Snapshot& without_copies();
+  /// Replaces a current snapshot that is in place with a copy.
+  void copy_current();
+
   /// Frees the GPU buffers that later commits will not use. A worker that writes checkpoints alternates.
   void trim(bool writes_checkpoints);
 

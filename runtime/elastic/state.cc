@@ -1,6 +1,8 @@
 #include "runtime/elastic/state.h"
 
 #include <array>
+#include <bit>
+#include <cstddef>
 #include <exception>
 #include <utility>
 
@@ -15,6 +17,28 @@ Worker& without_state(Worker& worker) {
   if (worker.progress.keeps_state) refuse("this context has a state already; track everything in that one");
   return worker;
 }
+
+/// One rank's, and after the vote the highest of each.
+struct Ballots {
+  uint64_t failed = 0;
+  uint64_t is_any_well = 0;
+  uint64_t changes = 0;
+  uint64_t newest = 0;
+  // For a partitioned state.
+  uint64_t needs_plan = 0;
+  uint64_t layout = 0;
+  uint64_t inverted_layout = 0;
+  uint64_t needs_copies = 0;
+  uint64_t wants_checkpoint = 0;
+  uint64_t is_writing = 0;
+
+  void count(Engine& world, const char* name, bool has_parts) {
+    auto numbers = std::bit_cast<std::array<uint64_t, sizeof(Ballots) / sizeof(uint64_t)>>(*this);
+    const size_t used = has_parts ? numbers.size() : offsetof(Ballots, needs_plan) / sizeof(uint64_t);
+    reduce_numbers(world, name, ReduceOp::kMax, std::span(numbers).first(used));
+    *this = std::bit_cast<Ballots>(numbers);
+  }
+};
 
 }  // namespace
 
@@ -73,8 +97,9 @@ State::~State() {
   const bool holds_commit = checkpointer_.is_on() && pool_.current != nullptr && !worker_.was_dismissed();
   const bool is_rank_0 = holds_commit && worker_.rank_info().rank == 0;
   const bool may_be_last = context == nullptr || worker_.context().abort_state().ended();
-  if (is_rank_0) checkpointer_.finish();
-  if (holds_commit && !is_rank_0 && may_be_last) checkpointer_.offer_newest();
+  const bool writes = is_rank_0 || (holds_commit && parts_);
+  if (writes) checkpointer_.finish();
+  if (holds_commit && !writes && may_be_last) checkpointer_.offer_newest();
   checkpointer_.close();  // Before the snapshots go.
   if (is_rank_0 && (!worker_.is_elastic() || channel_.has_finished())) checkpointer_.release_folder();
   worker_.progress = {};
@@ -95,13 +120,16 @@ void State::or_leave(AbortState::Cause cause, const char* task, const std::funct
   }
 }
 
-void State::adopt(Snapshot& snapshot, Context& context, uint64_t number) {
+void State::adopt(Snapshot& snapshot, Context& context, uint64_t number, bool writes_checkpoint) {
   pool_.current = &snapshot;
+  context.note_commit(number);
   worker_.progress.commit = context.name_commit(number);
   worker_.progress.steps_lost = unsaved_steps_ = 0;
-  const bool is_rank_0 = context.topology().rank() == 0;
-  checkpointer_.publish(snapshot, number, is_rank_0);
-  pool_.trim(is_rank_0 && checkpointer_.is_on());
+  const bool writes_whole = !parts_ && context.topology().rank() == 0;
+  parts_ ? checkpointer_.publish(snapshot, parts_->current(), writes_checkpoint)
+         : checkpointer_.publish(snapshot, number, writes_whole);
+  pool_.trim(writes_whole && checkpointer_.is_on());
+  style_.is_in_place = snapshot.is_in_place();
 }
 
 SnapshotPool::Need State::prepare_to_save() {
@@ -116,41 +144,98 @@ bool State::is_alone(Context& context, const char* title) {
   return context.is_alone() && worker_.with_newcomer([&](Newcomer& own) { own.note_run_alone(title); });
 }
 
-bool State::step(bool saves) {
-  Context& context = worker_.context();
-  if (is_alone(context, "the state's commit")) return false;
-  const bool changes = vote(context, saves);
+void State::note_step(Context& context) {
   const Clock::time_point began = std::exchange(step_began_, Clock::now());
-  if (began != Clock::time_point()) {
-    context.step_rate().add(began, step_began_);
-    channel_.note_step(std::chrono::duration_cast<std::chrono::milliseconds>(step_began_ - began));
-  }
-  if (!saves) ++unsaved_steps_;
-  return at_change_ = saves || !changes ? changes : vote(context, true);
+  if (began == Clock::time_point()) return;
+  context.step_rate().add(began, step_began_);
+  channel_.note_step(std::chrono::duration_cast<std::chrono::milliseconds>(step_began_ - began));
 }
 
-// Returns whether the members are to change.
-bool State::vote(Context& context, bool saves) {
+bool State::step(bool saves) {
+  require_no_update();
+  Context& context = worker_.context();
+  if (is_alone(context, "the state's commit")) return false;
+  Decision decision = vote(context, saves ? Motion::kCopy : Motion::kCheck, sequence() + 1);
+  if (saves) save(context, decision);
+  note_step(context);
+  if (saves) return at_change_ = decision.changes;
+  ++unsaved_steps_;
+  if (!decision.changes) return false;
+  decision = vote(context, Motion::kCopy, sequence() + 1);
+  save(context, decision);
+  return at_change_ = decision.changes;
+}
+
+State::Decision State::vote(Context& context, Motion motion, uint64_t number) {
+  const bool saves = motion != Motion::kCheck;
+  const bool has_parts = parts_ && saves;
+  if (has_parts && !parts_->sequence && !loader_)
+    refuse("the state has had no sync yet; call that before the first commit");
   at_change_ = false;
   if (checkpointer_.is_on())
     or_leave(AbortState::Cause::kFatal, "store", [this] { checkpointer_.before_vote(); });
   Setback setback(*this, context, "save");
   // Some programs commit before their first step.
   has_trained_ = has_trained_ || context.gpu().admitted() > admitted_at_sync_;
-  SnapshotPool::Need need;
-  Snapshot* snapshot = nullptr;
-  if (saves) setback.attempt([&] { snapshot = &pool_.for_commit(need = prepare_to_save()); });
-  std::array<uint64_t, 4> ballots{setback.ballot(), setback.ballot() == 0, context.is_change_pending(),
-                                  sequence()};
-  reduce_numbers(*context.sets().engine(0), saves ? "commit" : "check", ReduceOp::kMax, ballots);
-  has_trained_ = true;
-  const auto [failed, is_any_well, changes, newest] = ballots;
-  setback.raise_if_any(failed, is_any_well != 0);
-  if (!saves) return changes != 0;
+  Decision decision;
+  if (saves) setback.attempt([&] { decision.need = prepare_to_save(); });
+  if (motion == Motion::kCopy) setback.attempt([&] { decision.snapshot = &pool_.for_commit(decision.need); });
 
+  Ballots ballots{setback.ballot(), setback.ballot() == 0, context.is_change_pending(), sequence()};
+  for (bool plans = has_parts && !parts_->has_plan(context);; plans = true) {
+    if (has_parts) {
+      if (plans) parts_->plan(context);
+      const bool fits = parts_->fits_plan();
+      if (fits) setback.attempt([&] { parts_->stage(); });
+      or_leave(AbortState::Cause::kOwnFault, "copy", [&] {
+        parts_->exchange(context, context.name_commit(number), fits && setback.ballot() == 0);
+      });
+      const auto [wants_checkpoint, is_writing] = checkpointer_.ballot(context.topology().rank() == 0);
+      const uint64_t layout = registry_.layout_hash();
+      ballots = {setback.ballot(),
+                 setback.ballot() == 0,
+                 context.is_change_pending(),
+                 sequence(),
+                 !fits,
+                 layout,
+                 ~layout,
+                 style_.wants_copies || !registries_.shards.is_empty(),
+                 wants_checkpoint,
+                 is_writing};
+    }
+    ballots.count(*context.sets().engine(0), saves ? "commit" : "check", has_parts);
+    has_trained_ = has_trained_ || !loader_;
+    if (has_parts && ballots.failed != 0) parts_->staged().id = {};
+    setback.raise_if_any(ballots.failed, ballots.is_any_well != 0);
+    if (ballots.needs_plan == 0) break;
+  }
+  decision.changes = ballots.changes != 0;
+  decision.number = parts_ ? number : ballots.newest + 1;
+  if (!has_parts) return decision;
+
+  if (ballots.layout != ~ballots.inverted_layout) {
+    parts_->staged().id = {};
+    throw Failure(Failure::Kind::kMismatch,
+                  "the ranks' replicated tensors differ in their names, types or shapes; track what only "
+                  "some ranks have "
+                  "as a shard, or per rank");
+  }
+  needs_copies_ = ballots.needs_copies != 0;
+  decision.writes_checkpoint = ballots.wants_checkpoint != 0 && ballots.is_writing == 0;
+  parts_->promote();
+  parts_->sequence = number;
+  worker_.progress.parts.clear();
+  for (const Part& part : parts_->current().parts) worker_.progress.parts.push_back(part.rank);
+  worker_.progress.part_count = context.topology().size();
+  return decision;
+}
+
+void State::save(Context& context, Decision& decision) {
+  Snapshot*& snapshot = decision.snapshot;
   or_leave(AbortState::Cause::kOwnFault, "save", [&] {
     // The launcher may have asked for the current one meanwhile.
-    while (snapshot == pool_.current && !checkpointer_.withdraw()) snapshot = &pool_.for_commit(need);
+    while (snapshot == nullptr || (snapshot == pool_.current && !checkpointer_.withdraw()))
+      snapshot = &pool_.for_commit(decision.need);
     // The live state is whole and voted for, so the older copy is no longer the only one.
     if (snapshot == pool_.current) {
       pool_.current = nullptr;
@@ -159,15 +244,20 @@ bool State::vote(Context& context, bool saves) {
     registry_.save(*snapshot);
     if (awaits_copies_) snapshot->gpu_buffer().await();
   });
-  adopt(*snapshot, context, newest + 1);
-  return changes != 0;
+  adopt(*snapshot, context, decision.number, decision.writes_checkpoint);
 }
 
 void State::restore() {
-  if (pool_.current != nullptr) registry_.load(*pool_.current);
+  require_no_update();
+  if (pool_.current == nullptr) return;
+  registry_.load(*pool_.current);
+  if (!parts_ || parts_->current().id != worker_.progress.commit) return;
+  registries_.per_rank.load(parts_->current().parts[0].per_rank);
+  registries_.shards.load(parts_->current().parts[0].shards);
 }
 
 void State::sync() {
+  if (parts_) return sync_parts();
   const bool is_newcomer = worker_.context_if_any() == nullptr;
   // Once a newcomer is admitted, the others wait for it.
   if (is_newcomer) pool_.spare().warm_up(registry_.footprint().host_bytes);
@@ -176,6 +266,14 @@ void State::sync() {
 
 void State::recover() {
   if (setback_) std::rethrow_exception(setback_);
+  while (parts_) {
+    join(true);
+    try {
+      return sync_parts();
+    } catch (const Failure& failure) {
+      if (failure.kind() != Failure::Kind::kAborted || !worker_.is_elastic()) throw;
+    }
+  }
   Survivor survivor{.has_rolled_back = !std::exchange(at_change_, false)};
   if (survivor.has_rolled_back && pool_.current != nullptr) worker_.progress.steps_lost = unsaved_steps_ + 1;
   for (;; survivor.has_rolled_back = true) {
@@ -206,7 +304,14 @@ State::SyncHeader State::make_header(const Survivor* survivor, Snapshot*& source
   source = &pool_.spare();
   std::optional<uint64_t> stored;
   or_leave(AbortState::Cause::kFatal, "resume", [&] {
-    if (pool_.current == nullptr && (stored = checkpointer_.resume(*source))) registry_.load(*source);
+    if (pool_.current != nullptr) return;
+    stored = checkpointer_.resume([&](const checkpoint::Reader& reader) {
+      source->lay_out(reader.entries());
+      // This job may have no GPU.
+      source->provide_on_host();
+      reader.read_all([&](size_t number) { return source->contents(source->entries()[number]); });
+    });
+    if (stored) registry_.load(*source);
   });
   if (stored) return {.sequence = *stored, .from_disk = 1};
   pool_.provide(*source, prepare_to_save());
@@ -256,10 +361,15 @@ void State::synchronise(const Survivor* survivor, bool follows_change) {
   taking.raise_if_any(ballots[0]);
   needs_reset_ = ballots[1] != 0;
   adopt(*snapshot, context, header.sequence);
+  conclude_sync(context, header.from_disk != 0);
+}
+
+void State::conclude_sync(Context& context, bool is_from_disk) {
   admitted_at_sync_ = context.gpu().admitted();
   step_began_ = Clock::now();
   const std::chrono::milliseconds nccl_time = transfer_.take_nccl_time();
-  if (rank == 0) context.report_resumed({header.sequence, header.from_disk != 0, nccl_time});
+  if (context.topology().rank() == 0)
+    context.report_resumed({sequence(), is_from_disk, nccl_time, parts_.has_value()});
 }
 
 }  // namespace roundel::runtime

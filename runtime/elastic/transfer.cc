@@ -14,8 +14,9 @@ constexpr size_t kStagingBytes = 16 << 20;
 
 }  // namespace
 
-void Transfer::prepare(Need need, int gpu) {
+void Transfer::prepare(Need need, int gpu, int source) {
   enum : uint64_t { kKnowsGpu = 4 };
+  source_ = source;
   Context& context = worker_.context();
   gpu_ = context.gpu().index();
   if (gpu_ < 0) gpu_ = worker_.gpu_history.gpu;
@@ -58,16 +59,16 @@ void Transfer::run(Snapshot& snapshot, size_t gpu_bytes, bool has_trained) {
   Context& context = worker_.context();
   const int rank = context.topology().rank();
   const Buffer* buffer = nullptr;
-  ProcessSets::Ranks ranks{0};
-  ranks.insert(ranks.end(), receivers_.begin(), receivers_.end());
+  ProcessSets::Ranks ranks = receivers_;
+  ranks.insert(std::ranges::lower_bound(ranks, source_), source_);
   context.sets().among(std::move(ranks), [&](Engine& engine) {
     std::string index = checkpoint::encode_index(snapshot.index());
-    broadcast_text(engine, "index", index, 0);
-    if (rank != 0) {
+    broadcast_text(engine, "index", index, source_);
+    if (rank != source_) {
       snapshot.lay_out(checkpoint::decode_index(index));
       pool_.provide(snapshot, {gpu_bytes, gpu_, has_trained});
     }
-    broadcast_bytes(engine, "state", snapshot.host_contents(), 0);
+    broadcast_bytes(engine, "state", snapshot.host_contents(), source_);
     buffer = &snapshot.gpu_buffer();
     if (!uses_nccl_) send_gpu_buffer(engine, buffer, gpu_bytes);
   });
@@ -84,7 +85,7 @@ void Transfer::run(Snapshot& snapshot, size_t gpu_bytes, bool has_trained) {
 // `buffer` is null on a rank that neither sends nor receives.
 void Transfer::send_gpu_buffer(Engine& engine, const Buffer* buffer, size_t bytes) {
   Context& context = worker_.context();
-  const bool sends = context.topology().rank() == 0;
+  const bool sends = context.topology().rank() == source_;
   const int gpu = uses_nccl_ ? gpu_ : GpuPart::kNone;
   collectives::Scratch on_host;
   for (size_t at = 0; at < bytes; at += kStagingBytes) {
@@ -92,10 +93,10 @@ void Transfer::send_gpu_buffer(Engine& engine, const Buffer* buffer, size_t byte
     std::byte* piece = uses_nccl_ ? staging_.data() : on_host.reserve(length);
     if (sends) buffer->copy({piece, buffer->data() + at, length}, gpu);
     if (uses_nccl_) {
-      run_on_gpu(engine, context.gpu(), "gpu state", {.kind = Kind::kBroadcast},
+      run_on_gpu(engine, context.gpu(), "gpu state", {.root = source_, .kind = Kind::kBroadcast},
                  {DataType::kUint8, {static_cast<int64_t>(length)}, true}, piece, gpu);
     } else {
-      broadcast_bytes(engine, "gpu state", {piece, length}, 0);
+      broadcast_bytes(engine, "gpu state", {piece, length}, source_);
     }
     if (!sends && buffer != nullptr) buffer->copy({buffer->data() + at, piece, length}, gpu);
   }

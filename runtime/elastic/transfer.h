@@ -5,22 +5,22 @@
 
 namespace roundel::runtime {
 
-/// The part of a sync that moves data: it makes the new generation's communicators, and takes rank 0's
+/// The part of a sync that moves data: it makes the new generation's communicators, and takes one rank's
 /// snapshot to the ranks that lack it. Its calls are collective, and throw Failure.
 class Transfer {
  public:
-  /// What a rank needs of rank 0's snapshot.
+  /// What a rank needs of the source's snapshot.
   enum class Need : uint8_t { kNothing, kAll, kDifferences };
 
   /// Keeps the references.
   Transfer(Worker& worker, SnapshotPool& pool) : worker_(worker), pool_(pool) {}
 
   /// Call before run(). `gpu` is that of this rank's tracked tensors, or negative.
-  void prepare(Need need, int gpu);
+  void prepare(Need need, int gpu, int source = 0);
   [[nodiscard]] bool any_differs() const { return any_differs_; }
 
-  /// `snapshot` is what rank 0 sends, a spare one on a receiver, and not used elsewhere. The other two
-  /// describe rank 0's, as in SnapshotPool::Need. On return a receiver can trust what it has got.
+  /// `snapshot` is what the source sends, a spare one on a receiver, and not used elsewhere. The other two
+  /// describe the source's, as in SnapshotPool::Need. On return a receiver can trust what it has got.
   void run(Snapshot& snapshot, size_t gpu_bytes, bool has_trained);
 
   /// What NCCL has taken since the last call.
@@ -37,6 +37,7 @@ class Transfer {
 
   // Of the sync under way.
   ProcessSets::Ranks receivers_;
+  int source_ = 0;
   int gpu_ = GpuPart::kNone;
   bool uses_nccl_ = false;
   bool any_differs_ = false;

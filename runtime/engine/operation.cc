@@ -6,9 +6,11 @@ namespace roundel::runtime {
 
 std::string Operation::transfer_title() const {
   const std::string& group = envelope.group->name;
-  return concat(kind() == Kind::kSend ? "send to " : "receive from ",
-                envelope.peer == Envelope::kAnySource ? "any rank" : concat("rank ", envelope.peer),
-                " with tag ", envelope.tag, group.empty() ? "" : " in group " + in_quotes(group));
+  return concat(
+      kind() == Kind::kSend ? "send to " : "receive from ",
+      envelope.peer == Envelope::kAnySource ? "any rank" : concat("rank ", envelope.peer),
+      envelope.tag == Envelope::kStateTag ? " for the state's copy" : concat(" with tag ", envelope.tag),
+      group.empty() ? "" : " in group " + in_quotes(group));
 }
 
 bool Operation::set_callback(const Callback& given) {

@@ -58,6 +58,7 @@ struct GpuPart {
 /// What a send or a receive matches by.
 struct Envelope {
   static constexpr int kAnySource = -1;
+  static constexpr int32_t kStateTag = INT32_MIN;  ///< For the parts of a state.
 
   std::shared_ptr<const GroupTraits> group;
   int peer = kAnySource;  ///< A rank of the job. A receive from any rank gets one when it matches.

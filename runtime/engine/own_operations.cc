@@ -1,5 +1,8 @@
 #include "runtime/engine/own_operations.h"
 
+#include <cstring>
+
+#include "collectives/scratch.h"
 #include "common/concat.h"
 
 namespace roundel::runtime {
@@ -54,6 +57,22 @@ std::vector<uint64_t> gather_all(Engine& engine, const char* name, std::span<con
   run(engine, operation, name, {.kind = Kind::kAllgather}, {DataType::kUint64, {TensorType::kOpen}},
       {std::as_bytes(numbers).data(), nullptr, std::ssize(numbers)});
   return all;
+}
+
+std::vector<std::pair<int, std::string>> gather_texts(Engine& engine, const char* name,
+                                                      std::string_view text) {
+  const auto words_for = [](size_t bytes) { return 2 + collectives::divide_up(bytes, sizeof(uint64_t)); };
+  std::vector<uint64_t> own;
+  if (!text.empty()) {
+    own = {static_cast<uint64_t>(engine.layout().me()), text.size()};
+    own.resize(words_for(text.size()));
+    std::memcpy(&own[2], text.data(), text.size());
+  }
+  const std::vector<uint64_t> all = gather_all(engine, name, own);
+  std::vector<std::pair<int, std::string>> texts;
+  for (size_t at = 0; at < all.size(); at += words_for(all[at + 1]))
+    texts.emplace_back(all[at], std::string(reinterpret_cast<const char*>(&all[at + 2]), all[at + 1]));
+  return texts;
 }
 
 }  // namespace roundel::runtime

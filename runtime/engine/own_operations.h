@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <utility>
 
 #include "runtime/engine/engine.h"
 #include "runtime/generation/gpu.h"
@@ -20,6 +21,10 @@ void broadcast_text(Engine& engine, const char* name, std::string& text, int roo
 /// In place, on memory of GPU `index` that no stream is using. Returns when the GPU is done.
 void run_on_gpu(Engine& engine, Gpu& gpu, const char* name, Terms terms, TensorType type, std::byte* memory,
                 int index);
+
+/// Every member's, in rank order, apart from those that are empty.
+[[nodiscard]] std::vector<std::pair<int, std::string>> gather_texts(Engine& engine, const char* name,
+                                                                    std::string_view text);
 
 /// Every member's, in rank order. Their lengths may differ.
 [[nodiscard]] std::vector<uint64_t> gather_all(Engine& engine, const char* name,

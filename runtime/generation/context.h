@@ -53,11 +53,9 @@ class Context {
   [[nodiscard]] std::shared_ptr<collectives::shm::Heap> heap();
 
   [[nodiscard]] bool is_change_pending() const { return agent_->is_change_pending(); }
-  /// For this worker's newest commit, which this generation has voted for.
-  [[nodiscard]] CommitId name_commit(uint64_t sequence) {
-    newest_commit_.store(sequence, std::memory_order_relaxed);
-    return agent_->name_commit(sequence);
-  }
+  /// For a commit that this generation votes for.
+  [[nodiscard]] CommitId name_commit(uint64_t sequence) const { return agent_->name_commit(sequence); }
+  void note_commit(uint64_t sequence) { newest_commit_.store(sequence, std::memory_order_relaxed); }
   void report_resumed(const Resumption& resumption) { agent_->report_resumed(resumption); }
 
   void publish_id(const std::string& key, std::string_view value);

@@ -51,9 +51,7 @@ bool Topology::is_homogeneous() const {
   return std::ranges::all_of(hosts_, [this](const Host& host) { return host.workers == local_size(); });
 }
 
-std::string Topology::describe(int rank) const {
-  return concat("rank ", rank, " on ", hosts_[world_.host_of(rank)].name);
-}
+std::string Topology::describe(int rank) const { return concat("rank ", rank, " on ", host_of(rank).name); }
 
 int Topology::hosts_with_my_local_rank(int end) const {
   int count = 0;

@@ -27,6 +27,8 @@ class Topology {
   struct Host {
     std::string name;
     int workers;
+    std::string rack{};
+    bool leaves = false;  ///< It is there only to pass its state on.
   };
 
   /// A world of one.
@@ -46,6 +48,9 @@ class Topology {
   [[nodiscard]] bool is_homogeneous() const;
 
   [[nodiscard]] const collectives::Layout& world() const { return world_; }
+
+  /// A host is listed once for each run of its ranks.
+  [[nodiscard]] const Host& host_of(int rank) const { return hosts_[world_.host_of(rank)]; }
 
   /// Of some sorted ranks, among which is this one.
   [[nodiscard]] collectives::Layout layout_of(const std::vector<int>& ranks) const;

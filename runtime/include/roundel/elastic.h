@@ -173,8 +173,8 @@ ROUNDEL_API roundel_status roundel_state_load_tensors(roundel_state* state);
  * A state with shards needs copies, so there the first does nothing and the second commits. The same holds
  * from the step after one that has changed a per-rank entry between the two, and after a detach.
  *
- * The second may return ROUNDEL_HOSTS_CHANGED. Give it 0 if the changes could not all be made: the worker then
- * leaves the job, and must exit. */
+ * The second may return ROUNDEL_HOSTS_CHANGED. Give it 0 if the changes could not all be made: unless the
+ * state is copied, the worker then leaves the job, and must exit. */
 ROUNDEL_API roundel_status roundel_state_begin_update(roundel_state* state);
 ROUNDEL_API roundel_status roundel_state_end_update(roundel_state* state, int32_t is_complete);
 

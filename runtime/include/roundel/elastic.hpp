@@ -36,10 +36,32 @@ class State {
 
   void track(const std::string& name, std::function<std::string()> save,
              std::function<void(std::string_view)> load) {
-    const roundel_object object{sizeof object, save_object, load_object,
-                                &objects_.emplace_back(Object{this, std::move(save), std::move(load)})};
+    const roundel_object object = keep(std::move(save), std::move(load));
     call(roundel_state_track_object(get(), name.c_str(), &object));
   }
+
+  /// Makes it a partitioned state. run() calls this before each sync, once the rank and the size are known,
+  /// to track the shards and the per-rank entries.
+  void on_join(std::function<void()> track) { on_join_ = std::move(track); }
+
+  void track_shard(const std::string& name, const Tensor& tensor, const std::vector<int64_t>& whole,
+                   const std::vector<int64_t>& offset) {
+    const roundel_tensor given = tensor.as_output();
+    if (whole.size() != static_cast<size_t>(given.ndim) || offset.size() != whole.size())
+      throw Error(ROUNDEL_INVALID_ARGUMENT,
+                  "a shard, its whole and its offset must have the same dimensions");
+    call(roundel_state_track_shard(get(), name.c_str(), &given, whole.data(), offset.data()));
+  }
+  void track_per_rank(const std::string& name, const Tensor& tensor) {
+    const roundel_tensor given = tensor.as_output();
+    call(roundel_state_track_per_rank(get(), name.c_str(), &given));
+  }
+  void track_per_rank(const std::string& name, std::function<std::string()> save,
+                      std::function<void(std::string_view)> load) {
+    const roundel_object object = keep(std::move(save), std::move(load));
+    call(roundel_state_track_per_rank_object(get(), name.c_str(), &object));
+  }
+  [[nodiscard]] bool is_new_rank() const { return roundel_state_is_new_rank(get()) != 0; }
 
   void on_missing(Provide provide) {
     provide_ = std::move(provide);
@@ -51,10 +73,22 @@ class State {
 
   void set_completion(roundel_completion when) { call(roundel_state_set_completion(get(), when)); }
 
+  void join() { call(roundel_state_join(get())); }
   void sync() { call(roundel_state_sync(get())); }
   /// These two throw an Error with ROUNDEL_HOSTS_CHANGED, which run() handles.
   void commit() { call(roundel_state_commit(get())); }
   void check_hosts() { call(roundel_state_check(get())); }
+  /// A commit of a partitioned state that need not copy its replicated tensors. It throws as the two above.
+  void update(const std::function<void()>& change) {
+    call(roundel_state_begin_update(get()));
+    try {
+      change();
+    } catch (...) {
+      (void)roundel_state_end_update(get(), 0);
+      throw;
+    }
+    call(roundel_state_end_update(get(), 1));
+  }
   void restore() { call(roundel_state_restore(get())); }
   void recover() { call(roundel_state_recover(get())); }
 
@@ -75,10 +109,14 @@ class State {
  private:
   bool retry(const std::function<void()>& train) {
     for (bool first = true;; first = false) {
-      bool recovering = !first;
+      bool recovering = !first || on_join_;
       try {
-        first ? sync() : recover();
+        on_join_ ? join() : (first ? sync() : recover());
         recovering = false;
+        if (on_join_) {
+          on_join_();
+          sync();
+        }
         if (roundel_state_needs_reset(get()) != 0) {
           for (const auto& callback : reset_callbacks_) callback();
         }
@@ -101,6 +139,11 @@ class State {
   struct Release {
     void operator()(roundel_state* state) const { roundel_state_free(state); }
   };
+
+  roundel_object keep(std::function<std::string()> save, std::function<void(std::string_view)> load) {
+    return {sizeof(roundel_object), save_object, load_object,
+            &objects_.emplace_back(Object{this, std::move(save), std::move(load)})};
+  }
 
   // A callback's exception goes round the C functions, and comes out of the call that led to it.
   template <class Body>
@@ -138,6 +181,7 @@ class State {
 
   roundel_context* context_;
   std::deque<Object> objects_;
+  std::function<void()> on_join_;
   Provide provide_;
   std::deque<Tensor> provided_;
   std::vector<std::function<void()>> reset_callbacks_;
