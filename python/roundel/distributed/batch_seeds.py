@@ -9,18 +9,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-
-def host_generators() -> tuple[Any, ...]:
-    """The states of Python's, NumPy's and PyTorch's generator on the CPU."""
-    numpy = sys.modules.get("numpy")
-    return random.getstate(), numpy and numpy.random.get_state(), torch.get_rng_state().numpy().tobytes()
-
-
-def set_host_generators(states: tuple[Any, ...]) -> None:
-    random.setstate(states[0])
-    if states[1]:
-        sys.modules["numpy"].random.set_state(states[1])
-    torch.set_rng_state(torch.frombuffer(bytearray(states[2]), dtype=torch.uint8))
+from roundel.distributed import generators
 
 
 def _seed(seed: int, indices: list[Any]) -> list[Any]:
@@ -51,7 +40,7 @@ class BatchSeeds:
             )
         self._has_workers = loader.num_workers > 0
         self._collate = loader.collate_fn
-        self._interrupted: tuple[Any, ...] = ()
+        self._interrupted: dict[str, bytes] = {}
         if not self._has_workers:
             loader.collate_fn = self._finish
 
@@ -62,11 +51,11 @@ class BatchSeeds:
             batch = _ForWorker(indices)
             batch.seed = seed
             return batch
-        self._interrupted = host_generators()
+        self._interrupted = generators.save()
         return _seed(seed, list(indices))
 
     def _finish(self, samples: Any) -> Any:
         try:
             return self._collate(samples)
         finally:
-            set_host_generators(self._interrupted)
+            generators.restore(self._interrupted)

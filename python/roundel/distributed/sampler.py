@@ -67,7 +67,9 @@ class Sampler:
         return -(-self._samples // self._global_batch)
 
     def __iter__(self) -> Iterator[list[int]]:
-        if any(frame.f_globals["__name__"] == DataLoader.__module__ for frame, _ in traceback.walk_stack(None)):
+        if any(
+            frame.f_globals["__name__"] == DataLoader.__module__ for frame, _ in traceback.walk_stack(None)
+        ):
             raise TypeError(
                 "a plain DataLoader fetches ahead and draws random numbers, so a recovery would skip batches "
                 "and change the result; use sampler.loader(dataset, num_workers=...) in its place"
