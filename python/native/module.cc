@@ -69,6 +69,7 @@ void bind(nb::module_& module) {
       .def("cross_size", ask<roundel_cross_size>)
       .def("is_homogeneous", ask<roundel_is_homogeneous>)
       .def("is_elastic", ask<roundel_is_elastic>)
+      .def("is_aborted", ask<roundel_is_aborted>)
       .def("abort",
            [](Context& self, const nb::bytes& reason) {
              const Context::Use use(self);

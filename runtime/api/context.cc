@@ -44,6 +44,11 @@ void roundel_abort(roundel_context* context, const char* reason) {
   });
 }
 
+int32_t roundel_is_aborted(const roundel_context* context) {
+  auto* member = context == nullptr ? nullptr : context->worker.context_if_any();
+  return member != nullptr && member->abort_state().ended() ? 1 : 0;
+}
+
 roundel_status roundel_synchronize(roundel_context* context) {
   return api::guarded([&] {
     if (auto* member = api::worker_of(context).context_if_any()) member->gpu().synchronize();

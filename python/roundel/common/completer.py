@@ -33,6 +33,11 @@ class Completer:
                 self._add_thread(self._pipe[0])
         request.notify(self._pipe[1], token)
 
+    def drain(self) -> None:
+        """After an abort, which finishes all requests. A callback must not overlap a rejoin."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._calls and self._busy == 0, timeout=2)
+
     def wait_for_callbacks(self) -> None:
         """A thread that is inside PyTorch when the interpreter ends would abort the process."""
         with self._changed:

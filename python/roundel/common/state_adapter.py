@@ -138,7 +138,7 @@ class StateAdapter:
             key: self._describe_holder(key, holder, tracked, known)
             for key, holder in contents.tensor_holders.items()
         }
-        values = {key: _pickled(key, value) for key, value in contents.values.items()}
+        values = {key: pickled(key, value) for key, value in contents.values.items()}
         for name in self._tracked.keys() - tracked.keys():
             state.forget(name)
         for name, entry in tracked.items():
@@ -146,7 +146,7 @@ class StateAdapter:
             if earlier is not entry and (earlier is None or earlier[1] != entry[1]):
                 state.track(name, entry[1])
         self._tracked = tracked
-        metadata = pickle.dumps((_FORMAT, values, holders))
+        metadata = pack(values, holders)
         state.set_metadata(metadata)
         return metadata
 
@@ -206,11 +206,21 @@ class StateAdapter:
         return self._state
 
 
-def unpack(metadata: bytes, find: Callable[[tuple[str, Any]], Any], loaders: Loaders | None) -> Contents:
-    """`find` gives the tensor for an entry's name and its way back."""
+def pack(values: dict[str, bytes], holders: dict[str, bytes], *extras: dict[str, Any]) -> bytes:
+    return pickle.dumps((_FORMAT, values, holders, *extras))
+
+
+def parts_of(metadata: bytes) -> list[dict[str, Any]]:
+    """The arguments of pack()."""
     version, *parts = pickle.loads(metadata)
     if version != _FORMAT:
         raise ValueError(f"the saved state is in format {version}, from a later Roundel; update this one")
+    return parts
+
+
+def unpack(metadata: bytes, find: Callable[[tuple[str, Any]], Any], loaders: Loaders | None) -> Contents:
+    """`find` gives the tensor for an entry's name and its way back."""
+    parts = parts_of(metadata)[:2]
     return Contents(
         *({key: load_metadata(data, find, loaders) for key, data in part.items()} for part in parts)
     )
@@ -224,9 +234,9 @@ def _learn(access: TensorAccess, value: Any) -> _Known | None:
     return _Known((dense, view), (address, tuple(shape), dtype), f"{DTYPES[dtype]}{list(shape)}", way_back)
 
 
-def _pickled(key: str, value: Any) -> bytes:
+def pickled(key: str, value: Any, stand_in: Callable[[Any], Any] | None = None) -> bytes:
     try:
-        return dump_metadata(value, f"the state's attribute {key!r}")
+        return dump_metadata(value, f"the state's attribute {key!r}", stand_in)
     except (TypeError, pickle.PicklingError) as error:
         raise ValueError(
             f"the state's attribute {key!r} cannot be pickled ({error}); keep it outside the state"

@@ -33,6 +33,11 @@ class _Owner:
 _owner = _Owner()
 
 
+def is_own() -> bool:
+    """Whether `ensure` has made the default group."""
+    return _owner.is_default()
+
+
 @functools.cache
 def _take_over_subgroups() -> None:
     """Gloo and NCCL would wait for ever for their peers in a store that is not shared."""

@@ -146,8 +146,11 @@ class Tensors:
         return dense if way_back is None else dense.permute(way_back)
 
     def make(self, shape: Sequence[int], dtype: int, on_gpu: bool) -> Tensor:
-        device = self._gpu_device() if on_gpu else "cpu"
-        return torch.empty(shape, dtype=getattr(torch, DTYPES[dtype]), device=device)
+        return torch.empty(shape, dtype=getattr(torch, DTYPES[dtype]), device=self.device_for(on_gpu))
+
+    def device_for(self, on_gpu: bool) -> str:
+        """Of a tensor that arrives."""
+        return self._gpu_device() if on_gpu else "cpu"
 
     def loaders(self) -> Loaders:
         return {("torch.storage", "_load_from_bytes"): self._load_storage}

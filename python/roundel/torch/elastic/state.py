@@ -115,7 +115,7 @@ class TorchState(ObjectState):
         attributes = vars(self)
         if name in attributes.get("_handlers", ()):
             self._handlers[name].set_value(value)
-        elif name in attributes.get("_names", ()) and name in attributes and _has_state_dict(value):
+        elif name in attributes.get("_names", ()) and name in attributes and has_state_dict(value):
             self._assigned[name] = copy.deepcopy(value.state_dict())
         super().__setattr__(name, value)
 
@@ -138,7 +138,7 @@ class TorchState(ObjectState):
             for module, is_training in self._modes:
                 module.training = is_training
             for value in self._values():
-                _abandon_step(value)
+                abandon_step(value)
 
     def sync(self) -> None:
         super().sync()
@@ -159,7 +159,7 @@ class TorchState(ObjectState):
                 TENSORS.note_gpu_of(parameters_of(value))
             elif isinstance(value, torch.Tensor):
                 TENSORS.note_gpu_of([value])
-            if _has_state_dict(value):
+            if has_state_dict(value):
                 contents.tensor_holders[name] = value.state_dict()
             else:
                 contents.values[name] = value
@@ -169,7 +169,7 @@ class TorchState(ObjectState):
         super()._install(contents)
         for name, state_dict in contents.tensor_holders.items() if contents else ():
             holder: Any = getattr(self, name, None)
-            if not _has_state_dict(holder):
+            if not has_state_dict(holder):
                 raise ValueError(
                     f"the saved state has a state_dict for {name!r}; give every TorchState of the job "
                     "that object"
@@ -183,7 +183,7 @@ def _parameters(value: Any) -> Iterable[torch.Tensor]:
     return parameters_of(value) if isinstance(value, torch.optim.Optimizer) else ()
 
 
-def _abandon_step(value: Any) -> None:
+def abandon_step(value: Any) -> None:
     """Drops what a step that was cut short has left outside the state_dict."""
     for parameter in _parameters(value):
         parameter.grad = None
@@ -195,5 +195,5 @@ def _abandon_step(value: Any) -> None:
         value._per_optimizer_states.clear()
 
 
-def _has_state_dict(value: Any) -> bool:
+def has_state_dict(value: Any) -> bool:
     return hasattr(value, "load_state_dict") and hasattr(value, "state_dict") and not isinstance(value, type)

@@ -1,0 +1,81 @@
+"""Checks on tensors of which a commit keeps only one rank's: that they are equal, and stay as committed."""
+
+import hashlib
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from roundel.common.objects import allgather_object
+from roundel.distributed.entries import PER_RANK, REPLICATED, SHARDED, Entry
+from roundel.torch.tensors import fingerprints
+
+_PROBED_ELEMENTS = 16
+
+
+def _digest(value: object) -> bytes:
+    return hashlib.sha256(repr(value).encode()).digest()[:8]
+
+
+def require_equal(entries: Iterable[Entry], when: str) -> None:
+    """Collective. Raises ValueError on all ranks if two have the same block with different contents."""
+    shared = sorted((each for each in entries if each.layout.kind != PER_RANK), key=lambda each: each.name)
+    sums = fingerprints([each.dense for each in shared])
+    types = {each.name: f"{each.layout.dtype}{list(each.layout.shape)}" for each in shared}
+    # The shards whose blocks are equal on two ranks differ with the placements, so those are compared apart.
+    groups: dict[object, dict[tuple[str, object], int]] = {}
+    for each, number in zip(shared, sums, strict=True):
+        group = (each.layout.mesh_names, each.layout.cuts) if each.layout.kind == SHARDED else None
+        groups.setdefault(group, {})[each.name, tuple(each.block)] = number
+    summary = {b"": _digest(types)} | {_digest(list(part)): _digest(part) for part in groups.values()}
+    seen: dict[bytes, bytes] = {}
+    summaries = allgather_object(summary, "roundel.replicas")
+    if all(seen.setdefault(key, value) == value for each in summaries for key, value in each.items()):
+        return
+    contents = {key: number for part in groups.values() for key, number in part.items()}
+    first: dict[object, tuple[int, int]] = {}
+    details = allgather_object((types, contents), "roundel.replicas")
+    for rank, (its_types, its_contents) in enumerate(details):
+        findings = [
+            f"{name!r} is {details[0][0].get(name, 'missing')} on rank 0, but "
+            f"{its_types.get(name, 'missing')} on rank {rank}"
+            for name, _ in sorted(details[0][0].items() ^ its_types.items())
+        ]
+        for key, number in its_contents.items():
+            if first.setdefault(key, (rank, number))[1] != number:
+                findings.append(f"{key[0]!r} differs between ranks {first[key][0]} and {rank}")
+        if findings:
+            raise ValueError(
+                f"the state's tensor {findings[0]} {when}, so a recovery would overwrite one with the other. "
+                "Wrap the model in DistributedDataParallel or shard it, and seed all ranks equally to build "
+                "it. If the ranks are meant to differ, as pipeline stages are, put the attribute in rd.PerRank"
+            )
+
+
+class WriteDetector:
+    """Notices writes to the replicated tensors while they are the commit, and keeps them alive meanwhile."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._entries = [each for each in entries if each.layout.kind == REPLICATED and each.dense.numel()]
+        self._versioned = [each.dense for each in self._entries if not each.dense.is_inference()]
+        self.addresses = {each.dense.data_ptr() for each in self._entries}
+        # A write through `.data` changes no version, so a few elements of each are compared too.
+        self._probes: dict[tuple[torch.device, torch.dtype], list[Tensor]] = {}
+        for entry in self._entries:
+            dense, count = entry.dense, min(entry.dense.numel(), _PROBED_ELEMENTS)
+            probe = dense.as_strided((count,), (1,), dense.storage_offset() + (dense.numel() - count) // 2)
+            self._probes.setdefault((dense.device, dense.dtype), []).append(probe)
+        self._versions: list[int] = []
+        self._samples: list[Tensor] = []
+
+    def _read(self) -> tuple[list[int], list[Tensor]]:
+        samples = [torch.cat(probes).view(torch.uint8) for probes in self._probes.values()]
+        return [each._version for each in self._versioned], samples
+
+    def reset(self) -> None:
+        self._versions, self._samples = self._read()
+
+    def has_seen_write(self, trusts_versions: bool) -> bool:
+        versions, samples = self._read()
+        has_new_version = trusts_versions and versions != self._versions
+        return has_new_version or not all(map(torch.equal, samples, self._samples))

@@ -1,0 +1,288 @@
+"""The state of a torch.distributed program."""
+
+import contextlib
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import torch.distributed as dist
+from torch.optim import Optimizer
+
+from roundel.common import basics, session
+from roundel.common.exceptions import AbortedError, HorovodInternalError
+from roundel.common.objects import allgather_object, broadcast_object
+from roundel.distributed import dtensors, generators, replicas
+from roundel.distributed.attributes import Attribute
+from roundel.distributed.leftovers import Leftovers
+from roundel.distributed.partitioned_adapter import Commit, PartitionedAdapter
+from roundel.torch.optimizer import parameters_of
+from roundel.torch.tensors import TENSORS
+
+T = TypeVar("T")
+
+
+class Interrupt(BaseException):
+    """Leaves an elastic function, which is then called again. `except Exception` lets it pass."""
+
+
+@dataclass(frozen=True)
+class PerRank(Generic[T]):
+    """Marks an attribute of a State that differs between ranks. It goes to whoever takes the rank."""
+
+    value: T
+
+
+class Run:
+    """What lasts through all calls of one elastic function."""
+
+    def __init__(self, phase: int, leftovers: Leftovers) -> None:
+        self.phase = phase  # How many elastic functions this process has finished.
+        self.leftovers = leftovers
+        self.adapter = PartitionedAdapter()
+        self.state: State | None = None  # Of this call.
+        self.must_leave = False
+        # What has cut an update short. This worker's state is then no commit's.
+        self.failure: BaseException | None = None
+        self.has_trained = False
+        self._detector: replicas.WriteDetector | None = None
+        self._edition = self._wrappers = -1
+        self.is_updating = False
+
+    def watch_commit(self) -> None:
+        if not self.adapter.native.is_in_place():
+            self._detector = None
+            return
+        if self._detector is None or self._edition != self.adapter.edition:
+            self._detector = replicas.WriteDetector(self.adapter.entries())
+            self._edition = self.adapter.edition
+        self._detector.reset()
+        self._wrappers = self.leftovers.wrappers_made
+
+    def check_commit(self, is_about_to_change: bool = False) -> None:
+        """Tells the library of writes outside an update, while the live tensors are the commit."""
+        if self._detector is None or self.failure or not self.adapter.native.is_in_place():
+            return
+        # DDP's constructor writes to each parameter the value that it has.
+        is_intact = not self._detector.has_seen_write(
+            trusts_versions=self._wrappers == self.leftovers.wrappers_made
+        )
+        if is_intact and not is_about_to_change:
+            return
+        self.adapter.native.detach(is_intact)
+        self._detector = None
+        if basics.rank() == 0:
+            print(
+                "roundel: the state's tensors are changed outside `with state.update():`, so each commit must "
+                "copy them; move that change into the block",
+                file=sys.stderr,
+            )
+
+    def before_optimizer_step(self, optimizer: Optimizer, *_: object) -> None:
+        """PyTorch's fused optimizers change no tensor's version."""
+        if self._detector is not None and not self.is_updating:
+            addresses = (dtensors.local_of(each).data_ptr() for each in parameters_of(optimizer))
+            if not self._detector.addresses.isdisjoint(addresses):
+                self.check_commit(is_about_to_change=True)
+
+
+current: Run | None = None
+
+
+def _count_collectives() -> int:
+    """On any back end."""
+    groups: Any = dist.distributed_c10d._world.pg_names
+    return sum(group._get_sequence_number_for_group() for group in groups)
+
+
+class State:
+    """All that must survive a loss. Making it is collective, and puts the newest commit back.
+
+    Whatever has state_dict() and load_state_dict() is loaded in place. Other attributes are replaced.
+    """
+
+    is_resumed: bool
+    _attributes: dict[str, Attribute]
+
+    def __init__(self, /, **attributes: Any) -> None:
+        if current is None:
+            raise RuntimeError("make rd.State() inside a function that has the decorator @rd.elastic")
+        if current.state is not None:
+            raise RuntimeError("an elastic function has one rd.State(); give everything to the first")
+        self._run = current
+        self._attributes = {}
+        for name, value in attributes.items():
+            if name.startswith("_") or name == "is_resumed" or hasattr(type(self), name):
+                raise ValueError(f"rd.State() has its own use for the name {name!r}; choose another")
+            is_per_rank = isinstance(value, PerRank)
+            self._attributes[name] = Attribute(name, value.value if is_per_rank else value, is_per_rank)
+            self._attributes[name].check()
+        current.leftovers.adopt(self._attributes.values())
+        current.state = self
+        with self._voting():
+            self._sync()
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("_attributes", ()):
+            raise AttributeError(f"the state has no attribute {name!r}; give it to rd.State() as a keyword")
+        return self._attributes[name].value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            vars(self)[name] = value
+            return
+        if name not in self._attributes:
+            raise AttributeError(f"no commit would hold {name!r}; give it to rd.State() as a keyword")
+        attribute = self._attributes[name]
+        if isinstance(value, PerRank) and not attribute.is_per_rank:
+            raise ValueError(f"the attribute {name!r} is replicated; give it to rd.State() in rd.PerRank")
+        attribute.assign(value.value if isinstance(value, PerRank) else value)
+        attribute.check()
+
+    def commit(self) -> None:
+        """Agrees with all ranks that the step is done, and saves. A planned change leaves the function here."""
+        run = self._require_turn()
+        with self._voting():
+            run.check_commit()
+            self._describe(notifies=True)
+            self._conclude(run.adapter.native.step(True))
+
+    @contextlib.contextmanager
+    def update(self) -> Iterator[None]:
+        """Commits the changes in the block, with no copy of what all ranks share.
+
+        Unless the state has shards, the block must run no collective, and an exception in it fails the worker.
+        """
+        run = self._require_turn()
+        adapter, attributes = run.adapter, self._attributes.values()
+        if adapter.has_shards():
+            with self._updating():
+                yield
+            self.commit()
+            return
+        with self._voting():
+            run.check_commit()
+            adapter.track_buffers(attributes)
+            self._notify(each for each in attributes if each.is_per_rank)
+            adapter.describe_own(attributes, {"generators": generators.save()})
+            collectives = _count_collectives()
+            adapter.native.begin_update()
+        try:
+            with self._updating():
+                yield
+            if _count_collectives() != collectives:
+                raise RuntimeError(
+                    "a collective has run inside `with state.update():`, where the loss of a peer would leave "
+                    "the state half changed; move it before the block, or use state.commit()"
+                )
+            self._describe(notifies=True)
+        except BaseException as error:
+            run.failure = error
+            with contextlib.suppress(HorovodInternalError, ValueError):
+                adapter.native.end_update(False)
+            raise
+        with self._voting():
+            self._conclude(adapter.native.end_update(True))
+
+    def _require_turn(self) -> Run:
+        run = self._run
+        if run is not current or run.state is not self:
+            raise RuntimeError(
+                "this state belongs to an earlier call of the elastic function; make rd.State() in each call"
+            )
+        if run.is_updating:
+            raise RuntimeError("`with state.update():` commits at its end; leave out the commit inside it")
+        if run.must_leave or run.failure or session.for_operation().is_aborted():
+            run.must_leave = True
+            raise Interrupt
+        return run
+
+    @contextlib.contextmanager
+    def _updating(self) -> Iterator[None]:
+        self._run.is_updating = True
+        try:
+            yield
+        finally:
+            self._run.is_updating = False
+
+    @contextlib.contextmanager
+    def _voting(self) -> Iterator[None]:
+        try:
+            yield
+        except AbortedError as error:
+            raise Interrupt from error
+
+    def _conclude(self, is_change_due: bool) -> None:
+        run = self._run
+        run.has_trained = True
+        TENSORS.guard_copies()
+        run.watch_commit()
+        # With equal seeds, a model that nothing keeps in step shows only now.
+        if run.adapter.native.sequence() == 1 and self._checks_first_commit and basics.size() > 1:
+            replicas.require_equal(run.adapter.entries(), "after the first commit")
+        if is_change_due:
+            run.must_leave = True
+            raise Interrupt
+
+    @staticmethod
+    def _notify(attributes: Iterable[Attribute]) -> None:
+        for attribute in attributes:
+            if callable(on_commit := getattr(attribute.value, "on_commit", None)):
+                on_commit()
+
+    def _describe(self, notifies: bool = False) -> bytes:
+        adapter, attributes = self._run.adapter, self._attributes.values()
+        self._notify(attributes if notifies else ())
+        shared = adapter.describe(attributes, {"size": basics.size(), "phase": self._run.phase})
+        adapter.describe_own(attributes, {"generators": generators.save()})
+        return shared
+
+    def _sync(self) -> None:
+        run = self._run
+        shared, own = run.adapter.native.load_objects()
+        vars(self)["is_resumed"] = shared is not None
+        self._checks_first_commit = shared is None
+        if shared is None:
+            self._start()
+        else:
+            self._resume(Commit(shared, own or b""))
+        self._describe()
+        run.adapter.native.sync()
+        TENSORS.guard_copies()
+        run.watch_commit()
+
+    def _start(self) -> None:
+        adapter = self._run.adapter
+        if self._run.has_trained:
+            raise RuntimeError(
+                "the job has lost its newest commit, and has no checkpoint; give it --checkpoint-dir, and "
+                "change the state's tensors only inside `with state.update():`"
+            )
+        own = self._describe()
+        if basics.size() > 1:
+            replicas.require_equal(adapter.entries(), "at the start")
+            adapter.take_over(broadcast_object(own, 0, "roundel.values"), own, self._attributes)
+
+    def _resume(self, commit: Commit) -> None:
+        extras = commit.extras()
+        if "generators" not in extras:
+            raise ValueError("the saved state is not that of an rd.State; use another --checkpoint-dir")
+        if extras["phase"] != self._run.phase:
+            raise RuntimeError(
+                f"this is the program's elastic function number {self._run.phase + 1}, but the saved state is "
+                f"that of number {extras['phase'] + 1}; run all phases in one, and keep the phase in the state"
+            )
+        self._run.adapter.load(commit, self._attributes)
+        inherited = extras["generators"]
+        generators.restore(inherited)
+        if basics.size() <= extras["size"]:
+            return
+        is_new = self._run.adapter.native.is_new_rank()
+        digests = allgather_object(None if is_new else generators.digests(inherited), "roundel.generators")
+        if is_new:
+            old = [each for each in digests if each]
+            # A program may rely on a generator that all ranks have in step, as for a common shuffle.
+            differing = [
+                name for name in inherited if len(old) == 1 or len({each.get(name) for each in old}) > 1
+            ]
+            generators.seed_anew(inherited, basics.rank(), differing)
