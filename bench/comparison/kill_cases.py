@@ -83,12 +83,12 @@ class _Killer:
             self.start = min(self.start, now + _WARM_UP_SECONDS)
         if now > self.start + self._seconds:
             raise _TimeIsUp
-        if count < self._kills and now > self.start + (count + 0.5) * self._period:
-            # On a slow machine, a job gets the time to have all its ranks back.
-            if not self.killed or min(step.begun for step in self._log.newest.values()) > self.killed[-1]:
-                victim = hold_descendant(self._log.newest[count % self._ranks].pid)
-                self.killed.append(time.monotonic())
-                victim.send_signal(signal.SIGKILL)
+        # On a slow machine, a job gets the time to have all its ranks back.
+        is_whole = not self.killed or min(step.begun for step in self._log.newest.values()) > self.killed[-1]
+        if is_whole and count < self._kills and now > self.start + (count + 0.5) * self._period:
+            victim = hold_descendant(self._log.newest[count % self._ranks].pid)
+            self.killed.append(time.monotonic())
+            victim.send_signal(signal.SIGKILL)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -230,9 +230,7 @@ class TorchRecoveryCase(Case):
         # An agent that waits for its peers may not heed SIGTERM, and none would end its worker then.
         tied = ["setpriv", "--pdeathsig=KILL"]
         options = ["--nnodes=2:3", "--max-restarts=9", *rendezvous, "--no-python"]
-        agent = shlex.join(
-            [*tied, *library.launcher(), *options, *tied, PYTHON, program, "torchrun", "stop"]
-        )
+        agent = shlex.join([*tied, *library.launcher(), *options, *tied, PYTHON, program, "torchrun", "stop"])
         script = f"{agent} & {agent} & until [ -e join ]; do sleep 0.1; done; {agent} & wait"
         # With a shared store, a host that joins waits for an address that the others do not send again.
         return [Job(["sh", "-c", script], {**ENVIRONMENT, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"})]

@@ -33,7 +33,9 @@ class StepLog:
         for line in lines:
             self._offset += len(line) + 1
             rank, pid, number, batches, begun, ended = line.split()
-            self.steps.append(Step(int(rank), int(pid), int(number), int(batches), float(begun), float(ended)))
+            self.steps.append(
+                Step(int(rank), int(pid), int(number), int(batches), float(begun), float(ended))
+            )
             self.newest[int(rank)] = self.steps[-1]
 
 

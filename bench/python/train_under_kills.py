@@ -6,6 +6,7 @@ For each finished step every rank appends "RANK PID STEP BATCHES BEGUN ENDED" to
 the ranks' batches that are in the model by then.
 """
 
+import importlib
 import os
 import shutil
 import sys
@@ -24,6 +25,8 @@ CHECKPOINT_STEPS = 20
 system, layout = sys.argv[1:3]
 folder = Path(sys.argv[3])
 log = os.open(folder / "steps", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+if layout != "ddp":  # As at the top of such a program.
+    importlib.import_module("torch.distributed.fsdp")
 
 
 def compute_gradients(model: torch.nn.Module, step: int, rank: int) -> None:

@@ -31,6 +31,7 @@ target_sources(mirrored_calls INTERFACE $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXE
 roundel_add_gpu_program(gpu_conformance SOURCES ${sources} LINK mirrored_calls roundel_test_support)
 
 roundel_add_gpu_program(gpu_steps SOURCES workers/gpu_steps.cc)
+roundel_add_gpu_program(gpu_partitioned SOURCES workers/gpu_partitioned.cc)
 if(ROUNDEL_BUILD_BENCH)
   foreach(name pack_bandwidth allreduce_beside_nccl)
     roundel_add_gpu_program(${name} SOURCES ${PROJECT_SOURCE_DIR}/bench/gpu/${name}.cc LINK roundel_collectives)

@@ -56,6 +56,18 @@ def test_training_with_a_kill_and_a_join(tmp_path):
     assert 0 < cases[2]["nccl_ms"] <= 1000 * cases[2]["seconds_from_kill_to_step"]
 
 
+def test_partitioned_state_in_gpu_memory_survives_a_kill(tmp_path):
+    cases = gpu_check(tmp_path, "shards")
+    assert [case["outcome"] for case in cases] == ["passed"] * 4, failures(cases)[0]
+
+
+@pytest.mark.parametrize("only", ["fsdp2 ends", pytest.param("", marks=pytest.mark.long)])
+def test_random_kills_leave_the_result_as_it_is(tmp_path, only):
+    cases = gpu_check(tmp_path, "--only", only, "chaos")
+    assert not failures(cases), failures(cases)[0]
+    assert len(cases[0]["kills"]) == 3
+
+
 def test_the_benchmarks_run(tmp_path):
     cases = gpu_check(tmp_path, "speed")
     assert not failures(cases), failures(cases)[0]

@@ -1,4 +1,4 @@
-"""The parts of scripts/gpu-check, which says how to use it. This file needs nothing but Python."""
+"""The parts of scripts/gpu-check, which says how to use it. This file needs no PyTorch."""
 
 import argparse
 import json
@@ -9,6 +9,10 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+from comparison.failure import Failure
+from training_chaos.plan import Scenario
+from training_chaos.trial import Trial
 
 HERE = Path(__file__).resolve().parent
 PART_SECONDS = 440  # With the first probe and the end of a job that overruns, less than 8 minutes.
@@ -21,14 +25,15 @@ class Check:
     def __init__(self, arguments):
         self.arguments = arguments
         self.results = {"stand_in": arguments.stand_in, "cases": []}
+        self.python_env = dict(each.split("=", 1) for each in arguments.python_env)
         self.gpus = 4
         self.part = ""
         self.deadline = time.monotonic() + 25
 
-    def launch(self, ranks, command, seconds, flags=(), env=None):
+    def launch(self, ranks, command, seconds, flags=(), env=None, cwd=None):
         """Gives the status and the output."""
         seconds = max(min(seconds, self.deadline - time.monotonic()), 0.01)
-        apart = AS_HOSTS if ranks > self.gpus else []
+        apart = AS_HOSTS if ranks > self.gpus or "-H" in flags else []
         variables = [f"{name}={value}" for name, value in (env or {}).items()]
         job = [
             self.arguments.roundel,
@@ -45,7 +50,7 @@ class Check:
         with tempfile.TemporaryDirectory() as folder:
             done = subprocess.run(
                 ["timeout", "--foreground", "--kill-after=5", str(seconds), *map(str, [*job, *command])],
-                cwd=folder,
+                cwd=cwd or folder,
                 env={**os.environ, "TMPDIR": folder},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -87,11 +92,7 @@ class Check:
     def cases(self, title, ranks, names, options=(), flags=(), env=None):
         """After a failure, a new job takes the rest."""
         names = [name for name in names if self.arguments.only in name]
-        env = {
-            "WORKERS": ranks,
-            **dict(each.split("=", 1) for each in self.arguments.python_env),
-            **(env or {}),
-        }
+        env = {"WORKERS": ranks, **self.python_env, **(env or {})}
         while names:
             status, output = self.launch(
                 ranks, [sys.executable, HERE / "worker.py", *options, *names], 400, flags, env
@@ -110,6 +111,22 @@ class Check:
                 words = case.pop("name").partition(".case_")[2].replace("_", " ")
                 self.record(f"{words} ({title})", output=output, **case)
             names = names[len(ended) + 1 :]
+
+    def chaos(self, name, scenario):
+        def launch(scenario, folder):
+            command = [sys.executable, HERE / "chaos_on_gpu.py"]
+            status, output = self.launch(
+                scenario.size, command, 200, scenario.flags(), self.python_env, folder
+            )
+            if status != 0:
+                raise Failure(output)
+            return output
+
+        if self.arguments.only in name:
+            try:
+                self.record(name, "passed", kills=Trial(scenario, launch).run(self.arguments.seed))
+            except Failure as error:
+                self.record(name, "FAILED", str(error), seed=self.arguments.seed)
 
     def probe(self):
         self.part = "probe"
@@ -195,6 +212,34 @@ def training(check):
     )
 
 
+def shards(check):
+    for kind in ("sharded", "in-place"):
+        for fewest in (3, 2):
+            check.program(
+                f"{kind} state that goes on with {fewest} of 3 ranks",
+                60,
+                3,
+                ["gpu_partitioned", kind],
+                ["--min-np", fewest],
+                lambda status, output, size=fewest: status == 0 and f"with {size} from step 3" in output,
+            )
+
+
+def chaos(check):
+    """Each sum is between 2 ranks, so its bits do not depend on NCCL's order."""
+    pair = {"slots": (1, 1), "phases": ("backward", "commit", "restore")}
+    check.chaos("fsdp2 ends in the same bits", Scenario(layouts=["fsdp2"], **pair))
+    check.chaos("ddp ends in the same bits", Scenario(layouts=["ddp"], has_spare=True, **pair))
+    on_nccl = "ddp and fsdp2 on PyTorch's own nccl end in the same bits"
+    if not check.arguments.stand_in:
+        check.chaos(on_nccl, Scenario(layouts=["ddp", "fsdp2"], backend="nccl", **pair))
+    elif check.arguments.only in on_nccl:
+        check.record(on_nccl, "skipped", reason="PyTorch links the real NCCL")
+    check.chaos("hsdp ends in the same bits", Scenario(layouts=["hsdp"], phases=("forward", "update")))
+    shrinking = Scenario(layouts=["fsdp2"], slots=(2, 1), resizes=True, phases=["backward"])
+    check.chaos("shrinking and growing match one process", shrinking)
+
+
 def speed(check):
     *steps, commit = cases_in("speed_cases")
     ranks = 2 if check.arguments.stand_in else max(check.gpus, 2)
@@ -202,7 +247,7 @@ def speed(check):
     check.cases(f"{ranks} ranks", ranks, steps, ["--set-device"])
 
 
-PARTS = {part.__name__: part for part in (library, pytorch, backend, training, speed)}
+PARTS = {part.__name__: part for part in (library, pytorch, backend, training, shards, chaos, speed)}
 
 
 def main():
@@ -214,6 +259,7 @@ def main():
     parser.add_argument("--stand-in", action="store_true")
     parser.add_argument("--json", type=Path, required=True)
     parser.add_argument("--only", default="")
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("parts", nargs="*")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
