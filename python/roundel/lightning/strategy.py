@@ -42,6 +42,7 @@ class Strategy(ParallelStrategy):
     """Averages gradients over the job's workers, as DDP does. It leaves the learning rate as it is."""
 
     strategy_name = "horovod"
+    _public_name = "HorovodStrategy"
     is_distributed = True
     num_nodes = 1  # The Trainer sets it to its own argument, and reports it.
     _package: Any
@@ -50,8 +51,9 @@ class Strategy(ParallelStrategy):
     def __new__(cls, *args: Any, **kwargs: Any) -> "Strategy":
         """A program may import this class first, and only then show which package it uses."""
         package = registration.package_in_use()
-        if registration.guess is not None and cls is strategy_class(registration.guess) and package:
-            return strategy_class(package)(*args, **kwargs)
+        base = cls.__mro__[1]
+        if registration.guess and package and cls is _classes.get((registration.guess, base)):
+            return strategy_class(package, base)(*args, **kwargs)
         return super().__new__(cls)
 
     def __init__(
@@ -130,11 +132,14 @@ class Strategy(ParallelStrategy):
         return model
 
     def teardown(self) -> None:
+        self._end_fit()
+        super().teardown()
+
+    def _end_fit(self) -> None:
         if self._applied_sync is not None:
             self.model = self._applied_sync.revert(self.model)
         self._gradients = self._sigterm = self._applied_sync = None
         self._was_accumulating = False
-        super().teardown()
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         assert self._sigterm is not None
@@ -300,20 +305,24 @@ def _mean_metric(trainer: "Trainer", name: str) -> float | None:
     return sum(values) / len(values) if values else None
 
 
-@functools.cache
-def strategy_class(package: str) -> type[Strategy]:
+_classes: dict[tuple[str, type], type[Strategy]] = {}
+
+
+def strategy_class(package: str, base: type[Strategy] = Strategy) -> type[Strategy]:
     """For one of registration.PACKAGES."""
+    if known := _classes.get((package, base)):
+        return known
     pl = importlib.import_module(package)
     # With these names pickle finds both classes.
     home = {"__module__": "roundel.lightning"}
-    place = {**home, "__qualname__": "HorovodStrategy._environment_class"}
+    place = {**home, "__qualname__": f"{base._public_name}._environment_class"}
     members = {
         **home,
-        "__doc__": Strategy.__doc__,
+        "__doc__": base.__doc__,
         "_package": pl,
         "_environment_class": type("Environment", (Environment, pl.plugins.ClusterEnvironment), place),
     }
-    made = type("HorovodStrategy", (Strategy, pl.strategies.ParallelStrategy), members)
+    made = _classes[package, base] = type(base._public_name, (base, pl.strategies.ParallelStrategy), members)
     # Lightning takes a compiled module only with strategies that it knows.
     pl.strategies.DDPStrategy.register(made)
     return made

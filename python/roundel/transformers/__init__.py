@@ -1,0 +1,5 @@
+"""Makes Hugging Face's Trainer elastic. Import this before making the TrainingArguments."""
+
+from roundel.transformers.callback import Elastic
+
+__all__ = ["Elastic"]

@@ -1,0 +1,93 @@
+"""Lightning and Hugging Face's Trainer in jobs that lose and gain workers."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+pytestmark = pytest.mark.timeout(900)  # Each new worker takes seconds to import its trainer.
+both = pytest.mark.parametrize("trainer", ["lightning", "hugging_face"])
+HOSTS = ("-H", "localhost:1,127.0.0.2:1")
+FIXED = ("-np", 2, "--min-np", 2, *HOSTS)
+
+
+def train(roundel, trainer, flags, *words, folder="job", status=0):
+    pytest.importorskip("accelerate")
+    cwd = roundel.directory / folder
+    cwd.mkdir(exist_ok=True)
+    worker = Path(__file__).with_name(f"{trainer}_worker.py")
+    env = {"HF_HUB_OFFLINE": "1"}
+    result = roundel.run(*flags, sys.executable, worker, *words, env=env, cwd=cwd, status=status, timeout=800)
+    kills = [kill for word in words if word.startswith("kills=") for kill in word[6:].split(",")]
+    assert [kill for kill in kills if not (cwd / f"killed-{kill}").exists()] == []
+    assert status != 0 or "Traceback" not in result.stderr, result
+    return result
+
+
+def outcome(roundel, run, folder="job"):
+    return torch.load(roundel.directory / folder / f"{run}.pt")
+
+
+def assert_same(actual, expected, tolerance=0.0):
+    torch.testing.assert_close(actual.pop("weights"), expected.pop("weights"), rtol=0, atol=tolerance)
+    assert actual["steps"] == expected["steps"]
+    assert tolerance or actual == expected
+
+
+@both
+@pytest.mark.usefixtures("distilgpt2")
+def test_distilgpt2_ends_in_the_plain_trainers_bits_after_kills(roundel, trainer):
+    words = "model=distilgpt2", "samples=9", "saves=0", "kills=backward:1:1,validation:2:0,update:4:1"
+    train(roundel, trainer, FIXED, *words)
+    assert_same(outcome(roundel, "elastic"), outcome(roundel, "plain"))
+
+
+@both
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "words",
+    [
+        "kills=recovery:0:0,forward:0:1,save:2:0,commit:3:1,recovery:3:0,epoch:6:0,forward:6:1,save:8:1,end:12:0",
+        "accumulate=2 every=2 bf16=1 samples=26 kills=backward:1:0,update:3:1,epoch:4:1,forward:7:0",
+        "patience=2 kills=validation:4:1,save:6:0",
+    ],
+)
+def test_kills_at_any_moment_leave_weights_logs_and_checkpoints_as_they_would_be(roundel, trainer, words):
+    train(roundel, trainer, FIXED, *words.split())
+    assert_same(outcome(roundel, "elastic"), outcome(roundel, "plain"))
+
+
+@both
+@pytest.mark.long
+@pytest.mark.parametrize("loaders", [0, 2])
+def test_random_augmentation_repeats_on_three_ranks_with_a_spare(roundel, trainer, loaders):
+    flags = "-np", 3, "--min-np", 3, "--spares", 1, "-H", "localhost:2,127.0.0.2:1,127.0.0.3:1"
+    words = "runs=elastic", "augments=1", f"loaders={loaders}"
+    train(roundel, trainer, flags, *words, "kills=backward:1:2,forward:4:0,update:6:1")
+    train(roundel, trainer, ("-np", 3), *words, folder="calm")
+    assert_same(outcome(roundel, "elastic"), outcome(roundel, "elastic", "calm"))
+
+
+@both
+@pytest.mark.long
+@pytest.mark.parametrize("size", [1, 3, 5])
+def test_a_new_job_of_another_size_keeps_the_global_batch(roundel, trainer, size):
+    """With 5 workers, one's share of each batch is empty."""
+    words = "dropout=0", "runs=elastic", "saves=0"
+    saving = "--checkpoint-dir", "saved", "--checkpoint-interval", 0.001
+    train(roundel, trainer, ("-np", 2, *saving), *words, "kills=forward:8:1", status=None)
+    train(roundel, trainer, ("-np", size, *saving), *words)
+    train(roundel, trainer, ("-np", 2), "dropout=0", "runs=plain", "saves=0")
+    assert_same(outcome(roundel, "elastic"), outcome(roundel, "plain"), tolerance=2e-5)
+
+
+@both
+@pytest.mark.long
+def test_a_job_that_shrinks_matches_the_plain_trainer(roundel, trainer):
+    flags = "-np", 3, "--min-np", 1, "--on-failure", "ban-host", "-H", "localhost:1,127.0.0.2:1,127.0.0.3:1"
+    result = train(roundel, trainer, flags, "dropout=0", "runs=elastic", "kills=backward:1:0,forward:5:1")
+    assert re.findall(r"going on with (\d)", result.verdict) == ["2", "1"]
+    train(roundel, trainer, ("-np", 3), "dropout=0", "runs=plain")
+    assert_same(outcome(roundel, "elastic"), outcome(roundel, "plain"), tolerance=2e-5)
