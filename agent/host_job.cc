@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <numeric>
+#include <utility>
 
 #include "agent/host/cores.h"
 #include "agent/net/job_network.h"
@@ -17,7 +18,7 @@ namespace {
 constexpr int kCannotRunStatus = 126;
 // For workers inside the runtime, between the news that the launcher is gone and SIGTERM.
 constexpr Duration kLastReport{500};
-// For rank 0 to write its newest commit then.
+// For the newest commit to be written then.
 constexpr Duration kLastCheckpoint{60'000};
 
 std::string machine_id() {
@@ -98,6 +99,7 @@ void HostJob::obey(const wire::ToAgent& command) {
       return workers_.refuse(command.refuse().slot(), command.refuse().reason(), refusal);
     case wire::ToAgent::kKill: return workers_.evict(command.kill().slot(), command.kill().because());
     case wire::ToAgent::kSave: return workers_.channels().save(command.save().slot(), command.save().save());
+    case wire::ToAgent::kKeepsRanks: return workers_.note_keeps_ranks();
     case wire::ToAgent::kInspect: return workers_.channels().inspect(command.inspect());
     case wire::ToAgent::kAbort: return workers_.abort(Generation::of(command), command.abort());
     case wire::ToAgent::kId: return workers_.learn(Generation::of(command), command.id());
@@ -133,15 +135,13 @@ void HostJob::abandon(const std::string& reason, Callback done) {
   wire::Stop command;
   command.set_signal("SIGTERM");
   command.set_report_ms(kLastReport.count());
-  const std::optional<uint32_t> writer = has_checkpoints_ ? workers_.find_rank_0() : std::nullopt;
-  if (writer) (*command.mutable_delay_ms())[*writer] = kLastCheckpoint.count();
+  const std::vector<uint32_t> writers = has_checkpoints_ ? workers_.find_writers() : std::vector<uint32_t>();
+  for (const uint32_t slot : writers) (*command.mutable_delay_ms())[slot] = kLastCheckpoint.count();
   stop(command);
-  if (writer) {
-    wire::Save save;
-    save.set_kind(wire::Save::LAST);
-    workers_.channels().save(*writer, save,
-                             [this, slot = *writer] { supervisor_.stop_one(slot, kLastReport); });
-  }
+  wire::Save save;
+  save.set_kind(wire::Save::LAST);
+  for (const uint32_t slot : writers)
+    workers_.channels().save(slot, save, [this, slot] { supervisor_.stop_one(slot, kLastReport); });
   gpu_health_.reset();
   supervisor_.sweep(std::move(done));
 }
@@ -178,7 +178,7 @@ void HostJob::start(const wire::Start& start) {
   for (const wire::Start::Worker& worker : start.workers()) {
     batches_[worker.slot()] = start.batch();
     error_files_.erase(worker.slot());  // Only now, since its last worker's children may have written later.
-    std::vector<std::string> environment = workers_.expect(worker.slot(), worker.rank());
+    std::vector<std::string> environment = workers_.expect(worker.slot(), worker.rank(), worker.is_spare());
     environment.insert(environment.end(), worker.environment().begin(), worker.environment().end());
     try {
       const Fd input = worker.reads_input() ? open_input() : open_shared_input();
@@ -215,6 +215,12 @@ void HostJob::plan_bindings(const wire::Start& start) {
   std::iota(slots.begin(), slots.end(), 0);
   bindings_ = Bindings(inventory, slots, Numa(), allowed_cores());
   for (const wire::Start::Worker& worker : start.workers()) {
+    if (worker.is_spare() && std::cmp_greater_equal(worker.slot(), inventory.visible_size())) {
+      remark(concat("the spare in slot ", worker.slot(), " on ", self_.name,
+                    " has no GPU of its own, since the host has ", inventory.visible_size(),
+                    "; if the job uses GPUs, lower -np or add a host"),
+             true);
+    }
     const std::optional<Binding> binding = bindings_.of(worker.slot());
     remark(concat("rank ", worker.rank(), " on ", self_.name,
                   binding ? concat(" is bound to NUMA node ", binding->node) : " is not bound"),

@@ -22,6 +22,7 @@ void Journal::note(const wire::ToAgent& command) {
   if (command.has_dismiss()) workers_[command.dismiss().slot()].facts.set_is_dismissed(true);
   if (command.has_kill()) workers_[command.kill().slot()].facts.set_is_dismissed(true);
   if (command.has_formation() && Generation::of(command) > Generation::of(snapshot_)) form(command);
+  if (command.has_keeps_ranks()) snapshot_.set_keeps_ranks(true);
   if (command.has_id()) awaited_.erase(command.id().key());
 }
 
@@ -50,10 +51,14 @@ void Journal::note(const wire::FromAgent& message) {
   if (message.has_publish_id()) published_.try_emplace(message.publish_id().key(), message);
   if (message.has_fetch_id()) awaited_[message.fetch_id().key()] = message;
   if (message.has_arrived()) workers_[message.arrived().slot()].arrived = message;
+  if (message.arrived().progress().keeps_ranks() || message.resumed().keeps_ranks())
+    snapshot_.set_keeps_ranks(true);
   const wire::WorkerNews& news = message.worker_news();
   if (news.has_training()) workers_[news.slot()].training = message;
-  if (news.has_saved() && news.saved().error().empty())
-    saved_.emplace(message).mutable_worker_news()->mutable_saved()->set_was_asked(false);
+  if (news.has_saved() && news.saved().error().empty()) {
+    saved_[news.slot()] = message;
+    saved_[news.slot()].mutable_worker_news()->mutable_saved()->set_was_asked(false);
+  }
   if (message.has_left()) {
     Worker& worker = workers_[message.left().slot()];
     worker.arrived.reset();
@@ -94,7 +99,7 @@ std::vector<wire::FromAgent> Journal::replay() const {
     if (message) messages.push_back(*message);
   };
   add(draining_);
-  add(saved_);
+  for (const auto& [slot, message] : saved_) add(message);
   for (const auto& [key, message] : published_) add(message);
   for (const auto& [key, message] : awaited_) add(message);
   for (const auto& [slot, worker] : workers_) {

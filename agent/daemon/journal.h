@@ -44,7 +44,7 @@ class Journal {
   wire::SessionSnapshot snapshot_;      ///< Without the workers.
   std::map<uint32_t, Worker> workers_;  ///< By slot.
   std::optional<wire::FromAgent> draining_;
-  std::optional<wire::FromAgent> saved_;  ///< The newest checkpoint.
+  std::map<uint32_t, wire::FromAgent> saved_;  ///< By slot: its newest checkpoint, or its parts of that.
   std::optional<wire::FromAgent> fault_;
   std::map<std::string, wire::FromAgent> published_;  ///< By key, like the next.
   std::map<std::string, wire::FromAgent> awaited_;

@@ -24,11 +24,9 @@ Contact contact_from(const wire::Contact& message) {
           static_cast<uint16_t>(message.port())};
 }
 
-GenerationServices::GenerationServices(Generation generation, const wire::Formation& formation,
-                                       std::string own_name, Links* links, ToWorker to_worker,
-                                       ToLauncher to_launcher)
+GenerationServices::GenerationServices(Generation generation, const wire::Formation& formation, Links* links,
+                                       ToWorker to_worker, ToLauncher to_launcher)
     : generation_(generation),
-      own_name_(std::move(own_name)),
       links_(links),
       to_worker_(std::move(to_worker)),
       to_launcher_(std::move(to_launcher)) {
@@ -61,7 +59,8 @@ void GenerationServices::serve(uint32_t slot, uint32_t rank, const wire::FromWor
     if (request.has_segment()) {
       const wire::SegmentRequest& segment = request.segment();
       check_length("a label", segment.label(), kMaxLabelBytes);
-      grant(slot, segment.request(), segments_.take(segment.label(), segment.bytes(), segment.users()), "");
+      Segments& segments = segments_[hosts_.upper_bound(rank)->first];
+      grant(slot, segment.request(), segments.take(segment.label(), segment.bytes(), segment.users()), "");
     }
   } catch (const Failure& failure) {
     grant(slot, request.has_link() ? request.link().request() : request.segment().request(), {},
@@ -90,7 +89,7 @@ void GenerationServices::grant(uint32_t slot, uint64_t request, Fd descriptor, c
 void GenerationServices::link(uint32_t slot, uint32_t rank, const wire::LinkRequest& request) {
   check_length("a label", request.label(), kMaxLabelBytes);
   const auto host = hosts_.upper_bound(request.peer());
-  if (host == hosts_.end() || host->second.name == own_name_ || links_ == nullptr)
+  if (host == hosts_.end() || host == hosts_.upper_bound(rank) || links_ == nullptr)
     refuse("rank ", rank, " asked for a link to rank ", request.peer(), ", which is on no other host");
   links_->request(rank, request.peer(), host->second, request.label(),
                   [this, slot, id = request.request()](Fd socket, const std::string& error) {

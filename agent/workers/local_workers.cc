@@ -88,10 +88,12 @@ void LocalWorkers::evict(uint32_t slot, const std::string& because) {
       [this, slot, because] { kill(slot, because); });
 }
 
-std::vector<std::string> LocalWorkers::expect(uint32_t slot, uint32_t rank) {
+std::vector<std::string> LocalWorkers::expect(uint32_t slot, uint32_t rank, bool is_spare) {
   channels_.end(slot);
   slots_.erase(slot);
-  slots_.try_emplace(slot, loop_).first->second.rank = rank;
+  Slot& worker = slots_.try_emplace(slot, loop_).first->second;
+  worker.rank = rank;
+  if (is_spare) worker.title = concat("the spare in slot ", slot);
   return listener_.invite(slot);
 }
 
@@ -129,12 +131,14 @@ bool LocalWorkers::is_inside_runtime(uint32_t slot) const {
   return worker.standing != Standing::kOutside || worker.has_bad_news;
 }
 
-std::optional<uint32_t> LocalWorkers::find_rank_0() const {
+std::vector<uint32_t> LocalWorkers::find_writers() const {
+  std::vector<uint32_t> writers;
   for (const auto& [id, slot] : slots_) {
-    if (services_ && slot.generation == generation_ && slot.rank == 0 && slot.standing != Standing::kEnded)
-      return id;
+    if (services_ && slot.generation == generation_ && (slot.rank == 0 || keeps_ranks_) &&
+        slot.standing != Standing::kEnded)
+      writers.push_back(id);
   }
-  return std::nullopt;
+  return writers;
 }
 
 void LocalWorkers::form(Generation generation, const wire::Formation& formation, const Bindings& bindings) {
@@ -142,7 +146,7 @@ void LocalWorkers::form(Generation generation, const wire::Formation& formation,
   generation_ = generation;
   announced_.clear();
   services_.emplace(
-      generation, formation, own_name_, links_,
+      generation, formation, links_,
       [this](uint32_t id, wire::ToWorker& message, Fd descriptor) {
         send(id, message, std::move(descriptor));
       },
@@ -160,6 +164,8 @@ void LocalWorkers::form(Generation generation, const wire::Formation& formation,
     host.set_name(member.contact().name());
     if (!member.contact().addresses().empty()) host.set_address(member.contact().addresses(0));
     host.set_workers(member.slots_size());
+    host.set_rack(member.rack());
+    host.set_leaves(member.leaves());
     if (member.contact().name() == own_name_) {
       workers_on_machine = member.workers_on_machine();
       for (int i = 0; i < member.slots_size(); ++i) ranks[member.slots(i)] = next_rank + i;
@@ -173,6 +179,7 @@ void LocalWorkers::form(Generation generation, const wire::Formation& formation,
   for (const auto& [id, rank] : ranks) {
     Slot& slot = slots_.at(id);
     slot.rank = rank;
+    slot.title.clear();
     slot.generation = generation;
     if (slot.standing == Standing::kOutside) missing.push_back(id);
     if (slot.standing == Standing::kEnded) continue;
@@ -243,6 +250,7 @@ void LocalWorkers::arrive(uint32_t id, const wire::Rendezvous& request,
         concat(name_of(slot), " has joined already; only one process of a worker may do so at a time"));
   }
   slot.standing = Standing::kWaiting;
+  keeps_ranks_ = keeps_ranks_ || request.progress().keeps_ranks();
   slot.has_bad_news = slot.aborted = slot.rejoins = false;
   slot.silence.reset();
   channels_.set_process(id, connection->process());
@@ -336,7 +344,7 @@ void LocalWorkers::send(uint32_t id, wire::ToWorker& message, Fd descriptor) {
 }
 
 std::string LocalWorkers::name_of(const Slot& slot) const {
-  return concat("rank ", slot.rank, " on ", own_name_);
+  return concat(slot.title.empty() ? concat("rank ", slot.rank) : slot.title, " on ", own_name_);
 }
 
 }  // namespace roundel::agent

@@ -31,7 +31,7 @@ class LocalWorkers {
   void set_timeouts(Duration frozen, Duration link);
 
   /// Expects a worker in the slot. Returns the variables that lead it here.
-  [[nodiscard]] std::vector<std::string> expect(uint32_t slot, uint32_t rank);
+  [[nodiscard]] std::vector<std::string> expect(uint32_t slot, uint32_t rank, bool is_spare = false);
 
   /// The slot's process is gone. `how` completes "rank 2 on gpu1 ...", and `ended` says the rest.
   void end(uint32_t slot, const std::string& how, wire::Ended ended);
@@ -45,12 +45,14 @@ class LocalWorkers {
   /// How much longer than others it may need to report a failure.
   [[nodiscard]] Duration abort_time(uint32_t slot) const { return slots_.at(slot).abort_time; }
 
-  /// The slot of the latest generation's rank 0, if that is here and has not ended.
-  [[nodiscard]] std::optional<uint32_t> find_rank_0() const;
+  /// The slots that write the newest commit if the launcher is lost: that of the latest generation's rank 0,
+  /// or all of that generation if the state is partitioned.
+  [[nodiscard]] std::vector<uint32_t> find_writers() const;
 
   [[nodiscard]] ControlChannels& channels() { return channels_; }
 
   // From the launcher.
+  void note_keeps_ranks() { keeps_ranks_ = true; }
   void form(Generation generation, const wire::Formation& formation, const Bindings& bindings = {});
   void refuse(uint32_t slot, const std::string& reason, const wire::Refusal& kind = {});
   void evict(uint32_t slot, const std::string& because);
@@ -80,6 +82,7 @@ class LocalWorkers {
     Duration stopped_for{};           ///< While it owes none.
     bool rejoins = false;
     Duration abort_time{};  ///< Of its GPU work.
+    std::string title;      ///< Of a spare, until it has a rank.
   };
 
   void arrive(uint32_t id, const wire::Rendezvous& request, std::shared_ptr<Connection> connection);
@@ -104,6 +107,7 @@ class LocalWorkers {
   std::optional<GenerationServices> services_;
   std::set<std::pair<uint32_t, bool>> announced_;  ///< Rank and `orderly` of this generation's Aborts.
   std::string closed_because_;
+  bool keeps_ranks_ = false;
   Duration frozen_after_{};
   Duration link_timeout_{};
   Timer next_look_{loop_};

@@ -23,6 +23,8 @@ constexpr Duration kReportTime{1'000};
 constexpr Duration kAwaitedTime{5'000};
 // For a worker that has been told that it is not needed, until SIGTERM.
 constexpr Duration kExitTime{30'000};
+// The same for a spare, which has nothing to save.
+constexpr Duration kSparesExitTime{3'000};
 // Output on its way to the console, from all hosts together: what a slow reader costs the launcher in memory.
 constexpr size_t kOutputBytes = size_t{16} << 20;
 constexpr size_t kMaxOutputWindow = 8;
@@ -205,55 +207,66 @@ std::map<uint32_t, std::string> Commands::start(const action::Start& start,
   const Master master{first.addresses.at(0), first.master_port};
   const Attempt attempt{job_id(), start.restarts, policy_.max_restarts};
   const std::vector<std::vector<RankInfo>> all_ranks = place_workers(hosts_of(start.plan));
-  std::map<uint32_t, std::string> commands;
+  std::map<WorkerId, RankInfo> places;
   for (size_t position = 0; position < start.plan.size(); ++position) {
     const auto& [host, slots] = start.plan[position];
+    for (size_t i = 0; i < slots.size(); ++i) places[{host, slots[i]}] = all_ranks[position][i];
+  }
+  std::map<uint32_t, std::string> commands;
+  for (auto next = start.tags.begin(); next != start.tags.end();) {
+    const uint32_t host = next->first.host;
     HostEnvironment shared = host_environment(program_, hosts_.addresses[host], master, attempt);
     if (policy_.has_checkpoints) shared.assigned.push_back(concat("ROUNDEL_JOB_ID=", job_id()));
-    if (policy_.rescales()) {
-      shared.assigned.push_back(concat("ROUNDEL_ROLE=", start.as_newcomers ? "newcomer" : "member"));
-      // NVIDIA requires this of a process that goes on after an abort.
-      shared.defaults.emplace_back("NCCL_NVLS_ENABLE=0");
-    }
+    // NVIDIA requires this of a process that goes on after an abort.
+    if (policy_.rescales()) shared.defaults.emplace_back("NCCL_NVLS_ENABLE=0");
     wire::ToAgent command;
     wire::Start& message = *command.mutable_start();
     message.set_cores_per_worker(hosts_.cores.share(host));
     message.set_batch(start.batch);
     message.set_slots(hosts_[host].slots);
     for (const std::string& variable : shared.defaults) message.add_defaults(variable);
-    for (size_t i = 0; i < slots.size(); ++i) {
-      const auto tag = start.tags.find({host, slots[i]});
-      if (tag == start.tags.end()) continue;
+    for (; next != start.tags.end() && next->first.host == host; ++next) {
+      const auto& [id, tag] = *next;
       wire::Start::Worker& worker = *message.add_workers();
-      worker.set_slot(slots[i]);
-      worker.set_rank(tag->second);
-      worker.set_reads_input(tag->first == reader);
-      if (policy_.rescales()) worker.add_environment(concat("ROUNDEL_TAG=", tag->second));
-      RankInfo ranks = all_ranks[position][i];
-      ranks.local_rank = slots[i];
+      worker.set_slot(id.slot);
+      worker.set_rank(tag);
+      worker.set_reads_input(id == reader);
+      worker.set_is_spare(start.spares.contains(id));
+      if (policy_.rescales()) {
+        worker.add_environment(concat("ROUNDEL_TAG=", tag));
+        worker.add_environment(
+            concat("ROUNDEL_ROLE=", start.as_newcomers || worker.is_spare() ? "newcomer" : "member"));
+      }
+      // Until it has a rank, a spare passes for the last, which has no duties in most programs.
+      RankInfo ranks = worker.is_spare() ? all_ranks.back().back() : places.at(id);
+      ranks.local_rank = id.slot;
+      if (worker.is_spare()) ranks.local_size = std::max(ranks.local_size, id.slot + 1);
       for (const std::string& variable : shared.assigned) worker.add_environment(variable);
       for (std::string& variable : worker_environment(ranks, hosts_[host].name, start.plan.size()))
         worker.add_environment(std::move(variable));
       if (hosts_.route(host).kind != Route::Kind::kSrun) continue;
       for (std::string& variable : slurm_environment(ranks)) worker.add_environment(std::move(variable));
     }
-    if (message.workers_size() != 0) commands[host] = command.SerializeAsString();
+    commands[host] = command.SerializeAsString();
   }
   return commands;
 }
 
 std::string Commands::formation(const action::Form& form) const {
   std::map<std::string, uint32_t> workers_by_machine;
-  for (const auto& [host, slots] : form.ring)
-    workers_by_machine[hosts_.addresses[host].machine] += slots.size();
+  const auto machine_of = [this](uint32_t host) {
+    return hosts_.addresses[host].machine.empty() ? hosts_[host].name : hosts_.addresses[host].machine;
+  };
+  for (const auto& [host, slots] : form.ring) workers_by_machine[machine_of(host)] += slots.size();
   wire::ToAgent command;
   form.generation.stamp(command);
   for (const auto& [host, slots] : form.ring) {
     wire::Formation::Member& member = *command.mutable_formation()->add_members();
     fill_contact(*member.mutable_contact(), hosts_, host);
     member.mutable_slots()->Add(slots.begin(), slots.end());
-    const std::string& machine = hosts_.addresses[host].machine;
-    member.set_workers_on_machine(machine.empty() ? slots.size() : workers_by_machine[machine]);
+    member.set_workers_on_machine(workers_by_machine[machine_of(host)]);
+    member.set_rack(hosts_[host].rack);
+    member.set_leaves(form.leaving.contains({host, slots.front()}));
   }
   return command.SerializeAsString();
 }
@@ -270,7 +283,8 @@ std::string Commands::dismiss(const action::Dismiss& dismiss) {
   wire::ToAgent command;
   command.mutable_dismiss()->set_slot(dismiss.worker.slot);
   command.mutable_dismiss()->set_reason(dismiss.reason);
-  command.mutable_dismiss()->set_exit_ms(dismiss.is_waiting ? kExitTime.count() : 0);
+  if (dismiss.is_waiting)
+    command.mutable_dismiss()->set_exit_ms((dismiss.is_spare ? kSparesExitTime : kExitTime).count());
   return command.SerializeAsString();
 }
 
@@ -335,6 +349,12 @@ std::string Commands::inquiry(Generation generation, uint64_t number) {
   generation.stamp(message);
   message.mutable_inquiry()->set_number(number);
   return message.SerializeAsString();
+}
+
+std::string Commands::keeps_ranks() {
+  wire::ToAgent command;
+  command.mutable_keeps_ranks();
+  return command.SerializeAsString();
 }
 
 std::string Commands::signal(int number) {

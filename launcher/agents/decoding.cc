@@ -6,8 +6,15 @@ namespace {
 std::optional<Event> decode_news(uint32_t host, const wire::WorkerNews& news) {
   const WorkerId worker{host, news.slot()};
   if (news.has_closing()) return event::Closing{worker, news.closing().sequence()};
-  if (news.has_saved())
-    return event::Saved{worker, news.saved().sequence(), news.saved().error(), news.saved().was_asked()};
+  if (const wire::Saved& saved = news.saved(); news.has_saved()) {
+    return event::Saved{worker,
+                        saved.sequence(),
+                        saved.error(),
+                        saved.was_asked(),
+                        {saved.parts().begin(), saved.parts().end()},
+                        saved.part_count(),
+                        saved.history()};
+  }
   if (!news.has_training()) return std::nullopt;
   return event::Training{worker, static_cast<event::Training::Phase>(news.training().phase()),
                          Duration(std::min<uint64_t>(news.training().longest_step_ms(), UINT32_MAX))};
@@ -23,12 +30,15 @@ std::optional<Event> decode_event(uint32_t host, const wire::FromAgent& message)
                             {progress.keeps_state(),
                              {Generation::of(progress), progress.sequence()},
                              progress.steps_lost(),
-                             static_cast<Stage>(progress.stage())}};
+                             static_cast<Stage>(progress.stage()),
+                             progress.keeps_ranks(),
+                             {progress.parts().begin(), progress.parts().end()},
+                             progress.part_count()}};
     }
     case wire::FromAgent::kResumed: {
       const wire::Resumed& resumed = message.resumed();
       return event::Resumed{Generation::of(message), resumed.sequence(), resumed.from_disk(),
-                            resumed.nccl_ms()};
+                            resumed.nccl_ms(), resumed.keeps_ranks()};
     }
     case wire::FromAgent::kLeft: {
       const wire::Left& left = message.left();

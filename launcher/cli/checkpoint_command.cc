@@ -6,10 +6,10 @@ namespace roundel::launcher {
 namespace {
 
 constexpr std::string_view kCheckpointIntroduction =
-    R"(Works with what a job writes to its --checkpoint-dir. PATH is that folder, or one file in it.
+    R"(Works with what a job writes to its --checkpoint-dir. PATH is that folder, or one commit in it.
 
 Usage:
-  roundel checkpoint list PATH           A folder's checkpoints, or one file's tensors
+  roundel checkpoint list PATH           A folder's checkpoints, or one commit's tensors
   roundel checkpoint verify PATH         Read each, and exit with 1 if one is damaged
   roundel checkpoint export PATH FILE    Write the newest whole one's tensors as safetensors
   roundel checkpoint now                 Have your running job write its newest commit, and wait for that

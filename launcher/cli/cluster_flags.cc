@@ -59,22 +59,31 @@ std::vector<Host> hosts_in_allocation(const Arguments& arguments, const WorkerCo
   const bool grows = asks_for_changing_size(arguments);
   const std::optional<uint32_t> most =
       grows ? arguments.whole("--max-num-proc", 1, kMaxWorkers) : std::nullopt;
-  nodes = staff_allocation(std::move(nodes), most ? most : count.exactly, count.one_per_gpu);
-  return count.exactly && !grows ? fill_slots(std::move(nodes), *count.exactly) : nodes;
+  const uint32_t spares = read_spares(arguments);
+  std::optional<uint32_t> workers = most ? most : count.exactly;
+  if (workers) *workers += spares;
+  nodes = staff_allocation(std::move(nodes), workers, count.one_per_gpu);
+  return count.exactly && !grows && spares == 0 ? fill_slots(std::move(nodes), *count.exactly) : nodes;
 }
 
 std::vector<Host> read_hosts(const Arguments& arguments, const WorkerCount& count, Notes& notes,
                              std::optional<uint32_t> local_workers) {
   const Given* source = arguments.find("hosts");
   const std::optional<uint32_t> workers = count.exactly;
+  const uint32_t spares = read_spares(arguments);
+  const auto this_machine = [spares](uint32_t size) {
+    if (size + spares > kMaxSlots)
+      refuse("--spares asks for more than the limit of ", kMaxSlots, " workers a host");
+    return std::vector<Host>{{"localhost", size + spares}};
+  };
   if (source == nullptr) {
     if (count.one_per_gpu) return {{.name = "localhost", .slots = 1, .gpu_slots = kMaxSlots}};
     if (const auto most = arguments.whole("--max-num-proc", 1, kMaxSlots);
         most && asks_for_changing_size(arguments)) {
-      return {{"localhost", *most}};
+      return this_machine(*most);
     }
     if (!workers && !local_workers) refuse("say how many workers to start with -np, or where with -H");
-    return {{"localhost", workers ? *workers : *local_workers}};
+    return this_machine(workers ? *workers : *local_workers);
   }
   if (source->origin == "--host-discovery-script") return {};
   const bool is_file = source->origin.ends_with("hostfile");
@@ -90,7 +99,7 @@ std::vector<Host> read_hosts(const Arguments& arguments, const WorkerCount& coun
     refuse("-np asks for ", *workers, " workers, but the hosts of ", is_file ? one_line(text) : "-H",
            " have slots for ", count_slots(hosts), "; lower -np, or add hosts or slots");
   }
-  return asks_for_changing_size(arguments) ? hosts : fill_slots(std::move(hosts), *workers);
+  return asks_for_changing_size(arguments) || spares != 0 ? hosts : fill_slots(std::move(hosts), *workers);
 }
 
 SshOptions read_ssh(const Arguments& arguments) {

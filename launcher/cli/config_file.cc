@@ -179,7 +179,8 @@ class ConfigReader {
   std::string_view name_;
   Arguments& arguments_;
   Notes& notes_;
-  std::map<std::string_view, std::string_view> flag_keys_;  ///< By config key.
+  std::map<std::string_view, std::string_view> flag_keys_{
+      {"elastic.spares", "--spares"}};  ///< By config key.
   size_t merges_ = 0;
   size_t noted_ = 0;
 };

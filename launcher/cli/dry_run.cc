@@ -19,16 +19,27 @@ std::string describe_login(const Host& host, const ConnectOptions& options) {
                 host.name);
 }
 
-std::string describe_ring(const Options& options) {
+/// As Staffing places them: in the slots that the members leave, and first on hosts that have no member.
+std::string describe_spares(std::vector<Host> hosts, const std::vector<Host>& members, uint32_t spares) {
+  hosts[members.size() - 1].slots -= members.back().slots;
+  hosts.erase(hosts.begin(), hosts.begin() + std::ssize(members) - 1);
+  std::ranges::rotate(hosts, hosts.begin() + 1);
+  std::string list;
+  for (const Host& host : fill_slots(std::move(hosts), spares))
+    list += concat(list.empty() ? "" : ", ", host.slots, " on ", host.name);
+  return concat("\nSpares: ", list, '\n');
+}
+
+std::string describe_ring(const std::vector<Host>& hosts, const Options& options) {
   std::vector<Row> rows{{"RANKS", "HOST", "WORKERS", "RACK", "LOGIN"}};
   uint32_t rank = 0;
-  for (const Host& host : options.hosts) {
+  for (const Host& host : hosts) {
     rows.push_back({host.slots == 1 ? concat(rank) : concat(rank, '-', rank + host.slots - 1), host.name,
                     concat(host.slots), host.rack.empty() ? "-" : host.rack,
                     describe_login(host, options.connect)});
     rank += host.slots;
   }
-  return concat(counted(rank, "worker"), " on ", counted(options.hosts.size(), "host"), ", in ring order:\n",
+  return concat(counted(rank, "worker"), " on ", counted(hosts.size(), "host"), ", in ring order:\n",
                 align(rows));
 }
 
@@ -60,7 +71,7 @@ Reply dry_run(const DryRun& request, Notes& notes) {
   const Policy& policy = job.elastic.policy;
   if (!policy.is_static()) {
     job.workers.exactly.reset();
-    job.hosts = fill_slots(std::move(job.hosts), policy.max_size);
+    if (policy.spares == 0) job.hosts = fill_slots(std::move(job.hosts), policy.max_size);
   }
   GpuSlotCount slot_count = job.slot_count();
   if (!slot_count.is_complete()) count_gpus(job, slot_count);
@@ -70,7 +81,12 @@ Reply dry_run(const DryRun& request, Notes& notes) {
     return {kUsageStatus, concat("roundel: ", failure.what(), '\n')};
   }
   if (std::string warning = slot_count.warning(); !warning.empty()) notes.push_back(std::move(warning));
-  std::string text = describe_ring(job);
+  const uint32_t slots = count_slots(job.hosts);
+  if (policy.spares != 0 && slots < policy.first_size + policy.spares)
+    return {kUsageStatus, concat("roundel: ", policy.explain_lack_of_slots(slots), '\n')};
+  const std::vector<Host> members = fill_slots(job.hosts, std::min(policy.max_size, slots - policy.spares));
+  std::string text = describe_ring(members, job);
+  if (policy.spares != 0) text += describe_spares(job.hosts, members, policy.spares);
   if (!request.settings.empty()) text += "\nVariables from flags and the config file:\n";
   for (const std::string& variable : request.settings) text += concat(variable, '\n');
   return {0, text};

@@ -26,9 +26,14 @@ OnFailure read_on_failure(const Arguments& arguments, Dialect dialect) {
   const Given* given = arguments.find("--on-failure");
   if (arguments.has("--max-restarts")) {
     if (given != nullptr) refuse("--on-failure and --max-restarts exclude each other; drop one");
+    if (read_spares(arguments) != 0)
+      refuse(
+          "--spares and --max-restarts exclude each other, since a restart starts all workers anew; drop "
+          "one");
     return OnFailure::kRestart;
   }
-  if (given == nullptr && !asks_for_changing_size(arguments)) return OnFailure::kStop;
+  if (given == nullptr && !asks_for_changing_size(arguments) && read_spares(arguments) == 0)
+    return OnFailure::kStop;
   if (given == nullptr) return dialect == Dialect::kHorovod ? OnFailure::kBanHost : OnFailure::kReplace;
   if (lowered(given->value) == "replace") return OnFailure::kReplace;
   if (lowered(given->value) != "ban-host")
@@ -41,8 +46,10 @@ void read_sizes(const Arguments& arguments, Options& options) {
   const std::optional<uint32_t> least = arguments.whole("--min-num-proc", 1, kMaxWorkers);
   const std::optional<uint32_t> most = arguments.whole("--max-num-proc", 1, kMaxWorkers);
   const bool knows_slots = !policy.discovers && !depends_on_gpus(options.hosts);
-  policy.first_size =
-      options.workers.exactly.value_or(least.value_or(knows_slots ? count_slots(options.hosts) : 1));
+  policy.spares = read_spares(arguments);
+  const uint32_t slots = count_slots(options.hosts);
+  policy.first_size = options.workers.exactly.value_or(
+      least.value_or(knows_slots && slots > policy.spares ? slots - policy.spares : 1));
   if (most && !options.workers.exactly) policy.first_size = std::min(policy.first_size, *most);
   policy.min_size = least.value_or(policy.first_size);
   const bool is_fixed = !asks_for_changing_size(arguments) && options.workers.exactly;
@@ -56,10 +63,7 @@ void read_sizes(const Arguments& arguments, Options& options) {
     refuse("--min-np ", policy.min_size, " is above -np ", policy.first_size,
            ", which is the size to start with; lower the first, or raise the second");
   }
-  if (knows_slots && count_slots(options.hosts) < policy.first_size) {
-    refuse("the job needs ", policy.first_size, " workers to start, but its hosts have slots for ",
-           count_slots(options.hosts), "; add hosts or slots");
-  }
+  if (knows_slots && slots < policy.first_size + policy.spares) refuse(policy.explain_lack_of_slots(slots));
 }
 
 void read_checkpoints(const Arguments& arguments, Options& options) {
@@ -83,6 +87,7 @@ FlagGroup elastic_flags() {
           {{"--min-np --min-num-proc", "N",
             "Go on with as few workers as this; -np is then the size to start with"},
            {"--max-np --max-num-proc", "N", "Take in workers up to this many (default: every slot)"},
+           {"--spares", "N", "Keep this many more workers started, which take over lost ranks at once"},
            {"--host-discovery-script", "COMMAND",
             "Prints the hosts, one NAME:SLOTS a line; it runs every second", "hosts"},
            {"--slots-per-host", "N", "For a discovered host that has no slot count"},
@@ -94,7 +99,7 @@ FlagGroup elastic_flags() {
             "Silence after which a host or worker is lost (default: 5; in a static job, 60)"},
            {"--hang-timeout", "SECONDS",
             "Replace a rank that the others have waited so long for; restart or fail a job that cannot "
-            "(default: never)"},
+            "(default: never; with roundel.distributed.elastic, 1800)"},
            {"--elastic-timeout", "SECONDS",
             "How long to wait with too few slots (default: HOROVOD_ELASTIC_TIMEOUT, or 600)"},
            {"--reset-limit", "N", "Fail when the job would change more often than this"},
@@ -108,6 +113,10 @@ FlagGroup elastic_flags() {
 bool asks_for_changing_size(const Arguments& arguments) {
   const Given* hosts = arguments.find("hosts");
   return arguments.has("--min-num-proc") || (hosts != nullptr && hosts->origin == "--host-discovery-script");
+}
+
+uint32_t read_spares(const Arguments& arguments) {
+  return arguments.whole("--spares", 0, kMaxWorkers).value_or(0);
 }
 
 void read_elastic(const Arguments& arguments, Dialect dialect, Options& options, Notes& notes) {

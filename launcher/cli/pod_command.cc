@@ -3,6 +3,7 @@
 #include "launcher/agents/connect/route.h"
 #include "launcher/cli/cluster_flags.h"
 #include "launcher/cli/daemon_flags.h"
+#include "launcher/cli/elastic_flags.h"
 #include "launcher/cli/run_command.h"
 #include "launcher/cli/subcommands.h"
 #include "launcher/cli/torchrun_flags.h"
@@ -85,8 +86,10 @@ Request parse_pod(std::span<const std::string> words, Notes& notes) {
     refuse("there is no command to run; write: roundel pod [options] -- COMMAND");
   arguments.fall_back_on_variable("--pods", "ROUNDEL_PODS");
   arguments.fall_back_on_variable("--service", "ROUNDEL_SERVICE");
-  const bool is_elastic =
-      arguments.has("--min-num-proc") || arguments.has("--on-failure") || arguments.has("--max-restarts");
+  Notes of_job;
+  read_config_file(arguments, of_job);
+  const bool is_elastic = arguments.has("--min-num-proc") || arguments.has("--on-failure") ||
+                          arguments.has("--max-restarts") || read_spares(arguments) != 0;
   const bool launches = is_launcher();
 
   Options options = read_connection(arguments);
@@ -119,7 +122,6 @@ Request parse_pod(std::span<const std::string> words, Notes& notes) {
   if (!arguments.has("--start-timeout") && variable("HOROVOD_START_TIMEOUT").empty() && !is_elastic)
     options.connect.start_timeout = daemons.launcher_timeout;
 
-  Notes of_job;
   read_job(arguments, Dialect::kRoundel, options, of_job);
   options.stdin_rank.reset();
   options.output.shows_workers = false;

@@ -107,10 +107,12 @@ FlagGroups run_flags() {
             kHelpFlag}}};
 }
 
-std::vector<std::string> read_job(Arguments& arguments, Dialect dialect, Options& options, Notes& notes) {
-  if (const std::string path = arguments.text("--config-file"); !path.empty()) {
+void read_config_file(Arguments& arguments, Notes& notes) {
+  if (const std::string path = arguments.text("--config-file"); !path.empty())
     apply_config(one_line(path), read_bounded("config file", path, kMaxConfigBytes), arguments, notes);
-  }
+}
+
+std::vector<std::string> read_job(Arguments& arguments, Dialect dialect, Options& options, Notes& notes) {
   if (const Given* given = arguments.find("--metrics-port"))
     options.metrics_address = parse_address(*given, "127.0.0.1", 0, 1);
   options.program.command = arguments.command();
@@ -150,6 +152,7 @@ Request parse_run(std::span<const std::string> words, Dialect dialect, Notes& no
   if (dialect == Dialect::kHorovod && !arguments.has("--num-proc")) {
     refuse("say how many workers to start, as in: horovodrun -np 2 COMMAND");
   }
+  read_config_file(arguments, notes);
   Options options = read_size_and_hosts(arguments, notes);
   options.expects_init = dialect == Dialect::kHorovod;
   const std::vector<std::string> settings = read_job(arguments, dialect, options, notes);

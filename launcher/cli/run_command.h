@@ -15,8 +15,11 @@ inline constexpr const char* kVersionLine = "roundel " ROUNDEL_VERSION "\n";
 
 [[nodiscard]] FlagGroups run_flags();
 
-/// Completes options whose hosts and connections have been read, from the flags and the config file. Returns
-/// the variables that Horovod's and torchrun's settings make. Throws Failure.
+/// Adds the settings of --config-file, if any, for which no flag is given. Throws Failure.
+void read_config_file(Arguments& arguments, Notes& notes);
+
+/// Completes options whose hosts and connections have been read. Returns the variables that Horovod's and
+/// torchrun's settings make. Throws Failure.
 std::vector<std::string> read_job(Arguments& arguments, Dialect dialect, Options& options, Notes& notes);
 
 /// Reads the words after `roundel run` or `horovodrun`, and the files that they name. Throws Failure.

@@ -172,14 +172,26 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
     default: break;
   }
   if (const std::optional<Event> event = decode_event(host, message)) feed(*event);
+  if (message.resumed().keeps_ranks()) note_partitioned_state();
 }
 
 void Job::adopt_variables(const wire::Activity& activity) {
-  if (!stall_variables_.adopt({activity.variables().begin(), activity.variables().end()})) return;
-  stall_settings_ = stall_variables_.settings(options_.elastic.policy, timing_.link_timeout());
+  if (stall_variables_.adopt({activity.variables().begin(), activity.variables().end()}))
+    update_stall_settings();
+}
+
+// Hosts that come later hear it from their own workers.
+void Job::note_partitioned_state() {
+  if (std::exchange(keeps_ranks_, true)) return;
+  fleet_.broadcast(Commands::keeps_ranks());
+  if (!stall_settings_.hang_timeout) update_stall_settings();
+}
+
+void Job::update_stall_settings() {
+  stall_settings_ = stall_variables_.settings(options_.elastic.policy, timing_.link_timeout(), keeps_ranks_);
   stalls_.set_settings(stall_settings_);
   feed(event::StallLimits{stall_settings_.warn_after, stall_settings_.hang_timeout,
-                          stall_settings_.hang_timeout_name});
+                          stall_settings_.hang_timeout_name, stall_settings_.is_hang_timeout_default});
 }
 
 void Job::signalled(int number) {
@@ -315,6 +327,7 @@ void Job::adopt(const event::Inherited& inherited, const std::vector<Host>& ring
   phase_ = JobPhase::kRunning;
   note_ring(ring);
   begin(inherited.generation);
+  if (inherited.keeps_ranks) loop_.post([this] { note_partitioned_state(); });
   output_.open_log_files(std::ranges::max(inherited.workers, {}, &event::Inherited::Worker::tag).tag + 1,
                          false);
   for (const event::Inherited::Worker& worker : inherited.workers)

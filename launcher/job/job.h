@@ -29,6 +29,8 @@ class Job {
   void connected(uint32_t host);
   void hear(uint32_t host, const wire::FromAgent& message);
   void adopt_variables(const wire::Activity& activity);
+  void note_partitioned_state();
+  void update_stall_settings();
   void signalled(int number);
   void give_up_after(Duration grace);
   void tick();
@@ -74,6 +76,7 @@ class Job {
   uint32_t size_ = count_workers(options_);  ///< The latest.
   bool expects_backend_ = std::ranges::count(options_.program.exports, "ROUNDEL_TORCH_BACKEND=roundel") != 0;
   bool has_attached_worker_ = false;  ///< A worker attaches as it imports the Python package.
+  bool keeps_ranks_ = false;
   std::string stepped_aside_because_;
   std::optional<Duration> elapsed_;  ///< Set when the last agent is gone.
 

@@ -7,27 +7,41 @@
 namespace roundel::launcher {
 namespace {
 
-/// `first_rank` is that of the member's first slot.
-void inherit_host(uint32_t host, const wire::SessionSnapshot& snapshot, const wire::Formation::Member& member,
-                  uint32_t first_rank, event::Inherited& inherited) {
+/// A host's ranks in the newest generation, by slot.
+using RankBySlot = std::map<uint32_t, uint32_t>;
+
+/// By name, in the ring's order. A host may have several runs of ranks.
+std::vector<std::pair<std::string_view, RankBySlot>> ranks_by_host(const wire::Formation& formation) {
+  std::vector<std::pair<std::string_view, RankBySlot>> hosts;
+  std::map<std::string_view, size_t> places;
+  uint32_t rank = 0;
+  for (const wire::Formation::Member& member : formation.members()) {
+    const auto [place, is_new] = places.try_emplace(member.contact().name(), hosts.size());
+    if (is_new) hosts.emplace_back(place->first, RankBySlot());
+    for (const uint32_t slot : member.slots()) hosts[place->second].second[slot] = rank++;
+  }
+  return hosts;
+}
+
+/// Returns whether the host has a worker for each of its ranks.
+bool inherit_host(uint32_t host, const wire::SessionSnapshot& snapshot, const RankBySlot& ranks,
+                  event::Inherited& inherited) {
   inherited.hosts.emplace_back(host, snapshot.slots());
-  // Such a host has started no worker since, so those in the member's slots are the ones meant.
+  inherited.keeps_ranks = inherited.keeps_ranks || snapshot.keeps_ranks();
+  // Such a host has started no worker since, so those in the members' slots are the ones meant.
   const bool lags = Generation::of(snapshot) < inherited.generation;
-  int members = 0;
+  size_t members = 0;
   for (const wire::SessionSnapshot::Worker& worker : snapshot.workers()) {
-    const auto place = std::ranges::find(member.slots(), worker.slot());
     std::optional<uint32_t> rank;
-    if (place != member.slots().end() && (lags || worker.is_member()) && !worker.is_dismissed()) {
-      rank = first_rank + (place - member.slots().begin());
+    if (ranks.contains(worker.slot()) && (lags || worker.is_member()) && !worker.is_dismissed()) {
+      rank = ranks.at(worker.slot());
       ++members;
     }
     if (rank || !worker.has_ended())
       inherited.workers.push_back(
           {{host, worker.slot()}, worker.tag(), worker.batch(), rank, worker.is_dismissed()});
   }
-  if (members < member.slots_size() && inherited.loss.empty())
-    inherited.loss =
-        concat("a worker on ", member.contact().name(), " was gone when this launcher took over");
+  return members == ranks.size();
 }
 
 }  // namespace
@@ -68,20 +82,20 @@ std::optional<TakeoverQuorum::Decision> TakeoverQuorum::decide(size_t hosts, Tim
   }
   event::Inherited inherited{afresh.inherited.epoch, Generation::of(*newest)};
   size_t silent = 0;
-  for (const wire::Formation::Member& member : newest->formation().members()) {
-    const auto found = by_name.find(member.contact().name());
+  const auto hosts_in_ring = ranks_by_host(newest->formation());
+  for (const auto& [name, ranks] : hosts_in_ring) {
+    const auto found = by_name.find(name);
     const std::optional<wire::SessionSnapshot>* snapshot =
         found == by_name.end() ? nullptr : &answers_.at(found->second).snapshot;
-    if (snapshot != nullptr && *snapshot && (*snapshot)->token() == newest->token()) {
-      inherit_host(found->second, **snapshot, member, inherited.size, inherited);
-    } else if (inherited.loss.empty()) {
-      inherited.loss = concat(member.contact().name(), " was gone when this launcher took over");
-    }
+    const bool has_job = snapshot != nullptr && *snapshot && (*snapshot)->token() == newest->token();
+    const bool is_whole = has_job && inherit_host(found->second, **snapshot, ranks, inherited);
+    if (!is_whole && inherited.loss.empty())
+      inherited.loss = concat(has_job ? "a worker on " : "", name, " was gone when this launcher took over");
     silent += snapshot == nullptr ? 1 : 0;
-    inherited.size += member.slots_size();
+    inherited.size += ranks.size();
   }
 
-  const size_t ring = newest->formation().members_size();
+  const size_t ring = hosts_in_ring.size();
   const size_t held = inherited.hosts.size();
   if (silent != 0 && !has_waited) return std::nullopt;
   const auto is_member = [](const event::Inherited::Worker& worker) { return worker.rank.has_value(); };

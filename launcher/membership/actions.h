@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -17,13 +18,15 @@ namespace action {
 
 /// Announce a new generation to every host.
 struct Form {
+  /// Consecutive ranks on one host. Where ranks are kept, a host may have several such runs.
   struct Member {
     uint32_t host = 0;
     std::vector<uint32_t> slots;
   };
 
   Generation generation;
-  std::vector<Member> ring;  ///< In rank order.
+  std::vector<Member> ring;      ///< In rank order.
+  std::set<WorkerId> leaving{};  ///< They only pass their parts on, and share no run with others.
 };
 
 /// Start workers.
@@ -32,7 +35,8 @@ struct Start {
   std::map<WorkerId, uint32_t> tags;  ///< Those to start, each with the number that its output bears.
   uint64_t batch = 0;                 ///< Counts these actions, from 1.
   uint32_t restarts = 0;
-  bool as_newcomers = false;  ///< Their init returns at once.
+  bool as_newcomers = false;    ///< Their init returns at once.
+  std::set<WorkerId> spares{};  ///< Those of `tags` that are not in the plan. They are always newcomers.
 };
 
 /// Tell the members to leave this generation at their next commit.
@@ -45,6 +49,7 @@ struct Dismiss {
   WorkerId worker;
   std::string reason;
   bool is_waiting = false;
+  bool is_spare = false;
 };
 
 /// A worker is sick, and is no longer waited for.

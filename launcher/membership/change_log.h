@@ -16,10 +16,12 @@ class ChangeLog {
   /// The first thing that has been added, if any.
   [[nodiscard]] std::string first() const { return changes_ ? changes_->first : ""; }
   void add_steps_lost(uint32_t steps);
+  /// A spare has made up for what was added before.
+  void add_spare(uint32_t rank, const std::string& host);
 
   /// Emits the line, if anything has been added, and starts afresh. `resumed` is null for a job without
-  /// state.
-  void report(uint32_t workers, const event::Resumed* resumed = nullptr);
+  /// state. Each of the `commits_lost` has had a step or more.
+  void report(uint32_t workers, const event::Resumed* resumed = nullptr, uint64_t commits_lost = 0);
 
  private:
   struct Changes {
@@ -28,6 +30,8 @@ class ChangeLog {
     uint32_t more = 0;
     uint32_t steps_lost = 0;
     bool has_failure = false;
+    uint32_t spares = 0;
+    std::string last_spare{};
   };
 
   Step& step_;

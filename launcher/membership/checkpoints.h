@@ -2,12 +2,13 @@
 
 #include <set>
 
+#include "launcher/membership/saved_parts.h"
 #include "launcher/membership/slot_table.h"
 
 namespace roundel::launcher {
 
 /// Knows the newest checkpoint, and has a holder of the newest commit write it on demand: one at a time, and
-/// another if that one fails.
+/// another if that one fails. For a partitioned state it asks all holders at once.
 class Checkpoints {
  public:
   /// Keeps the references.
@@ -21,11 +22,16 @@ class Checkpoints {
   void save_for_user();
   /// The user will not wait.
   void cancel();
-  [[nodiscard]] bool is_saving() const { return writer_.has_value(); }
+  [[nodiscard]] bool is_saving() const { return !writers_.empty(); }
 
   void on_saved(const event::Saved& saved);
   /// `is_ending` is true of the job.
   void on_closing(const event::Closing& closing, bool is_ending);
+  /// The same for a partitioned state. The worker has written its own part, and its copies are needed only if
+  /// the job `is_troubled`.
+  void on_part_closing(const event::Closing& closing, bool is_troubled);
+  /// A partitioned state has been loaded from that checkpoint, so any later one is of no use.
+  void on_fallback(uint64_t sequence);
   /// Call after each event.
   void review();
 
@@ -36,10 +42,25 @@ class Checkpoints {
   void warn_if_stateless();
 
  private:
+  /// Of a write by all holders.
+  struct Tally {
+    uint32_t rounds = 0;
+    std::optional<uint64_t> lowest{};  ///< Of the commits that they have answered with, like the next.
+    std::optional<uint64_t> highest{};
+    std::optional<uint64_t> whole{};  ///< The newest that has been found whole meanwhile.
+  };
+
   void request(bool& wish);
   void begin();
+  [[nodiscard]] std::vector<WorkerId> find_holders() const;
+  /// Whether that holder is known to have nothing that is not on disk.
+  [[nodiscard]] bool is_on_disk(WorkerId id) const;
   void ask_next();
+  void ask_all();
   void ask(WorkerId id);
+  void end_round(bool may_ask_again);
+  [[nodiscard]] std::string name_writers() const;
+  void succeed(const std::string& text);
   void conclude(const std::string& error);
 
   const Policy& policy_;
@@ -47,6 +68,8 @@ class Checkpoints {
   SlotTable& slots_;
   std::optional<uint64_t> newest_;
   std::optional<uint64_t> saved_before_waiting_;
+  SavedParts parts_;
+  std::optional<uint64_t> given_up_on_;  ///< The newest commit that all holders have failed to write.
   bool has_warned_ = false;
 
   // For the next write.
@@ -55,7 +78,8 @@ class Checkpoints {
   bool user_waits_ = false;
 
   // Of the write under way.
-  std::optional<WorkerId> writer_;
+  std::map<WorkerId, uint64_t> writers_;  ///< Those that owe an answer, each with its batch.
+  std::optional<Tally> tally_;
   bool is_last_ = false;
   bool is_for_user_ = false;
   std::set<WorkerId> tried_;

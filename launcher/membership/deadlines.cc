@@ -33,35 +33,45 @@ void Deadlines::on_tick() {
 void Deadlines::check_newcomer(WorkerId id) {
   // The first workers may still be on their way too.
   if (!knows_start_time_ && slots_.stage >= Stage::kStateSync) return;
-  const Duration limit = policy_.hang_timeout.value_or(policy_.patience) + 3 * start_time_;
+  if (!knows_start_time_ && slots_[id].is_spare && !rendezvous_.has_vacancy()) return;
+  const Duration limit = policy_.time_to_start() + 3 * start_time_;
   if (slots_[id].awaited_for <= limit) return;
   step_.emit(slots_.show_stacks({id}));
   recovery_.evict(id, concat("it had not joined the job after ", whole_seconds(limit), " s"), true);
 }
 
-std::optional<Duration> Deadlines::limit_for(WorkerId id, bool has_waiting_holder) const {
+bool Deadlines::secure_state(Duration waited) {
+  if (slots_.can_do_without([this](WorkerId id) { return slots_[id].standing != Standing::kWaiting; }))
+    return true;
+  if (!slots_.keeps_ranks) return false;
+  const event::Progress* newest = slots_.find_newest_progress();
+  if (newest == nullptr)
+    return rendezvous_.has_failed() && !slots_.has_holder_besides([](WorkerId /*id*/) { return false; });
+  // A worker that is stuck in another library's wait can still write its parts.
+  if (waited >= time_to_rejoin()) checkpoints_.save_before_waiting(newest->commit.sequence);
+  return !checkpoints_.is_saving() && checkpoints_.newest() >= newest->commit.sequence;
+}
+
+std::optional<Duration> Deadlines::limit_for(WorkerId id, bool is_state_safe) const {
   const WorkerState& worker = slots_[id];
-  if (!policy_.rescales() || worker.has_finished || (worker.holds_commit && !has_waiting_holder))
+  if (!policy_.rescales() || worker.has_finished || (worker.holds_commit && !is_state_safe))
     return policy_.hang_timeout;
-  if (!has_waiting_holder) return policy_.hang_timeout.value_or(policy_.patience);
-  return std::min(policy_.hang_timeout.value_or(Duration::max()),
-                  4 * policy_.host_timeout + 2 * longest_step_);
+  if (!is_state_safe) return policy_.time_to_start();
+  return std::min(policy_.hang_timeout.value_or(Duration::max()), time_to_rejoin());
 }
 
 void Deadlines::check_veterans(const std::vector<WorkerId>& missing, Duration passed) {
-  const bool has_waiting_holder =
-      slots_.has_holder_besides([this](WorkerId id) { return slots_[id].standing != Standing::kWaiting; });
-  const auto describe = [&](Duration waited, const std::string& who) {
-    return has_waiting_holder
-               ? concat("the others had waited ", whole_seconds(waited), " s for ", who, " to rejoin")
-               : concat("init has waited ", whole_seconds(waited), " s for ", who, " to call it too");
-  };
   Duration longest{};
+  for (const WorkerId id : missing) longest = std::max(longest, slots_[id].awaited_for);
+  const bool is_state_safe = secure_state(longest);
+  const bool rejoins = is_state_safe || slots_.find_newest_progress() != nullptr;
+  const auto describe = [&](Duration waited, const std::string& who) {
+    return rejoins ? concat("the others had waited ", whole_seconds(waited), " s for ", who, " to rejoin")
+                   : concat("init has waited ", whole_seconds(waited), " s for ", who, " to call it too");
+  };
   std::vector<WorkerId> late;
   for (const WorkerId id : missing) {
-    longest = std::max(longest, slots_[id].awaited_for);
-    if (slots_[id].awaited_for >= limit_for(id, has_waiting_holder).value_or(Duration::max()))
-      late.push_back(id);
+    if (slots_[id].awaited_for >= limit_for(id, is_state_safe).value_or(Duration::max())) late.push_back(id);
   }
   const std::optional<Duration> period = policy_.stall_warning;
   if (period && longest / *period != (longest - passed) / *period) {
@@ -76,7 +86,11 @@ void Deadlines::check_veterans(const std::vector<WorkerId>& missing, Duration pa
   }
   for (const WorkerId id : late) {
     // A step that is longer than all before says nothing of its host.
-    recovery_.evict(id, describe(slots_[id].awaited_for, "it"), !has_waiting_holder);
+    const bool has_hung = slots_.keeps_ranks && limit_for(id, is_state_safe) == policy_.hang_timeout;
+    recovery_.evict(id,
+                    describe(slots_[id].awaited_for, "it") +
+                        (has_hung ? concat(", which is ", policy_.hang_timeout_name) : ""),
+                    !rejoins);
   }
 }
 
@@ -96,6 +110,8 @@ void Deadlines::on_stalled(const event::Stalled& stalled) {
     // One that hangs in the middle of a commit could not write the last checkpoint.
     for (const uint32_t rank : stalled.culprits) {
       const std::optional<WorkerId> id = rendezvous_.find_member(rank);
+      // But several may have the only copies of a part.
+      if (slots_.keeps_ranks && stalled.culprits.size() > 1) break;
       if (id && slots_.has_holder_besides([&](WorkerId other) { return other == id; }))
         slots_[*id].holds_commit = false;
     }

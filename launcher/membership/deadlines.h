@@ -10,8 +10,14 @@ namespace roundel::launcher {
 class Deadlines {
  public:
   /// Keeps the references.
-  Deadlines(const Policy& policy, Step& step, SlotTable& slots, Rendezvous& rendezvous, Recovery& recovery)
-      : policy_(policy), step_(step), slots_(slots), rendezvous_(rendezvous), recovery_(recovery) {}
+  Deadlines(const Policy& policy, Step& step, SlotTable& slots, Rendezvous& rendezvous,
+            Checkpoints& checkpoints, Recovery& recovery)
+      : policy_(policy),
+        step_(step),
+        slots_(slots),
+        rendezvous_(rendezvous),
+        checkpoints_(checkpoints),
+        recovery_(recovery) {}
 
   void note_step(Duration length) { longest_step_ = std::max(longest_step_, length); }
   void on_resumed() { start_time_ = std::exchange(knows_start_time_, true) ? start_time_ : age_; }
@@ -33,13 +39,18 @@ class Deadlines {
  private:
   void check_newcomer(WorkerId id);
   void check_veterans(const std::vector<WorkerId>& missing, Duration passed);
-  [[nodiscard]] std::optional<Duration> limit_for(WorkerId id, bool has_waiting_holder) const;
+  /// Whether the state would outlast all veterans that are not waiting. If not, it may have a partitioned one
+  /// written, after which it would.
+  [[nodiscard]] bool secure_state(Duration waited);
+  [[nodiscard]] Duration time_to_rejoin() const { return 4 * policy_.host_timeout + 2 * longest_step_; }
+  [[nodiscard]] std::optional<Duration> limit_for(WorkerId id, bool is_state_safe) const;
   [[nodiscard]] std::string name_all(const std::vector<WorkerId>& workers) const;
 
   const Policy& policy_;
   Step& step_;
   SlotTable& slots_;
   Rendezvous& rendezvous_;
+  Checkpoints& checkpoints_;
   Recovery& recovery_;
   std::optional<Time> last_tick_;
   Duration age_{};

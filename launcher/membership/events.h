@@ -90,6 +90,7 @@ struct Inherited {
   std::vector<std::pair<uint32_t, uint32_t>> hosts{};  ///< In the ring's order, each with its slots.
   std::vector<Worker> workers{};
   std::string loss{};  ///< If some members are not among them.
+  bool keeps_ranks = false;
 };
 
 /// Before any start, a late host has brought workers after all, so another Inherited follows.
@@ -118,6 +119,9 @@ struct Progress {
   Commit commit;             ///< Its newest.
   uint32_t steps_lost = 0;
   Stage stage = Stage::kUnknown;
+  bool keeps_ranks = false;       ///< Its state is partitioned.
+  std::vector<uint32_t> parts{};  ///< Of its newest commit: the ranks whose parts it holds.
+  uint32_t part_count = 0;
 };
 
 /// A worker waits at the rendezvous for the next generation.
@@ -132,6 +136,7 @@ struct Resumed {
   uint64_t sequence = 0;
   bool from_disk = false;
   uint64_t nccl_ms = 0;  ///< NCCL's share of the time.
+  bool keeps_ranks = false;
 };
 
 struct Left {
@@ -164,6 +169,9 @@ struct Saved {
   uint64_t sequence = 0;
   std::string error{};
   bool was_asked = false;
+  std::vector<uint32_t> parts{};
+  uint32_t part_count = 0;  ///< 0 if the state is not partitioned.
+  uint64_t history = 0;
 };
 
 struct Closing {
@@ -222,11 +230,13 @@ struct Stalled {
   std::vector<uint32_t> culprits{};  ///< Ranks. There are none if all of them wait.
 };
 
-/// The program has set Horovod's variables for stalls. The fields are as in Policy.
+/// The program has set Horovod's variables for stalls, or has a partitioned state. The fields are as in
+/// Policy.
 struct StallLimits {
   std::optional<Duration> stall_warning;
   std::optional<Duration> hang_timeout;
   const char* hang_timeout_name = "";
+  bool is_hang_timeout_default = false;
 };
 
 /// The launcher got a signal that stops the job. In a job that is stopping, one from the keyboard forces the

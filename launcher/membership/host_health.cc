@@ -14,6 +14,7 @@ constexpr Duration kLongestRetry{30'000};   // up to this.
 // A host that was told to stop is about to go down, and should not take work again first.
 constexpr Duration kRetryAfterDrain{60'000};
 constexpr uint32_t kMostErrors = 3;
+constexpr Duration kSparesStrikesLapse{10'000};
 
 }  // namespace
 
@@ -47,10 +48,15 @@ bool HostHealth::on_worker_failed(WorkerId id, std::optional<uint64_t> admitted_
   SlotRecord& slot = hosts_[id.host].slots[id.slot];
   const uint32_t strikes = std::min(slot.strikes + 1, kMostStrikes);
   slot = {strikes, std::max(slot.not_before, now_ + kFirstReplacement * (1 << 2 * (strikes - 1))),
-          admitted_at};
+          admitted_at, now_};
   if (!may_ban || policy_.on_failure != Policy::OnFailure::kBanHost) return false;
   just_banned_.push_back(id.host);
   return true;
+}
+
+void HostHealth::on_spare_killed(WorkerId id) {
+  SlotRecord& slot = hosts_[id.host].slots[id.slot];
+  if (now_ - slot.failed_at >= kSparesStrikesLapse) slot.strikes = 0;
 }
 
 void HostHealth::on_total_loss() {
@@ -69,9 +75,16 @@ void HostHealth::on_generation_ended(uint64_t sequence) {
   for (auto& [index, host] : hosts_) {
     for (auto& [number, slot] : host.slots) {
       const std::optional<uint64_t> admitted_at = std::exchange(slot.admitted_at, std::nullopt);
-      if (admitted_at && sequence > *admitted_at) slot = {1, std::min(slot.not_before, now_)};
+      if (admitted_at && sequence > *admitted_at)
+        slot = {1, std::min(slot.not_before, now_), std::nullopt, slot.failed_at};
     }
   }
+}
+
+bool HostHealth::on_fallback(uint64_t sequence) {
+  highest_sequence_ = sequence;
+  fallbacks_ = std::exchange(fallback_sequence_, sequence) == sequence ? fallbacks_ + 1 : 1;
+  return fallbacks_ > kMostFruitlessRecoveries;
 }
 
 bool HostHealth::on_error_reported(WorkerId id) {

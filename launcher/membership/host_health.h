@@ -35,6 +35,9 @@ class HostHealth {
   void on_worker_started(WorkerId id);
   /// `admitted_at` is the newest commit's sequence when the worker first became a member, if it ever did.
   [[nodiscard]] bool on_worker_failed(WorkerId id, std::optional<uint64_t> admitted_at, bool may_ban = true);
+  /// Before that, for a spare that was killed from outside while the job trained. It has no commit to show
+  /// for itself, so the slot's earlier strikes lapse with time instead.
+  void on_spare_killed(WorkerId id);
   /// Something outside the program has taken the worker. If that is news since the last commit, the recovery
   /// does not count as fruitless: a burst of such losses ends by itself.
   void on_worker_lost(WorkerId id) { is_excused_ = lost_since_commit_.insert(id).second || is_excused_; }
@@ -43,6 +46,9 @@ class HostHealth {
   /// A generation has ended with this newest commit. A worker that has made one since its admission counts as
   /// its slot's first strike.
   void on_generation_ended(uint64_t sequence);
+  /// The job has lost a part of its state, and gone back to that checkpoint. Returns whether it has done so
+  /// too often, and should give up.
+  [[nodiscard]] bool on_fallback(uint64_t sequence);
   /// That generation has ended with an error of this member's, which has survived it. Returns whether it
   /// alone has done so too often, and should be replaced.
   [[nodiscard]] bool on_error_reported(WorkerId id);
@@ -74,6 +80,7 @@ class HostHealth {
     uint32_t strikes = 0;
     Time not_before;                      ///< For its next worker.
     std::optional<uint64_t> admitted_at;  ///< Of its failed worker, until that one's generation has ended.
+    Time failed_at{};
   };
   struct HostRecord {
     uint32_t losses = 0;  ///< Since it was last ready.
@@ -92,6 +99,8 @@ class HostHealth {
   std::vector<uint32_t> just_banned_;     ///< For a worker's failure, since the last generation has formed.
   uint64_t highest_sequence_ = 0;
   bool has_progressed_ = false;
+  uint64_t fallback_sequence_ = 0;
+  uint32_t fallbacks_ = 0;  ///< To that checkpoint.
 
   // Since the last new commit.
   std::set<WorkerId> lost_since_commit_;

@@ -25,6 +25,8 @@ void Lifecycle::advance() {
   if (!is_over || slots_.counts().running != 0) return;
   phase_ = Phase::kFinished;
   if (!verdict_.failed() || verdict_.cause().kind == Cause::Kind::kSignal) checkpoints_.warn_if_stateless();
+  if (policy_.spares != 0 && !verdict_.failed() && !rendezvous_.has_formed())
+    step_.emit(action::Note{"--spares has had no effect, since the program has no elastic function"});
   step_.emit(action::Finish{});
 }
 

@@ -18,6 +18,10 @@ class LinkDiagnosis {
   void hear(const event::Probed& probed);
   /// A host that is gone explains its links, and answers no probe.
   void forget(uint32_t host);
+  /// A worker's death there explains the link, if that host is one of its ends.
+  void forget_if_reported(uint32_t host) {
+    if (reported_ && (reported_->first == host || reported_->second == host)) forget(host);
+  }
   [[nodiscard]] bool is_pending() const { return !unanswered_.empty() && step_.now < deadline_; }
 
   struct Finding {

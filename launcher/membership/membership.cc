@@ -46,12 +46,12 @@ std::vector<Membership::WorkerStatus> Membership::list_workers() const {
   for (const WorkerId id : slots_.running()) {
     const WorkerState& worker = slots_.hosts[id.host].workers[id.slot];
     const char* state = worker.role == Role::kNewcomer ? "starting" : "running";
-    if (worker.standing == Standing::kWaiting) state = "joining";
+    if (worker.standing == Standing::kWaiting) state = worker.is_spare ? "spare" : "joining";
     if (worker.role == Role::kDismissed || slots_.is_leaving(id) ||
         lifecycle_.phase() > Lifecycle::Phase::kRunning)
       state = "leaving";
     const auto rank = worker.role == Role::kVeteran ? std::optional(worker.rank) : std::nullopt;
-    workers.push_back({id, rank, worker.tag, state, worker.standing == Standing::kMember});
+    workers.push_back({id, rank, worker.tag, state, worker.standing == Standing::kMember, worker.is_spare});
   }
   return workers;
 }
@@ -80,11 +80,12 @@ void Membership::handle(const event::Arrived& arrived) {
     return staffing_.is_restarting() ? void()
                                      : rendezvous_.dismiss(arrived.worker, "this worker is no longer needed");
   worker->has_failed = false;
+  slots_.keeps_ranks = slots_.keeps_ranks || arrived.progress.keeps_ranks;
   worker->holds_commit = arrived.progress.commit != Commit{};
   if (lifecycle_.is_closed()) return lifecycle_.refuse(arrived.worker);
   if (worker->role == Role::kVeteran) return reach(arrived.progress.stage);
-  if (!rendezvous_.defer_if_too_early(arrived.worker, slots_.current_stage))
-    rendezvous_.note_waiting_newcomer();
+  rendezvous_.defer_if_too_early(arrived.worker, slots_.current_stage);
+  if (policy_.spares != 0 && !rendezvous_.has_vacancy()) worker->is_spare = true;
 }
 
 void Membership::reach(Stage stage) {
@@ -99,6 +100,7 @@ void Membership::reach(Stage stage) {
 
 void Membership::handle(const event::Resumed& resumed) {
   if (resumed.generation != rendezvous_.generation()) return;
+  slots_.keeps_ranks = resumed.keeps_ranks;
   deadlines_.on_resumed();
   reach(Stage::kStateSync);
   for (const WorkerId id : slots_.running()) {
@@ -133,8 +135,10 @@ void Membership::handle(const event::Training& training) {
 }
 
 void Membership::handle(const event::Closing& closing) {
-  if (slots_.find_running(closing.worker) != nullptr)
-    checkpoints_.on_closing(closing, lifecycle_.is_ending());
+  if (slots_.find_running(closing.worker) == nullptr) return;
+  if (!slots_.keeps_ranks) return checkpoints_.on_closing(closing, lifecycle_.is_ending());
+  checkpoints_.on_part_closing(closing,
+                               rendezvous_.has_failed() || lifecycle_.phase() > Lifecycle::Phase::kRunning);
 }
 
 void Membership::handle(const event::GpuFault& fault) {
@@ -272,6 +276,7 @@ void Membership::handle(const event::Inherited& inherited) {
   }
   lifecycle_.start();
   deadlines_.on_inherited();
+  slots_.keeps_ranks = inherited.keeps_ranks;
   for (uint64_t seniority = 0; const auto& [index, slots] : inherited.hosts) {
     HostState& host = slots_.hosts.at(index);
     slots_.set_presence(host, Presence::kReady);
@@ -291,6 +296,7 @@ void Membership::handle(const event::Inherited& inherited) {
       some_member = id;
     } else {
       slots_.move(worker, Standing::kOutside, is_dismissed ? Role::kDismissed : Role::kNewcomer);
+      worker.is_spare = policy_.spares != 0;
     }
   }
   step_.emit(action::Note{concat("took over the job, with ", slots_.counts().veterans, " of its ",
@@ -318,6 +324,7 @@ void Membership::handle(const event::StallLimits& limits) {
   policy_.stall_warning = limits.stall_warning;
   policy_.hang_timeout = limits.hang_timeout;
   policy_.hang_timeout_name = limits.hang_timeout_name;
+  policy_.is_hang_timeout_default = limits.is_hang_timeout_default;
 }
 
 void Membership::handle(const event::Stalled& stalled) {

@@ -46,8 +46,9 @@ class Membership {
     WorkerId id;
     std::optional<uint32_t> rank;
     uint32_t tag = 0;
-    const char* state = "";  ///< "starting", "joining", "running" or "leaving".
+    const char* state = "";  ///< "starting", "spare", "joining", "running" or "leaving".
     bool is_member = false;
+    bool is_spare = false;  ///< It may still be starting.
   };
   [[nodiscard]] std::vector<WorkerStatus> list_workers() const;
 
@@ -98,7 +99,7 @@ class Membership {
   Staffing staffing_{policy_, step_, slots_, health_, rendezvous_, lifecycle_};
   Recovery recovery_{policy_,     step_,        slots_,     health_,  changes_,
                      rendezvous_, checkpoints_, lifecycle_, staffing_};
-  Deadlines deadlines_{policy_, step_, slots_, rendezvous_, recovery_};
+  Deadlines deadlines_{policy_, step_, slots_, rendezvous_, checkpoints_, recovery_};
 
   bool needs_staffing_ = false;  ///< At the end of the event in hand, and not only at the next tick.
   std::optional<event::HostLost> last_loss_;

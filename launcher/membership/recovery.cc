@@ -7,6 +7,14 @@
 #include "common/concat.h"
 
 namespace roundel::launcher {
+namespace {
+
+bool was_killed_from_outside(const event::Ended& ended) {
+  return !ended.out_of_memory &&
+         (ended.status == kSignalledStatus + SIGKILL || ended.status == kSignalledStatus + SIGTERM);
+}
+
+}  // namespace
 
 void Recovery::on_left(const event::Left& left) {
   using enum event::Left::Cause;
@@ -60,10 +68,9 @@ void Recovery::on_ended(event::Ended ended) {
     rendezvous_.announce_departure(ended.worker, ended.reason, ended.status == 0);
   slots_.move(worker, Standing::kEmpty);
   if (worker.role == Role::kDismissed) return;
-  if (!is_veteran) {
-    penalise(ended.worker, true);
-    return step_.emit(action::Note{ended.reason + " before it had joined"});
-  }
+  if (!is_veteran) return on_newcomer_ended(ended);
+  // A peer may see the sockets close before the agent sees the death, and no probe need then be waited for.
+  if (has_crashed && !ended.signal.empty()) links_.forget_if_reported(ended.worker.host);
 
   // Whatever told a draining host's agent to stop may have told its workers too.
   const bool was_drained = slots_.hosts[ended.worker.host].draining && staffing_.tolerates_loss();
@@ -78,14 +85,21 @@ void Recovery::on_ended(event::Ended ended) {
 
   if (ended.status != 0) lifecycle_.blame(lifecycle_.survived, ended);
   if (worker.has_finished) note_finished(ended.worker);
-  const bool was_killed =
-      ended.status == kSignalledStatus + SIGKILL || ended.status == kSignalledStatus + SIGTERM;
   Loss loss = ended.status == 0 ? Loss::kHarmless : Loss::kFailsJob;
-  if (was_killed && !ended.out_of_memory) loss = weigh_outside_loss(ended.worker);
+  if (was_killed_from_outside(ended)) loss = weigh_outside_loss(ended.worker);
   // A worker that merely does not handle the loss of another says nothing about its host.
   const bool is_own_fault = (worker.blame == Verdict::Blame::kOwn && !ended.aborted) || !ended.signal.empty();
   if (policy_.rescales()) penalise(ended.worker, is_own_fault);
   survive(ended.reason, loss);
+}
+
+void Recovery::on_newcomer_ended(const event::Ended& ended) {
+  const bool is_spare = slots_[ended.worker].is_spare;
+  if (is_spare && lifecycle_.is_ending()) return;
+  if (is_spare && was_killed_from_outside(ended) && !rendezvous_.has_vacancy())
+    health_.on_spare_killed(ended.worker);
+  penalise(ended.worker, true);
+  step_.emit(action::Note{ended.reason + " before it had joined"});
 }
 
 void Recovery::on_host_lost(const event::HostLost& lost, const std::vector<WorkerId>& veterans) {
@@ -164,11 +178,31 @@ void Recovery::on_resumed(const event::Resumed& resumed) {
             "the new rank 0 finds no checkpoint, though the job has written some; give --checkpoint-dir a "
             "folder that all hosts share"});
   }
+  rendezvous_.note_resumed();
+  const uint64_t newest = resumed.keeps_ranks ? newest_.sequence : 0;
   if (resumed.from_disk) {
+    const bool falls_back = resumed.keeps_ranks && newest_ != Commit{};
     checkpoints_.note_on_disk(resumed.sequence);
-    step_.emit(action::Note{concat("resumed from the checkpoint of commit ", resumed.sequence)});
+    step_.emit(action::Note{
+        concat(falls_back ? concat("a part of commit ", newest, " was lost with its copy, so the job ") : "",
+               "resumed from the checkpoint of commit ", resumed.sequence)});
+    if (resumed.keeps_ranks && !fall_back(resumed.sequence)) return;
   }
-  changes_.report(rendezvous_.size(), &resumed);
+  changes_.report(rendezvous_.size(), &resumed, newest - std::min(newest, resumed.sequence));
+}
+
+// From now on, progress counts from there.
+bool Recovery::fall_back(uint64_t sequence) {
+  checkpoints_.on_fallback(sequence);
+  for (const WorkerId id : slots_.running()) {
+    std::optional<uint64_t>& admitted_at = slots_[id].admitted_at;
+    if (admitted_at > sequence) admitted_at = sequence;
+  }
+  if (!health_.on_fallback(sequence)) return true;
+  lifecycle_.give_up(concat("the job has gone back to the checkpoint of commit ", sequence, ' ',
+                            HostHealth::kMostFruitlessRecoveries,
+                            " times without writing a newer one, and this time ", changes_.first()));
+  return false;
 }
 
 void Recovery::evict(WorkerId id, const std::string& because, bool may_ban) {
@@ -177,10 +211,14 @@ void Recovery::evict(WorkerId id, const std::string& because, bool may_ban) {
   const std::string reason = concat(slots_.name_of(id), " was evicted, since ", because);
   const bool is_veteran = worker.role == Role::kVeteran;
   if (is_veteran) {
+    const auto is_it = [id](WorkerId other) { return other == id; };
+    // Each part has a copy, so only a second loss can take one.
+    const bool may_lose_part = slots_.keeps_ranks && policy_.has_checkpoints && rendezvous_.has_failed() &&
+                               !slots_.can_do_without(is_it);
     rendezvous_.announce_departure(id, reason, false);
     lifecycle_.survived.consider(Verdict::Blame::kOwn, lifecycle_.cause_at(id, kOwnFailureStatus, reason));
-    if (worker.holds_commit && !slots_.has_holder_besides([&](WorkerId other) { return other == id; }))
-      return evict_last_holder({id, because, may_ban});
+    if (worker.holds_commit && (may_lose_part || !slots_.has_holder_besides(is_it)))
+      return evict_last_holder(id, {because, may_ban});
   }
   step_.emit(action::Note{reason});
   step_.emit(action::Kill{id, because});
@@ -190,10 +228,11 @@ void Recovery::evict(WorkerId id, const std::string& because, bool may_ban) {
   if (is_veteran) survive(slots_.name_of(id) + " was evicted", Loss::kFailsJob);
 }
 
-void Recovery::evict_last_holder(Eviction eviction) {
-  if (!policy_.has_checkpoints)
-    return lifecycle_.give_up(slots_.name_of(eviction.worker) + " alone holds the state");
-  if (!std::exchange(after_checkpoint_, std::move(eviction))) checkpoints_.save_before_losing_holder();
+void Recovery::evict_last_holder(WorkerId id, Eviction eviction) {
+  if (!policy_.has_checkpoints) return lifecycle_.give_up(slots_.name_of(id) + " alone holds the state");
+  if (after_checkpoint_.empty()) checkpoints_.save_before_losing_holder();
+  after_checkpoint_[id] = std::move(eviction);
+  slots_[id].awaited_for = {};
 }
 
 void Recovery::abort_generation(const std::string& reason) {
@@ -226,11 +265,12 @@ void Recovery::advance() {
   if (lifecycle_.phase() == Lifecycle::Phase::kFinished || lifecycle_.is_closed() ||
       staffing_.is_restarting())
     return;
-  if (after_checkpoint_ && !checkpoints_.is_saving()) {
-    const auto [id, because, may_ban] = *after_checkpoint_;
-    after_checkpoint_.reset();
-    WorkerState* worker = slots_.find_running(id);
-    if (worker != nullptr && std::exchange(worker->holds_commit, false)) evict(id, because, may_ban);
+  if (!checkpoints_.is_saving()) {
+    for (const auto& [id, eviction] : std::exchange(after_checkpoint_, {})) {
+      WorkerState* worker = slots_.find_running(id);
+      if (worker != nullptr && std::exchange(worker->holds_commit, false))
+        evict(id, eviction.because, eviction.may_ban);
+    }
   }
   const SlotTable::Counts& counts = slots_.counts();
   if (counts.waiting_veterans() != 0) {
@@ -240,7 +280,9 @@ void Recovery::advance() {
     }
   }
   if (counts.awaited == 0 && counts.veterans != 0 && !links_.is_pending()) try_to_form();
-  if (!lifecycle_.is_closed()) rendezvous_.announce_change();
+  if (lifecycle_.is_closed()) return;
+  rendezvous_.announce_change();
+  rendezvous_.announce_spares();
 }
 
 bool Recovery::review_last_generation() {
@@ -261,7 +303,7 @@ bool Recovery::review_last_generation() {
   const WorkerState* worker = reporter ? slots_.find_running(*reporter) : nullptr;
   if (reporter && worker != nullptr && worker->role == Role::kVeteran &&
       health_.on_error_reported(*reporter) &&
-      slots_.has_holder_besides([&](WorkerId other) { return other == reporter; }))
+      slots_.can_do_without([&](WorkerId other) { return other == reporter; }))
     evict(*reporter, "it alone keeps failing", false);
   return !lifecycle_.is_closed();
 }
@@ -269,7 +311,7 @@ bool Recovery::review_last_generation() {
 void Recovery::evict_for_links(const LinkDiagnosis::Finding& finding) {
   if (finding.suspects.empty()) return;
   const auto can_spare = [this](uint32_t host) {
-    return newest_ == Commit{} || slots_.has_holder_besides([host](WorkerId id) { return id.host == host; });
+    return newest_ == Commit{} || slots_.can_do_without([host](WorkerId id) { return id.host == host; });
   };
   const uint32_t host = std::ranges::max(finding.suspects, {}, [&](uint32_t each) {
     return std::tuple(can_spare(each), link_guess_ && link_guess_->second == each,
@@ -283,7 +325,9 @@ void Recovery::evict_for_links(const LinkDiagnosis::Finding& finding) {
   lifecycle_.survived.consider(
       Verdict::Blame::kOwn,
       {.kind = Cause::Kind::kHost, .status = kOwnFailureStatus, .reason = reason, .host = name});
-  if (!can_spare(host)) return lifecycle_.give_up(name + " alone holds the state");
+  if (!can_spare(host) && !(slots_.keeps_ranks && policy_.has_checkpoints))
+    return lifecycle_.give_up(
+        name + (slots_.keeps_ranks ? " alone holds a part of the state" : " alone holds the state"));
   step_.emit(action::Note{reason});
   health_.ban(host, name);
   // A second broken link shows that the guess about the first was wrong.
@@ -332,8 +376,7 @@ void Recovery::try_to_form() {
   lifecycle_.survived = {};
   has_fatal_loss_ = is_reviewed_ = false;
   staffing_.note_formed();
-  rendezvous_.form(members, holder,
-                   resumes_from_disk_ ? checkpoints_.newest().value_or(0) : newest_.sequence);
+  rendezvous_.form(members, resumes_from_disk_ ? checkpoints_.newest().value_or(0) : newest_.sequence);
 }
 
 }  // namespace roundel::launcher

@@ -49,12 +49,14 @@ class Recovery {
   enum class Loss { kHarmless, kFailsJob };
 
   struct Eviction {
-    WorkerId worker;
     std::string because;
     bool may_ban;
   };
 
-  void evict_last_holder(Eviction eviction);
+  void on_newcomer_ended(const event::Ended& ended);
+  /// Returns whether the job can go on.
+  [[nodiscard]] bool fall_back(uint64_t sequence);
+  void evict_last_holder(WorkerId id, Eviction eviction);
   [[nodiscard]] Loss weigh_outside_loss(WorkerId id);
   void note_finished(WorkerId id);
   void survive(const std::string& reason, Loss loss);
@@ -86,7 +88,7 @@ class Recovery {
 
   Commit newest_;  ///< That any worker has spoken of.
   bool resumes_from_disk_ = false;
-  std::optional<Eviction> after_checkpoint_;
+  std::map<WorkerId, Eviction> after_checkpoint_;
   std::optional<std::pair<uint32_t, uint32_t>> link_guess_;  ///< The end that was evicted, and the other.
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/concat.h"
+#include "launcher/membership/coverage.h"
 #include "launcher/membership/ring_order.h"
 
 namespace roundel::launcher {
@@ -29,9 +30,9 @@ bool SlotTable::is_wanted(uint32_t host) const {
 
 std::string SlotTable::name_of(WorkerId id) const {
   const WorkerState& worker = hosts[id.host].workers[id.slot];
-  return concat(worker.role == Role::kNewcomer ? concat("the newcomer in slot ", id.slot)
-                                               : concat("rank ", worker.rank),
-                " on ", hosts[id.host].name);
+  if (worker.role != Role::kNewcomer) return concat("rank ", worker.rank, " on ", hosts[id.host].name);
+  return concat(worker.is_spare ? "the spare" : "the newcomer", " in slot ", id.slot, " on ",
+                hosts[id.host].name);
 }
 
 action::ShowStacks SlotTable::show_stacks(const std::vector<WorkerId>& workers) const {
@@ -46,6 +47,29 @@ bool SlotTable::has_holder_besides(const std::function<bool(WorkerId)>& is_exclu
   return std::ranges::any_of(running(), [&](WorkerId id) {
     return hosts[id.host].workers[id.slot].holds_commit && !is_excluded(id);
   });
+}
+
+const event::Progress* SlotTable::find_newest_progress() const {
+  const event::Progress* newest = nullptr;
+  for (const WorkerId id : running()) {
+    const WorkerState& worker = hosts[id.host].workers[id.slot];
+    if (worker.standing != Standing::kWaiting || !worker.holds_commit) continue;
+    if (newest == nullptr || worker.progress.commit > newest->commit) newest = &worker.progress;
+  }
+  return newest;
+}
+
+bool SlotTable::can_do_without(const std::function<bool(WorkerId)>& is_excluded) const {
+  if (!keeps_ranks) return has_holder_besides(is_excluded);
+  const event::Progress* newest = find_newest_progress();
+  if (newest == nullptr) return false;
+  Coverage coverage(*newest);
+  for (const WorkerId id : running()) {
+    const WorkerState& worker = hosts[id.host].workers[id.slot];
+    if (worker.standing == Standing::kWaiting && worker.holds_commit && !is_excluded(id))
+      coverage.add(worker.progress);
+  }
+  return coverage.is_whole();
 }
 
 std::vector<action::Form::Member> SlotTable::arrange(const std::vector<WorkerId>& workers,

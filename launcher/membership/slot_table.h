@@ -27,6 +27,7 @@ struct WorkerState {
   event::Progress progress;                     ///< As of its latest Arrived.
   std::optional<uint64_t> admitted_at;  ///< The newest commit's sequence when it first became a member.
   bool holds_commit = false;
+  bool is_spare = false;      ///< A newcomer for which the job had no rank when it last looked.
   bool has_finished = false;  ///< Its elastic function.
   bool has_failed = false;    ///< Its program, whatever a script around that will say.
   Duration awaited_for{};  ///< As a newcomer since its start, and as a veteran by others at the rendezvous.
@@ -44,7 +45,7 @@ struct HostState {
   bool draining = false;
   bool cordoned = false;
   std::string incarnation;
-  uint64_t seniority = 0;  ///< Its position among the hosts of the ring, from 1; 0 outside it.
+  uint64_t seniority = 0;  ///< Orders the hosts of the ring, from 1; 0 outside it.
 
   void set_slots(uint32_t count) {
     slots = count;
@@ -78,12 +79,17 @@ class SlotTable {
   [[nodiscard]] bool is_leaving(WorkerId id) const {
     return !is_wanted(id.host) || id.slot >= hosts[id.host].slots;
   }
-  /// "rank 2 on gpu1", or "the newcomer in slot 0 on gpu1".
+  /// "rank 2 on gpu1", "the newcomer in slot 0 on gpu1", or the same for a spare.
   [[nodiscard]] std::string name_of(WorkerId id) const;
   /// For the first few of them.
   [[nodiscard]] action::ShowStacks show_stacks(const std::vector<WorkerId>& workers) const;
   /// Whether a worker holds a commit for which `is_excluded` is false.
   [[nodiscard]] bool has_holder_besides(const std::function<bool(WorkerId)>& is_excluded) const;
+  /// Of the waiting workers, that of one with the newest commit. Null if none holds any.
+  [[nodiscard]] const event::Progress* find_newest_progress() const;
+  /// Whether the state is known to outlast those workers. Only workers that wait have said which parts of a
+  /// partitioned one they hold.
+  [[nodiscard]] bool can_do_without(const std::function<bool(WorkerId)>& is_excluded) const;
   /// Those workers in rank order, as order_ring() gives it.
   [[nodiscard]] std::vector<action::Form::Member> arrange(const std::vector<WorkerId>& workers,
                                                           std::optional<WorkerId> first) const;
@@ -94,6 +100,7 @@ class SlotTable {
   std::vector<HostState> hosts;
   Stage stage = Stage::kAnyCall;          ///< The furthest that the job's veterans have come.
   Stage current_stage = Stage::kAnyCall;  ///< The same, since they have last started all together.
+  bool keeps_ranks = false;               ///< The state is partitioned.
 
  private:
   const HostHealth& health_;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "launcher/hosts/host_list.h"
+#include "launcher/text/table.h"
 
 namespace roundel::launcher {
 
@@ -28,15 +29,17 @@ void Staffing::staff() {
       }
     }
   }
-  if (!policy_.is_static())
-    free.resize(std::min<size_t>(free.size(), policy_.max_size - std::min(staying, policy_.max_size)));
+  const uint32_t size = choose_slots(free, staying);
+  if (!are_some_backing_off && !check_room_for_spares(staying + free.size())) return;
   if (is_preparing() || restarting_) {
-    if (may_start_all(free.size(), are_some_backing_off)) start(free);
+    if (may_start_all(free.size(), are_some_backing_off)) start(free, size);
   } else if (policy_.on_failure == Policy::OnFailure::kRestart) {
     if (!free.empty() && slots_.counts().connecting == 0)
       restart(slots_.hosts[free[0].host].name + " has joined");
   } else {
-    if (!free.empty()) start(free);
+    // A spare's start would take cores from the recovery.
+    if (rendezvous_.has_formed() && rendezvous_.is_recovering()) free.resize(size - std::min(size, staying));
+    if (!free.empty()) start(free, size);
     // Members that no loss has reached may be about to finish.
     const bool stands_still =
         !rendezvous_.has_formed() || slots_.counts().veterans == 0 || slots_.counts().waiting_veterans() != 0;
@@ -44,6 +47,44 @@ void Staffing::staff() {
       return lack_slots(staying + free.size(), policy_.min_size);
     short_since_.reset();
   }
+}
+
+uint32_t Staffing::choose_slots(std::vector<WorkerId>& free, uint32_t staying) const {
+  const uint64_t most = policy_.is_static() ? UINT32_MAX : uint64_t{policy_.max_size} + policy_.spares;
+  const auto workers =
+      static_cast<uint32_t>(std::max<uint64_t>(staying, std::min<uint64_t>(staying + free.size(), most)));
+  const uint32_t size = rendezvous_.size_for(workers);
+  const auto first_spare = free.begin() + (size - std::min(size, staying));
+  if (workers > std::max(size, staying)) {
+    // The loss of a member's host should not take the spares too.
+    std::vector<bool> has_member(slots_.hosts.size());
+    for (const WorkerId id : slots_.running()) {
+      if (!slots_[id].is_spare) has_member[id.host] = true;
+    }
+    std::for_each(free.begin(), first_spare, [&](WorkerId id) { has_member[id.host] = true; });
+    std::stable_partition(first_spare, free.end(), [&](WorkerId id) { return !has_member[id.host]; });
+  }
+  free.resize(workers - staying);
+  return size;
+}
+
+bool Staffing::check_room_for_spares(uint32_t workers) {
+  if (policy_.spares == 0 || slots_.counts().connecting != 0) return true;
+  const auto is_ready = [](const HostState& host) { return host.presence == Presence::kReady; };
+  if (is_preparing()) {
+    // Slots that depend on GPUs are known only now.
+    if (policy_.discovers || may_inherit || !std::ranges::all_of(slots_.hosts, is_ready) ||
+        workers >= policy_.first_size + policy_.spares)
+      return true;
+    lifecycle_.fail(event::Fault{policy_.explain_lack_of_slots(workers), kUsageStatus});
+    return false;
+  }
+  const uint32_t spares = workers - rendezvous_.size_for(workers);
+  if (spares >= policy_.spares) told_of_few_spares_ = false;
+  if (spares < policy_.spares && !rendezvous_.is_recovering() && !std::exchange(told_of_few_spares_, true))
+    step_.emit(
+        action::Note{concat("the job has slots for ", spares, " of its ", counted(policy_.spares, "spare"))});
+  return true;
 }
 
 void Staffing::connect_and_release_hosts() {
@@ -86,32 +127,38 @@ bool Staffing::may_start_all(uint32_t free_slots, bool are_some_backing_off) {
   return (all_are_there && !are_some_backing_off) || step_.now - *enough_since_ >= kWaitForStragglers;
 }
 
-void Staffing::start(const std::vector<WorkerId>& fresh) {
+void Staffing::start(const std::vector<WorkerId>& fresh, uint32_t size) {
   const bool are_newcomers = policy_.rescales() && rendezvous_.has_formed() && !starts_afresh_;
   action::Start start{.batch = ++batches_, .restarts = restarts_, .as_newcomers = are_newcomers};
   std::set<uint32_t> tags;
-  std::vector<WorkerId> planned = fresh;
+  std::vector<WorkerId> planned;
   for (const WorkerId id : slots_.running()) {
     tags.insert(slots_[id].tag);
     if (slots_[id].role != Role::kDismissed && !slots_.is_leaving(id)) planned.push_back(id);
   }
+  std::ranges::stable_partition(planned, [this](WorkerId id) { return !slots_[id].is_spare; });
+  for (const WorkerId id : fresh) {
+    if (planned.size() >= size && policy_.spares != 0) start.spares.insert(id);
+    planned.push_back(id);
+  }
+  if (policy_.spares != 0) planned.resize(size);
   start.plan = slots_.arrange(planned, std::nullopt);
 
-  uint32_t rank = 0;
   uint32_t tag = 0;
-  for (const auto& [host, slots] : start.plan) {
+  const auto employ = [&](WorkerId id, uint32_t rank, bool is_spare) {
+    while (tags.contains(tag)) ++tag;
+    WorkerState& worker = slots_[id] = {.batch = batches_, .rank = rank, .tag = tag++, .is_spare = is_spare};
+    slots_.move(worker, Standing::kOutside, are_newcomers || is_spare ? Role::kNewcomer : Role::kVeteran);
+    health_.on_worker_started(id);
+    start.tags[id] = worker.tag;
+  };
+  for (uint32_t rank = 0; const auto& [host, slots] : start.plan) {
     for (const uint32_t slot : slots) {
-      WorkerState& worker = slots_[{host, slot}];
-      if (worker.standing == Standing::kEmpty) {
-        while (tags.contains(tag)) ++tag;
-        worker = {.batch = batches_, .rank = rank, .tag = tag++};
-        slots_.move(worker, Standing::kOutside, are_newcomers ? Role::kNewcomer : Role::kVeteran);
-        health_.on_worker_started({host, slot});
-        start.tags[{host, slot}] = worker.tag;
-      }
+      if (slots_[{host, slot}].standing == Standing::kEmpty) employ({host, slot}, rank, false);
       ++rank;
     }
   }
+  for (const WorkerId id : start.spares) employ(id, 0, true);
   if (std::exchange(restarting_, false)) lifecycle_.survived = {};
   enough_since_.reset();
   lifecycle_.start();

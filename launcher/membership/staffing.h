@@ -45,7 +45,11 @@ class Staffing {
   void connect_and_release_hosts();
   [[nodiscard]] bool may_use(WorkerId id);
   [[nodiscard]] bool may_start_all(uint32_t free_slots, bool are_some_backing_off);
-  void start(const std::vector<WorkerId>& fresh);
+  /// Keeps as many of the free slots as are to get a worker, with the spares' last. Returns the job's size.
+  [[nodiscard]] uint32_t choose_slots(std::vector<WorkerId>& free, uint32_t staying) const;
+  /// Returns whether the job can go on.
+  [[nodiscard]] bool check_room_for_spares(uint32_t workers);
+  void start(const std::vector<WorkerId>& fresh, uint32_t size);
   void lack_slots(uint32_t have, uint32_t need);
   [[nodiscard]] bool can_never_have(uint32_t slots) const;
 
@@ -62,6 +66,7 @@ class Staffing {
   uint32_t restarts_ = 0;
   bool restarting_ = false;
   bool starts_afresh_ = false;
+  bool told_of_few_spares_ = false;
 };
 
 }  // namespace roundel::launcher

@@ -56,6 +56,7 @@ std::string Metrics::page() const {
   return concat(
       single("roundel_workers", "gauge", "Workers that have a rank", figures_.workers),
       single("roundel_hosts", "gauge", "Hosts of those workers", figures_.hosts),
+      single("roundel_spares", "gauge", "Spares that are ready to take over a rank", figures_.spares),
       single("roundel_generation", "gauge", "How often the job has formed its ring", figures_.generation),
       single("roundel_commits_total", "counter", "The number of the newest commit", figures_.commits),
       single("roundel_collective_bytes_total", "counter",

@@ -14,6 +14,7 @@ struct Figures {
   uint64_t generation = 0;
   uint64_t commits = 0;
   uint64_t bytes = 0;
+  uint64_t spares = 0;
 };
 
 /// Serves a job's figures at /metrics, in Prometheus's text format. Use it on the loop's thread.

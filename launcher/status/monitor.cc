@@ -141,8 +141,9 @@ void Monitor::conclude_inquiry() {
 void Monitor::keep_metrics() {
   next_update_.start(kMetricsInterval, [this] { keep_metrics(); });
   std::set<uint32_t> hosts;
-  figures_.workers = 0;
+  figures_.workers = figures_.spares = 0;
   for (const Membership::WorkerStatus& worker : membership_.list_workers()) {
+    if (worker.state == std::string_view("spare")) ++figures_.spares;
     if (!worker.rank) continue;
     ++figures_.workers;
     hosts.insert(worker.id.host);
@@ -171,6 +172,7 @@ JobReport Monitor::report(const Reader& reader) const {
     worker.host = hosts_[seen.id.host].name;
     worker.slot = seen.id.slot;
     worker.state = seen.state;
+    worker.is_spare = seen.is_spare;
     if (reader.processes.contains(seen.id)) worker.process = reader.processes.at(seen.id);
     if (!worker.waits_for.empty() && worker.state == "running") worker.state = "waiting";
     if (seen.is_member && !has_answered) worker.state = JobReport::kNotAnswering;

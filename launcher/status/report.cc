@@ -66,9 +66,11 @@ double JobReport::steps_per_second() const {
 }
 
 std::string JobReport::table() const {
+  const size_t spares = std::ranges::count_if(workers, &Worker::is_spare);
   std::string text =
       concat(is_elastic ? "Elastic job " : "Job ", pid, " (", one_line(program),
-             "): ", counted(workers.size(), "worker"), ", running for ", span_text(age),
+             "): ", counted(workers.size() - spares, "worker"),
+             spares == 0 ? "" : " and " + counted(spares, "spare"), ", running for ", span_text(age),
              generation == 0 ? "" : concat(", generation ", generation),
              commit == 0 ? "" : concat(", commit ", commit), rate_text(steps_per_second()), "\n\n");
   std::vector<Row> rows{{"RANK", "HOST", "SLOT", "PID", "STATE", "WAITING", "LAST OPERATION"}};
@@ -92,7 +94,8 @@ std::string JobReport::table() const {
   for (const auto& [time, what] : events) text += concat("  ", time_text(time), "  ", what, '\n');
   for (const Worker& worker : workers) {
     const std::string name =
-        worker.rank ? concat("rank ", *worker.rank) : concat("the newcomer in slot ", worker.slot);
+        worker.rank ? concat("rank ", *worker.rank)
+                    : concat(worker.is_spare ? "the spare" : "the newcomer", " in slot ", worker.slot);
     if (has_stacks)
       text += concat('\n', describe_stacks(concat(name, " on ", worker.host), worker.process), '\n');
   }
@@ -123,6 +126,7 @@ std::string JobReport::json() const {
     entry["pid"] = worker.process.pid == 0 ? Json() : Json(worker.process.pid);
     if (has_stacks) entry["stacks"] = text_or_null(worker.process.stacks);
     entry["state"] = worker.state;
+    entry["spare"] = worker.is_spare;
     entry["waiting_share"] = or_null(worker.waiting_share);
     entry["last_operation"] = text_or_null(worker.last_operation);
     entry["seconds_since_last"] =

@@ -25,6 +25,7 @@ struct JobReport {
     std::string waits_for{};
     double steps_per_second = 0;
     Inspections::Process process{};  ///< Known of any worker whose host has answered.
+    bool is_spare = false;
   };
 
   struct Event {

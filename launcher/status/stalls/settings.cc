@@ -52,7 +52,7 @@ void StallVariables::set(const std::string& name, const std::string& text) {
   values_.at(name) = value;
 }
 
-StallSettings StallVariables::settings(const Policy& policy, Duration link_timeout) const {
+StallSettings StallVariables::settings(const Policy& policy, Duration link_timeout, bool keeps_ranks) const {
   using std::chrono::seconds;
   const uint32_t warn_after = values_.at(kWarningTime);
   const uint32_t stop_after = values_.at(kShutdownTime);
@@ -70,11 +70,18 @@ StallSettings StallVariables::settings(const Policy& policy, Duration link_timeo
   }
   settings.times_joins = policy.hang_timeout || !policy.is_static();
   if (policy.rescales()) settings.link_patience = link_timeout + seconds(4);
-  if (!settings.hang_timeout) {
-    settings.advice = concat("\n  The job waits for as long as it takes. With --hang-timeout SECONDS, ",
-                             policy.rescales()    ? "a rank that hangs is replaced"
-                             : policy.is_static() ? "a hang fails it"
-                                                  : "a hang restarts it");
+  if (settings.hang_timeout) return settings;
+  const char* outcome = policy.rescales()    ? "a rank that hangs is replaced"
+                        : policy.is_static() ? "a hang fails it"
+                                             : "a hang restarts it";
+  settings.advice =
+      concat("\n  The job waits for as long as it takes. With --hang-timeout SECONDS, ", outcome);
+  if (keeps_ranks) {
+    settings.hang_timeout = std::chrono::minutes(30);
+    settings.hang_timeout_name = "the default of --hang-timeout";
+    settings.is_hang_timeout_default = true;
+    settings.advice =
+        concat("\n  The job waits for 30 minutes, or for --hang-timeout SECONDS. Then ", outcome);
   }
   return settings;
 }

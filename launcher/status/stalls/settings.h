@@ -18,6 +18,7 @@ struct StallSettings {
       link_patience{};  ///< A stall with no culprit is no hang before that: a broken link explains it better.
   bool times_joins = false;  ///< As in StallReport.
   std::string advice{};      ///< Ends each warning.
+  bool is_hang_timeout_default = false;
 };
 
 /// Horovod's variables for stalls. Those that a program sets before init go ahead of those that flags export,
@@ -31,7 +32,9 @@ class StallVariables {
   /// new.
   [[nodiscard]] bool adopt(const std::vector<std::string>& entries);
 
-  [[nodiscard]] StallSettings settings(const Policy& policy, Duration link_timeout) const;
+  /// A job that `keeps_ranks` has a hang timeout by default, as it would with PyTorch's own back ends.
+  [[nodiscard]] StallSettings settings(const Policy& policy, Duration link_timeout,
+                                       bool keeps_ranks = false) const;
 
  private:
   void set(const std::string& name, const std::string& text);

@@ -37,7 +37,8 @@ inline std::string show(const action::Save& save) {
 inline std::string show(const action::Form& form) {
   std::string text = concat("form ", form.generation.epoch, '.', form.generation.counter, ':');
   for (const auto& [host, slots] : form.ring) {
-    for (const uint32_t slot : slots) text += concat(' ', host, '/', slot);
+    for (const uint32_t slot : slots)
+      text += concat(' ', host, '/', slot, form.leaving.contains({host, slot}) ? "(leaves)" : "");
   }
   return text;
 }
