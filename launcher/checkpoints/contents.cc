@@ -30,6 +30,10 @@ NamedTensor tensor_of(const checkpoint::Reader& file, size_t number, std::string
           entry.shape, [&file, number] { return file.read(number); }};
 }
 
+bool is_per_rank(const checkpoint::Reader& file, size_t number) {
+  return file.entries()[number].scope == checkpoint::Scope::kPerRank;
+}
+
 /// As torch.permute, for a tensor that was stored in the order of its memory, such as channels last.
 void permute(NamedTensor& tensor, const Shape& axes) {
   const Shape stored = tensor.shape;
@@ -82,6 +86,21 @@ class Finder {
       numbers_[file.entries()[number].name] = number;
   }
 
+  /// Those in the object of that number.
+  void add_attributes(size_t number) {
+    const std::string bytes = file_.read(number);
+    const Pickle metadata(bytes);
+    if (metadata.root()[0].text != "1")
+      refuse("the checkpoint's Python part is from a later release; update Roundel");
+    for (const size_t part : {2, 1}) {
+      for (const auto& [name, pickle] : metadata.root()[part].pairs) {
+        add_attribute(name->text, pickle->text);
+        if (is_per_rank(file_, number)) contents_.per_rank.insert(name->text);
+      }
+    }
+  }
+
+ private:
   void add_attribute(const std::string& name, std::string_view bytes) {
     const Pickle pickle(bytes);
     const Value& root = pickle.root();
@@ -91,7 +110,6 @@ class Finder {
     walk(root, name, 0);
   }
 
- private:
   // NOLINTNEXTLINE(misc-no-recursion): the depth is bounded.
   void walk(const Value& value, const std::string& path, size_t depth) {
     if (value.kind == Value::Kind::kPersistentId) return add_entry(value[0], path);
@@ -113,6 +131,7 @@ class Finder {
     const auto found = numbers_.find(id[0].text);
     if (found == numbers_.end()) refuse("the checkpoint lacks the tensor for ", path);
     NamedTensor tensor = tensor_of(file_, found->second, path);
+    if (is_per_rank(file_, found->second)) contents_.per_rank.insert(path);
     const Value* axes = &id[1];
     for (const auto& [key, item] : id[1].pairs) {
       if (key->text == "axes") axes = item;
@@ -148,20 +167,17 @@ class Finder {
 Contents find_contents(const checkpoint::Reader& file) {
   Contents contents;
   const std::vector<checkpoint::Entry>& entries = file.entries();
-  const auto python = std::ranges::find(entries, "python", &checkpoint::Entry::name);
-  if (python == entries.end() || !python->is_object) {
-    for (size_t number = 0; number < entries.size(); ++number)
-      contents.tensors.push_back(tensor_of(file, number, entries[number].name));
-    return contents;
-  }
-  const std::string bytes = file.read(python - entries.begin());
-  const Pickle metadata(bytes);
-  if (metadata.root()[0].text != "1")
-    refuse("the checkpoint's Python part is from a later release; update Roundel");
+  const auto is_python = [](const checkpoint::Entry& entry) {
+    return entry.is_object && (entry.name == "python" || entry.name == "python.rank");
+  };
+  const bool has_python = std::ranges::any_of(entries, is_python);
   Finder finder(file, contents);
-  for (const size_t part : {2, 1}) {
-    for (const auto& [name, pickle] : metadata.root()[part].pairs)
-      finder.add_attribute(name->text, pickle->text);
+  for (size_t number = 0; number < entries.size(); ++number) {
+    const checkpoint::Entry& entry = entries[number];
+    if (is_python(entry)) finder.add_attributes(number);
+    if (has_python) continue;
+    contents.tensors.push_back(tensor_of(file, number, entry.name));
+    if (is_per_rank(file, number)) contents.per_rank.insert(entry.name);
   }
   return contents;
 }

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <map>
+#include <set>
 
-#include "checkpoint/file.h"
+#include "checkpoint/reader.h"
 
 namespace roundel::launcher {
 
@@ -20,6 +21,7 @@ struct Contents {
   std::vector<NamedTensor> tensors;
   std::map<std::string, std::string> scalars;  ///< The attributes that are a number or a text.
   std::vector<std::string> opaque;             ///< The tensors that only Python can rebuild.
+  std::set<std::string> per_rank;  ///< The names of what differs between ranks. It is rank 0's here.
 };
 
 /// The result keeps the reference. Throws Failure.

@@ -25,11 +25,32 @@ bool is_folder(const std::string& path) {
   return S_ISDIR(status.st_mode);
 }
 
+/// A commit of a partitioned state is a folder too.
+bool is_one_commit(const std::string& path) { return !is_folder(path) || checkpoint::holds_parts(path); }
+
 std::vector<checkpoint::Listed> finished_files(const std::string& folder) {
   std::vector<checkpoint::Listed> files = checkpoint::list_folder(folder);
   std::erase_if(files, [](const checkpoint::Listed& file) { return !file.is_finished; });
   if (files.empty()) refuse(folder, " holds no checkpoint; name the folder that --checkpoint-dir had");
   return files;
+}
+
+uint64_t bytes_in(const std::filesystem::path& folder) {
+  uint64_t bytes = 0;
+  std::error_code error;
+  for (std::filesystem::directory_iterator file(folder, error), end; !error && file != end;
+       file.increment(error)) {
+    if (struct stat status{}; ::stat(file->path().c_str(), &status) == 0) bytes += status.st_size;
+  }
+  return bytes;
+}
+
+std::string parts_text(const std::filesystem::path& commit) {
+  try {
+    return concat(checkpoint::find_parts(commit).count);
+  } catch (const checkpoint::Damage& damage) {
+    return concat("incomplete: ", damage.what());
+  }
 }
 
 void list_files(const std::string& folder) {
@@ -38,10 +59,15 @@ void list_files(const std::string& folder) {
     struct stat status {};
     // A running job may just have removed it.
     if (::stat(file.path.c_str(), &status) != 0) continue;
-    rows.push_back({concat(file.sequence), concat(status.st_size),
+    const bool has_parts = S_ISDIR(status.st_mode);
+    rows.push_back({concat(file.sequence), has_parts ? concat(bytes_in(file.path)) : concat(status.st_size),
                     time_text(std::chrono::system_clock::from_time_t(status.st_mtime)),
                     file.path.filename()});
+    if (!has_parts) continue;
+    rows.back().push_back(parts_text(file.path));
+    rows.front().resize(rows.back().size(), "PARTS");
   }
+  for (Row& row : rows) row.resize(rows.front().size(), "-");
   print(align(rows));
 }
 
@@ -56,15 +82,19 @@ void list_contents(const std::string& path) {
   }
   for (const std::string& name : contents.opaque) rows.push_back({one_line(name), "pickled", "-"});
   for (const auto& [name, value] : contents.scalars) rows.push_back({one_line(name), "-", one_line(value)});
+  for (Row& row : rows) {
+    if (contents.per_rank.contains(row.front())) row.back() += " (of rank 0)";
+  }
   print(align(rows));
 }
 
 int verify(const std::string& path) {
   int status = 0;
   for (const checkpoint::Listed& file :
-       is_folder(path) ? finished_files(path) : std::vector<checkpoint::Listed>{{.path = path}}) {
+       is_one_commit(path) ? std::vector<checkpoint::Listed>{{.path = path}} : finished_files(path)) {
     try {
-      checkpoint::Reader(file.path).verify();
+      // A file that is named by itself may be one rank's part.
+      is_folder(path) ? checkpoint::Reader(file.path).verify() : checkpoint::FileReader(path).verify();
       print(file.path.string() + " is whole\n");
     } catch (const checkpoint::Damage& damage) {
       print(concat(file.path.string(), " is damaged: ", damage.what(), '\n'));
@@ -109,7 +139,9 @@ void export_tensors(const CheckpointTask& task) {
 int run_checkpoint_task(const CheckpointTask& task) {
   try {
     switch (task.verb) {
-      case CheckpointTask::Verb::kList: (is_folder(task.path) ? list_files : list_contents)(task.path); break;
+      case CheckpointTask::Verb::kList:
+        (is_one_commit(task.path) ? list_contents : list_files)(task.path);
+        break;
       case CheckpointTask::Verb::kVerify: return verify(task.path);
       case CheckpointTask::Verb::kExport: export_tensors(task); break;
     }

@@ -9,7 +9,7 @@ struct CheckpointTask {
   enum class Verb { kList, kVerify, kExport };
 
   Verb verb = Verb::kList;
-  std::string path;      ///< A checkpoint, or a folder of them.
+  std::string path;      ///< A commit's file or folder of parts, or a folder of commits.
   std::string target{};  ///< Of an export, like the next.
   std::string only{};    ///< An attribute of the state, or empty for all.
 };

@@ -16,8 +16,8 @@ from roundel.torch.tensors import TENSORS
 def load(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Gives the state's attributes, from a checkpoint or the newest whole one of a folder. It needs no job.
 
-    A model or an optimizer comes as its state_dict, and tensors are on the CPU. As with any pickle, open only
-    what you trust.
+    A model or an optimizer comes as its state_dict, and tensors are on the CPU. Shards come as whole tensors,
+    and what differs between ranks is rank 0's. As with any pickle, open only what you trust.
     """
     tensors: dict[str, torch.Tensor] = {}
 
@@ -40,6 +40,9 @@ def load(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise OSError(str(error)) from None
     if "python" not in tensors:
         return tensors
-    metadata = ctypes.string_at(tensors["python"].data_ptr(), tensors["python"].numel())
-    contents = unpack(metadata, find, dict.fromkeys(TENSORS.loaders(), load_storage))
-    return contents.values | contents.tensor_holders
+    attributes: dict[str, Any] = {}
+    for part in (tensors[name] for name in ("python", "python.rank") if name in tensors):
+        metadata = ctypes.string_at(part.data_ptr(), part.numel())
+        contents = unpack(metadata, find, dict.fromkeys(TENSORS.loaders(), load_storage))
+        attributes |= contents.values | contents.tensor_holders
+    return attributes
