@@ -6,6 +6,7 @@ from typing import Any
 
 from roundel.lightning.elastic_fit import ElasticFit
 from roundel.lightning.strategy import Strategy
+from roundel.trainers import early_group
 from roundel.trainers.commits import checked_interval
 
 
@@ -30,7 +31,10 @@ class _Launcher:
 
     def launch(self, function: Callable[..., Any], *args: Any, trainer: Any, **kwargs: Any) -> Any:
         call = functools.partial(function, *args, **kwargs)
-        return ElasticFit(trainer, self._commit_every).run(call) if trainer.state.fn == "fit" else call()
+        if trainer.state.fn == "fit":
+            return ElasticFit(trainer, self._commit_every).run(call)
+        early_group.ensure()
+        return call()
 
     def kill(self, signum: int) -> None:
         """It has started no process."""

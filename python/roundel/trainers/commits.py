@@ -14,7 +14,7 @@ from torch.nn import Module
 import roundel.distributed as rd
 from roundel.common import basics, session
 from roundel.distributed import generators
-from roundel.trainers import modules
+from roundel.trainers import early_group, modules
 
 R = TypeVar("R")
 
@@ -78,6 +78,7 @@ class Commits:
                 "begin with the first training; run each as a job of its own"
             )
         _has_run = True
+        early_group.close()
         first_modes = modules.modes(model)
 
         def train() -> R:

@@ -7,8 +7,7 @@ from typing import Any
 from accelerate import PartialState
 from transformers import Trainer, TrainerCallback
 
-from roundel.common import basics
-from roundel.distributed import default_group
+from roundel.trainers import early_group
 from roundel.trainers.commits import checked_interval
 from roundel.transformers.training import Training
 
@@ -60,8 +59,7 @@ def _train(trainer: Trainer, resume_from_checkpoint: Any = None, *arguments: Any
 def _init(state: PartialState, *arguments: Any, **keywords: Any) -> None:
     """Accelerate would make a group whose rendezvous needs all ranks. This one needs no other."""
     if not PartialState._shared_state:
-        basics.init()
-        default_group.ensure()
+        early_group.ensure()
     _plain_init(state, *arguments, **keywords)
 
 
