@@ -49,6 +49,9 @@ def train(run):
     trainer = Trainer(
         network(), arguments, train_dataset=training, eval_dataset=validation, callbacks=callbacks
     )
+    if settings.before:
+        with arguments.main_process_first():
+            trainer.evaluate()
     with kills(run, lambda: trainer.state.global_step):
         result = trainer.train(settings.resume or None)
     names = "step", "epoch", "loss", "eval_loss", "train_loss", "grad_norm", "learning_rate", "total_flos"

@@ -84,6 +84,8 @@ def train(run):
         enable_model_summary=False,
         enable_progress_bar=settings.model == "tiny",
     )
+    if settings.before:
+        trainer.validate(model, verbose=False)
     with kills(run, lambda: trainer.global_step):
         trainer.fit(model, ckpt_path=settings.resume or None)
     steps, waited, best = trainer.global_step, stopping.wait_count, saver.best_model_path.partition(run)[2]

@@ -39,7 +39,7 @@ def assert_same(actual, expected, tolerance=0.0):
 @both
 @pytest.mark.usefixtures("distilgpt2")
 def test_distilgpt2_ends_in_the_plain_trainers_bits_after_kills(roundel, trainer):
-    words = "model=distilgpt2", "samples=9", "saves=0", "kills=backward:1:1,validation:2:0,update:4:1"
+    words = "model=distilgpt2", "samples=8", "saves=0", "kills=backward:1:1,validation:2:0,update:3:1"
     train(roundel, trainer, FIXED, *words)
     assert_same(outcome(roundel, "elastic"), outcome(roundel, "plain"))
 
@@ -49,9 +49,9 @@ def test_distilgpt2_ends_in_the_plain_trainers_bits_after_kills(roundel, trainer
 @pytest.mark.parametrize(
     "words",
     [
-        "kills=recovery:0:0,forward:0:1,save:2:0,commit:3:1,recovery:3:0,epoch:6:0,forward:6:1,save:8:1,end:12:0",
+        "kills=recovery:0:1,forward:0:0,save:2:0,backward:3:1,recovery:3:0,commit:5:1,epoch:6:0,end:12:0",
         "accumulate=2 every=2 bf16=1 samples=26 kills=backward:1:0,update:3:1,epoch:4:1,forward:7:0",
-        "patience=2 kills=validation:4:1,save:6:0",
+        "patience=2 before=1 kills=validation:4:1,save:6:0",
     ],
 )
 def test_kills_at_any_moment_leave_weights_logs_and_checkpoints_as_they_would_be(roundel, trainer, words):
@@ -91,3 +91,34 @@ def test_a_job_that_shrinks_matches_the_plain_trainer(roundel, trainer):
     assert re.findall(r"going on with (\d)", result.verdict) == ["2", "1"]
     train(roundel, trainer, ("-np", 3), "dropout=0", "runs=plain")
     assert_same(outcome(roundel, "elastic"), outcome(roundel, "plain"), tolerance=2e-5)
+
+
+@both
+@pytest.mark.long
+def test_the_trainers_own_checkpoint_from_mid_epoch_is_only_where_the_job_begins(roundel, trainer):
+    train(roundel, trainer, ("-np", 2), "runs=plain", "epochs=1", "samples=30", folder="first")
+    (checkpoint,) = (roundel.directory / "first").rglob(
+        "checkpoint-6" if trainer == "hugging_face" else "*=6.ckpt"
+    )
+    train(
+        roundel,
+        trainer,
+        FIXED,
+        "samples=30",
+        f"resume={checkpoint}",
+        "kills=backward:6:0,forward:7:1,update:9:0",
+    )
+    elastic, plain = outcome(roundel, "elastic"), outcome(roundel, "plain")
+    assert_same(elastic | {"files": None}, plain | {"files": None})
+
+
+@both
+@pytest.mark.long
+def test_a_finished_job_trains_again_only_if_it_is_given_more_epochs(roundel, trainer):
+    def run(epochs):
+        train(roundel, trainer, ("-np", 1, "--checkpoint-dir", "saved"), "runs=elastic", "saves=0", epochs)
+        return outcome(roundel, "elastic")
+
+    first = run("epochs=1")
+    assert_same(run("epochs=1") | {"log": None}, first | {"log": None})
+    assert run("epochs=2")["steps"] == 2 * first["steps"]

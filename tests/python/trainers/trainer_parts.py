@@ -35,6 +35,7 @@ DEFAULTS = {
     "saves": 1,
     "patience": 100,
     "bf16": 0,
+    "before": 0,  # Evaluates before training.
     "resume": "",  # One of the trainer's own checkpoints.
 }
 given = dict(word.split("=", 1) for word in sys.argv[1:])
