@@ -202,7 +202,9 @@ void FolderWriter::prune(uint64_t sequence, size_t count) {
       continue;
     }
     // Another rank may still be writing there.
-    if (has_parts && kept == 0 && std::exchange(spares_unfinished, false)) continue;
+    if (has_parts && kept == 0 && !passed_over_.contains(file.sequence) &&
+        std::exchange(spares_unfinished, false))
+      continue;
     std::error_code error;
     fs::remove_all(file.path, error);
     if (error && error != std::errc::no_such_file_or_directory && !std::exchange(has_warned_, true)) {

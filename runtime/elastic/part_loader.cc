@@ -32,9 +32,11 @@ std::vector<PartLoader::Claim> PartLoader::gather_claims() {
   static_assert(sizeof(Claim) % sizeof(uint64_t) == 0 && std::has_unique_object_representations_v<Claim>);
   std::vector<Claim> own;
   const Style style = means_.style;
-  if (own_ != CommitId())
-    own.push_back(
-        {.id = own_, .holder = rank_, .is_in_place = style.is_in_place, .wants_copies = style.wants_copies});
+  if (means_.progress.commit != CommitId())
+    own.push_back({.id = means_.progress.commit,
+                   .holder = rank_,
+                   .is_in_place = style.is_in_place,
+                   .wants_copies = style.wants_copies});
   for (const HeldParts* held : {&means_.parts.current(), &means_.parts.staged()}) {
     for (const Part& part : held->parts) {
       if (held->id != CommitId())
@@ -214,6 +216,17 @@ void PartLoader::fetch_replicated(int source, bool has_them) {
   means_.transfer.run(*replicated_, sent[0], sent[1] != 0);
 }
 
+// The sync overwrites the parts of this rank's older commit, and the sender may die before it ends.
+void PartLoader::adopt_replicated() {
+  Parts& parts = means_.parts;
+  means_.checkpointer.retract();
+  means_.pool.current = replicated_;
+  means_.progress.commit = coverage_.id;
+  parts.sequence = coverage_.id.sequence;
+  parts.list_in(means_.progress);
+  if (parts.current().id == coverage_.id) means_.checkpointer.publish(*replicated_, parts.current(), false);
+}
+
 void PartLoader::fetch_per_rank() {
   const std::vector<std::vector<int>>& holders = coverage_.by_part;
   const auto part_for = [&](int rank) {
@@ -243,7 +256,8 @@ void PartLoader::load_objects() {
     fetch_replicated(0, rank_ == 0);
   } else {
     replicated_ = means_.pool.current;
-    fetch_replicated(coverage_.holders[0], own_ == coverage_.id);
+    fetch_replicated(coverage_.holders[0], means_.progress.commit == coverage_.id);
+    if (means_.progress.commit != coverage_.id) adopt_replicated();
     fetch_per_rank();
   }
   means_.registries.replicated.load(*replicated_, Registry::Select::kObjects);

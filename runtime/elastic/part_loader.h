@@ -22,10 +22,10 @@ class PartLoader {
     Transfer& transfer;
     Checkpointer& checkpointer;
     Style& style;
+    Progress& progress;
   };
 
-  /// `own` is the commit whose replicated entries this worker holds.
-  PartLoader(Context& context, Means means, CommitId own) : context_(context), means_(means), own_(own) {}
+  PartLoader(Context& context, Means means) : context_(context), means_(means) {}
 
   /// The steps, in order. Each does nothing the second time. What the first throws, unless the generation has
   /// ended, no worker could overcome.
@@ -59,13 +59,13 @@ class PartLoader {
   [[nodiscard]] bool read_checkpoint();
   [[nodiscard]] std::string read_own_parts(const std::filesystem::path& folder, checkpoint::PartId first);
   void fetch_replicated(int source, bool has_them);
+  void adopt_replicated();
   void fetch_per_rank();
 
   Context& context_;
   Engine& world_ = *context_.sets().engine(0);
   const int rank_ = context_.topology().rank();
   Means means_;
-  CommitId own_;
   int steps_done_ = 0;
   std::optional<uint64_t> sequence_;
   Coverage coverage_;

@@ -120,6 +120,13 @@ void Parts::exchange(Context& context, CommitId id, bool has_staged) {
   next.id = id;
 }
 
+void Parts::list_in(Progress& progress) const {
+  progress.parts.clear();
+  if (current().id != progress.commit) return;
+  for (const Part& part : current().parts) progress.parts.push_back(part.rank);
+  progress.part_count = current().ranks;
+}
+
 std::string Parts::refresh_per_rank() {
   Snapshot& own = current().parts[0].per_rank;
   earlier_per_rank_.lay_out(own.entries());

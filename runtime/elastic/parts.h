@@ -64,6 +64,9 @@ class Parts {
   /// Of the newest commit whose vote this worker has seen succeed.
   std::optional<uint64_t> sequence;
 
+  /// Tells the launcher which parts of its commit this worker holds.
+  void list_in(Progress& progress) const;
+
   /// Saves the per-rank entries into the current commit again. Returns the name of one that has changed, if
   /// any.
   [[nodiscard]] std::string refresh_per_rank();

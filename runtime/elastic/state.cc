@@ -125,6 +125,7 @@ void State::adopt(Snapshot& snapshot, Context& context, uint64_t number, bool wr
   context.note_commit(number);
   worker_.progress.commit = context.name_commit(number);
   worker_.progress.steps_lost = unsaved_steps_ = 0;
+  if (parts_) parts_->list_in(worker_.progress);
   const bool writes_whole = !parts_ && context.topology().rank() == 0;
   parts_ ? checkpointer_.publish(snapshot, parts_->current(), writes_checkpoint)
          : checkpointer_.publish(snapshot, number, writes_whole);
@@ -224,9 +225,6 @@ State::Decision State::vote(Context& context, Motion motion, uint64_t number) {
   decision.writes_checkpoint = ballots.wants_checkpoint != 0 && ballots.is_writing == 0;
   parts_->promote();
   parts_->sequence = number;
-  worker_.progress.parts.clear();
-  for (const Part& part : parts_->current().parts) worker_.progress.parts.push_back(part.rank);
-  worker_.progress.part_count = context.topology().size();
   return decision;
 }
 

@@ -43,8 +43,8 @@ void State::load_objects() {
   if (context.is_alone()) return;
   if (!loader_) {
     if (is_in_place()) join();
-    loader_.emplace(context, PartLoader::Means{registries_, *parts_, pool_, transfer_, checkpointer_, style_},
-                    worker_.progress.commit);
+    loader_.emplace(context, PartLoader::Means{registries_, *parts_, pool_, transfer_, checkpointer_, style_,
+                                               worker_.progress});
   }
   or_leave(AbortState::Cause::kFatal, "restore", [this] { loader_->find(); });
   or_leave(AbortState::Cause::kOwnFault, "take", [this] { loader_->load_objects(); });
