@@ -91,7 +91,7 @@ class State {
     return metadata_.take();
   }
 
-  void join() {
+  void join_generation() {
     call(roundel_state_join);
     const roundel_object metadata = per_rank_metadata_.object();
     check(roundel_state_track_per_rank_object(handle_, "python.rank", &metadata));
@@ -212,7 +212,7 @@ void bind_state(nb::module_& module) {
       .def("sequence", &State::sequence)
       .def("needs_reset", &State::needs_reset)
       .def("step", &State::step)
-      .def("join", &State::join)
+      .def("join", &State::join_generation)
       .def("track_shard", &State::track_shard)
       .def("track_per_rank", &State::track_per_rank)
       .def("set_per_rank_metadata", &State::set_per_rank_metadata)

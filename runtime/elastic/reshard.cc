@@ -19,7 +19,7 @@ struct HeldShard {
   const Snapshot::Entry* entry;
 };
 
-struct Need {
+struct RankShard {
   int rank;
   checkpoint::Entry shard;
 };
@@ -37,8 +37,8 @@ ByBlock<HeldShard> list_held(const HeldParts& held) {
   return shards;
 }
 
-std::vector<Need> gather_shards(Engine& world, const char* name, const ShardIndex& own) {
-  std::vector<Need> all;
+std::vector<RankShard> gather_shards(Engine& world, const char* name, const ShardIndex& own) {
+  std::vector<RankShard> all;
   for (const auto& [rank, index] : gather_texts(world, name, checkpoint::encode_index(own))) {
     for (checkpoint::Entry& shard : checkpoint::decode_index(index)) all.push_back({rank, std::move(shard)});
   }
@@ -56,11 +56,11 @@ void require_all_tracked(Engine& world, const ByBlock<HeldShard>& held, const Re
   for (const auto& [name, blocks] : held) {
     if (!registry.contains(name)) own.push_back({.name = name, .shape = {}});
   }
-  const std::vector<Need> strays = gather_shards(world, "untracked shards", own);
+  const std::vector<RankShard> strays = gather_shards(world, "untracked shards", own);
   if (strays.empty()) return;
   std::vector<uint64_t> is_tracked;
   is_tracked.reserve(strays.size());
-  for (const Need& stray : strays) is_tracked.push_back(registry.contains(stray.shard.name) ? 1 : 0);
+  for (const RankShard& stray : strays) is_tracked.push_back(registry.contains(stray.shard.name) ? 1 : 0);
   reduce_numbers(world, "tracked shards", ReduceOp::kMax, is_tracked);
   const size_t first = std::ranges::find(is_tracked, 0U) - is_tracked.begin();
   if (first == strays.size()) return;
@@ -70,7 +70,7 @@ void require_all_tracked(Engine& world, const ByBlock<HeldShard>& held, const Re
 }
 
 /// Those that some rank needs a part of, or would mistake for something else.
-ShardIndex offer(const ByBlock<HeldShard>& held, const std::vector<Need>& needs) {
+ShardIndex offer(const ByBlock<HeldShard>& held, const std::vector<RankShard>& needs) {
   std::set<const Snapshot::Entry*> offered;
   ShardIndex offers;
   for (const auto& [rank, wanted] : needs) {
@@ -88,7 +88,7 @@ ShardIndex offer(const ByBlock<HeldShard>& held, const std::vector<Need>& needs)
 /// Who holds what, of all that is needed.
 class Offers {
  public:
-  explicit Offers(const std::vector<Need>& offers) {
+  explicit Offers(const std::vector<RankShard>& offers) {
     for (const auto& [rank, shard] : offers) {
       holders_[shard.name][shard.block()].push_back(rank);
       examples_.try_emplace(shard.name, shard);
@@ -124,8 +124,8 @@ class Offers {
   std::map<std::string, checkpoint::Entry> examples_;
 };
 
-void send_shards(Exchange& exchange, int me, const ByBlock<HeldShard>& held, const std::vector<Need>& needs,
-                 const Offers& offers) {
+void send_shards(Exchange& exchange, int me, const ByBlock<HeldShard>& held,
+                 const std::vector<RankShard>& needs, const Offers& offers) {
   for (const auto& [rank, wanted] : needs) {
     const auto named = held.find(wanted.name);
     if (!offers.has(wanted) || named == held.end() || rank == me) continue;
@@ -197,7 +197,7 @@ void reshard(Context& context, const HeldParts& held, Registry& registry, Snapsh
   const auto same = std::ranges::find_if(
       held.parts, [&](const Part& part) { return part.shards.index(checkpoint::Scope::kShard) == wanted; });
   std::erase_if(wanted, [&](const auto& shard) { return same != held.parts.end() || shard.bytes() == 0; });
-  const std::vector<Need> needs = gather_shards(world, "needed shards", wanted);
+  const std::vector<RankShard> needs = gather_shards(world, "needed shards", wanted);
   if (!needs.empty()) {
     const Offers offers(gather_shards(world, "offered shards", offer(shards, needs)));
     std::erase_if(wanted, [&](const auto& shard) { return !offers.has(shard); });
