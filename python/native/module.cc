@@ -2,6 +2,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <array>
+#include <cstring>
 #include <string>
 
 #include "context.h"
@@ -43,6 +45,17 @@ int32_t add_process_set(Context& context, const std::vector<int32_t>& ranks) {
   return id;
 }
 
+/// `spans` has an address and a length for each piece of memory, in 8 bytes each. Gives them joined.
+nb::bytes peek(const nb::bytes& spans) {
+  std::string joined;
+  std::array<uint64_t, 2> span{};
+  for (size_t at = 0; at + sizeof span <= spans.size(); at += sizeof span) {
+    std::memcpy(span.data(), spans.c_str() + at, sizeof span);
+    joined.append(reinterpret_cast<const char*>(span[0]), span[1]);
+  }
+  return nb::bytes(joined.data(), joined.size());
+}
+
 void bind(nb::module_& module) {
   // Objects that a daemon thread or an exception's traceback holds at the end are no leak of ours.
   nb::set_leak_warnings(false);
@@ -51,6 +64,7 @@ void bind(nb::module_& module) {
   module.attr("VERSION") = roundel_version();
   module.attr("NCCL_VERSION") = ROUNDEL_NCCL_VERSION;
 
+  module.def("peek", peek);
   module.def("gpu_of", [](uintptr_t address) {
     int32_t gpu = -1;
     check(roundel_gpu_of(reinterpret_cast<const void*>(address), &gpu));

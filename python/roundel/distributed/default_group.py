@@ -27,6 +27,9 @@ class _Owner:
     def forget_generation(self) -> None:
         if self.is_default():
             dist.destroy_process_group()
+        elif not dist.is_initialized():
+            # A default group that could not be made has used up its name, but not on a newcomer.
+            dist.distributed_c10d._world.group_count = 0
         self.group = None
 
 

@@ -25,7 +25,9 @@ def is_dtensor(value: object) -> bool:
 
 
 def local_of(tensor: Tensor) -> Tensor:
-    local: Any = getattr(tensor, "_local_tensor", tensor)
+    local: Any = getattr(tensor, "_local_tensor", None)
+    if local is None:
+        return tensor
     # The result of a collective that may still be under way.
     return local.trigger_wait() if hasattr(local, "trigger_wait") else local  # type: ignore[no-any-return]
 

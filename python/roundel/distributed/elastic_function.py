@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import os
 import sys
 import traceback
@@ -70,7 +71,6 @@ class _Loop:
         self._function = function
         self._foreign = None if backend == NAME else ForeignGroup(backend)
         self._is_reproducible = reproducible
-        self._excepthook = sys.excepthook
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         global _finished_functions, _left_group
@@ -84,7 +84,7 @@ class _Loop:
                 "make meshes and wrappers inside the function"
             )
         _left_group = None
-        self._close_groups()
+        _close_groups()
         with self._running() as run, training.reported():
             first_generators = generators.save()
             while True:
@@ -95,15 +95,17 @@ class _Loop:
                 generators.restore(first_generators)
                 if outcome := self._call(run, args, kwargs):
                     _finished_functions += 1
-                    _left_group = dist.group.WORLD
                     return outcome[0]
                 run.check_commit()
                 run.state, run.must_leave = None, False
-                self._close_groups()
+                if self._foreign:
+                    self._foreign.abort()
+                _close_groups()
                 run.leftovers.clear()
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[Run]:
+        global _left_group
         with contextlib.ExitStack() as stack:
             is_elastic = bool(os.environ.get("ROUNDEL_ROLE"))
             if is_elastic:
@@ -117,7 +119,7 @@ class _Loop:
             try:
                 yield run
             finally:
-                state.current = None
+                state.current, _left_group = None, dist.group.WORLD
                 # This writes the last checkpoint, so it must come before the program changes the tensors.
                 if session.state is run.adapter.native:
                     run.check_commit()
@@ -142,12 +144,14 @@ class _Loop:
                 context.barrier(0)
                 return (result,)
         except (Interrupt, Exception) as error:
+            if run.failure is error:
+                raise
             if run.failure:
-                raise run.failure from run.failure.__cause__
+                raise run.failure from None
             if context.is_elastic() and (run.must_leave or self._is_loss(error)):
                 _drop_frames(error)
                 return None
-            if isinstance(error, Interrupt):
+            if isinstance(error, Interrupt) and context.is_aborted():
                 # Only a static job gets here. The operation fails with the cause.
                 context.barrier(0)
             if isinstance(error, ValueError) and "default process group twice" in str(error):
@@ -162,21 +166,20 @@ class _Loop:
             self._foreign.end_generation_for(error)
         return bool(session.for_operation().is_aborted())
 
-    def _close_groups(self) -> None:
-        stale = list(communicator.live.values())
-        if session.context is not None and session.context.is_aborted():
-            COMPLETER.drain()
-        if self._foreign:
-            self._foreign.close()
-        session.end_generation()
-        if dist.is_initialized():
-            dist.destroy_process_group()
-        for each in stale:
-            each.destroy()
-            vars(each)["native"] = _StaleGroup()
-        # Each init_process_group wraps it once more.
-        if getattr(sys.excepthook, "__name__", "") == "_distributed_excepthook":
-            sys.excepthook = self._excepthook
+
+def _close_groups() -> None:
+    stale = list(communicator.live.values())
+    if session.context is not None and session.context.is_aborted():
+        COMPLETER.drain()
+    session.end_generation()
+    if dist.is_initialized():
+        dist.destroy_process_group()
+    for each in stale:
+        each.destroy()
+        vars(each)["native"] = _StaleGroup()
+    # Each init_process_group wraps it once more, to put the rank before each line.
+    if getattr(sys.excepthook, "__name__", "") == "_distributed_excepthook":
+        sys.excepthook = inspect.getclosurevars(sys.excepthook).nonlocals.get("old_hook", sys.excepthook)
 
 
 def _drop_frames(error: BaseException | None) -> None:

@@ -1,6 +1,7 @@
 """The tensors of a state as entries of the library: taken from live ones, and found again for saved ones."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,8 @@ from roundel.distributed.dtensors import Block, Cuts
 from roundel.torch.tensors import TENSORS
 
 REPLICATED, SHARDED, PER_RANK = "replicated", "sharded", "per rank"
+_PLAIN = (Tensor, torch.nn.Parameter)
+_USUAL_TYPES = frozenset((torch.float32, torch.bfloat16, torch.float16, torch.float64, torch.int64))
 
 
 class Layout(NamedTuple):
@@ -29,22 +32,66 @@ class Layout(NamedTuple):
     cuts: Cuts | None
 
 
+def _place_of(local: Tensor) -> object:
+    return local.data_ptr(), local.shape, local.stride(), local.dtype
+
+
+def places_of(tensors: Sequence[Tensor]) -> list[object]:
+    """Equal if the tensors lie where they did, since their entries keep an address from being used again."""
+    locals_ = [each if type(each) in _PLAIN else dtensors.local_of(each) for each in tensors]
+    try:
+        return list(map(_place_of, locals_))
+    except RuntimeError:  # A sparse one has no address.
+        return [object()]
+
+
+def _split(local: Tensor) -> tuple[Tensor, Any] | None:
+    """Quicker for the usual tensor, of which a recovery has thousands."""
+    if type(local) in _PLAIN and local.dtype in _USUAL_TYPES and local.is_cpu | local.is_cuda:
+        if (
+            local.layout is torch.strided
+            and local.is_contiguous()
+            and not (local.is_neg() or local.is_nested)
+        ):
+            return local.detach(), None
+    return TENSORS.split(local)
+
+
 class Entry:
     """It keeps the memory alive."""
 
-    def __init__(self, name: str, layout: Layout, local: Tensor, block: Block) -> None:
-        self.name, self.layout, self.block = name, layout, block
-        if layout.kind == SHARDED:
-            local = local.detach().reshape(block.shape).contiguous()
-        parts = TENSORS.split(local)
+    __slots__ = ("_place", "_tensor", "block", "dense", "layout", "name", "way_back")
+
+    def __init__(
+        self, name: str, layout: Layout, parts: tuple[Tensor, Any] | None, block: Block | None
+    ) -> None:
+        """`block` is for a shard."""
         assert parts is not None
+        self.name, self.layout, self.block = name, layout, block
         self.dense, self.way_back = parts
+        self._tensor: Tensor | None = None
+        self._place: object = None
+
+    def bind(self, tensor: Tensor, local: Tensor) -> None:
+        """Notes the tensor that it was made for, unless it is a copy of that."""
+        if self.dense.data_ptr() == local.data_ptr() or not local.numel():
+            self._tensor, self._place = tensor, _place_of(local)
+
+    def is_copy(self) -> bool:
+        return self._tensor is None
+
+    def serves(self, tensor: Tensor, is_per_rank: bool) -> bool:
+        return (
+            self._tensor is tensor
+            and (self.layout.kind == PER_RANK) == is_per_rank
+            and self._place == _place_of(dtensors.local_of(tensor))
+        )
 
     def track(self, state: _native.State) -> None:
         view = TENSORS.view(self.dense)
         if self.layout.kind == REPLICATED:
             state.track(self.name, view)
-        elif self.layout.kind == PER_RANK:
+        elif self.block is None:
             state.track_per_rank(self.name, view)
         else:
             element = self.dense.shape[
@@ -54,33 +101,43 @@ class Entry:
             state.track_shard(self.name, view, whole, offset)
 
 
-def _dtype_of(tensor: Tensor) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
+@functools.cache
+def _name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
-def take(name: str, path: Path, tensor: Any, is_per_rank: bool) -> Entry | None:
+def _layout_of(name: str, path: Path, tensor: Any, is_per_rank: bool, axes: tuple[int, ...] | None) -> Layout:
+    kind, shape, names, cuts = PER_RANK if is_per_rank else REPLICATED, tensor.shape, None, None
+    local = dtensors.local_of(tensor)
+    if local is not tensor:
+        names, cuts = tensor.device_mesh.mesh_dim_names, dtensors.cuts_of(tensor, name)
+        if is_per_rank:
+            shape = local.shape
+        elif any(cuts) or tensor.device_mesh.get_coordinate() is None:
+            kind, axes = SHARDED, None
+    return Layout(path, kind, tuple(shape), _name_of(local.dtype), local.is_cuda, axes, names, cuts)
+
+
+def take(name: str, path: Path, tensor: Tensor, is_per_rank: bool) -> Entry | None:
     """None for a tensor that must be pickled whole, such as a sparse one."""
     local = dtensors.local_of(tensor)
-    parts = TENSORS.split(local)
-    is_dtensor = dtensors.is_dtensor(tensor)
+    parts = _split(local)
     if parts is None:
-        if is_dtensor:
+        if local is not tensor:
             raise ValueError(
                 f"the state's tensor {name!r} is a DTensor over a {type(local).__name__} on {local.device}; "
                 "only plain tensors on the CPU or a GPU can be kept"
             )
         return None
-    kind, axes = REPLICATED, parts[1]["axes"] if isinstance(parts[1], dict) else parts[1]
-    names = cuts = None
-    if is_per_rank:
-        kind = PER_RANK
-    elif is_dtensor and (any(dtensors.cuts_of(tensor, name)) or tensor.device_mesh.get_coordinate() is None):
-        kind, axes = SHARDED, None
-    if is_dtensor:
-        names, cuts = tensor.device_mesh.mesh_dim_names, dtensors.cuts_of(tensor, name)
-    kept = tensor if kind == SHARDED else local
-    layout = Layout(path, kind, tuple(kept.shape), _dtype_of(tensor), local.is_cuda, axes, names, cuts)
-    return Entry(name, layout, local, dtensors.block_of(kept, name))
+    axes = parts[1]["axes"] if isinstance(parts[1], dict) else parts[1]
+    layout, block = _layout_of(name, path, tensor, is_per_rank, axes), None
+    if layout.kind == SHARDED:
+        block = dtensors.block_of(tensor, name)
+        if axes or local.shape != block.shape:
+            parts = _split(local.detach().reshape(block.shape).contiguous())
+    entry = Entry(name, layout, parts, block)
+    entry.bind(tensor, local)
+    return entry
 
 
 class Places:
@@ -90,45 +147,54 @@ class Places:
         """`meshes` are those of the live tensors, by the names of their dimensions."""
         self._meshes = meshes
         self._taken: set[int] = set()
-        self.entries: list[Entry] = []
         self.tensors: dict[str, Tensor] = {}
-        self._copies: list[Callable[[], None]] = []
+        self._copies: list[tuple[Tensor, Tensor]] = []
 
-    def add(self, name: str, layout: Layout, attribute: Attribute, live: Tensor | None) -> None:
-        tensor = live if self._fits(name, layout, live) else self._make(name, layout, attribute)
-        assert tensor is not None
-        self.tensors[name] = tensor
-        local = dtensors.local_of(tensor).detach()
+    def add(self, name: str, layout: Layout, attribute: Attribute, live: Tensor | None) -> Entry:
+        tensor = (
+            live
+            if live is not None and self._fits(name, layout, live)
+            else self._make(name, layout, attribute)
+        )
+        local = dtensors.local_of(tensor)
         self._taken.add(local.data_ptr())
+        self.tensors[name] = tensor
+        entry = take(name, layout.path, tensor, layout.kind == PER_RANK)
+        if entry is None or entry.layout != layout or entry.is_copy():
+            entry = self._entry_as_saved(name, layout, tensor, local.detach())
+        return entry
+
+    def _entry_as_saved(self, name: str, layout: Layout, tensor: Tensor, local: Tensor) -> Entry:
+        """For a tensor that has another order of axes now, or other placements, or none."""
         block = dtensors.block_of(local if layout.kind == PER_RANK else tensor, name)
-        is_cut = (
-            layout.kind == REPLICATED and block.shape != layout.shape
-        )  # It was saved before being sharded.
-        source = local.reshape(block.shape)
+        is_cut = layout.kind == REPLICATED and block.shape != layout.shape
+        source = local.reshape(block.shape) if local.shape != block.shape else local
         if is_cut or local.is_conj() or local.is_neg() or not _in_order(source, layout).is_contiguous():
             source = _empty(block.shape if layout.kind == SHARDED else layout.shape, layout, local.device)
             if local.numel():
-                self._copies.append(lambda: TENSORS.assign(local, block.of(source) if is_cut else source))
-        self.entries.append(Entry(name, layout, _in_order(source, layout), block))
+                self._copies.append((local, block.of(source) if is_cut else source))
+        return Entry(
+            name, layout, _split(_in_order(source, layout)), block if layout.kind == SHARDED else None
+        )
 
     def finish(self) -> None:
         """Once the entries have been loaded."""
-        for copy in self._copies:
-            copy()
+        for target, source in self._copies:
+            TENSORS.assign(target, source)
 
-    def _fits(self, name: str, layout: Layout, live: Tensor | None) -> bool:
-        if live is None or TENSORS.split(local := dtensors.local_of(live)) is None:
+    def _fits(self, name: str, layout: Layout, live: Tensor) -> bool:
+        if _split(local := dtensors.local_of(live)) is None:
             return False
         shape = tuple((local if layout.kind == PER_RANK else live).shape)
         is_parameter = isinstance(live, torch.nn.Parameter)
-        if (shape, _dtype_of(live)) == (layout.shape, layout.dtype):
+        if (shape, _name_of(local.dtype)) == (layout.shape, layout.dtype):
             # Two entries may have been one tensor when the program began.
             return is_parameter or not local.numel() or local.data_ptr() not in self._taken
         if is_parameter:
             raise ValueError(
                 f"the saved state has {name!r} as {layout.dtype}{list(layout.shape)}, but this worker has it "
-                f"as {_dtype_of(live)}{list(shape)}; build the same model in every job that resumes, or use "
-                "another --checkpoint-dir"
+                f"as {_name_of(local.dtype)}{list(shape)}; build the same model in every job that resumes, or "
+                "use another --checkpoint-dir"
             )
         return False
 

@@ -28,6 +28,8 @@ _ACCOUNT_SECONDS = 2
 _GLOO_ERROR = re.compile(
     r"gloo/transport/|Gloo connectFullMesh failed|Application timeout caused pair closure"
 )
+# In which a set-up fails by itself once the store has closed, unless it waits for a connection.
+_SET_UP_SECONDS = 1
 _SIOCGIFADDR = 0x8915
 _UNUSED_TAG = 0x7FFF_FFF0
 
@@ -81,36 +83,37 @@ def _is_failure_of_backend(error: BaseException | None) -> bool:
 
 
 def _until_aborted(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """For a set-up that nothing can interrupt. If the generation ends first, its thread is left behind."""
+    """For a set-up that nothing can interrupt. If it outlasts the generation, its thread is left behind."""
     future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+    gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
 
     def work() -> None:
         try:
-            future.set_result(function(*args, **kwargs))
+            with torch.cuda.device(gpu):
+                future.set_result(function(*args, **kwargs))
         except BaseException as error:
             future.set_exception(error)
 
     threading.Thread(target=work, name="roundel-set-up", daemon=True).start()
     while not concurrent.futures.wait([future], _POLL_SECONDS).done:
-        if session.for_operation().is_aborted():
+        if (
+            session.for_operation().is_aborted()
+            and not concurrent.futures.wait([future], _SET_UP_SECONDS).done
+        ):
             raise AbortedError("the workers have changed while a process group was being made")
     return future.result()
 
 
 @contextlib.contextmanager
-def _interruptible_gloo() -> Iterator[None]:
-    """Its constructor waits for each peer to connect, for as long as the group's timeout."""
-    plugins = dist.Backend._plugins
-    if hasattr(dist.Backend, "_ensure_backend_registered"):
-        dist.Backend._ensure_backend_registered("gloo")
-    plain = plugins.get("GLOO")
-    if plain is not None:
-        plugins["GLOO"] = plain._replace(creator_fn=functools.partial(_until_aborted, plain.creator_fn))
+def _interruptible_set_up() -> Iterator[None]:
+    """A new group waits for each peer to connect, for as long as its timeout, and is not yet there to abort."""
+    c10d: Any = dist.distributed_c10d
+    plain = c10d._new_process_group_helper
+    c10d._new_process_group_helper = functools.wraps(plain)(functools.partial(_until_aborted, plain))
     try:
         yield
     finally:
-        if plain is not None:
-            plugins["GLOO"] = plain
+        c10d._new_process_group_helper = plain
 
 
 class ForeignGroup:
@@ -128,7 +131,8 @@ class ForeignGroup:
         if basics.size() == 1:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         if self._backend == "nccl":
-            torch.cuda.set_device(basics.local_rank() % torch.cuda.device_count())
+            if not torch.cuda.is_initialized():
+                torch.cuda.set_device(basics.local_rank() % torch.cuda.device_count())
             if session.for_operation().is_elastic():
                 # PyTorch's watchdog would end a survivor's process, and a blocking set-up cannot be aborted.
                 os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
@@ -138,7 +142,7 @@ class ForeignGroup:
         store = self._make_store()
         watcher.start()
         try:
-            with _interruptible_gloo():
+            with _interruptible_set_up():
                 dist.init_process_group(
                     self._backend, store=store, rank=basics.rank(), world_size=basics.size()
                 )
@@ -192,8 +196,9 @@ class ForeignGroup:
         if not context.is_aborted():
             context.abort(f"{type(error).__name__}: {error}".encode(errors="replace"))
 
-    def close(self) -> None:
-        """Before the groups are destroyed, which would wait for their work."""
-        if session.context is not None and session.context.is_aborted():
-            self._abort_all()
-        self._server = None
+    def abort(self) -> None:
+        """Between calls. To destroy the groups in good order would wait for their work, and for their peers."""
+        self._abort_all()
+        c10d: Any = dist.distributed_c10d
+        if self._backend == "nccl" and dist.is_initialized() and hasattr(c10d, "_abort_process_group"):
+            c10d._abort_process_group()

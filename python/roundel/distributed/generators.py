@@ -28,8 +28,8 @@ def save() -> dict[str, bytes]:
         "python": pickle.dumps((version, array.array("I", words).tobytes(), gauss)),
         "torch": _to_bytes(torch.get_rng_state()),
     }
-    if numpy := sys.modules.get("numpy.random"):
-        states["numpy"] = pickle.dumps(numpy.get_state(legacy=False))
+    if numpy := sys.modules.get("numpy"):
+        states["numpy"] = pickle.dumps(numpy.random.get_state(legacy=False))
     if torch.cuda.is_initialized():
         states["cuda"] = _to_bytes(torch.cuda.get_rng_state())
     return states

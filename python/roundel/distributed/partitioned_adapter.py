@@ -16,46 +16,51 @@ from roundel.distributed.entries import PER_RANK, Entry, Layout, Places
 from roundel.torch import streams
 from roundel.torch.tensors import TENSORS
 
-_PLAIN = (Tensor, torch.nn.Parameter)
-
 
 def _signature(tensors: Sequence[Tensor]) -> object:
-    """Equal if the tensors lie where they did, since their entries keep an address from being used again."""
-    locals_ = [each if type(each) in _PLAIN else dtensors.local_of(each) for each in tensors]
-    try:
-        places = [(each.data_ptr(), each.shape, each.stride(), each.dtype) for each in locals_]
-    except RuntimeError:  # A sparse one has no address.
-        return object()
-    gpu = next((each.get_device() for each in locals_ if each.is_cuda), None)
-    return places, None if gpu is None else streams.current(gpu)
+    """The library reads a GPU's tensors on the stream that was current when they were tracked."""
+    gpu = (
+        next((each.get_device() for each in tensors if each.is_cuda), None)
+        if torch.cuda.is_initialized()
+        else None
+    )
+    return entries.places_of(tensors), None if gpu is None else streams.current(gpu)
+
+
+def _identity(tensor: Tensor) -> object:
+    """Equal for tied weights."""
+    return (TENSORS.identify(tensor) if tensor.numel() else None) or id(tensor)
 
 
 class _Tensors:
     """The entries of one attribute. They serve for as long as its tensors stay where they are."""
 
-    def __init__(self, attribute: Attribute, value: Any, signature: object) -> None:
-        self.signature = signature
+    def __init__(
+        self, attribute: Attribute, value: Any, signature: object, earlier: dict[str, Entry]
+    ) -> None:
         self.entries: dict[str, Entry] = {}
         # For each tensor in the order of items_in(): its persistent id, or None.
         self.stand_ins: list[tuple[str, Any] | None] = []
         buffers = () if attribute.module is None else attribute.module.buffers()
-        per_rank = {TENSORS.identify(each) or id(each) for each in buffers if not dtensors.is_dtensor(each)}
+        per_rank = {_identity(each) for each in buffers if not dtensors.is_dtensor(each)}
         tied: dict[object, Entry | None] = {}
         for path, tensor in items_in(value):
             if not isinstance(tensor, Tensor):
                 continue
-            identity = TENSORS.identify(tensor) or id(tensor)
-            key = identity if tensor.numel() else id(tensor)
-            if key not in tied:
+            identity = _identity(tensor)
+            if identity not in tied:
                 name = f"{attribute.name}/{'.'.join(map(str, path))}"
                 while name in self.entries:
                     name += "'"
-                tied[key] = entries.take(name, path, tensor, attribute.is_per_rank or identity in per_rank)
-            if entry := tied[key]:
+                is_per_rank, entry = attribute.is_per_rank or identity in per_rank, earlier.get(name)
+                if entry is None or entry.layout.path != path or not entry.serves(tensor, is_per_rank):
+                    entry = entries.take(name, path, tensor, is_per_rank)
+                tied[identity] = entry
+            if entry := tied[identity]:
                 self.entries[entry.name] = entry
-                if entry.dense.numel() and entry.dense.data_ptr() != dtensors.local_of(tensor).data_ptr():
-                    self.signature = object()  # The entry is a copy, which must be made anew.
             self.stand_ins.append(entry and (entry.name, entry.way_back))
+        # A copy must be made anew each time.
+        self.signature = None if any(each.is_copy() for each in self.entries.values()) else signature
         self.has_per_rank = any(each.layout.kind == PER_RANK for each in self.entries.values())
         self.has_shards = any(each.layout.kind == entries.SHARDED for each in self.entries.values())
         self.layouts = [pickle.dumps(dict(self._layouts(is_own))) for is_own in (False, True)]
@@ -86,7 +91,8 @@ class PartitionedAdapter:
         session.close_state()
         self.native = session.state = _native.State(session.for_operation(), _refuse_missing)
         self._tensors: dict[str, _Tensors] = {}
-        self._loaded: list[Entry] = []
+        # What the library has, by attribute and name. After a load, it is the saved entries.
+        self._tracked: dict[str, dict[str, Entry]] = {}
         # It changes whenever the entries do.
         self.edition = 0
 
@@ -97,9 +103,18 @@ class PartitionedAdapter:
         return any(tensors.has_shards for tensors in self._tensors.values())
 
     def forget_all(self) -> None:
-        for entry in (*self.entries(), *self._loaded):
-            self.native.forget(entry.name)
-        self._tensors, self._loaded = {}, []
+        for name in list(self._tracked):
+            self._replace(name, {})
+        self._tensors = {}
+
+    def _replace(self, attribute: str, new: dict[str, Entry]) -> None:
+        old = self._tracked.get(attribute, {})
+        for name in old.keys() - new.keys():
+            self.native.forget(name)
+        for name, entry in new.items():
+            if entry is not old.get(name) or entry.layout.on_gpu:  # Its stream may be another.
+                entry.track(self.native)
+        self._tracked[attribute] = new
         self.edition += 1
 
     def describe(self, attributes: Iterable[Attribute], extras: dict[str, Any]) -> bytes:
@@ -134,18 +149,15 @@ class PartitionedAdapter:
         collect_tensors([value], found)
         signature, known = _signature(found), self._tensors.get(attribute.name)
         if known is None or known.signature != signature:
-            earlier, known = known, _Tensors(attribute, value, signature)
-            for name in earlier.entries.keys() - known.entries.keys() if earlier else ():
-                self.native.forget(name)
-            for entry in known.entries.values():
-                entry.track(self.native)
+            known = _Tensors(attribute, value, signature, self._tracked.get(attribute.name, {}))
             self._tensors[attribute.name] = known
-            self.edition += 1
+            self._replace(attribute.name, known.entries)
         return dict(zip(map(id, found), known.stand_ins, strict=True))
 
     def load(self, commit: Commit, attributes: dict[str, Attribute]) -> None:
         """The second step of the library's sync. Afterwards the attributes are as that commit has them."""
         _check_names(commit, attributes)
+        self._tensors = {}
         live = {
             name: {path: item for path, item in items_in(attribute.read()) if isinstance(item, Tensor)}
             for name, attribute in attributes.items()
@@ -154,22 +166,28 @@ class PartitionedAdapter:
         TENSORS.note_gpu_of(tensors)
         meshes = [each.device_mesh for each in reversed(tensors) if dtensors.is_dtensor(each)]
         places = Places({mesh.mesh_dim_names: mesh for mesh in meshes})
-        for metadata in commit:
-            for key, layouts in state_adapter.parts_of(metadata)[2]["tensors"].items():
-                for name, fields in pickle.loads(layouts).items():
-                    layout = Layout(*fields)
-                    places.add(name, layout, attributes[key], live[key].get(layout.path))
-        self._loaded = places.entries
-        for entry in places.entries:
-            entry.track(self.native)
+        layouts = [state_adapter.parts_of(metadata)[2]["tensors"] for metadata in commit]
+        for key, attribute in attributes.items():
+            saved = {
+                name: Layout(*fields)
+                for part in layouts
+                if key in part
+                for name, fields in pickle.loads(part[key]).items()
+            }
+            self._replace(
+                key,
+                {
+                    name: places.add(name, layout, attribute, live[key].get(layout.path))
+                    for name, layout in saved.items()
+                },
+            )
         TENSORS.make_room()
         self.native.load_tensors()
         places.finish()
         for metadata in commit:
             contents = state_adapter.unpack(metadata, _finder(places.tensors), TENSORS.loaders())
-            for name, saved in (contents.values | contents.tensor_holders).items():
-                attributes[name].write(saved)
-        self.forget_all()
+            for name, value in (contents.values | contents.tensor_holders).items():
+                attributes[name].write(value)
 
     def take_over(self, metadata: bytes, own: bytes, attributes: dict[str, Attribute]) -> None:
         """Gives the attributes the values in another rank's metadata, whose tensors equal those here."""

@@ -1,16 +1,18 @@
 """Checks on tensors of which a commit keeps only one rank's: that they are equal, and stay as committed."""
 
+import array
 import hashlib
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
+from roundel import _native
 from roundel.common.objects import allgather_object
 from roundel.distributed.entries import PER_RANK, REPLICATED, SHARDED, Entry
 from roundel.torch.tensors import fingerprints
 
-_PROBED_ELEMENTS = 16
+_PROBED_BYTES = 64
 
 
 def _digest(value: object) -> bytes:
@@ -26,7 +28,7 @@ def require_equal(entries: Iterable[Entry], when: str) -> None:
     groups: dict[object, dict[tuple[str, object], int]] = {}
     for each, number in zip(shared, sums, strict=True):
         group = (each.layout.mesh_names, each.layout.cuts) if each.layout.kind == SHARDED else None
-        groups.setdefault(group, {})[each.name, tuple(each.block)] = number
+        groups.setdefault(group, {})[each.name, each.block and tuple(each.block)] = number
     summary = {b"": _digest(types)} | {_digest(list(part)): _digest(part) for part in groups.values()}
     seen: dict[bytes, bytes] = {}
     summaries = allgather_object(summary, "roundel.replicas")
@@ -59,23 +61,33 @@ class WriteDetector:
         self._entries = [each for each in entries if each.layout.kind == REPLICATED and each.dense.numel()]
         self._versioned = [each.dense for each in self._entries if not each.dense.is_inference()]
         self.addresses = {each.dense.data_ptr() for each in self._entries}
-        # A write through `.data` changes no version, so a few elements of each are compared too.
-        self._probes: dict[tuple[torch.device, torch.dtype], list[Tensor]] = {}
-        for entry in self._entries:
-            dense, count = entry.dense, min(entry.dense.numel(), _PROBED_ELEMENTS)
-            probe = dense.as_strided((count,), (1,), dense.storage_offset() + (dense.numel() - count) // 2)
-            self._probes.setdefault((dense.device, dense.dtype), []).append(probe)
+        # A write through `.data` changes no version, so a few bytes from the middle of each are compared too.
+        self._host_probes = array.array("Q")
+        self._gpu_probes: list[Tensor] = []
+        for dense in (each.dense for each in self._entries):
+            count = min(dense.nbytes, _PROBED_BYTES)
+            first = (dense.nbytes - count) // 2
+            if dense.is_cpu:
+                self._host_probes.extend((dense.data_ptr() + first, count))
+            else:
+                self._gpu_probes.append(dense.view(-1).view(torch.uint8)[first : first + count])
         self._versions: list[int] = []
-        self._samples: list[Tensor] = []
+        self._samples: tuple[bytes, Tensor | None] = (b"", None)
 
-    def _read(self) -> tuple[list[int], list[Tensor]]:
-        samples = [torch.cat(probes).view(torch.uint8) for probes in self._probes.values()]
-        return [each._version for each in self._versioned], samples
+    def _read(self) -> tuple[list[int], tuple[bytes, Tensor | None]]:
+        on_gpu = torch.cat(self._gpu_probes) if self._gpu_probes else None
+        return [each._version for each in self._versioned], (
+            _native.peek(self._host_probes.tobytes()),
+            on_gpu,
+        )
 
     def reset(self) -> None:
         self._versions, self._samples = self._read()
 
     def has_seen_write(self, trusts_versions: bool) -> bool:
-        versions, samples = self._read()
-        has_new_version = trusts_versions and versions != self._versions
-        return has_new_version or not all(map(torch.equal, samples, self._samples))
+        versions, (on_host, on_gpu) = self._read()
+        if (trusts_versions and versions != self._versions) or on_host != self._samples[0]:
+            return True
+        return (
+            on_gpu is not None and self._samples[1] is not None and not torch.equal(on_gpu, self._samples[1])
+        )

@@ -2,10 +2,13 @@
 
 import contextlib
 import sys
+import threading
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import torch
 import torch.distributed as dist
 from torch.optim import Optimizer
 
@@ -20,6 +23,8 @@ from roundel.torch.optimizer import parameters_of
 from roundel.torch.tensors import TENSORS
 
 T = TypeVar("T")
+# For which a program may still read its state after a loss.
+_CLEAN_UP_SECONDS = 1
 
 
 class Interrupt(BaseException):
@@ -48,8 +53,11 @@ class Run:
         self._detector: replicas.WriteDetector | None = None
         self._edition = self._wrappers = -1
         self.is_updating = False
+        self.thread = threading.get_ident()
+        self._stranded_since: float | None = None
 
     def watch_commit(self) -> None:
+        self._stranded_since = None
         if not self.adapter.native.is_in_place():
             self._detector = None
             return
@@ -78,9 +86,19 @@ class Run:
                 file=sys.stderr,
             )
 
+    def stop_if_stranded(self) -> None:
+        """A loop that swallows each step's error never comes to a vote, but it does read the state."""
+        context = session.context
+        if self is not current or self.is_updating or context is None or not context.is_aborted():
+            self._stranded_since = None
+        elif self._stranded_since is None:
+            self._stranded_since = time.monotonic()
+        elif time.monotonic() - self._stranded_since > _CLEAN_UP_SECONDS:
+            raise Interrupt
+
     def before_optimizer_step(self, optimizer: Optimizer, *_: object) -> None:
         """PyTorch's fused optimizers change no tensor's version."""
-        if self._detector is not None and not self.is_updating:
+        if not self.is_updating and self._detector is not None:
             addresses = (dtensors.local_of(each).data_ptr() for each in parameters_of(optimizer))
             if not self._detector.addresses.isdisjoint(addresses):
                 self.check_commit(is_about_to_change=True)
@@ -125,6 +143,8 @@ class State:
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("_attributes", ()):
             raise AttributeError(f"the state has no attribute {name!r}; give it to rd.State() as a keyword")
+        if threading.get_ident() == self._run.thread:
+            self._run.stop_if_stranded()
         return self._attributes[name].value
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -239,6 +259,8 @@ class State:
 
     def _sync(self) -> None:
         run = self._run
+        if torch.cuda.is_initialized():
+            self._describe()  # The library sends over NCCL only if it knows each rank's GPU.
         shared, own = run.adapter.native.load_objects()
         vars(self)["is_resumed"] = shared is not None
         self._checks_first_commit = shared is None

@@ -1,0 +1,111 @@
+"""Elastic functions that recover once, and keep or hide what they should not."""
+
+import contextlib
+import copy
+import sys
+import weakref
+
+import faults
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
+
+import roundel.distributed as rd
+import roundel.torch as hvd
+from roundel.common import session
+
+torch.set_num_threads(1)
+torch.manual_seed(0)
+net = nn.Linear(3, 2)
+unsharded = copy.deepcopy(net)
+ones = torch.ones(3)
+
+
+def abort():
+    dist.barrier()
+    session.context.abort(b"the test wants a recovery")
+
+
+@rd.elastic
+def imports_nothing():
+    before = set(sys.modules)
+    for model in (DistributedDataParallel(nn.Linear(3, 2)), fully_shard(nn.Linear(3, 2), mesh=mesh())):
+        model(ones).sum().backward()
+        torch.optim.AdamW(model.parameters()).step()
+    assert set(sys.modules) - before == set(), "a spare would import these while its peers wait"
+
+
+def mesh():
+    return dist.init_device_mesh("cpu", (2,))
+
+
+@rd.elastic
+def keeps_things(kept):
+    if kept:
+        with pytest.raises(RuntimeError, match="wrap the model anew"):
+            kept["wrapper"](ones)
+        with pytest.raises(hvd.HorovodInternalError, match="belongs to an earlier call"):
+            kept["group"].allreduce([ones.clone()]).wait()
+        with pytest.raises(ValueError, match="has the mesh of an earlier call"):
+            rd.State(model=kept["sharded"])
+        with pytest.raises(RuntimeError, match="belongs to an earlier call"):
+            kept["state"].commit()
+        with pytest.raises(ValueError, match=r"'unsharded' has been sharded.*copy.deepcopy"):
+            rd.State(model=fully_shard(unsharded, mesh=mesh()))
+        assert rd.State(model=fully_shard(copy.deepcopy(net), mesh=mesh())).is_resumed
+        return
+    sharded = fully_shard(copy.deepcopy(net), mesh=mesh())
+    state = rd.State(model=sharded)
+    kept.update(wrapper=DistributedDataParallel(net), group=dist.new_group(), sharded=sharded, state=state)
+    state.commit()
+    abort()
+
+
+@rd.elastic
+def swallows_errors(wrappers, draws, compiles):
+    """Its optimizer also steps outside the update, and its wrapper comes after the state."""
+    assert [each() for each in wrappers] == [None] * len(wrappers)
+    draws.append(torch.rand(()).item())
+    own = nn.Linear(3, 2, bias=False)
+    nn.init.zeros_(own.weight)
+    optimizer = torch.optim.SGD(own.parameters(), lr=1, fused=True)
+    state = rd.State(model=own, optimizer=optimizer, step=0)
+    model = DistributedDataParallel(own)
+    wrappers.append(weakref.ref(model))
+    if compiles:
+        model = torch.compile(model, backend="aot_eager")
+
+    def step():
+        optimizer.zero_grad()
+        loss = model(ones * (1 + 2 * dist.get_rank())).sum()
+        is_disturbed = (len(wrappers), state.step) in ((1, 1), (2, 2))
+        if is_disturbed and state.step == 1:
+            abort()
+        loss.backward()
+        if state.step < 2:
+            with state.update():
+                optimizer.step()
+                state.step += 1
+            assert session.state.is_in_place()
+            return
+        optimizer.step()
+        if is_disturbed:
+            abort()
+        with state.update():
+            state.step += 1
+
+    while state.step < 4:
+        with contextlib.suppress(RuntimeError):
+            step()
+    assert (len(wrappers), len(set(draws))) == (3, 1)
+    assert faults.bits(own.weight) == faults.bits(torch.full((2, 3), -8.0))
+
+
+imports_nothing()
+keeps_things({})
+swallows_errors([], [], compiles=False)
+swallows_errors([], [], compiles=True)
+print("done")
