@@ -116,12 +116,12 @@ def train(killer: Killer, device: torch.device) -> object:
         loss, rows = training.loss(next(source)) * sampler.weight * (1 + noise), training.table()
         killer.enter("backward")
         loss.backward()
+        state.own_losses += loss.item()
         killer.enter("vote")
         with state.update() if uses_update else contextlib.nullcontext():
             killer.enter("update")
             training.change(rows)
             state.step += 1
-            state.own_losses += loss.item()
             killer.enter("commit")
         if not uses_update:
             state.commit()

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from pathlib import Path
+from types import FrameType
 
 from comparison.pidfd import Pidfd
 from training_chaos import trace
@@ -91,14 +92,23 @@ class Killer:
         self._bystanders = _rest_of_host() if kill.takes_host else []
         self._is_armed = True
         shortest = min(self._lengths[kill.phase] or [_UNKNOWN_PHASE_SECONDS])
-        sys.setswitchinterval(1e-5)  # So that the timer can interrupt Python code too.
-        threading.Timer(kill.fraction * shortest, self._die).start()
+        # A handler runs only between bytecodes. A thread also runs in native calls, but may wait for a core.
+        delay, is_set = kill.fraction * shortest + 1e-6, threading.Event()
+        threading.Thread(target=self._die_after, args=(is_set, delay)).start()
+        signal.signal(signal.SIGALRM, lambda _, frame: self._dying.locked() or self._die(frame))
+        is_set.set()
+        signal.setitimer(signal.ITIMER_REAL, delay)
 
-    def _die(self) -> None:
+    def _die_after(self, is_set: threading.Event, delay: float) -> None:
+        is_set.wait()
+        time.sleep(delay)
+        self._die()
+
+    def _die(self, frame: FrameType | None = None) -> None:
         with self._dying:
-            frame = sys._current_frames()[threading.main_thread().ident or 0]
+            frame = frame or sys._current_frames()[threading.main_thread().ident or 0]
             place = f"{Path(frame.f_code.co_filename).name}:{frame.f_code.co_name}"
-            place = "at its end" if frame.f_code.co_filename == __file__ else place
+            place = "at its edge" if frame.f_code.co_filename == __file__ else place
             pids = [each.pid for each in self._bystanders]
             self._record(trace.KILLED, {"kill": self._next, "place": place, "bystanders": pids})
             for each in self._bystanders:

@@ -56,7 +56,7 @@ class Scenario:
 
     def draw_kills(self, seed: int) -> list[Kill]:
         """Among them are one of rank 0 and, if no recovery is to be hit after it, one of a whole host."""
-        draws = random.Random(seed)
+        draws = random.Random(f"{seed} {self}")
         in_steps = [phase for phase in self.phases if phase in STEP_PHASES]
         in_recoveries = [phase for phase in self.phases if phase in RECOVERY_PHASES]
         followers = [*in_recoveries, "host", *[""] * len(in_steps)][: len(in_steps)]
