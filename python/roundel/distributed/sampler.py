@@ -86,7 +86,7 @@ class Sampler:
 
     def on_commit(self) -> None:
         before, last = self._operations if len(self._operations) == 2 else (0, 0)
-        if before < last == torch.autograd._get_sequence_nr():
+        if before < last == torch._C._autograd._get_sequence_nr():
             warnings.warn(
                 "the state is committed between getting a batch and training on it, so a recovery would skip "
                 "that batch; commit at the end of the loop's body",
@@ -132,7 +132,7 @@ class Sampler:
             total = min(self._global_batch, self._samples - self._dealt)
             self._share = len(self._deal(self._dealt)), total
             self._dealt += total
-            self._operations = (*self._operations[-1:], torch.autograd._get_sequence_nr())
+            self._operations = (*self._operations[-1:], torch._C._autograd._get_sequence_nr())
             commit, self._is_saved = _newest_commit(), False
             yield batch
             if self._iteration is not iteration:
@@ -155,7 +155,7 @@ class Loader:
         self.sampler = sampler
         self.dataset = dataset
         self._indices = _Indices(sampler)
-        # Each iterator draws a seed, and a resumed epoch has one more, so it is not from the global generator.
+        # A resumed epoch has one more iterator. Each draws a seed, so the global generator must not give it.
         options = {"generator": torch.Generator(), **options}
         self._loader = DataLoader(dataset, batch_sampler=self._indices, **options)
         self._indices.seeds = BatchSeeds(self._loader)

@@ -8,7 +8,6 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 from roundel.common import basics
 from roundel.trainers.batches import Batches, GlobalBatches, check_loader, refuse_size, seed_workers_apart
 
-
 Places = set[tuple[int, int]]  # Each rank and size that this worker has had, or was planned to have.
 
 
@@ -59,7 +58,7 @@ def _for_rank(sampler: DistributedSampler[Any], rank: int, size: int) -> Distrib
 
 
 def _pool(batches: Any, first_size: int) -> GlobalBatches:
-    is_plain = type(batches) is BatchSampler and type(batches.sampler) is DistributedSampler
+    is_plain = (type(batches), type(getattr(batches, "sampler", None))) == (BatchSampler, DistributedSampler)
     if not is_plain or batches.sampler.num_replicas != basics.size():
         raise refuse_size(first_size, "only the order of a plain DistributedSampler can be divided anew")
     sampler = batches.sampler

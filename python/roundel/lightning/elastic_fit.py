@@ -42,6 +42,7 @@ class ElasticFit:
     def run(self, fit: Callable[[], None]) -> None:
         def attempt() -> None:
             self._rewind()
+            self._trainer.strategy._reduce_reproducibly()
             with Patches() as patches:
                 self._outputs = Outputs(self._trainer, self._commits, patches)
                 self._patch(patches)
@@ -121,6 +122,7 @@ class ElasticFit:
                     raise ValueError(
                         f"a recovery cannot repeat what {kind} does; use HorovodStrategy with it"
                     )
+            self._outputs.begin()
             if checkpoint:
                 connector._ckpt_path, connector._loaded_checkpoint = None, dict(checkpoint)
                 checkpoint.clear()
@@ -129,7 +131,6 @@ class ElasticFit:
                 connector.restore_callbacks()
             else:
                 plain(*arguments, **keywords)
-            self._outputs.begin()
 
         return restore
 

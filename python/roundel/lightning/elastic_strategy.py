@@ -1,9 +1,13 @@
 """The strategy with which fit() survives the loss of workers."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
+from roundel.common.process_sets import ProcessSet
+from roundel.distributed.communicator import Communicator
 from roundel.lightning.elastic_fit import ElasticFit
 from roundel.lightning.strategy import Strategy
 from roundel.trainers import early_group
@@ -19,6 +23,15 @@ class ElasticStrategy(Strategy):
     def __init__(self, *args: Any, commit_every: int = 1, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._launcher: Any = _Launcher(checked_interval(commit_every))
+        if early_group.is_outside_job:  # As rank 0 it would begin a log of its own, or empty the job's.
+            self._package.utilities.rank_zero_only.rank = max(self.global_rank, 1)
+
+    def _reduce_reproducibly(self) -> None:
+        """The sums of the job's own set follow the layout of the hosts, which a spare changes."""
+        group = Communicator("Lightning", range(self.world_size), timedelta(days=10000))
+        members = ProcessSet(group.ranks)
+        members.process_set_id = getattr(group.native, "id", 0)
+        self._terms = dataclasses.replace(self._terms, process_set=members)
 
 
 class _Launcher:

@@ -66,7 +66,7 @@ def _save_metric(metric: Metric) -> dict[str, Any]:
 def _save_result(result: Any) -> tuple[Any, ...]:
     if result.meta.sync.group is not None:
         raise ValueError(
-            f"{result.meta.name!r} is logged with a sync_dist_group, which a recovery would end; leave that out"
+            f"{result.meta.name!r} has a sync_dist_group, which a recovery would end; leave that out"
         )
     sync = attributes(result.meta.sync, "_should", "rank_zero_only", "_op")
     values = {**_save_metric(result), "has_reset": result.has_reset}

@@ -6,15 +6,15 @@ import os
 import sys
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 from roundel.trainers.commits import Commits
 from roundel.trainers.patches import Patches, attributes, set_attributes
 
 Method = Callable[..., Any]
 
-# ModelCheckpoint's own state dict lacks them.
+# ModelCheckpoint does not load them from its own state dict.
 _OF_SAVERS = (
+    "dirpath",
     "_last_global_step_saved",
     "_last_checkpoint_saved",
     "_defer_save_until_validation",
@@ -38,7 +38,7 @@ class Outputs:
             _continue_log(logger, version, trainer.is_global_zero)
 
     def begin(self) -> None:
-        """Called once the callbacks are set up."""
+        """Called once the callbacks are set up, and before their states are loaded."""
         trainer = self._trainer
         if not self._saved:
             own = self._survey() if trainer.is_global_zero else None
@@ -87,13 +87,14 @@ class Outputs:
 
 def _continue_log(logger: Any, version: Any, writes: bool) -> None:
     """A logger would begin a new version, and a CSVLogger deletes the file of one that exists."""
-    if hasattr(logger, "_version"):
-        logger._version = version
+    if getattr(logger, "_version", version) != version:
+        logger._version, logger._experiment = version, None
     home = next((each for each in type(logger).__mro__ if each.__name__ == "CSVLogger"), None)
     if home is None or not writes:
         return
-    with mock.patch.object(sys.modules[home.__module__].ExperimentWriter, "_check_log_dir_exists"):
-        writer = logger.experiment
+    kind = sys.modules[home.__module__].ExperimentWriter
+    writer = type("Sparing", (kind,), {"_check_log_dir_exists": lambda _: None})(logger.log_dir)
+    writer.__class__, logger._experiment = kind, writer
     if writer._fs.isfile(writer.metrics_file_path):
         with writer._fs.open(writer.metrics_file_path, "r", newline="") as file:
             writer.metrics_keys = next(csv.reader(file), [])

@@ -219,7 +219,7 @@ class Strategy(ParallelStrategy):
             return tensor
         if _OPS[name] == hvd.Average and not (tensor.is_floating_point() or tensor.is_complex()):
             tensor = tensor.float()
-        if (members := _process_set(group)) is not None:
+        if (members := _process_set(group, self._terms.process_set)) is not None:
             return hvd.allreduce(tensor, op=_OPS[name], process_set=members)
         result = tensor.detach().clone()
         op = getattr(torch.distributed.ReduceOp, name.replace("mean", "avg").upper())
@@ -227,7 +227,7 @@ class Strategy(ParallelStrategy):
         return result
 
     def all_gather(self, tensor: Tensor, group: Any = None, sync_grads: bool = False) -> Tensor:
-        if (members := _process_set(group)) is None:
+        if (members := _process_set(group, self._terms.process_set)) is None:
             return super().all_gather(tensor, group, sync_grads)
         gathered = hvd.allgather(
             (tensor if sync_grads else tensor.detach()).unsqueeze(0), process_set=members
@@ -270,7 +270,8 @@ class Strategy(ParallelStrategy):
             )
         # Its line search must take the same course on every rank.
         if isinstance(optimizer, torch.optim.LBFGS) and loss is not None and gradients.has_any(optimizer):
-            return hvd.allreduce(torch.as_tensor(loss).detach(), name="loss of LBFGS")
+            own = torch.as_tensor(loss).detach()
+            return hvd.allreduce(own, name="loss of LBFGS", process_set=self._terms.process_set)
         return loss
 
     def _before_any_step(
@@ -287,12 +288,12 @@ class Strategy(ParallelStrategy):
         return None
 
 
-def _process_set(group: Any) -> hvd.ProcessSet | None:
+def _process_set(group: Any, world: hvd.ProcessSet) -> hvd.ProcessSet | None:
     """None for a smaller group of torch.distributed."""
     if isinstance(group, hvd.ProcessSet):
         return group
     if group is None or group is torch.distributed.group.WORLD:
-        return hvd.global_process_set
+        return world
     if isinstance(group, torch.distributed.ProcessGroup):
         return None
     raise ValueError(f"a group must be a ProcessSet or a ProcessGroup, not a {type(group).__name__}")

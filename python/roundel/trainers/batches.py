@@ -63,6 +63,8 @@ class GlobalBatches:
 class Batches:
     """Takes the place of a loader's batch sampler. At another size than the first, it deals `pooled`."""
 
+    _saved: dict[str, Any] | None  # From load_state_dict() until the next draw.
+
     def __init__(
         self, loader: DataLoader[Any], epoch: Callable[[], int], pooled: GlobalBatches | None
     ) -> None:
@@ -104,7 +106,7 @@ class Batches:
         self.taken = taken  # By the trainer. The loader may have drawn more.
         self._drawn = 0, 0  # How many, and the checksum of their indices.
         self._origin: dict[str, Any] | None = None  # What the order came from, once it has been drawn.
-        self._saved: dict[str, Any] | None = None  # From load_state_dict() until the next draw.
+        self._saved = None
         self._weights: dict[int, float] = {}
 
     def weight(self) -> float:

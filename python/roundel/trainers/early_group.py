@@ -7,24 +7,22 @@ import torch.distributed as dist
 from roundel.common import basics
 from roundel.distributed import default_group
 
-_stand_in: object = None
+# A newcomer or spare has only a planned rank until it trains.
+is_outside_job = os.environ.get("ROUNDEL_ROLE") == "newcomer"
 
 
 def ensure() -> None:
-    """A newcomer or spare is not in the job yet, so its collectives go to no other worker."""
-    global _stand_in
+    """Outside the job, collectives go to no other worker."""
     basics.init()
-    if os.environ.get("ROUNDEL_ROLE") == "newcomer" and not dist.is_initialized() and _stand_in is None:
+    if is_outside_job and not dist.is_initialized():
         from torch.testing._internal.distributed.fake_pg import FakeStore
 
         dist.init_process_group("fake", store=FakeStore(), rank=basics.rank(), world_size=basics.size())
-        _stand_in = dist.group.WORLD
     default_group.ensure()
 
 
 def close() -> None:
-    """From now on this worker is in the job."""
-    global _stand_in
-    if dist.is_initialized() and dist.group.WORLD is _stand_in:
+    global is_outside_job
+    if is_outside_job and dist.is_initialized() and dist.get_backend() == "fake":
         dist.destroy_process_group()
-    _stand_in = False
+    is_outside_job = False

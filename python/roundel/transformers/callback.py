@@ -21,14 +21,14 @@ class Elastic(TrainerCallback):
     `backend` is that of roundel.distributed.elastic.
     """
 
-    def __init__(self, commit_every: int = 1, backend: str | None = None) -> None:
+    def __init__(self, commit_every: int = 1, backend: str = "roundel") -> None:
         if _IS_IN_JOB and _IS_IMPORTED_LATE:
             raise RuntimeError(
                 "roundel.transformers was imported after TrainingArguments had made a process group, where a "
                 "worker that joins later would wait for ever; import it at the top of the program"
             )
         self._every = checked_interval(commit_every)
-        self._options = {} if backend is None else {"backend": backend}
+        self._options = {"backend": backend}
         self._is_in_charge = False
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:

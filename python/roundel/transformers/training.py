@@ -1,4 +1,4 @@
-"""One elastic train(). It commits before a step, when the last one's logging, evaluation and saving are done."""
+"""One elastic train(). It commits before a step, when the last one's evaluation and saving are done."""
 
 import copy
 import functools
@@ -47,7 +47,7 @@ class Training:
 
         def attempt() -> Any:
             _unprepare(trainer)
-            self._is_finishing = False
+            self._is_finishing, self._weights = False, []
             with Patches() as patches:
                 self._patch(patches)
                 return train(None if commits.is_resuming else checkpoint)
@@ -55,7 +55,7 @@ class Training:
         return commits.run(trainer.model, attempt, **options)
 
     def _patch(self, patches: Patches) -> None:
-        for name, wrapper in {
+        wrappers: dict[str, Method] = {
             "get_train_dataloader": self._train_loader,
             "get_eval_dataloader": self._evaluation_loader,
             "_init_training_state": self._position,
@@ -63,9 +63,11 @@ class Training:
             "_run_epoch": self._run_epoch,
             "get_batch_samples": self._next_step,
             "_get_num_items_in_batch": self._count_labels,
+            "training_step": self._train_on_batch,
             "compute_loss": self._weighted_loss,
             "_finalize_training": self._finish,
-        }.items():
+        }
+        for name, wrapper in wrappers.items():
             patches.wrap(self._trainer, name, wrapper)
         for callback in self._trainer.callback_handler.callbacks:
             if type(callback).__module__.startswith("transformers."):
@@ -144,11 +146,16 @@ class Training:
             counted[number] = {name: torch.full_like(batches[number][name], -100) for name in labels}
         return plain(counted, device)
 
+    def _train_on_batch(self, plain: Method, *arguments: Any, **keywords: Any) -> Any:
+        loss = plain(*arguments, **keywords)
+        del self._weights[0]
+        return loss
+
     def _weighted_loss(self, plain: Method, *arguments: Any, **keywords: Any) -> Any:
         loss = plain(*arguments, **keywords)
         if not self._weights:  # An evaluation.
             return loss
-        trainer, weight = self._trainer, self._weights.pop(0)
+        trainer, weight = self._trainer, self._weights[0]
         is_share_of_global_mean = (
             trainer.args.average_tokens_across_devices
             and keywords.get("num_items_in_batch") is not None
@@ -229,8 +236,9 @@ def _unprepare(trainer: Any) -> None:
     """Leaves the trainer as its constructor would have at this rank and size."""
     for state in (PartialState._shared_state, AcceleratorState._shared_state):
         state.update(num_processes=basics.size(), process_index=basics.rank())
-    if trainer.model_wrapped is not trainer.model:
-        trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+    trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+    # An evaluate() before train() sets it, and Accelerate would then leave DDP out.
+    vars(trainer.model).pop("_is_accelerate_prepared", None)
     trainer.model_wrapped = trainer.model
     if isinstance(trainer.optimizer, AcceleratedOptimizer):
         trainer.optimizer = trainer.optimizer.optimizer

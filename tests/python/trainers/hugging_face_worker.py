@@ -1,9 +1,9 @@
 """Hugging Face's Trainer, with and without Elastic(). trainer_parts.py has the settings."""
 
+from trainer_parts import datasets, killer, kills, network, report, settings
 from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, TrainingArguments
 
 from roundel.transformers import Elastic
-from trainer_parts import datasets, killer, kills, network, report, settings
 
 
 class Moments(TrainerCallback):
@@ -44,7 +44,11 @@ def train(run):
         **(saving if settings.saves else {"save_strategy": "no"}),
     )
     stopping = EarlyStoppingCallback(settings.patience, early_stopping_threshold=1.0)
-    callbacks = [stopping, Moments(), *([Elastic(settings.every)] if run == "elastic" else [])]
+    callbacks = [
+        stopping,
+        Moments(),
+        *([Elastic(settings.every, settings.backend)] if run == "elastic" else []),
+    ]
     training, validation = datasets()
     trainer = Trainer(
         network(), arguments, train_dataset=training, eval_dataset=validation, callbacks=callbacks
@@ -52,6 +56,8 @@ def train(run):
     if settings.before:
         with arguments.main_process_first():
             trainer.evaluate()
+        if run != "elastic":  # Or the plain Trainer would not use DDP.
+            del trainer.model._is_accelerate_prepared
     with kills(run, lambda: trainer.state.global_step):
         result = trainer.train(settings.resume or None)
     names = "step", "epoch", "loss", "eval_loss", "train_loss", "grad_norm", "learning_rate", "total_flos"

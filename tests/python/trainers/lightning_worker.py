@@ -8,9 +8,9 @@ from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, Mode
 from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader, random_split
 from torchmetrics import MeanMetric
+from trainer_parts import datasets, killer, kills, network, report, settings
 
 from roundel.lightning import ElasticStrategy, HorovodStrategy
-from trainer_parts import datasets, killer, kills, network, report, settings
 
 
 class Model(pl.LightningModule):

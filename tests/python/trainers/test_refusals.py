@@ -30,7 +30,8 @@ PROGRAM = """if True:
 
     def fit(data, **options):
         quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-        pl.Trainer(strategy=ElasticStrategy(), accelerator="cpu", max_epochs=1, **quiet, **options).fit(Model(), data)
+        trainer = pl.Trainer(strategy=ElasticStrategy(), accelerator="cpu", max_epochs=1, **quiet, **options)
+        trainer.fit(Model(), data)
 
     def train(data, **options):
         arguments = transformers.TrainingArguments(use_cpu=True, max_steps=1, **options)

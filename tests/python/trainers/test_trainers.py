@@ -76,9 +76,10 @@ def test_random_augmentation_repeats_on_three_ranks_with_a_spare(roundel, traine
 def test_a_new_job_of_another_size_keeps_the_global_batch(roundel, trainer, size):
     """With 5 workers, one's share of each batch is empty."""
     words = "dropout=0", "runs=elastic", "saves=0"
-    saving = "--checkpoint-dir", "saved", "--checkpoint-interval", 0.001
-    train(roundel, trainer, ("-np", 2, *saving), *words, "kills=forward:8:1", status=None)
-    train(roundel, trainer, ("-np", size, *saving), *words)
+    saving = "--checkpoint-dir", "saved", "--checkpoint-interval", 0
+    train(roundel, trainer, ("-np", 2, *saving), *words, "kills=forward:4:1", status=None)
+    result = train(roundel, trainer, ("-np", size, *saving), *words)
+    assert re.search(r"resum.* commit [1-9]", result.verdict)
     train(roundel, trainer, ("-np", 2), "dropout=0", "runs=plain", "saves=0")
     assert_same(outcome(roundel, "elastic"), outcome(roundel, "plain"), tolerance=2e-5)
 
@@ -96,20 +97,13 @@ def test_a_job_that_shrinks_matches_the_plain_trainer(roundel, trainer):
 @both
 @pytest.mark.long
 def test_the_trainers_own_checkpoint_from_mid_epoch_is_only_where_the_job_begins(roundel, trainer):
-    train(roundel, trainer, ("-np", 2), "runs=plain", "epochs=1", "samples=30", folder="first")
-    (checkpoint,) = (roundel.directory / "first").rglob(
-        "checkpoint-6" if trainer == "hugging_face" else "*=6.ckpt"
-    )
-    train(
-        roundel,
-        trainer,
-        FIXED,
-        "samples=30",
-        f"resume={checkpoint}",
-        "kills=backward:6:0,forward:7:1,update:9:0",
-    )
-    elastic, plain = outcome(roundel, "elastic"), outcome(roundel, "plain")
-    assert_same(elastic | {"files": None}, plain | {"files": None})
+    train(roundel, trainer, ("-np", 2), "runs=first", "epochs=1", "samples=30")
+    found = (roundel.directory / "job").rglob("checkpoint-*" if trainer == "hugging_face" else "*step=*.ckpt")
+    step, checkpoint = min((int(re.findall(r"\d+", each.name)[-1]), each) for each in found)
+    assert step < 8
+    kills = f"kills=backward:{step}:1,forward:{step + 1}:0,update:{step + 3}:0"
+    train(roundel, trainer, FIXED, "samples=30", f"resume={checkpoint}", kills)
+    assert_same(outcome(roundel, "elastic"), outcome(roundel, "plain"))
 
 
 @both
@@ -122,3 +116,9 @@ def test_a_finished_job_trains_again_only_if_it_is_given_more_epochs(roundel, tr
     first = run("epochs=1")
     assert_same(run("epochs=1") | {"log": None}, first | {"log": None})
     assert run("epochs=2")["steps"] == 2 * first["steps"]
+
+
+@pytest.mark.long
+def test_hugging_face_recovers_on_gloo(roundel):
+    train(roundel, "hugging_face", FIXED, "backend=gloo", "kills=backward:3:0")
+    assert_same(outcome(roundel, "elastic"), outcome(roundel, "plain"))

@@ -35,6 +35,7 @@ DEFAULTS = {
     "saves": 1,
     "patience": 100,
     "bf16": 0,
+    "backend": "roundel",  # Of Hugging Face's Trainer.
     "before": 0,  # Evaluates before training.
     "resume": "",  # One of the trainer's own checkpoints.
 }
