@@ -215,7 +215,7 @@ def parts_of(metadata: bytes) -> list[dict[str, Any]]:
     version, *parts = pickle.loads(metadata)
     if version != _FORMAT:
         raise ValueError(f"the saved state is in format {version}, from a later Roundel; update this one")
-    return parts
+    return list(parts)
 
 
 def unpack(metadata: bytes, find: Callable[[tuple[str, Any]], Any], loaders: Loaders | None) -> Contents:

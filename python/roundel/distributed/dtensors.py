@@ -109,7 +109,7 @@ def empty(shape: Sequence[int], dtype: torch.dtype, mesh: Any, cuts: Cuts, devic
 
 
 def clear_caches() -> None:
-    """They would answer with an old mesh that equals the new one, and so with this worker's old coordinate."""
+    """They would answer with an old mesh that equals the new one, and has this worker's old coordinate."""
     if (package := sys.modules.get("torch.distributed.tensor")) is None:
         return
     propagator = package.DTensor._op_dispatcher.sharding_propagator

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, ParamSpec, TypeVar, overload
 
+import torch
 import torch.distributed as dist
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
@@ -39,8 +40,8 @@ def elastic(
 def elastic(function: Any = None, /, *, backend: str = NAME, reproducible: bool = True) -> Any:
     """Calls the function with the default group ready, and again after each change of the workers.
 
-    `backend` may also be PyTorch's own "gloo" or "nccl". With `reproducible`, Roundel's adds in the order of the
-    ranks, whichever hosts they are on. A worker that the job no longer needs gets SystemExit, with status 0.
+    `backend` may also be PyTorch's own "gloo" or "nccl". With `reproducible`, Roundel's adds in the order of
+    the ranks, whichever hosts they are on. A worker that the job no longer needs gets SystemExit(0).
     """
     if backend not in (NAME, "gloo", "nccl"):
         raise ValueError(f"backend must be 'roundel', 'gloo' or 'nccl', not {backend!r}")
@@ -96,10 +97,11 @@ class _Loop:
                 if outcome := self._call(run, args, kwargs):
                     _finished_functions += 1
                     return outcome[0]
-                run.check_commit()
-                run.state, run.must_leave = None, False
+                # First, since the check waits for the GPU.
                 if self._foreign:
                     self._foreign.abort()
+                run.check_commit()
+                run.state, run.must_leave = None, False
                 _close_groups()
                 run.leftovers.clear()
 
@@ -120,10 +122,7 @@ class _Loop:
                 yield run
             finally:
                 state.current, _left_group = None, dist.group.WORLD
-                # This writes the last checkpoint, so it must come before the program changes the tensors.
-                if session.state is run.adapter.native:
-                    run.check_commit()
-                    session.close_state()
+                run.close()
 
     def _call(self, run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any] | None:
         """Returns the result, or None if the function must be called again."""
@@ -140,6 +139,8 @@ class _Loop:
                 if run.must_leave or run.failure:
                     raise Interrupt
                 # No rank may take its shards away while another has yet to recover.
+                if torch.cuda.is_initialized():
+                    torch.cuda.synchronize()
                 context.synchronize()
                 context.barrier(0)
                 return (result,)

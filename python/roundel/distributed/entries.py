@@ -47,14 +47,15 @@ def places_of(tensors: Sequence[Tensor]) -> list[object]:
 
 def _split(local: Tensor) -> tuple[Tensor, Any] | None:
     """Quicker for the usual tensor, of which a recovery has thousands."""
-    if type(local) in _PLAIN and local.dtype in _USUAL_TYPES and local.is_cpu | local.is_cuda:
-        if (
-            local.layout is torch.strided
-            and local.is_contiguous()
-            and not (local.is_neg() or local.is_nested)
-        ):
-            return local.detach(), None
-    return TENSORS.split(local)
+    is_usual = (
+        type(local) in _PLAIN
+        and local.dtype in _USUAL_TYPES
+        and local.layout is torch.strided
+        and (local.is_cpu or local.is_cuda)
+        and local.is_contiguous()
+        and not (local.is_neg() or local.is_nested)
+    )
+    return (local.detach(), None) if is_usual else TENSORS.split(local)
 
 
 class Entry:
@@ -193,8 +194,8 @@ class Places:
         if is_parameter:
             raise ValueError(
                 f"the saved state has {name!r} as {layout.dtype}{list(layout.shape)}, but this worker has it "
-                f"as {_name_of(local.dtype)}{list(shape)}; build the same model in every job that resumes, or "
-                "use another --checkpoint-dir"
+                f"as {_name_of(local.dtype)}{list(shape)}; build the same model in every job that resumes, "
+                "or use another --checkpoint-dir"
             )
         return False
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import HashStore, Store, TCPStore
 
 from roundel.common import basics, session
 from roundel.common.exceptions import AbortedError
@@ -59,7 +60,7 @@ def _backends() -> Iterator[Any]:
 
 
 def _abort(backend: Any) -> None:
-    if not isinstance(backend, dist.ProcessGroupGloo):
+    if type(backend).__name__ != "ProcessGroupGloo":
         with contextlib.suppress(RuntimeError):
             (backend.abort if hasattr(backend, "abort") else backend._shutdown)()
         return
@@ -106,7 +107,7 @@ def _until_aborted(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -
 
 @contextlib.contextmanager
 def _interruptible_set_up() -> Iterator[None]:
-    """A new group waits for each peer to connect, for as long as its timeout, and is not yet there to abort."""
+    """A new group waits for each peer to connect, until its timeout, and is not yet there to abort."""
     c10d: Any = dist.distributed_c10d
     plain = c10d._new_process_group_helper
     c10d._new_process_group_helper = functools.wraps(plain)(functools.partial(_until_aborted, plain))
@@ -123,7 +124,7 @@ class ForeignGroup:
                 'backend="nccl" needs a GPU, and this worker has none; use "gloo", or leave it out'
             )
         self._backend = backend
-        self._server: dist.TCPStore | None = None
+        self._server: TCPStore | None = None
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
@@ -151,19 +152,23 @@ class ForeignGroup:
             is_done.set()
             watcher.join()
 
-    def _make_store(self) -> dist.Store:
+    def _make_store(self) -> Store:
         if basics.size() == 1:
-            return dist.HashStore()
-        address = None
+            return HashStore()
+        address: Any = None
         if basics.rank() == 0:
             listener = _listen()
             address = listener.getsockname()[:2]
             # Apart from rank 0's client, so that the watcher can close it and so end all waits in it.
-            self._server = dist.TCPStore(
-                *address, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+            self._server = TCPStore(
+                address[0],
+                address[1],
+                is_master=True,
+                wait_for_workers=False,
+                master_listen_fd=listener.detach(),
             )
         host, port = broadcast_object(address, 0, "roundel.store")
-        store: dist.Store = _until_aborted(dist.TCPStore, host, port, timeout=timedelta(seconds=30))
+        store: Store = _until_aborted(TCPStore, host, port, timeout=timedelta(seconds=30))
         store.set_timeout(dist.constants.default_pg_timeout)
         return store
 
@@ -197,7 +202,7 @@ class ForeignGroup:
             context.abort(f"{type(error).__name__}: {error}".encode(errors="replace"))
 
     def abort(self) -> None:
-        """Between calls. To destroy the groups in good order would wait for their work, and for their peers."""
+        """Between calls. To destroy the groups in good order would wait for their work and their peers."""
         self._abort_all()
         c10d: Any = dist.distributed_c10d
         if self._backend == "nccl" and dist.is_initialized() and hasattr(c10d, "_abort_process_group"):

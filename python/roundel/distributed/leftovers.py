@@ -22,8 +22,8 @@ _SHARD_ANEW = (
 
 def _refuse_forward(*_: object) -> NoReturn:
     raise RuntimeError(
-        "this DistributedDataParallel belongs to an earlier call of the elastic function; wrap the model anew "
-        "in each call"
+        "this DistributedDataParallel belongs to an earlier call of the elastic function; wrap the model "
+        "anew in each call"
     )
 
 
@@ -68,7 +68,8 @@ class Leftovers:
                     raise ValueError(f"the global variable {name!r} has been sharded, but {_SHARD_ANEW}")
                 if vars(mesh).setdefault("_roundel_call", self._call) is not self._call:
                     raise ValueError(
-                        f"the state's attribute {attribute.name!r} has the mesh of an earlier call: {_SHARD_ANEW}"
+                        f"the state's attribute {attribute.name!r} has the mesh of an earlier call: "
+                        f"{_SHARD_ANEW}"
                     )
 
     def clear(self) -> None:

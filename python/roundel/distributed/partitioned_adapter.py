@@ -58,7 +58,7 @@ class _Tensors:
                 tied[identity] = entry
             if entry := tied[identity]:
                 self.entries[entry.name] = entry
-            self.stand_ins.append(entry and (entry.name, entry.way_back))
+            self.stand_ins.append((entry.name, entry.way_back) if entry else None)
         # A copy must be made anew each time.
         self.signature = None if any(each.is_copy() for each in self.entries.values()) else signature
         self.has_per_rank = any(each.layout.kind == PER_RANK for each in self.entries.values())
@@ -228,7 +228,7 @@ def _check_names(commit: Commit, attributes: dict[str, Attribute]) -> None:
     if saved != live:
         only_saved, only_live = (", ".join(sorted(each)) or "none" for each in (saved - live, live - saved))
         raise ValueError(
-            f"the saved state has other attributes than this program's. Only saved: {only_saved}. Only in the "
-            f"program: {only_live}. Give rd.State() the same in every job that resumes, or use another "
+            f"the saved state has other attributes than this program's. Only saved: {only_saved}. Only in "
+            f"the program: {only_live}. Give rd.State() the same in every job that resumes, or use another "
             "--checkpoint-dir"
         )

@@ -50,7 +50,7 @@ def require_equal(entries: Iterable[Entry], when: str) -> None:
             raise ValueError(
                 f"the state's tensor {findings[0]} {when}, so a recovery would overwrite one with the other. "
                 "Wrap the model in DistributedDataParallel or shard it, and seed all ranks equally to build "
-                "it. If the ranks are meant to differ, as pipeline stages are, put the attribute in rd.PerRank"
+                "it. If ranks are meant to differ, as pipeline stages are, put the attribute in rd.PerRank"
             )
 
 

@@ -1,6 +1,7 @@
 """The state of a torch.distributed program."""
 
 import contextlib
+import os
 import sys
 import threading
 import time
@@ -11,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import torch
 import torch.distributed as dist
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from roundel.common import basics, session
 from roundel.common.exceptions import AbortedError, HorovodInternalError
@@ -25,6 +27,7 @@ from roundel.torch.tensors import TENSORS
 T = TypeVar("T")
 # For which a program may still read its state after a loss.
 _CLEAN_UP_SECONDS = 1
+_STEPS_BEFORE_WARNING = 3
 
 
 class Interrupt(BaseException):
@@ -49,7 +52,7 @@ class Run:
         self.must_leave = False
         # What has cut an update short. This worker's state is then no commit's.
         self.failure: BaseException | None = None
-        self.has_trained = False
+        self.has_trained = False  # Then a model that outlives a call is no longer fit for a fresh start.
         self._detector: replicas.WriteDetector | None = None
         self._edition = self._wrappers = -1
         self.is_updating = False
@@ -67,24 +70,35 @@ class Run:
         self._detector.reset()
         self._wrappers = self.leftovers.wrappers_made
 
-    def check_commit(self, is_about_to_change: bool = False) -> None:
+    def _detach(self, is_about_to_change: bool) -> bool:
         """Tells the library of writes outside an update, while the live tensors are the commit."""
         if self._detector is None or self.failure or not self.adapter.native.is_in_place():
-            return
+            return False
         # DDP's constructor writes to each parameter the value that it has.
-        is_intact = not self._detector.has_seen_write(
-            trusts_versions=self._wrappers == self.leftovers.wrappers_made
-        )
+        is_intact = not self._detector.has_seen_write(self._wrappers == self.leftovers.wrappers_made)
         if is_intact and not is_about_to_change:
-            return
+            return False
         self.adapter.native.detach(is_intact)
         self._detector = None
-        if basics.rank() == 0:
-            print(
-                "roundel: the state's tensors are changed outside `with state.update():`, so each commit must "
-                "copy them; move that change into the block",
-                file=sys.stderr,
+        return True
+
+    def check_commit(self, is_about_to_change: bool = False) -> None:
+        if self._detach(is_about_to_change):
+            _warn(
+                "the state's tensors are changed outside `with state.update():`, so each commit must copy "
+                "them; move that change into the block, or call state.commit() before it"
             )
+
+    def close(self) -> None:
+        """It writes the last checkpoint, so it must come before the program changes the tensors."""
+        if session.state is not self.adapter.native:
+            return
+        if self._detach(False) and os.environ.get("ROUNDEL_CHECKPOINT_DIR"):
+            _warn(
+                "the last commit cannot be written as a checkpoint, since its tensors have been changed "
+                "since; call state.commit() after the training loop"
+            )
+        session.close_state()
 
     def stop_if_stranded(self) -> None:
         """A loop that swallows each step's error never comes to a vote, but it does read the state."""
@@ -105,6 +119,11 @@ class Run:
 
 
 current: Run | None = None
+
+
+def _warn(text: str) -> None:
+    if basics.rank() == 0:
+        print(f"roundel: {text}", file=sys.stderr)
 
 
 def _count_collectives() -> int:
@@ -129,6 +148,8 @@ class State:
             raise RuntimeError("an elastic function has one rd.State(); give everything to the first")
         self._run = current
         self._attributes = {}
+        self._committed_scheduler_steps: list[int] = []
+        self._steps_outside = 0
         for name, value in attributes.items():
             if name.startswith("_") or name == "is_resumed" or hasattr(type(self), name):
                 raise ValueError(f"rd.State() has its own use for the name {name!r}; choose another")
@@ -160,21 +181,22 @@ class State:
         attribute.check()
 
     def commit(self) -> None:
-        """Agrees with all ranks that the step is done, and saves. A planned change leaves the function here."""
+        """Agrees with all ranks that the step is done, and saves. A planned change happens here."""
         run = self._require_turn()
         with self._voting():
             run.check_commit()
-            self._describe(notifies=True)
+            self._describe(is_commit=True)
             self._conclude(run.adapter.native.step(True))
 
     @contextlib.contextmanager
     def update(self) -> Iterator[None]:
         """Commits the changes in the block, with no copy of what all ranks share.
 
-        Unless the state has shards, the block must run no collective, and an exception in it fails the worker.
+        Unless the state has shards, the block must run no collective, and an error in it fails the worker.
         """
         run = self._require_turn()
         adapter, attributes = run.adapter, self._attributes.values()
+        self._check_schedulers()
         if adapter.has_shards():
             with self._updating():
                 yield
@@ -192,10 +214,10 @@ class State:
                 yield
             if _count_collectives() != collectives:
                 raise RuntimeError(
-                    "a collective has run inside `with state.update():`, where the loss of a peer would leave "
-                    "the state half changed; move it before the block, or use state.commit()"
+                    "a collective has run inside `with state.update():`, where the loss of a peer would "
+                    "leave the state half changed; move it before the block, or use state.commit()"
                 )
-            self._describe(notifies=True)
+            self._describe(is_commit=True)
         except BaseException as error:
             run.failure = error
             with contextlib.suppress(HorovodInternalError, ValueError):
@@ -203,6 +225,24 @@ class State:
             raise
         with self._voting():
             self._conclude(adapter.native.end_update(True))
+
+    def _scheduler_steps(self) -> list[int]:
+        values = (attribute.value for attribute in self._attributes.values())
+        return [
+            each.last_epoch
+            for each in values
+            if isinstance(each, LRScheduler) and hasattr(each, "last_epoch")
+        ]
+
+    def _check_schedulers(self) -> None:
+        """One that steps at the end of an epoch does no harm, since a recovery repeats that."""
+        is_outside = self._scheduler_steps() != self._committed_scheduler_steps
+        self._steps_outside = self._steps_outside + 1 if is_outside else 0
+        if self._steps_outside == _STEPS_BEFORE_WARNING:
+            _warn(
+                "a scheduler steps after `with state.update():`, so each recovery would skip one of its "
+                "steps; move that into the block"
+            )
 
     def _require_turn(self) -> Run:
         run = self._run
@@ -234,7 +274,6 @@ class State:
 
     def _conclude(self, is_change_due: bool) -> None:
         run = self._run
-        run.has_trained = True
         TENSORS.guard_copies()
         run.watch_commit()
         # With equal seeds, a model that nothing keeps in step shows only now.
@@ -250,10 +289,13 @@ class State:
             if callable(on_commit := getattr(attribute.value, "on_commit", None)):
                 on_commit()
 
-    def _describe(self, notifies: bool = False) -> bytes:
+    def _describe(self, is_commit: bool = False) -> bytes:
         adapter, attributes = self._run.adapter, self._attributes.values()
-        self._notify(attributes if notifies else ())
-        shared = adapter.describe(attributes, {"size": basics.size(), "phase": self._run.phase})
+        self._notify(attributes if is_commit else ())
+        self._run.has_trained |= is_commit
+        self._committed_scheduler_steps = self._scheduler_steps()
+        extras = {"size": basics.size(), "phase": self._run.phase, "has_trained": self._run.has_trained}
+        shared = adapter.describe(attributes, extras)
         adapter.describe_own(attributes, {"generators": generators.save()})
         return shared
 
@@ -291,9 +333,11 @@ class State:
             raise ValueError("the saved state is not that of an rd.State; use another --checkpoint-dir")
         if extras["phase"] != self._run.phase:
             raise RuntimeError(
-                f"this is the program's elastic function number {self._run.phase + 1}, but the saved state is "
-                f"that of number {extras['phase'] + 1}; run all phases in one, and keep the phase in the state"
+                f"this is the program's elastic function number {self._run.phase + 1}, but the saved state "
+                f"is that of number {extras['phase'] + 1}; run all phases in one, and keep the phase in the "
+                "state"
             )
+        self._run.has_trained |= extras.get("has_trained", True)
         self._run.adapter.load(commit, self._attributes)
         inherited = extras["generators"]
         generators.restore(inherited)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
 from torch.nn.parallel import DistributedDataParallel
 
 from roundel.distributed import dtensors, generators
@@ -36,7 +37,7 @@ def _rehearse() -> None:
         _train(DistributedDataParallel(torch.nn.Linear(2, 2), init_sync=False))
         if uses_meshes:
             fsdp: Any = importlib.import_module("torch.distributed.fsdp")
-            _train(fsdp.fully_shard(torch.nn.Linear(2, 2), mesh=dist.init_device_mesh("cpu", (2,))))
+            _train(fsdp.fully_shard(torch.nn.Linear(2, 2), mesh=init_device_mesh("cpu", (2,))))
     finally:
         dist.destroy_process_group()
         dtensors.clear_caches()

@@ -1,6 +1,7 @@
 """Programs that must work or get a clear error, one after another. Each is a function below."""
 
 import contextlib
+import io
 import os
 import sys
 import tempfile
@@ -156,6 +157,18 @@ def swallowed_error_in_update():
         state.step = 1 // 0
 
 
+@case("alone")
+def scheduler_after_the_block():
+    scheduler = torch.optim.lr_scheduler.StepLR(torch.optim.SGD(linear().parameters()), 1)
+    state = rd.State(scheduler=scheduler)
+    with contextlib.redirect_stderr(io.StringIO()) as errors:
+        for _ in range(6):
+            with state.update():
+                scheduler.optimizer.step()
+            scheduler.step()
+    assert errors.getvalue().count("a scheduler steps after") == 1
+
+
 def saved_by(function, **options):
     """Runs it as a job of its own that has a checkpoint folder."""
     try:
@@ -216,7 +229,7 @@ def check_resuming():
 
 
 def check_writes_outside_updates():
-    """The last checkpoint comes from the live tensors, so it shows whether a write was taken for the commit."""
+    """The last checkpoint comes from the live tensors, so it shows a write that went unnoticed."""
     writes = {
         "fused step": lambda model, optimizer: optimizer.step(),
         "version": lambda model, _: model.weight.detach()[0, 0].add_(1),

@@ -1,4 +1,4 @@
-"""Trains a global net under DDP through the faults in its arguments, and again with none. The bits must agree."""
+"""Trains a global net under DDP through the faults in its arguments, and then with none, to the same bits."""
 
 import copy
 import gc
@@ -61,6 +61,14 @@ def note_usage():
     counts = [len(os.listdir(f"/proc/self/{folder}")) for folder in ("fd", "task")]
     segments = Path("/proc/self/maps").read_text().count("memfd:")
     print("usage", *counts, segments, len(gc.get_objects()))
+
+
+def listening_addresses():
+    own = {os.path.realpath(each).rpartition("/")[2] for each in Path("/proc/self/fd").iterdir()}
+    rows = [
+        line.split() for name in ("tcp", "tcp6") for line in Path("/proc/net", name).read_text().splitlines()
+    ]
+    return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own}
 
 
 def change(state, model):
@@ -129,6 +137,7 @@ def train(start):
 
 disturbed, first = train(None)
 faults.require_all_done()
+assert listening_addresses() == ({"0100007F"} if BACKEND == "gloo" else set())
 print("again")
 gc.collect()
 assert train(first)[0] == disturbed

@@ -1,9 +1,11 @@
 """Trains sharded models side by side, through the faults in its arguments.
 
-With `replace`, it trains again with no faults, and the bits must agree. With `resize`, it compares with one process.
+With `replace`, it trains again with no faults, and the bits must agree. With `resize`, it compares its
+result with that of one process.
 """
 
 import gc
+import random
 import sys
 import weakref
 
@@ -87,11 +89,13 @@ def resize():
     net = shard(build(0), mesh) if size > 1 else build(0)
     optimizer = torch.optim.AdamW(net.parameters(), lr=0.001)
     torch.manual_seed(rank)
+    random.seed(0)
     columns = distribute_tensor(torch.zeros(2, 5), mesh, [Shard(1)])
     state = rd.State(model=net, optimizer=optimizer, columns=columns, sizes=[], step=0)
     draws = [None] * size
-    dist.all_gather_object(draws, torch.rand(()).item())
-    assert len(set(draws)) == size
+    dist.all_gather_object(draws, (torch.rand(()).item(), random.random()))
+    own, common = map(set, zip(*draws, strict=True))
+    assert (len(own), len(common)) == (size, size if 1 in state.sizes else 1)
     while state.sizes != list(map(int, sys.argv[2].split(","))):
         net(batch(state.step).chunk(size)[rank]).square().mean().backward()
         # Each rank must cut the sum by the coordinate that it has now.

@@ -10,7 +10,7 @@ import torch
 pytestmark = pytest.mark.timeout(400)  # Each new worker takes seconds to import PyTorch.
 needs_fsdp2 = pytest.mark.skipif(torch.__version__ < "2.16", reason="FSDP2 on the CPU")
 HERE = Path(__file__).parent
-A, B, C = (f"127.0.0.{number}" for number in range(1, 4))
+A, B, C, D = (f"127.0.0.{number}" for number in range(1, 5))
 
 
 def worker(name, *words):
@@ -60,14 +60,16 @@ def test_shards_are_cut_anew_for_other_sizes_and_ranks_and_for_a_plain_model(rou
         (roundel.directory / "new").rename(roundel.directory / "discover")
 
     list_hosts(A, B)
-    flags = ("-np", 2, "--min-np", 1, "--max-np", 2, "--host-discovery-script", "sh ./discover")
-    job = roundel.start(*flags, *worker("sharded", "resize", "2,1,2"))
-    job.wait_for("trained at size 2", count=2, timeout=100)
-    list_hosts(B)
-    job.wait_for("trained at size 1", timeout=100)
-    list_hosts(B, C)
+    flags = ("-np", 2, "--min-np", 1, "--max-np", 3, "--host-discovery-script", "sh ./discover")
+    reporting = ("sh", "-c", '"$@"; echo "status $?"', "-")
+    job = roundel.start(*flags, *reporting, *worker("sharded", "resize", "2,3,2,1,2"))
+    # The second mesh of two equals the first, but B has another rank in it.
+    for lines, hosts in [(2, (A, B, C)), (5, (B, C)), (7, (C,)), (8, (C, D))]:
+        job.wait_for("trained at size", count=lines, timeout=100)
+        list_hosts(*hosts)
     result = job.wait(200)
     assert (result.status, result.stdout.count("as one process")) == (0, 2), result
+    assert re.findall(r"status (\d+)", result.stdout) == ["0"] * 4
 
 
 def test_gloo_ends_in_the_same_bits_and_a_survivor_that_is_stuck_is_replaced(roundel):
