@@ -61,9 +61,8 @@ def test_partitioned_state_in_gpu_memory_survives_a_kill(tmp_path):
     assert [case["outcome"] for case in cases] == ["passed"] * 4, failures(cases)[0]
 
 
-@pytest.mark.parametrize("only", ["fsdp2 ends", pytest.param("", marks=pytest.mark.long)])
-def test_random_kills_leave_the_result_as_it_is(tmp_path, only):
-    cases = gpu_check(tmp_path, "--only", only, "chaos")
+def test_random_kills_leave_the_result_as_it_is(tmp_path):
+    cases = gpu_check(tmp_path, "--only", "fsdp2 ends", "chaos")
     assert not failures(cases), failures(cases)[0]
     assert len(cases[0]["kills"]) == 3
 

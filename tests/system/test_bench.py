@@ -197,3 +197,12 @@ def test_the_recovery_case_disturbs_a_job_in_every_way(compare, tmp_path):
 def test_the_cut_off_case_waits_out_the_host_timeout(compare, tmp_path):
     text, _ = measure(compare, tmp_path, "cut-off", "4MiB", LIBRARIES[:2])
     assert re.search(r"(?m)^cut-off host .* \d+ ms +2000 ms", text), text
+
+
+@pytest.mark.long
+def test_commits_are_set_beside_a_plain_loop_and_a_bare_transfer(compare, tmp_path):
+    _, measured = measure(compare, tmp_path, "update,sharded-commit", "4MiB", LIBRARIES[:1])
+    update, sharded = measured.values()
+    assert [row["form"] for row in update["rows"]] == ["update", "commit"]
+    assert min(gauge(update, "of the step") + gauge(sharded, "transfers")) > 0
+    assert gauge(sharded, "shard") == [pytest.approx(2.1, rel=0.15)]
