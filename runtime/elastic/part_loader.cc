@@ -5,7 +5,9 @@
 #include <bit>
 #include <cstdio>
 #include <iterator>
+#include <map>
 #include <set>
+#include <tuple>
 
 #include "runtime/elastic/exchange.h"
 #include "runtime/elastic/part_file.h"
@@ -14,7 +16,8 @@
 
 namespace roundel::runtime {
 
-/// A rank holds a part of a commit, or its replicated entries.
+/// A rank holds a part of a commit, or its replicated entries. One that has had a commit always makes a claim
+/// of the second kind, if only with no id.
 struct PartLoader::Claim {
   static constexpr int32_t kReplicated = -1;
 
@@ -24,31 +27,29 @@ struct PartLoader::Claim {
   int32_t ranks = 0;
   int32_t replica_set = 0;
   int32_t replica_sets = 0;
-  uint16_t is_in_place = 0;
-  uint16_t wants_copies = 0;
+  uint8_t is_in_place = 0;
+  uint8_t wants_copies = 0;
+  uint8_t is_on_gpu = 0;
+  uint8_t has_shards = 0;
 };
 
 std::vector<PartLoader::Claim> PartLoader::gather_claims() {
   static_assert(sizeof(Claim) % sizeof(uint64_t) == 0 && std::has_unique_object_representations_v<Claim>);
   std::vector<Claim> own;
-  const Style style = means_.style;
-  if (means_.progress.commit != CommitId())
+  if (means_.parts.sequence) {
     own.push_back({.id = means_.progress.commit,
                    .holder = rank_,
-                   .is_in_place = style.is_in_place,
-                   .wants_copies = style.wants_copies});
+                   .is_in_place = means_.style.is_in_place,
+                   .wants_copies = means_.style.wants_copies,
+                   .is_on_gpu = means_.pool.current != nullptr && means_.pool.current->gpu_bytes() != 0});
+  }
   for (const HeldParts* held : {&means_.parts.current(), &means_.parts.staged()}) {
+    if (held->id == CommitId()) continue;
     for (const Part& part : held->parts) {
-      if (held->id != CommitId())
-        own.push_back({held->id, rank_, part.rank, held->ranks, part.replica.set, held->replica_sets, 0,
-                       style.wants_copies});
+      own.push_back({held->id, rank_, part.rank, held->ranks, part.replica.set, held->replica_sets});
+      own.back().has_shards = !part.shards.entries().empty();
     }
   }
-  // Parts that are only staged are no sign of a commit.
-  std::array<uint64_t, 1> has_had_commit{means_.parts.sequence.has_value()};
-  reduce_numbers(world_, "commits", ReduceOp::kMax, has_had_commit);
-  follows_change_ = has_had_commit[0] != 0;
-  if (!follows_change_) return {};
 
   using Words = std::array<uint64_t, sizeof(Claim) / sizeof(uint64_t)>;
   std::vector<uint64_t> words;
@@ -63,10 +64,13 @@ std::vector<PartLoader::Claim> PartLoader::gather_claims() {
 }
 
 PartLoader::Coverage PartLoader::cover(CommitId id, const std::vector<Claim>& claims) const {
-  Coverage coverage{id, {}, {}, false, {}};
+  Coverage coverage{id};
   std::set<int> replica_sets;
   for (const Claim& claim : claims) {
     if (claim.id != id) continue;
+    coverage.is_in_place = coverage.is_in_place || claim.is_in_place != 0;
+    coverage.is_on_gpu = coverage.is_on_gpu || claim.is_on_gpu != 0;
+    coverage.has_shards = coverage.has_shards || claim.has_shards != 0;
     if (claim.part == Claim::kReplicated) {
       coverage.holders.push_back(claim.holder);
       continue;
@@ -89,7 +93,9 @@ void PartLoader::find() {
   // A rank has the replicated entries only of a commit whose vote it has seen succeed.
   std::set<CommitId, std::greater<>> voted;
   for (const Claim& claim : claims) {
-    if (claim.part == Claim::kReplicated) voted.insert(claim.id);
+    if (claim.part != Claim::kReplicated) continue;
+    follows_change_ = true;
+    if (claim.id != CommitId()) voted.insert(claim.id);
     means_.style.wants_copies = means_.style.wants_copies || claim.wants_copies != 0;
   }
   const auto grade = [](const Coverage& each) {
@@ -101,8 +107,7 @@ void PartLoader::find() {
   }
   if (coverage_.has_all_shards) {
     sequence_ = coverage_.id.sequence;
-    means_.style.is_in_place = std::ranges::any_of(
-        claims, [this](const Claim& claim) { return claim.id == coverage_.id && claim.is_in_place != 0; });
+    means_.style.is_in_place = coverage_.is_in_place;
     select_parts(coverage_.id);
   }
   if (!coverage_.has_all_shards || !coverage_.lost.empty()) {
@@ -206,7 +211,37 @@ std::string PartLoader::read_own_parts(const std::filesystem::path& folder, chec
   }
 }
 
-void PartLoader::fetch_replicated(int source, bool has_them) {
+// That takes fewer steps than a broadcast, and several holders send at once. A broadcast crosses the network
+// only once for all ranks of a host, and takes GPU tensors through NCCL.
+bool PartLoader::send_replicated() {
+  const Topology& topology = context_.topology();
+  const std::vector<int>& holders = coverage_.holders;
+  std::map<std::string_view, int> receivers;
+  for (int rank = 0; rank < topology.size(); ++rank) {
+    if (!std::ranges::binary_search(holders, rank) &&
+        !receivers.emplace(topology.host_of(rank).name, rank).second)
+      return false;
+  }
+  if (coverage_.is_on_gpu || receivers.size() > holders.size()) return false;
+  Exchange exchange(context_);
+  for (size_t turn = 0; const auto& [host, receiver] : receivers) {
+    // Best is one that shares its memory, and next one that needs a link to it anyway.
+    const auto nearness = [&, &host = host, part = static_cast<size_t>(receiver)](int holder) {
+      return std::tuple(
+          topology.host_of(holder).name == host,
+          part < coverage_.by_part.size() && std::ranges::count(coverage_.by_part[part], holder) != 0,
+          holder == holders[turn]);
+    };
+    const int sender = std::ranges::max(holders, {}, nearness);
+    if (rank_ == sender) exchange.send(receiver, *replicated_, checkpoint::Scope::kReplicated);
+    if (rank_ == receiver) exchange.receive(sender, *(replicated_ = &means_.pool.spare()));
+    ++turn;
+  }
+  exchange.wait();
+  return true;
+}
+
+void PartLoader::broadcast_replicated(int source, bool has_them) {
   std::array<uint64_t, 2> sent{};
   if (rank_ == source) sent = {replicated_->gpu_bytes(), replicated_->gpu_buffer().is_on_device()};
   broadcast_bytes(world_, "offer", std::as_writable_bytes(std::span(sent)), source);
@@ -253,10 +288,11 @@ void PartLoader::fetch_per_rank() {
 void PartLoader::load_objects() {
   if (is_fresh() || steps_done_ >= 2) return;
   if (is_from_disk_) {
-    fetch_replicated(0, rank_ == 0);
+    broadcast_replicated(0, rank_ == 0);
   } else {
     replicated_ = means_.pool.current;
-    fetch_replicated(coverage_.holders[0], means_.progress.commit == coverage_.id);
+    if (!send_replicated())
+      broadcast_replicated(coverage_.holders[0], means_.progress.commit == coverage_.id);
     if (means_.progress.commit != coverage_.id) adopt_replicated();
     fetch_per_rank();
   }
@@ -269,13 +305,15 @@ void PartLoader::load_tensors() {
   if (is_fresh() || steps_done_ >= 3) return;
   means_.registries.replicated.load(*replicated_, Registry::Select::kTensors);
   means_.registries.per_rank.load(*per_rank_, Registry::Select::kTensors);
-  HeldParts& spare = means_.parts.staged();
-  spare.id = {};
-  if (spare.parts.empty()) spare.parts.emplace_back();
-  const HeldParts none;
-  const HeldParts& current = means_.parts.current();
-  reshard(context_, is_from_disk_ || current.id == coverage_.id ? current : none, means_.registries.shards,
-          spare.parts[0].shards);
+  if (is_from_disk_ || coverage_.has_shards) {
+    HeldParts& spare = means_.parts.staged();
+    spare.id = {};
+    if (spare.parts.empty()) spare.parts.emplace_back();
+    const HeldParts none;
+    const HeldParts& current = means_.parts.current();
+    reshard(context_, is_from_disk_ || current.id == coverage_.id ? current : none, means_.registries.shards,
+            spare.parts[0].shards);
+  }
   steps_done_ = 3;
 }
 
@@ -283,7 +321,7 @@ void PartLoader::spread_fresh() {
   Registry& registry = means_.registries.replicated;
   if (context_.topology().size() == 1) return;
   if (rank_ == 0) registry.save_on_host(*(replicated_ = &means_.pool.spare()));
-  fetch_replicated(0, rank_ == 0);
+  broadcast_replicated(0, rank_ == 0);
   if (rank_ != 0) registry.load(*replicated_);
 }
 

@@ -47,10 +47,13 @@ class PartLoader {
   /// Who holds what of one commit.
   struct Coverage {
     CommitId id;
-    std::vector<int> holders;               ///< Of the replicated entries.
-    std::vector<std::vector<int>> by_part;  ///< Likewise.
+    std::vector<int> holders{};               ///< Of the replicated entries.
+    std::vector<std::vector<int>> by_part{};  ///< Likewise.
+    bool is_in_place = false;
+    bool is_on_gpu = false;
+    bool has_shards = false;
     bool has_all_shards = false;
-    std::vector<int> lost;  ///< The parts that are needed, and that nobody holds.
+    std::vector<int> lost{};  ///< The parts that are needed, and that nobody holds.
   };
 
   [[nodiscard]] std::vector<Claim> gather_claims();
@@ -58,7 +61,9 @@ class PartLoader {
   void select_parts(CommitId id);
   [[nodiscard]] bool read_checkpoint();
   [[nodiscard]] std::string read_own_parts(const std::filesystem::path& folder, checkpoint::PartId first);
-  void fetch_replicated(int source, bool has_them);
+  /// Returns false if a broadcast is better.
+  [[nodiscard]] bool send_replicated();
+  void broadcast_replicated(int source, bool has_them);
   void adopt_replicated();
   void fetch_per_rank();
 
