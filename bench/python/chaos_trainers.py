@@ -42,7 +42,7 @@ def with_transformers() -> torch.optim.Optimizer:
     from roundel.transformers import Elastic
 
     class Phases(TrainerCallback):
-        def on_step_begin(self, _: Any, state: Any, *__: Any, **___: Any) -> None:
+        def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
             begin_step(state.global_step)
 
         def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:

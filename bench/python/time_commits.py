@@ -9,7 +9,6 @@ state, with update() and with commit(). The last times commits of FSDP2 beside b
 import contextlib
 import json
 import re
-import statistics
 import sys
 import time
 from pathlib import Path
@@ -42,7 +41,7 @@ def over_ranks(values: list[float], op: dist.ReduceOp.RedOpType) -> float:
     """The median over the steps, of the least or the most that a rank has for each."""
     tensor = torch.tensor(values, dtype=torch.float64)
     dist.all_reduce(tensor, op)
-    return statistics.median(tensor.tolist())
+    return float(tensor.median())
 
 
 def time_replicated() -> dict[str, float]:

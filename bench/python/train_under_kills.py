@@ -16,6 +16,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import TCPStore
 
 from small_transformer import Transformer, parallelize, sequences
 
@@ -118,7 +119,7 @@ def on_torchft() -> None:
         network.load_state_dict(state["weights"])
         adamw.load_state_dict(state["moments"])
 
-    store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
     group = torchft.ProcessGroupGloo(timeout=timeout)
     manager = torchft.Manager(
         pg=group,

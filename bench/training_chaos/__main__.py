@@ -14,7 +14,7 @@ _WITHOUT_VOTE = ("forward", "backward", "update", "commit", *RECOVERY_PHASES)
 
 
 def _scenarios() -> dict[str, Scenario]:
-    scenarios = {}
+    scenarios: dict[str, Scenario] = {}
     for layout in ("ddp", "fsdp2", "hsdp"):
         scenarios |= {
             layout: Scenario(layouts=[layout], has_spare=True),

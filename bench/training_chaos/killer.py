@@ -95,7 +95,7 @@ class Killer:
         # A handler runs only between bytecodes. A thread also runs in native calls, but may wait for a core.
         delay, is_set = kill.fraction * shortest + 1e-6, threading.Event()
         threading.Thread(target=self._die_after, args=(is_set, delay)).start()
-        signal.signal(signal.SIGALRM, lambda _, frame: self._dying.locked() or self._die(frame))
+        signal.signal(signal.SIGALRM, lambda _, frame: None if self._dying.locked() else self._die(frame))
         is_set.set()
         signal.setitimer(signal.ITIMER_REAL, delay)
 
