@@ -57,6 +57,8 @@ HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventor
           [this](uint32_t slot, Exit exit, bool stopped) { ended(slot, exit, stopped); }) {
   workers_.set_timeouts(Duration(setup.frozen_ms()), Duration(setup.link_timeout_ms()));
   if (is_dispensable_) supervisor_.end_groups_with_their_workers();
+  if (setup.frozen_ms() != 0)
+    supervisor_.report_deaths_early([this](uint32_t slot, Exit exit) { ended(slot, exit, false, true); });
   if (setup.pick_master_port()) master_port_ = bind_master_port(setup);
   if (is_dispensable_ && GpuQuery::may_find_gpus(setup)) watch_gpus(setup);
   answer_prepared(setup);
@@ -253,13 +255,14 @@ Fd HostJob::open_input() {
   return std::move(pipe.read);
 }
 
-void HostJob::ended(uint32_t slot, Exit exit, bool stopped) {
+void HostJob::ended(uint32_t slot, Exit exit, bool stopped, bool is_early) {
   const std::optional<std::string> lack_of_memory = stopped ? std::nullopt : memory_kills_.explain(exit);
-  if (gpu_health_ && !stopped) gpu_health_->check();
+  if (gpu_health_ && !stopped && !is_early) gpu_health_->check();
   wire::Ended ended;
   ended.set_batch(batches_.at(slot));
   ended.set_status(exit.status());
   ended.set_stopped(stopped);
+  ended.set_is_early(is_early);
   if (exit.signal != 0) ended.set_signal(signal_name(exit.signal));
   ended.set_out_of_memory(lack_of_memory.has_value());
   if (exit.status() != 0) ended.set_error_file(error_files_.at(slot).contents());

@@ -53,7 +53,7 @@ class HostJob {
   void finish();
   [[nodiscard]] Fd open_input();
   [[nodiscard]] Fd open_shared_input() const;
-  void ended(uint32_t slot, Exit exit, bool stopped);
+  void ended(uint32_t slot, Exit exit, bool stopped, bool is_early = false);
 
   EventLoop& loop_;
   ToLauncher to_launcher_;

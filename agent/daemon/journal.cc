@@ -64,7 +64,7 @@ void Journal::note(const wire::FromAgent& message) {
     worker.arrived.reset();
     if (message.has_generation()) worker.left = message;
   }
-  if (message.has_ended()) {
+  if (message.has_ended() && !message.ended().is_early()) {
     Worker& worker = workers_[message.ended().slot()];
     worker.arrived.reset();
     worker.ended = message;

@@ -42,6 +42,13 @@ pid_t Supervisor::start(uint32_t slot, const Spawn& spawn) {
     workers_.erase(slot);
     throw;
   }
+  if (!on_dying_) return worker.child->pid();
+  worker.death.emplace(loop_, worker.child->pid(), [this, slot](int signal) {
+    if (workers_.at(slot).stopped) return;
+    // What it has started must not go on as a worker that the job has replaced.
+    kill(slot);
+    on_dying_(slot, Exit{.signal = signal});
+  });
   return worker.child->pid();
 }
 

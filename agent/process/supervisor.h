@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 
+#include "agent/process/death_watch.h"
 #include "control/child.h"
 #include "control/event_loop.h"
 #include "control/signals.h"
@@ -43,6 +44,12 @@ class Supervisor {
   /// needs the GPU.
   void end_groups_with_their_workers() { ends_groups_ = true; }
 
+  /// For workers that start from now on: `on_dying` may be told of a fatal signal before OnExit is, unless
+  /// the worker has been asked to stop.
+  void report_deaths_early(std::function<void(uint32_t slot, Exit exit)> on_dying) {
+    on_dying_ = std::move(on_dying);
+  }
+
   /// Sends SIGKILL to the group of a worker that has not been reported as ended. One that is stuck in the
   /// kernel is reported as ended all the same, some seconds later.
   void kill(uint32_t slot);
@@ -57,6 +64,7 @@ class Supervisor {
   struct Worker {
     explicit Worker(EventLoop& loop) : timer(loop), last_wait(loop) {}
     std::optional<Child> child;
+    std::optional<DeathWatch> death;
     Timer timer;
     Timer last_wait;  ///< After SIGKILL.
     bool stopped = false;
@@ -74,6 +82,7 @@ class Supervisor {
   Duration grace_;
   std::function<bool(uint32_t)> is_at_work_;
   OnExit on_exit_;
+  std::function<void(uint32_t, Exit)> on_dying_;
   std::function<bool(pid_t)> collect_other_;
   std::map<uint32_t, Worker> workers_;  ///< By slot; those that still run.
   std::set<pid_t> terminated_groups_;   ///< Have had their SIGTERM.

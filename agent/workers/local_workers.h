@@ -34,6 +34,7 @@ class LocalWorkers {
   [[nodiscard]] std::vector<std::string> expect(uint32_t slot, uint32_t rank, bool is_spare = false);
 
   /// The slot's process is gone. `how` completes "rank 2 on gpu1 ...", and `ended` says the rest.
+  /// It may come twice, if the first is early.
   void end(uint32_t slot, const std::string& how, wire::Ended ended);
 
   /// Whether some process of the worker is a member of the generation.

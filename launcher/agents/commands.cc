@@ -207,6 +207,11 @@ std::map<uint32_t, std::string> Commands::start(const action::Start& start,
   const Master master{first.addresses.at(0), first.master_port};
   const Attempt attempt{job_id(), start.restarts, policy_.max_restarts};
   const std::vector<std::vector<RankInfo>> all_ranks = place_workers(hosts_of(start.plan));
+  // A spare sleeps, and needs no cores.
+  uint32_t most_members = policy_.spares == 0 ? UINT32_MAX : policy_.max_size;
+  if (const uint32_t slots = count_slots(hosts_.all());
+      slots > policy_.spares && policy_.spares != 0 && !policy_.discovers)
+    most_members = std::min(most_members, slots - policy_.spares);
   std::map<WorkerId, RankInfo> places;
   for (size_t position = 0; position < start.plan.size(); ++position) {
     const auto& [host, slots] = start.plan[position];
@@ -221,7 +226,7 @@ std::map<uint32_t, std::string> Commands::start(const action::Start& start,
     if (policy_.rescales()) shared.defaults.emplace_back("NCCL_NVLS_ENABLE=0");
     wire::ToAgent command;
     wire::Start& message = *command.mutable_start();
-    message.set_cores_per_worker(hosts_.cores.share(host));
+    message.set_cores_per_worker(hosts_.cores.share(host, most_members));
     message.set_batch(start.batch);
     message.set_slots(hosts_[host].slots);
     for (const std::string& variable : shared.defaults) message.add_defaults(variable);

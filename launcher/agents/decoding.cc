@@ -56,7 +56,7 @@ std::optional<Event> decode_event(uint32_t host, const wire::FromAgent& message)
                           ended.reason(),        ended.stopped(),
                           ended.aborted(),       ended.signal(),
                           ended.out_of_memory(), ended.batch(),
-                          ended.error_file()};
+                          ended.error_file(),    ended.is_early()};
     }
     case wire::FromAgent::kWorkerNews: return decode_news(host, message.worker_news());
     case wire::FromAgent::kProbed: {

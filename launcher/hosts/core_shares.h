@@ -14,8 +14,9 @@ class CoreShares {
   /// `pool`.
   void enter(uint32_t host, uint32_t workers, const std::string& pool, double cores);
 
-  /// Whole cores for each worker of the host: its share of its tightest pool, and at least 1.
-  [[nodiscard]] uint32_t share(uint32_t host) const;
+  /// Whole cores for each worker of the host: its share of its tightest pool, and at least 1. No more than
+  /// `most_workers` are busy at once.
+  [[nodiscard]] uint32_t share(uint32_t host, uint32_t most_workers = UINT32_MAX) const;
 
  private:
   struct Pool {

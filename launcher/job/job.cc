@@ -147,7 +147,9 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
                  message.remark().is_warning() ? LogLevel::kWarning : LogLevel::kInfo);
     case wire::FromAgent::kWorkerNews: has_attached_worker_ = true; break;
     case wire::FromAgent::kInputTaken: return output_.acknowledge_input();
-    case wire::FromAgent::kEnded: log(message.ended().reason()); break;
+    case wire::FromAgent::kEnded:
+      if (!message.ended().is_early()) log(message.ended().reason());
+      break;
     case wire::FromAgent::kInspection: return inspections_.hear(host, message.inspection());
     case wire::FromAgent::kActivity: {
       if (generation != generation_) return;

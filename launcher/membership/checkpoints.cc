@@ -35,14 +35,18 @@ void Checkpoints::request(bool& wish) {
   if (!is_saving()) begin();
 }
 
-void Checkpoints::begin() {
-  wants_any_ = false;
-  is_last_ = std::exchange(wants_last_, false);
-  is_for_user_ = std::exchange(user_waits_, false);
+void Checkpoints::reset() {
+  is_last_ = is_for_user_ = has_told_of_wait_ = false;
   tried_.clear();
   first_error_.clear();
   began_ = step_.now;
-  has_told_of_wait_ = false;
+}
+
+void Checkpoints::begin() {
+  reset();
+  wants_any_ = false;
+  is_last_ = std::exchange(wants_last_, false);
+  is_for_user_ = std::exchange(user_waits_, false);
   if (!slots_.keeps_ranks) return ask_next();
   if (std::ranges::all_of(find_holders(), [this](WorkerId id) { return is_on_disk(id); }))
     return conclude("");
@@ -131,14 +135,16 @@ void Checkpoints::on_closing(const event::Closing& closing, bool is_ending) {
 }
 
 void Checkpoints::on_part_closing(const event::Closing& closing, bool is_troubled) {
-  WorkerState& worker = slots_[closing.worker];
+  const bool has_held = std::exchange(slots_[closing.worker].holds_commit, false);
   const bool is_whole = newest_ >= closing.sequence;
-  if (is_troubled && worker.holds_commit && !is_whole && !is_saving() && given_up_on_ < closing.sequence)
-    request(wants_any_);
-  worker.holds_commit = false;
   if (!writers_.contains(closing.worker))
-    return step_.emit(action::Save{closing.worker, action::Save::Kind::kNoNeed});
-  if (!tally_) return;
+    step_.emit(action::Save{closing.worker, action::Save::Kind::kNoNeed});
+  if (is_troubled && has_held && !is_whole && !is_saving() && given_up_on_ < closing.sequence) {
+    reset();
+    tally_ = Tally{.highest = closing.sequence};
+    return end_round(!find_holders().empty());
+  }
+  if (!tally_ || !has_held) return;
   tally_->highest = std::max(tally_->highest.value_or(0), closing.sequence);
   if (is_whole) tally_->whole = std::max(tally_->whole, newest_);
 }

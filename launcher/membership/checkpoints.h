@@ -27,8 +27,8 @@ class Checkpoints {
   void on_saved(const event::Saved& saved);
   /// `is_ending` is true of the job.
   void on_closing(const event::Closing& closing, bool is_ending);
-  /// The same for a partitioned state. The worker has written its own part, and its copies are needed only if
-  /// the job `is_troubled`.
+  /// The same for a partitioned state. The worker has written what it can. If the job `is_troubled`, the
+  /// other holders may not do so by themselves, and are asked.
   void on_part_closing(const event::Closing& closing, bool is_troubled);
   /// A partitioned state has been loaded from that checkpoint, so any later one is of no use.
   void on_fallback(uint64_t sequence);
@@ -51,6 +51,7 @@ class Checkpoints {
   };
 
   void request(bool& wish);
+  void reset();
   void begin();
   [[nodiscard]] std::vector<WorkerId> find_holders() const;
   /// Whether that holder is known to have nothing that is not on disk.

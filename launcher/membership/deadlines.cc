@@ -37,7 +37,8 @@ void Deadlines::check_newcomer(WorkerId id) {
   const Duration limit = policy_.time_to_start() + 3 * start_time_;
   if (slots_[id].awaited_for <= limit) return;
   step_.emit(slots_.show_stacks({id}));
-  recovery_.evict(id, concat("it had not joined the job after ", whole_seconds(limit), " s"), true);
+  recovery_.evict(id, concat("it had not joined the job after ", whole_seconds(limit), " s"),
+                  !slots_[id].is_spare);
 }
 
 bool Deadlines::secure_state(Duration waited) {

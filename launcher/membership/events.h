@@ -206,6 +206,7 @@ struct Ended {
   bool out_of_memory = false;
   uint64_t batch = 1;  ///< Of the Start that it came from, which tells it from its slot's later workers.
   std::string error_file{};  ///< As in Cause.
+  bool is_early = false;     ///< It still fills its slot, and another Ended follows.
 };
 
 /// The job cannot go on, through no worker's fault. A job that can do without the host loses only that.

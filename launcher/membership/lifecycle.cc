@@ -161,6 +161,7 @@ void Lifecycle::stop(const action::Stop& stop) {
 
 void Lifecycle::stop_workers(const action::Stop& stop) {
   owed_stop_ = stop;
+  rendezvous_.kill_spares();
   checkpoints_.save_before_stopping();
 }
 

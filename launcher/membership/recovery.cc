@@ -51,6 +51,8 @@ void Recovery::on_left(const event::Left& left) {
 void Recovery::on_ended(event::Ended ended) {
   WorkerState& worker = slots_[ended.worker];
   const bool is_veteran = worker.role == Role::kVeteran;
+  // Only a recovery is in a hurry.
+  if (ended.is_early && !(is_veteran && staffing_.tolerates_loss())) return;
   const bool has_crashed = ended.status != 0 && !ended.stopped;
   if (is_veteran && ended.status == 0 && !ended.stopped) {
     const bool says_when_finished = slots_.stage == Stage::kElasticFunction;
@@ -66,8 +68,11 @@ void Recovery::on_ended(event::Ended ended) {
   // unfinished one that has not left may have been in the middle of an operation.
   if (is_veteran && (worker.standing == Standing::kMember || has_crashed))
     rendezvous_.announce_departure(ended.worker, ended.reason, ended.status == 0);
-  slots_.move(worker, Standing::kEmpty);
-  if (worker.role == Role::kDismissed) return;
+  const bool was_dismissed = worker.role == Role::kDismissed;
+  ended.is_early ? slots_.move(worker, Standing::kOutside, Role::kDismissed)
+                 : slots_.move(worker, Standing::kEmpty);
+  worker.holds_commit = false;
+  if (was_dismissed) return;
   if (!is_veteran) return on_newcomer_ended(ended);
   // A peer may see the sockets close before the agent sees the death, and no probe need then be waited for.
   if (has_crashed && !ended.signal.empty()) links_.forget_if_reported(ended.worker.host);
@@ -98,7 +103,8 @@ void Recovery::on_newcomer_ended(const event::Ended& ended) {
   if (is_spare && lifecycle_.is_ending()) return;
   if (is_spare && was_killed_from_outside(ended) && !rendezvous_.has_vacancy())
     health_.on_spare_killed(ended.worker);
-  penalise(ended.worker, true);
+  // A ban would cost the job its members on that host.
+  penalise(ended.worker, !is_spare);
   step_.emit(action::Note{ended.reason + " before it had joined"});
 }
 

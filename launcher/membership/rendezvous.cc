@@ -74,7 +74,6 @@ void Rendezvous::announce_spares() {
 
 void Rendezvous::dismiss(WorkerId id, const std::string& reason) {
   const bool is_waiting = slots_[id].standing == Standing::kWaiting;
-  // A program that saves its model on SIGTERM must not do so in a spare, which has not trained.
   if (slots_[id].is_spare && !is_waiting) {
     step_.emit(action::Kill{id, reason});
   } else {
@@ -82,6 +81,15 @@ void Rendezvous::dismiss(WorkerId id, const std::string& reason) {
   }
   slots_.move(slots_[id], Standing::kOutside, Role::kDismissed);
   slots_[id].holds_commit = false;
+}
+
+// A program that saves its model on SIGTERM must not do so in a spare, which has not trained.
+void Rendezvous::kill_spares() {
+  for (const WorkerId id : slots_.running()) {
+    if (!slots_[id].is_spare || slots_[id].role == Role::kDismissed) continue;
+    slots_.move(slots_[id], Standing::kOutside);
+    dismiss(id, "the workers are being stopped");
+  }
 }
 
 bool Rendezvous::defer_if_too_early(WorkerId id, Stage stage) {

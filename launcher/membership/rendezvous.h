@@ -53,7 +53,10 @@ class Rendezvous {
   void announce_change();
   /// Says so whenever the last of the spares has come.
   void announce_spares();
+  /// A spare that is not waiting is killed.
   void dismiss(WorkerId id, const std::string& reason);
+  /// Before the workers are stopped.
+  void kill_spares();
   /// If a waiting worker is short of that stage, it goes on alone, as a newcomer. Returns whether it does.
   bool defer_if_too_early(WorkerId id, Stage stage);
 

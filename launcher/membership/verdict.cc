@@ -36,7 +36,9 @@ std::string Verdict::summary(Duration elapsed, std::string_view evidence) const 
 
 std::vector<uint32_t> Verdict::others(std::vector<uint32_t> ranks) const {
   if (cause_.rank) std::erase(ranks, *cause_.rank);
-  std::sort(ranks.begin(), ranks.end());
+  // A worker that says that no other could go on is considered then, and again when it ends.
+  std::ranges::sort(ranks);
+  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
   return ranks;
 }
 

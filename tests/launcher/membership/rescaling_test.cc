@@ -49,6 +49,16 @@ TEST_CASE_METHOD(Elastic, "a replacement is not waited for, and is taken in at a
   CHECK(rejoin(2, 2, 9, Cause::kChoice) == "form 7.3: 0/0 0/1 1/0");
 }
 
+TEST_CASE_METHOD(Elastic,
+                 "the job goes on without a dying worker, whose slot is used only once that is gone") {
+  CHECK(on(event::Ended{.worker = id(2), .status = 137, .is_early = true}) == "abort 1: rank 2");
+  rejoin(0, 1);
+  CHECK(rejoin(1, 1) == "form 7.2: 0/0 0/1");
+  CHECK(tick(seconds(1)).empty());
+  CHECK(exit(2, 137).empty());
+  CHECK(tick(Duration(40)) == "start");
+}
+
 TEST_CASE_METHOD(Elastic, "a late message of an earlier generation changes nothing") {
   exit(2, 137);
   rejoin(0, 1);
