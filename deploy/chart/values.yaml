@@ -30,6 +30,8 @@ elastic:
   enabled: false
   # With fewer, the job waits for more.
   minWorkers: 1
+  # So many of the pods' workers wait, already started, to take over a lost rank.
+  spares: 0
   # How many pods may crash, or time out without a launcher. Those that are deleted, evicted or killed do not count.
   backoffLimit: 6
   # Gives the launcher's pod `volumes` too, for options such as --result-file and --config-file.

@@ -10,7 +10,9 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- $words := list "roundel" "pod" "--service" .Release.Name "--grace-period" $grace }}
 {{- if .Values.elastic.enabled }}
 {{- $words = concat $words (list "--min-np" .Values.elastic.minWorkers) }}
+{{- with .Values.elastic.spares }}{{ $words = concat $words (list "--spares" .) }}{{ end }}
 {{- else }}
+{{- if .Values.elastic.spares }}{{ fail "elastic.spares needs elastic.enabled=true" }}{{ end }}
 {{- $words = concat $words (list "--pods" .Values.pods) }}
 {{- end }}
 {{- with .Values.workersPerPod }}{{ $words = concat $words (list "--slots-per-host" .) }}{{ end }}
