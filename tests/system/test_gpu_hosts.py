@@ -76,6 +76,15 @@ def notices(result):
 # Slots
 
 
+def test_a_spare_needs_a_gpu_of_its_own(roundel, gpus, run):
+    gpus.give(gpus.here, 3)
+    result = run(roundel, "-np", "auto", "--spares", 1, *SAY_PLACE)
+    assert [result.lines(rank)[0] for rank in range(2)] == places(localhost=2)
+    assert "no GPU" not in result.stderr
+    result = run(roundel, "-np", 3, "--spares", 1, "true")
+    assert "the spare in slot 3 on localhost has no GPU of its own, since the host has 3" in result.stderr
+
+
 def test_np_auto_starts_a_worker_for_each_gpu_and_each_sees_them_all(roundel, gpus, run):
     gpus.give(gpus.here, 3)
     result = run(roundel, "-np", "auto", *SAY_DEVICES)

@@ -85,7 +85,7 @@ def test_the_only_host_is_drained_to_spares_and_the_size_never_changes(roundel):
 
 def test_a_survivor_that_is_stuck_elsewhere_is_replaced_and_no_part_is_lost(roundel):
     """Rank 0's only copy is with the one that is stuck."""
-    flags = "-H", f"{A}:2,{B}:1", "--min-np", 3, "--host-timeout", 1, "--checkpoint-dir", "saved"
+    flags = "-H", f"{A}:2,{B}:1", "--min-np", 3, "--host-timeout", 2, "--checkpoint-dir", "saved"
     job = start(roundel, *flags)
     job.signal(2, number=signal.SIGUSR1)
     job.await_waiting(0, 1)
