@@ -103,6 +103,8 @@ class _Loop:
                 run.check_commit()
                 run.state, run.must_leave = None, False
                 _close_groups()
+                # A step that was cut short has kernels on side streams, whose memory a new model would get.
+                _await_gpus()
                 run.leftovers.clear()
 
     @contextlib.contextmanager
@@ -139,8 +141,7 @@ class _Loop:
                 if run.must_leave or run.failure:
                     raise Interrupt
                 # No rank may take its shards away while another has yet to recover.
-                if torch.cuda.is_initialized():
-                    torch.cuda.synchronize()
+                _await_gpus()
                 context.synchronize()
                 context.barrier(0)
                 return (result,)
@@ -181,6 +182,12 @@ def _close_groups() -> None:
     # Each init_process_group wraps it once more, to put the rank before each line.
     if getattr(sys.excepthook, "__name__", "") == "_distributed_excepthook":
         sys.excepthook = inspect.getclosurevars(sys.excepthook).nonlocals.get("old_hook", sys.excepthook)
+
+
+def _await_gpus() -> None:
+    for gpu in range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0):
+        if torch._C._cuda_hasPrimaryContext(gpu):
+            torch.cuda.synchronize(gpu)
 
 
 def _drop_frames(error: BaseException | None) -> None:

@@ -31,6 +31,7 @@ _GLOO_ERROR = re.compile(
 )
 # In which a set-up fails by itself once the store has closed, unless it waits for a connection.
 _SET_UP_SECONDS = 1
+_LIBUV_TAKES_LISTENERS = torch.__version__ >= "2.16"
 _SIOCGIFADDR = 0x8915
 _UNUSED_TAG = 0x7FFF_FFF0
 
@@ -166,6 +167,7 @@ class ForeignGroup:
                 is_master=True,
                 wait_for_workers=False,
                 master_listen_fd=listener.detach(),
+                use_libuv=_LIBUV_TAKES_LISTENERS,
             )
         host, port = broadcast_object(address, 0, "roundel.store")
         store: Store = _until_aborted(TCPStore, host, port, timeout=timedelta(seconds=30))

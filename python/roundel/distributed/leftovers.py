@@ -46,6 +46,7 @@ class Leftovers:
 
     def close(self) -> None:
         self._hook.remove()
+        self._attributes = []
 
     def _note_wrapper(self, parent: Module, *_: object) -> None:
         if isinstance(parent, DistributedDataParallel):

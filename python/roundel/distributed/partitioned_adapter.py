@@ -105,7 +105,11 @@ class PartitionedAdapter:
     def forget_all(self) -> None:
         for name in list(self._tracked):
             self._replace(name, {})
-        self._tensors = {}
+        self.release()
+
+    def release(self) -> None:
+        """Lets go of the tensors, once the library has."""
+        self._tensors, self._tracked = {}, {}
 
     def _replace(self, attribute: str, new: dict[str, Entry]) -> None:
         old = self._tracked.get(attribute, {})

@@ -91,6 +91,7 @@ class Run:
 
     def close(self) -> None:
         """It writes the last checkpoint, so it must come before the program changes the tensors."""
+        self.state = None
         if session.state is not self.adapter.native:
             return
         if self._detach(False) and os.environ.get("ROUNDEL_CHECKPOINT_DIR"):
@@ -99,6 +100,8 @@ class Run:
                 "since; call state.commit() after the training loop"
             )
         session.close_state()
+        self.adapter.release()
+        self._detector = None
 
     def stop_if_stranded(self) -> None:
         """A loop that swallows each step's error never comes to a vote, but it does read the state."""

@@ -16,6 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 import roundel.distributed as rd
 import roundel.torch as hvd
 from roundel.common import session
+from roundel.distributed import communicator
 
 torch.set_num_threads(1)
 torch.manual_seed(0)
@@ -104,7 +105,44 @@ def swallows_errors(wrappers, draws, compiles):
     assert faults.bits(own.weight) == faults.bits(torch.full((2, 3), -8.0))
 
 
+@rd.elastic(reproducible=False)
+def has_no_state(calls):
+    calls.append(communicator.reproducible)
+    if len(calls) == 1:
+        abort()
+    return calls
+
+
+@rd.elastic
+def makes_tensors_late(saved):
+    """Tensors that a new call lacks come back with their placements, or as this rank had them."""
+    torch.manual_seed(dist.get_rank())
+    stage = nn.Linear(3, 1 + dist.get_rank())
+    models = {"stage": stage, "sharded": fully_shard(copy.deepcopy(net), mesh=mesh())}
+    optimizers = {name: torch.optim.Adam(model.parameters()) for name, model in models.items()}
+    state = rd.State(
+        stage=rd.PerRank(stage),
+        own_optimizer=rd.PerRank(optimizers["stage"]),
+        sharded=models["sharded"],
+        optimizer=optimizers["sharded"],
+        averages={},
+    )
+    if not state.is_resumed:
+        for name, model in models.items():
+            model(ones).sum().backward()
+            optimizers[name].step()
+        state.averages["weight"] = models["sharded"].weight.detach().to(torch.complex64)
+        state.commit()
+    saved.append((faults.bits([models, optimizers, state.averages]), state.averages["weight"].placements))
+    if len(saved) == 1:
+        abort()
+    assert saved[0] == saved[-1]
+    return len(saved)
+
+
 imports_nothing()
+assert has_no_state([]) == [False, False]
+assert makes_tensors_late([]) == 2
 keeps_things({})
 swallows_errors([], [], compiles=False)
 swallows_errors([], [], compiles=True)

@@ -1,6 +1,8 @@
 """rd.elastic and rd.State. The workers compare their own results, and print what they have found."""
 
+import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -40,7 +42,9 @@ def test_ddp_ends_in_the_same_bits_and_uses_no_more_after_many_recoveries(rounde
     assert starts(result, 1)[-12:] == [*range(4, 15), 16]
     lines = result.lines(1)
     usage = [list(map(int, line.split()[1:])) for line in lines[: lines.index("again")] if "usage" in line]
-    for early, late, slack in zip(usage[-8], usage[-1], (2, 2, 2, 100), strict=True):
+    # Descriptors, threads, shared segments and objects. For an old PyTorch, finished work is kept a while.
+    slacks = (2, 2, 2, 100 if torch.__version__ >= "2.8" else 5000)
+    for early, late, slack in zip(usage[-8], usage[-1], slacks, strict=True):
         assert late <= early + slack, usage
 
 
@@ -95,8 +99,19 @@ def test_nothing_of_an_earlier_call_reaches_into_the_next(roundel):
     assert result.stdout.count("done") == 2
 
 
-@pytest.mark.parametrize(("where", "size"), [("pair", 2), ("alone", 1)])
 @needs_fsdp2
-def test_mistakes_get_clear_errors(roundel, where, size):
-    result = roundel.run("-np", size, *worker("mistakes", where), timeout=200)
-    assert result.stdout.count("done") == size
+def test_ranks_that_differ_get_clear_errors_in_a_static_job(roundel):
+    assert roundel.run("-np", 2, *worker("mistakes", "pair"), timeout=200).stdout.count("done") == 2
+
+
+@needs_fsdp2
+def test_mistakes_and_checkpoints_with_no_launcher(tmp_path):
+    env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    subprocess.run(worker("mistakes", "alone"), cwd=tmp_path, env=env, check=True, timeout=200)
+
+
+def test_the_manuals_first_program(roundel):
+    manual = (HERE.parents[2] / "docs" / "fault-tolerance.md").read_text()
+    source = re.findall(r"(?s)```python\n(.*?)```", manual)[0].replace("< 1000", "< 3")
+    roundel.run("-np", 1, sys.executable, "-c", source, timeout=200)
+    assert list(torch.load(roundel.directory / "model.pt")) == ["0.weight", "0.bias", "2.weight", "2.bias"]
