@@ -42,7 +42,7 @@ void broadcast(LocalGroup& local, const std::byte* input, std::byte* output, siz
     if (broadcast_staged(local, input, output, bytes, root)) return;
   } else if (local.publish(own) == InHeap::kAll) {
     copy_bytes(output, local.map_heap_tensors()[root].input, bytes);
-    return local.publish();
+    return local.release_heap_tensors();
   }
   broadcast_staged(local, input, output, bytes, root);
 }

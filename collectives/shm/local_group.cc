@@ -85,6 +85,20 @@ std::span<const LocalGroup::Tensors> LocalGroup::map_heap_tensors() {
   return reached_;
 }
 
+// A rank that is interrupted in this step has announced it, and its program may then free or reuse the
+// tensors.
+void LocalGroup::release_heap_tensors() {
+  try {
+    publish();
+  } catch (const Interrupted&) {
+    flags_[me_].has_taken_back.store(true);
+    throw;
+  }
+  for (int peer = 0; peer < size_; ++peer) {
+    if (flags_[peer].has_taken_back.load()) throw Interrupted(ranks_[peer], "it has given up");
+  }
+}
+
 void LocalGroup::close() {
   flags_[me_].closed.store(true);
   wake_sleepers();

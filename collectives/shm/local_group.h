@@ -68,8 +68,10 @@ class LocalGroup {
   [[nodiscard]] HeapTensors find_in_heap(std::span<const std::byte> input, std::span<std::byte> output);
   /// publish(), which also tells the others where this rank's tensors are. Returns whose are in the heap.
   [[nodiscard]] InHeap publish(const HeapTensors& own);
-  /// After a step that gave InHeap::kAll: every rank's tensors. They may be used until the next step.
+  /// After a step that gave InHeap::kAll: every rank's tensors. They may be used until the next call.
   [[nodiscard]] std::span<const Tensors> map_heap_tensors();
+  /// publish(), which throws Interrupted if a rank's tensors may have changed while they were used.
+  void release_heap_tensors();
 
   [[nodiscard]] const Alarm& alarm() const { return alarm_; }
 
@@ -128,6 +130,7 @@ class LocalGroup {
   struct RankFlags {
     alignas(kApart) std::atomic<uint64_t> step;
     std::array<HeapTensors, 2> in_heap;
+    std::atomic<bool> has_taken_back;  ///< Its tensors, without waiting for the others.
     alignas(kApart) Futex futex;
     std::atomic<bool> closed;
   };

@@ -163,7 +163,7 @@ void reduce_where_it_lies(LocalGroup& local, const Task& task) {
     for (size_t rank = 2; rank < receivers; ++rank)
       copy_bytes(tensors[rank].output + offset, result, count * task.output_size);
   }
-  local.publish();
+  local.release_heap_tensors();
 }
 
 void reduce_alone(const Reduction& reduction, const std::byte* input, std::byte* output, size_t count) {

@@ -55,6 +55,20 @@ TEST_CASE("any member's exchange wakes those that await one") {
   });
 }
 
+TEST_CASE("a rank does not trust what it has read from a peer that has stopped waiting for it") {
+  Cluster cluster({2});
+  std::latch has_given_up(1);
+  const auto body = [&](Cluster::Rank& rank) {
+    collectives::Alarm alarm(2);
+    collectives::shm::LocalGroup local(rank.layout(), 0, "heap", rank, alarm, false);
+    rank.rank() == 0 ? alarm.mark_departed(1) : has_given_up.wait();
+    const bool has_failed = is_interrupted([&] { local.release_heap_tensors(); });
+    if (rank.rank() == 0) has_given_up.count_down();
+    expect(has_failed, "an interruption");
+  };
+  cluster.run(body, [] {});
+}
+
 TEST_CASE("the alarm interrupts ranks that wait for a silent one") {
   Cluster cluster(GENERATE(from_range(layouts_with_peers())));
   std::latch entering(cluster.size());
