@@ -120,6 +120,7 @@ void bind_groups(nb::module_& module) {
   nb::class_<Group>(module, "Group")
       .def(nb::init<Context&, const nb::bytes&, const std::vector<int32_t>&, bool, int64_t, bool>(), given,
            given, given, given, given, nb::arg("reproducible") = false, nb::keep_alive<1, 2>())
+      .def_ro("id", &Group::id)
       .def_rw("timeout_ms", &Group::timeout_ms)
       .def("destroy", &Group::destroy)
       .def("allreduce", &Group::reduce<roundel_allreduce, roundel_allreduce_async>, given, given, given,

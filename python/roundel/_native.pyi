@@ -27,6 +27,7 @@ class Request:
     def source(self) -> int: ...
 
 class Group:
+    id: int
     timeout_ms: int
     def __init__(
         self,

@@ -30,7 +30,7 @@ class ElasticStrategy(Strategy):
         """The sums of the job's own set follow the layout of the hosts, which a spare changes."""
         group = Communicator("Lightning", range(self.world_size), timedelta(days=10000))
         members = ProcessSet(group.ranks)
-        members.process_set_id = getattr(group.native, "id", 0)
+        members.process_set_id = group.native.id
         self._terms = dataclasses.replace(self._terms, process_set=members)
 
 
