@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include <numeric>
-#include <utility>
 
 #include "agent/host/cores.h"
 #include "agent/net/job_network.h"
@@ -178,6 +177,7 @@ void HostJob::start(const wire::Start& start) {
   for (const std::string& variable : start.defaults()) command_.set_default(variable);
   plan_bindings(start);
   for (const wire::Start::Worker& worker : start.workers()) {
+    if (worker.is_spare()) check_spares_gpu(worker.slot());
     batches_[worker.slot()] = start.batch();
     error_files_.erase(worker.slot());  // Only now, since its last worker's children may have written later.
     std::vector<std::string> environment = workers_.expect(worker.slot(), worker.rank(), worker.is_spare());
@@ -204,6 +204,17 @@ void HostJob::start(const wire::Start& start) {
   }
 }
 
+void HostJob::check_spares_gpu(uint32_t slot) {
+  if (!checked_spare_slots_.insert(slot).second || !gpu_health_) return;
+  gpu_health_->when_counted([this, slot](uint32_t gpus) {
+    if (gpus == 0 || slot < gpus) return;
+    remark(
+        concat("the spare in slot ", slot, " on ", self_.name, " has no GPU of its own, since the host has ",
+               gpus, "; if the job uses GPUs, lower -np or add a host"),
+        true);
+  });
+}
+
 void HostJob::plan_bindings(const wire::Start& start) {
   if (gpus_to_bind_to_ == nullptr) return;
   const wire::Inventory& inventory = *gpus_to_bind_to_;
@@ -217,12 +228,6 @@ void HostJob::plan_bindings(const wire::Start& start) {
   std::iota(slots.begin(), slots.end(), 0);
   bindings_ = Bindings(inventory, slots, Numa(), allowed_cores());
   for (const wire::Start::Worker& worker : start.workers()) {
-    if (worker.is_spare() && std::cmp_greater_equal(worker.slot(), inventory.visible_size())) {
-      remark(concat("the spare in slot ", worker.slot(), " on ", self_.name,
-                    " has no GPU of its own, since the host has ", inventory.visible_size(),
-                    "; if the job uses GPUs, lower -np or add a host"),
-             true);
-    }
     const std::optional<Binding> binding = bindings_.of(worker.slot());
     remark(concat("rank ", worker.rank(), " on ", self_.name,
                   binding ? concat(" is bound to NUMA node ", binding->node) : " is not bound"),

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "agent/gpus/bindings.h"
@@ -47,6 +48,7 @@ class HostJob {
   void watch_gpus(const wire::Setup& setup);
   void probe(const wire::Probe& probe);
   void start(const wire::Start& start);
+  void check_spares_gpu(uint32_t slot);
   void plan_bindings(const wire::Start& start);
   void remark(const std::string& text, bool is_warning);
   void stop(const wire::Stop& stop);
@@ -77,6 +79,7 @@ class HostJob {
   OutputPump output_;
   Supervisor supervisor_;
   std::optional<GpuHealth> gpu_health_;
+  std::set<uint32_t> checked_spare_slots_;
 };
 
 /// It says that nothing of the job is left on this host.

@@ -1,6 +1,7 @@
 #include "agent/gpus/gpu_health.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/failure.h"
 
@@ -26,9 +27,15 @@ void GpuHealth::check() {
   }
 }
 
+void GpuHealth::when_counted(std::function<void(uint32_t)> callback) {
+  healthy_ ? callback(visible_) : awaiting_count_.push_back(std::move(callback));
+}
+
 void GpuHealth::compare(const wire::Inventory& inventory) {
   if (!healthy_) {
     healthy_.emplace();
+    visible_ = inventory.visible_size();
+    for (const auto& callback : std::exchange(awaiting_count_, {})) callback(visible_);
     for (int slot = 0; slot < inventory.visible_size() && !inventory.order_unknown(); ++slot)
       (*healthy_)[slot] = inventory.gpus(static_cast<int>(inventory.visible(slot)));
   }

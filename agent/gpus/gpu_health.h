@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <vector>
 
 #include "agent/gpus/gpu_query.h"
 
@@ -17,6 +19,8 @@ class GpuHealth {
 
   /// Asks NVML, in the background.
   void check();
+  /// Calls with the number of visible GPUs, once NVML has first answered.
+  void when_counted(std::function<void(uint32_t gpus)> callback);
   /// As GpuQuery's.
   bool collect(pid_t child) { return query_ && query_->collect(child); }
 
@@ -27,6 +31,8 @@ class GpuHealth {
   wire::Setup setup_;
   OnFault on_fault_;
   std::optional<std::map<uint32_t, wire::Gpu>> healthy_;  ///< By slot, as first seen.
+  uint32_t visible_ = 0;
+  std::vector<std::function<void(uint32_t)>> awaiting_count_;
   std::optional<GpuQuery> query_;
   bool is_busy_ = false;
   bool is_due_again_ = false;

@@ -76,13 +76,14 @@ def notices(result):
 # Slots
 
 
-def test_a_spare_needs_a_gpu_of_its_own(roundel, gpus, run):
+def test_a_spare_needs_a_gpu_of_its_own(roundel, gpus, run, start):
     gpus.give(gpus.here, 3)
     result = run(roundel, "-np", "auto", "--spares", 1, *SAY_PLACE)
     assert [result.lines(rank)[0] for rank in range(2)] == places(localhost=2)
-    assert "no GPU" not in result.stderr
-    result = run(roundel, "-np", 3, "--spares", 1, "true")
-    assert "the spare in slot 3 on localhost has no GPU of its own, since the host has 3" in result.stderr
+    job = start(roundel, "-np", 3, "--spares", 1, "sh", "-c", "until [ -e end ]; do sleep 0.02; done")
+    job.wait_for("the spare in slot 3 on localhost has no GPU of its own, since the host has 3")
+    (roundel.directory / "end").touch()
+    assert job.wait().status == 0
 
 
 def test_np_auto_starts_a_worker_for_each_gpu_and_each_sees_them_all(roundel, gpus, run):
