@@ -79,8 +79,8 @@ def test_a_job_does_not_start_afresh_over_checkpoints_that_it_cannot_use(roundel
         in train(roundel, 2, 2, "ballast=1", status=1).stderr
     )
     for path in files(tmp_path):
-        path.write_bytes(path.read_bytes()[:8] + struct.pack("<Q", 2) + path.read_bytes()[16:])
-    assert "has format 2, which is from a later release" in train(roundel, 2, 2, status=1).stderr
+        path.write_bytes(path.read_bytes()[:8] + struct.pack("<Q", 3) + path.read_bytes()[16:])
+    assert "has format 3, which is from a later release" in train(roundel, 2, 2, status=1).stderr
     for path in files(tmp_path):
         path.write_bytes(b"junk")
     assert "is whole; to start afresh, move them away" in train(roundel, 2, 2, status=1).stderr
