@@ -44,9 +44,10 @@ class PartitionedJob:
         self._seen = 0
 
     def await_size(self, size: int) -> dict[int, re.Match[str]]:
-        """Waits until all ranks of a new generation of that size have made a step. Gives what each has said."""
+        """Waits until all ranks of a new generation of that size have made a step. Gives their lines."""
         pattern = re.compile(
-            rf"(?m)^\[(?P<tag>\d+)\]<stdout>:running as rank (\d+) of {size} from step (?P<step>\d+)(?P<rest>.*)\n"
+            rf"(?m)^\[(?P<tag>\d+)\]<stdout>:running as rank (\d+) of {size} "
+            r"from step (?P<step>\d+)(?P<rest>.*)\n"
         )
 
         def found() -> dict[int, re.Match[str]] | None:
