@@ -143,7 +143,7 @@ class KillCase(Case):
             for killed, until in zip(killer.killed, [*killer.killed[1:], end], strict=False)
         ]
         step = statistics.median(step.ended - step.begun for step in log.steps)
-        times = [tick / 2 for tick in range(int(2 * self.seconds))] + [self.seconds]
+        times = [*range(int(self.seconds)), self.seconds]
         batches = batches_at(log.steps, [killer.start + each for each in times])
         kept = [(each - batches[0]) / self.layout.ranks for each in batches]
         if kept[-1] <= 0:

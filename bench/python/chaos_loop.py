@@ -57,7 +57,10 @@ class Training:
     def __init__(self, killer: Killer, device: torch.device, is_parallel: bool = True) -> None:
         layouts, dropout = killer.scenario.layouts, 0 if killer.scenario.resizes else 0.1
         models = [Transformer(dropout=dropout).to(device) for _ in layouts]
-        self.models = nn.ModuleList(map(parallelize, models, layouts) if is_parallel else models)
+        # Gloo's and NCCL's order of adding depends on the buckets, which a new wrapper would lay out anew.
+        keeps_buckets = killer.scenario.backend != "roundel"
+        wrapped = (parallelize(*pair, keeps_buckets) for pair in zip(models, layouts, strict=True))
+        self.models = nn.ModuleList(wrapped if is_parallel else models)
         self.optimizer = torch.optim.AdamW(self.models.parameters())
         self.table = Table(device, is_parallel and list(layouts) != ["ddp"])
         self._data = sequences(SAMPLES, 0).to(device)

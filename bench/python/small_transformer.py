@@ -35,10 +35,10 @@ def sequences(count: int, seed: int) -> torch.Tensor:
     return torch.randint(VOCABULARY, (count, LENGTH + 1), generator=torch.Generator().manual_seed(seed))
 
 
-def parallelize(model: Transformer, layout: str) -> nn.Module:
+def parallelize(model: Transformer, layout: str, keeps_buckets: bool = False) -> nn.Module:
     """`layout` is ddp, fsdp2 or hsdp. The last shards over pairs of ranks, unless their number is odd."""
     if layout == "ddp":
-        return nn.parallel.DistributedDataParallel(model)
+        return nn.parallel.DistributedDataParallel(model, find_unused_parameters=keeps_buckets)
     # Only here, so that a job with DDP does not pay for these imports.
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
