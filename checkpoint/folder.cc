@@ -13,6 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "commit-";
+constexpr std::string_view kPassedOver = "passed-over";
 
 std::string name_for(uint64_t sequence) {
   const std::string digits = concat(sequence);
@@ -35,6 +36,8 @@ bool sync_names(const fs::path& folder) {
   const Fd directory(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   return directory && (::fsync(directory.get()) == 0 || errno == EINVAL);
 }
+
+bool is_passed_over(const Listed& file) { return ::access((file.path / kPassedOver).c_str(), F_OK) == 0; }
 
 bool passes(const std::function<void()>& check) {
   try {
@@ -115,10 +118,10 @@ void FolderWriter::probe() {
   can_rename_ = has_renamed;
 }
 
-void FolderWriter::note_whole(uint64_t sequence) {
-  known_whole_ = sequence;
+void FolderWriter::mark_passed_over(uint64_t sequence) const {
   for (const Listed& file : list_folder(folder_)) {
-    if (file.sequence > sequence) passed_over_.insert(file.sequence);
+    if (file.sequence > sequence)
+      Fd(::open((file.path / kPassedOver).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)).reset();
   }
 }
 
@@ -150,9 +153,9 @@ void FolderWriter::write_part(const Commit& commit, const PartId& part) {
   const fs::path path = folder / name_of(part);
   probe();
   if (part.number == 0) prune(commit.sequence, std::max<size_t>(keep_ - 1, 1));
-  passed_over_.erase(commit.sequence);
-  // A file of that name has been passed over.
-  if (!is_a_folder(folder)) ::unlink(folder.c_str());
+  // The job has resumed from a file of that name, or has passed over it.
+  if (!is_a_folder(folder) && is_whole({commit.sequence, folder})) return;
+  ::unlink((is_a_folder(folder) ? folder / kPassedOver : folder).c_str());
   std::error_code error;
   if (fs::create_directory(folder, error); error && !is_a_folder(folder))
     throw_errno(concat("write the checkpoint ", folder.string()), error.value());
@@ -184,7 +187,7 @@ bool FolderWriter::is_whole(const Listed& file) const {
   if (known_whole_ == file.sequence) return true;
   if (!is_a_folder(file.path)) return passes([&] { FileReader(file.path).verify(); });
   // It would take too long to read what all ranks have written.
-  return !passed_over_.contains(file.sequence) && passes([&] {
+  return !is_passed_over(file) && passes([&] {
     const PartId first = find_parts(file.path);
     for (PartId part = first; can_rename_ == false && part.number < part.count; ++part.number)
       with_part(file.path, part, [](const FileReader& /*has_its_length*/) {});
@@ -202,9 +205,7 @@ void FolderWriter::prune(uint64_t sequence, size_t count) {
       continue;
     }
     // Another rank may still be writing there.
-    if (has_parts && kept == 0 && !passed_over_.contains(file.sequence) &&
-        std::exchange(spares_unfinished, false))
-      continue;
+    if (has_parts && kept == 0 && !is_passed_over(file) && std::exchange(spares_unfinished, false)) continue;
     std::error_code error;
     fs::remove_all(file.path, error);
     if (error && error != std::errc::no_such_file_or_directory && !std::exchange(has_warned_, true)) {

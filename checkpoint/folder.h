@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <set>
 
 #include "checkpoint/reader.h"
 
@@ -33,8 +32,10 @@ class FolderWriter {
   /// Makes the folder, and finds out whether it can be written, and how.
   void probe();
 
-  /// For the commit that the job has resumed from. Any newer one has been passed over.
-  void note_whole(uint64_t sequence);
+  /// For the commit that the job has resumed from.
+  void note_whole(uint64_t sequence) { known_whole_ = sequence; }
+  /// Marks the folders of all newer ones, which no writer could tell from whole ones without reading them.
+  void mark_passed_over(uint64_t sequence) const;
   [[nodiscard]] bool is_known_whole(uint64_t sequence) const { return known_whole_ == sequence; }
 
   /// One whole checkpoint stays in the folder throughout, and there are never more than `keep`, or two.
@@ -52,7 +53,6 @@ class FolderWriter {
   size_t keep_;
   std::optional<bool> can_rename_;  ///< An object store cannot.
   std::optional<uint64_t> known_whole_;
-  std::set<uint64_t> passed_over_;
   bool has_warned_ = false;
 };
 

@@ -137,6 +137,7 @@ void Checkpoints::on_closing(const event::Closing& closing, bool is_ending) {
 void Checkpoints::on_part_closing(const event::Closing& closing, bool is_troubled) {
   const bool has_held = std::exchange(slots_[closing.worker].holds_commit, false);
   const bool is_whole = newest_ >= closing.sequence;
+  closed_ = closing.sequence;
   if (!writers_.contains(closing.worker))
     step_.emit(action::Save{closing.worker, action::Save::Kind::kNoNeed});
   if (is_troubled && has_held && !is_whole && !is_saving() && given_up_on_ < closing.sequence) {
@@ -151,7 +152,7 @@ void Checkpoints::on_part_closing(const event::Closing& closing, bool is_trouble
 
 void Checkpoints::on_fallback(uint64_t sequence) {
   newest_ = sequence;
-  saved_before_waiting_ = given_up_on_ = std::nullopt;
+  saved_before_waiting_ = given_up_on_ = closed_ = std::nullopt;
   parts_.forget_after(sequence);
 }
 

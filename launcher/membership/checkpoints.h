@@ -36,6 +36,8 @@ class Checkpoints {
   void review();
 
   [[nodiscard]] std::optional<uint64_t> newest() const { return newest_; }
+  /// Whether a worker has freed its part of a commit that is not whole on disk.
+  [[nodiscard]] bool lacks_closed_commit() const { return newest_ < closed_; }
   void note_on_disk(uint64_t sequence) { newest_ = std::max(newest_.value_or(0), sequence); }
 
   /// Says once that --checkpoint-dir has had nothing to write, if that is so.
@@ -71,6 +73,7 @@ class Checkpoints {
   std::optional<uint64_t> saved_before_waiting_;
   SavedParts parts_;
   std::optional<uint64_t> given_up_on_;  ///< The newest commit that all holders have failed to write.
+  std::optional<uint64_t> closed_;
   bool has_warned_ = false;
 
   // For the next write.

@@ -159,6 +159,9 @@ void Recovery::end_if_last() {
         slots_.stage == Stage::kElasticFunction && 2 * finished_.size() < rendezvous_.size();
     return lifecycle_.give_up(were_few ? finished_[0].reason : "");
   }
+  if (lifecycle_.survived.failed() && checkpoints_.lacks_closed_commit())
+    return lifecycle_.give_up(
+        "training has finished, but its last checkpoint lacks a part; run the job again");
   if (lifecycle_.survived.failed() && rendezvous_.has_formed())
     step_.emit(action::Note{lifecycle_.survived.cause().reason + ", when training no longer needed it"});
   lifecycle_.succeed("the job has ended");

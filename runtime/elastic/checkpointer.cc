@@ -44,10 +44,6 @@ Checkpointer::Checkpointer(const Worker& worker)
 
 std::optional<uint64_t> Checkpointer::resume(const std::function<void(const checkpoint::Reader&)>& read) {
   if (!is_on()) return std::nullopt;
-  {
-    Lock lock(mutex_);
-    changed_.wait(lock, [this] { return writing_ == nullptr; });
-  }
   try {
     writer_.probe();
   } catch (const Failure& failure) {
@@ -61,13 +57,20 @@ std::optional<uint64_t> Checkpointer::resume(const std::function<void(const chec
   const auto file = checkpoint::read_newest(folder_, read);
   if (!file) return std::nullopt;
   note_resumed(file->sequence());
+  writer_.mark_passed_over(file->sequence());
   return file->sequence();
 }
 
-void Checkpointer::note_resumed(uint64_t sequence) {
+void Checkpointer::note_resumed(uint64_t sequence) { writer_.note_whole(sequence); }
+
+void Checkpointer::await_write() {
   Lock lock(mutex_);
   changed_.wait(lock, [this] { return writing_ == nullptr; });
-  writer_.note_whole(sequence);
+}
+
+void Checkpointer::await_copy() {
+  Lock lock(mutex_);
+  await_copy(lock);
 }
 
 // The first is due at once, so that the job can always resume.
@@ -97,7 +100,7 @@ void Checkpointer::publish(const Snapshot& snapshot, const HeldParts& parts, boo
           folder_.c_str());
     }
   }
-  const Lock lock(mutex_);
+  Lock lock(mutex_);
   newest_ = &snapshot;
   newest_parts_ = &parts;
   sequence_ = parts.id.sequence;
@@ -110,6 +113,8 @@ void Checkpointer::publish(const Snapshot& snapshot, const HeldParts& parts, boo
     is_wanted_ = true;
   }
   begin_if_wanted();
+  // A program that writes to its tensors outside an update says so only afterwards.
+  if (snapshot.is_in_place()) await_copy(lock);
 }
 
 Checkpointer::Ballot Checkpointer::ballot(bool is_rank_0) {

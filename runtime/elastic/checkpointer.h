@@ -38,6 +38,9 @@ class Checkpointer {
   /// Before the newest commit is overwritten. Returns false if it is being written, which for a partitioned
   /// state it waits out.
   [[nodiscard]] bool withdraw();
+  /// Until the parts that are being written have been copied, or until they are on disk.
+  void await_copy();
+  void await_write();
   /// For a partitioned state: no commit is there, and it may be long before the next.
   void retract();
   [[nodiscard]] bool is_writing(const Snapshot& snapshot) const {

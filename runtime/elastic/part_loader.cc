@@ -89,6 +89,7 @@ PartLoader::Coverage PartLoader::cover(CommitId id, const std::vector<Claim>& cl
 
 void PartLoader::find() {
   if (steps_done_ >= 1) return;
+  means_.checkpointer.await_copy();
   const std::vector<Claim> claims = gather_claims();
   // A rank has the replicated entries only of a commit whose vote it has seen succeed.
   std::set<CommitId, std::greater<>> voted;
@@ -144,6 +145,10 @@ void PartLoader::select_parts(CommitId id) {
 bool PartLoader::read_checkpoint() {
   if (!means_.checkpointer.is_on()) return false;
   means_.checkpointer.retract();
+  // The newest checkpoint may lack only the parts that survivors are still writing.
+  means_.checkpointer.await_write();
+  uint64_t nothing = 0;
+  reduce_numbers(world_, "written", ReduceOp::kMax, {&nothing, 1});
   struct Choice {
     uint64_t sequence = 0;
     checkpoint::PartId first;

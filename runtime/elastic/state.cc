@@ -222,6 +222,11 @@ State::Decision State::vote(Context& context, Motion motion, uint64_t number) {
                   "as a shard, or per rank");
   }
   needs_copies_ = ballots.needs_copies != 0;
+  // An update then commits at its end.
+  if (needs_copies_ && motion == Motion::kInPlace && !loader_) {
+    parts_->staged().id = {};
+    return decision;
+  }
   decision.writes_checkpoint = ballots.wants_checkpoint != 0 && ballots.is_writing == 0;
   parts_->promote();
   parts_->sequence = number;

@@ -90,7 +90,8 @@ void State::begin_update() {
   Decision decision;
   if (!needs_copies_ && !context.is_alone()) {
     decision = vote(context, Motion::kInPlace, sequence() + 1);
-    drop_commit_for(decision);
+    needs_copies_ ? or_leave(AbortState::Cause::kOwnFault, "copy", [this] { detach(true); })
+                  : drop_commit_for(decision);
   }
   update_ = decision;
 }
@@ -115,20 +116,14 @@ bool State::end_update(bool is_complete) {
     if (!changed.empty() && !std::exchange(style_.wants_copies, true)) {
       std::fprintf(stderr,
                    "roundel: the per-rank entry %s has changed within an update, after its copy had left for "
-                   "another host, so "
-                   "updates copy the whole state from now on; to spare that, change it before the update\n",
+                   "another host, so updates copy the whole state from now on; to spare that, change it "
+                   "before the update\n",
                    in_quotes(changed).c_str());
     }
-    if (needs_copies_) {
-      decision.need = prepare_to_save();
-      decision.snapshot = nullptr;
-    } else {
-      registry_.prepare(false);
-      registry_.save_in_place(*decision.snapshot);
-    }
+    registry_.prepare(false);
+    registry_.save_in_place(*decision.snapshot);
   });
-  needs_copies_ ? save(context, decision)
-                : adopt(*decision.snapshot, context, decision.number, decision.writes_checkpoint);
+  adopt(*decision.snapshot, context, decision.number, decision.writes_checkpoint);
   note_step(context);
   return at_change_ = decision.changes;
 }

@@ -198,6 +198,20 @@ def test_a_static_job_that_fails_writes_the_dead_ranks_part_from_its_copy(rounde
     job.finish(noisy_ranks=3)
 
 
+def test_a_loss_that_leaves_the_last_checkpoint_incomplete_fails_the_job(roundel):
+    command = (*THREE, "--min-np", 3, *RARELY, program(WORKER), "cut=rows", "steps=9")
+    job = roundel.start(*command, "mistake=lingers")
+    job.wait_for("result", count=3)
+    wait_until(lambda: sum(each.name == WORKER for each in job.processes()) == 1, "the others to exit")
+    job.worker(1).kill()
+    result = job.wait()
+    # Its buddy has written its part too, if another rank had left by then.
+    is_whole = len(list(commits(roundel.directory)[-1].iterdir())) == 3
+    assert (result.status == 0) == is_whole
+    assert ("its last checkpoint lacks a part" in result.verdict) != is_whole
+    check_result(roundel.run(*command))
+
+
 def test_an_error_within_an_update_costs_only_that_worker(roundel):
     result = train(roundel, 3, "cut=none update=1 noise=1 steps=40 mistake=throws", "--min-np", 3)
     check_result(result, noisy_ranks=3)

@@ -154,7 +154,8 @@ ROUNDEL_API roundel_status roundel_state_track_per_rank_object(roundel_state* st
                                                                const roundel_object* object);
 
 /* Whether the commit that the last sync has loaded had nothing for this rank, as after growth. The rank has
- * then got another's entries, and should seed its random generators anew. */
+ * then got another's entries. Seed its random generators anew between roundel_state_load_tensors and the
+ * sync, which commits them as its own. */
 ROUNDEL_API int32_t roundel_state_is_new_rank(const roundel_state* state);
 
 /* The first two steps of that sync, for a program that learns from its objects which tensors to track. Both
@@ -171,7 +172,8 @@ ROUNDEL_API roundel_status roundel_state_load_tensors(roundel_state* state);
  * memory and contents until the next update begins, or until a commit, a join or roundel_state_detach.
  *
  * A state with shards needs copies, so there the first does nothing and the second commits. The same holds
- * from the step after one that has changed a per-rank entry between the two, and after a detach.
+ * after a detach, and from the step after one that has changed a per-rank entry between the two. If the
+ * worker is lost before that step's end, so is that one change.
  *
  * The second may return ROUNDEL_HOSTS_CHANGED. Give it 0 if the changes could not all be made: unless the
  * state is copied, the worker then leaves the job, and must exit. */

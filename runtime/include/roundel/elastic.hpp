@@ -61,7 +61,9 @@ class State {
     const roundel_object object = keep(std::move(save), std::move(load));
     call(roundel_state_track_per_rank_object(get(), name.c_str(), &object));
   }
-  [[nodiscard]] bool is_new_rank() const { return roundel_state_is_new_rank(get()) != 0; }
+  /// run() calls this on a rank that has got another's per-rank entries, before they are committed as its
+  /// own.
+  void on_new_rank(std::function<void()> seed) { on_new_rank_ = std::move(seed); }
 
   void on_missing(Provide provide) {
     provide_ = std::move(provide);
@@ -115,6 +117,8 @@ class State {
         recovering = false;
         if (on_join_) {
           on_join_();
+          call(roundel_state_load_tensors(get()));
+          if (on_new_rank_ && roundel_state_is_new_rank(get()) != 0) on_new_rank_();
           sync();
         }
         if (roundel_state_needs_reset(get()) != 0) {
@@ -182,6 +186,7 @@ class State {
   roundel_context* context_;
   std::deque<Object> objects_;
   std::function<void()> on_join_;
+  std::function<void()> on_new_rank_;
   Provide provide_;
   std::deque<Tensor> provided_;
   std::vector<std::function<void()>> reset_callbacks_;

@@ -8,9 +8,11 @@
 //   update     1 makes the changes within an update
 //   step_us    pause in each step
 //   ballast    more replicated state, in MB
-//   mistake    gap, outside, wider, forgets, lonely, collective, draws or throws
+//   mistake    gap, outside, wider, forgets, lonely, collective, draws, throws or lingers
 //
 // The first real-time signal makes it die in the middle of its next changes, and the second in its next sync.
+#include <unistd.h>
+
 #include <array>
 #include <chrono>
 #include <csignal>
@@ -43,10 +45,15 @@ class Job {
           step_ = std::stoull(std::string(saved));
         });
     state_.on_join([this] { track_own(); });
+    state_.on_new_rank([this] {
+      is_new_rank_ = true;
+      random_ = job_.rank() + 1;
+    });
   }
 
   void run() {
     if (!state_.run([this] { train(); })) std::cout << "dismissed" << std::endl;
+    if (errs("lingers") && job_.rank() == 1) ::pause();
   }
 
  private:
@@ -80,6 +87,7 @@ class Job {
     std::ranges::fill(weights_, 0);
     random_ = job_.rank() + 1;
     step_ = 0;
+    is_new_rank_ = false;
     const roundel::Tensor table(table_.data(), errs("wider") ? ROUNDEL_INT64 : ROUNDEL_UINT64, shape_);
     if (settings_["cut"] == "none") {
       state_.track("table", table);
@@ -110,7 +118,7 @@ class Job {
       }
       if (step_ != first + 1) continue;
       std::cout << "running as rank " << job_.rank() << " of " << job_.size() << " from step " << first
-                << (state_.is_new_rank() ? " as a new rank" : "")
+                << (is_new_rank_ ? " as a new rank" : "")
                 << (roundel_state_is_in_place(state_.get()) != 0 ? " in place" : "") << std::endl;
     }
   }
@@ -138,6 +146,7 @@ class Job {
   std::vector<int64_t> shape_;
   std::vector<int64_t> offset_;
   bool counts_table_ = false;
+  bool is_new_rank_ = false;
   uint64_t random_ = 0;
   uint64_t step_ = 0;
   roundel::State state_{job_};
