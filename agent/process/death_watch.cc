@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -42,6 +43,16 @@ int fatal_signal(const Fd& thread) {
   return WIFSIGNALED(info.exit_code) && WTERMSIG(info.exit_code) != SIGSYS ? WTERMSIG(info.exit_code) : 0;
 }
 
+/// Freeing the memory takes as much CPU time as the recovery that it competes with. The process leads its own
+/// session, and where the kernel shares time between sessions first, only the session's priority counts.
+void lower_priority(pid_t process) {
+  constexpr int kNice = 10;
+  ::setpriority(PRIO_PGRP, process, kNice);
+  const Fd session(::open(concat("/proc/", process, "/autogroup").c_str(), O_WRONLY | O_CLOEXEC));
+  const std::string text = concat(kNice);
+  [[maybe_unused]] const ssize_t written = ::write(session.get(), text.data(), text.size());
+}
+
 }  // namespace
 
 DeathWatch::DeathWatch(EventLoop& loop, pid_t process, std::function<void(int)> on_death)
@@ -78,6 +89,7 @@ void DeathWatch::on_thread_ended(pid_t id) {
   if (signal == 0) return find_threads_soon();
   threads_.clear();
   next_search_.cancel();
+  lower_priority(process_);
   std::exchange(on_death_, nullptr)(signal);
 }
 
