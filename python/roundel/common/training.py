@@ -18,8 +18,7 @@ def reported() -> Iterator[None]:
     """Around an elastic function. If the program breaks out of it on purpose, its exit status decides."""
     global _depth
     _native.begin_training()
-    if callable(signal.getsignal(signal.SIGTERM)):
-        _native.watch_for_sigterm()
+    watch_for_sigterm()
     _depth += 1
     try:
         yield
@@ -31,6 +30,18 @@ def reported() -> Iterator[None]:
         _depth -= 1
     if _depth == 0:
         _native.end_training(True)
+
+
+def watch_for_sigterm() -> None:
+    """Without a handler of the program's own, the signal ends the worker and needs no watching."""
+    if callable(signal.getsignal(signal.SIGTERM)):
+        _native.watch_for_sigterm()
+
+
+def leave_if_terminated() -> None:
+    """As an unfinished worker, if the program's handler has let it outlive a SIGTERM."""
+    if _native.has_had_sigterm():
+        sys.exit(128 + signal.SIGTERM)
 
 
 def _is_error(error: BaseException) -> bool:

@@ -84,11 +84,8 @@ class Strategy(ParallelStrategy):
         assert self.parallel_devices
         device = self.parallel_devices[self.local_rank % len(self.parallel_devices)]
         # `devices=1` is how Horovod's users ask for one GPU in each worker.
-        if (
-            device.type == "cuda"
-            and len(self.parallel_devices) == 1
-            and torch.cuda.device_count() >= hvd.local_size() > 1
-        ):
+        slots = max(hvd.local_size(), self.local_rank + 1)  # An elastic job may have lost the lower ones.
+        if device.type == "cuda" and len(self.parallel_devices) == 1 < slots <= torch.cuda.device_count():
             return torch.device("cuda", self.local_rank)
         return device
 

@@ -5,6 +5,9 @@ state comes before that, when there may be no model or optimizer yet, and so it 
 """
 
 import io
+import os
+import sys
+import uuid
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -12,7 +15,7 @@ import torch
 from torch.nn import Module
 
 import roundel.distributed as rd
-from roundel.common import basics, session
+from roundel.common import basics, session, training
 from roundel.distributed import generators
 from roundel.trainers import early_group, modules
 
@@ -25,6 +28,12 @@ def checked_interval(commit_every: int) -> int:
     if not isinstance(commit_every, int) or commit_every < 1:
         raise ValueError(f"commit_every must be a number of optimizer steps from 1 up, not {commit_every!r}")
     return commit_every
+
+
+def _job_id() -> str:
+    """Without checkpoints every commit is this job's. Without a launcher no worker joins later."""
+    unnamed = uuid.uuid4().hex if os.environ.get("ROUNDEL_CHECKPOINT_DIR") else ""
+    return os.environ.get("ROUNDEL_JOB_ID", unnamed)
 
 
 class _Replicated:
@@ -47,6 +56,8 @@ class Commits:
 
     def __init__(self, every: int) -> None:
         self._every = every
+        self._job = _job_id()
+        self._first_modes: modules.Modes = {}
         self._replicated = _Replicated()
         self._state: Any = None
         self.own: dict[str, Any] = {}  # This rank's part of the commit that was loaded last.
@@ -70,7 +81,22 @@ class Commits:
     def replicated(self) -> dict[str, Any]:
         return self._replicated.contents
 
-    def run(self, model: Module, attempt: Callable[[], R], **options: Any) -> R:
+    @property
+    def is_from_this_job(self) -> bool:
+        return bool(self.own["job"] == self._job)
+
+    @property
+    def stop_holds(self) -> bool:
+        """Whether a stop in the loaded commit counts. One for a time limit, say, ends only its own job."""
+        return self.is_from_this_job or self.own["has stopped early"]
+
+    def run(
+        self,
+        model: Module,
+        attempt: Callable[[], R],
+        set_device: Callable[[], None] = lambda: None,
+        **options: Any,
+    ) -> R:
         global _has_run
         if _has_run:
             raise RuntimeError(
@@ -79,16 +105,34 @@ class Commits:
             )
         _has_run = True
         early_group.close()
-        first_modes = modules.modes(model)
+        self.note_first_modes(model)
 
         def train() -> R:
+            set_device()  # The commit's tensors arrive on the current GPU.
             self._load()
-            modules.set_modes(model, first_modes)
+            modules.set_modes(model, self._first_modes)
             return attempt()
 
         result: R = rd.elastic(**options)(train)()
         self._replicated.contents = {}
         return result
+
+    def note_first_modes(self, model: Module) -> None:
+        """Of the layers that are new. Each setup finds them so, whatever training has done to them."""
+        self._first_modes = modules.modes(model) | self._first_modes
+
+    def report_nothing_left(self, step: int) -> None:
+        if self.is_from_this_job or basics.rank() != 0:
+            return
+        if self.own["has stopped early"]:
+            cause, fix = "has stopped early", "use"
+        else:
+            cause, fix = "has reached its limit of epochs, steps or time", "raise that, or use"
+        print(
+            f"roundel: nothing is left to train: the resumed training {cause}, at step {step}; {fix} another "
+            "--checkpoint-dir to train anew",
+            file=sys.stderr,
+        )
 
     def resume(self, model: Module) -> None:
         """Called last before training goes on."""
@@ -111,8 +155,10 @@ class Commits:
     def commit(self, model: Module, replicated: dict[str, Any], own: dict[str, Any]) -> None:
         self._number, self._steps = self._number + 1, 0
         self._replicated.contents = replicated
+        training.watch_for_sigterm()  # A hook may have installed a handler by now.
         own = {
             **own,
+            "job": self._job,
             "number": self._number,
             "first size": self.first_size,
             "first generators": self._first_generators,
@@ -129,6 +175,11 @@ class Commits:
             if not session.for_operation().is_aborted():
                 self._release()
             raise
+        self._release()
+
+    def flush(self) -> None:
+        """In place of a last commit."""
+        self._awaiting_vote, self._deferred = self._deferred, []
         self._release()
 
     def _release(self) -> None:

@@ -5,20 +5,24 @@ from typing import Any
 import torch
 from torch.nn import Module
 
+from roundel.distributed.attributes import Attribute
 
-def modes(model: Module) -> dict[str, set[str]]:
+# By name: whether a module is in training mode, and whether a parameter requires a gradient.
+Modes = dict[str, bool]
+
+
+def modes(model: Module) -> Modes:
     """A worker may be interrupted in an evaluation, and callbacks freeze and thaw layers."""
-    return {
-        "evaluating": {name for name, module in model.named_modules() if not module.training},
-        "frozen": {name for name, parameter in model.named_parameters() if not parameter.requires_grad},
-    }
+    training = {name: module.training for name, module in model.named_modules()}
+    return training | {name: parameter.requires_grad for name, parameter in model.named_parameters()}
 
 
-def set_modes(model: Module, saved: dict[str, set[str]]) -> None:
+def set_modes(model: Module, saved: Modes) -> None:
+    """Layers that have been made since keep theirs."""
     for name, module in model.named_modules():
-        module.training = name not in saved["evaluating"]
+        module.training = saved.get(name, module.training)
     for name, parameter in model.named_parameters():
-        parameter.requires_grad_(name not in saved["frozen"])
+        parameter.requires_grad_(saved.get(name, parameter.requires_grad))
 
 
 def buffers(model: Module) -> dict[tuple[str, str], Any]:
@@ -34,6 +38,11 @@ def buffers(model: Module) -> dict[tuple[str, str], Any]:
 def set_buffers(model: Module, saved: dict[tuple[str, str], Any]) -> None:
     for key, buffer in buffers(model).items():
         buffer.copy_(saved[key])
+
+
+def load_optimizer(optimizer: Any, saved: dict[str, Any]) -> None:
+    """As rd.State does, which keeps moments that are more precise than their parameters."""
+    Attribute("optimizer", optimizer, is_per_rank=False).write(saved)
 
 
 def forget_scaled_step(scaler: Any) -> None:

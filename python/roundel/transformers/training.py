@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from accelerate.optimizer import AcceleratedOptimizer
 from accelerate.state import AcceleratorState, PartialState
-from transformers.trainer_callback import ExportableState
+from transformers.trainer_callback import EarlyStoppingCallback, ExportableState
 
-from roundel.common import basics
+from roundel.common import basics, training
 from roundel.distributed import generators
 from roundel.trainers import modules
 from roundel.trainers.batches import Batches, seed_workers_apart
@@ -41,12 +41,17 @@ class Training:
         self._start_time = time.time()
         self._is_finishing = False
         self._weights: list[float] = []  # Of the step's batches that are yet to be trained on.
+        self._step_start = 0  # The batches that were taken before those.
+        self._was_rank_0 = basics.rank() == 0
 
     def run(self, train: Method, checkpoint: Any, options: dict[str, Any]) -> Any:
         trainer, commits = self._trainer, self._commits
 
         def attempt() -> Any:
             _unprepare(trainer)
+            if basics.rank() == 0 and not self._was_rank_0:
+                _reset_integrations(trainer)
+            self._was_rank_0 = basics.rank() == 0
             self._is_finishing, self._weights = False, []
             with Patches() as patches:
                 self._patch(patches)
@@ -94,7 +99,9 @@ class Training:
         trainer.state = copy.deepcopy(saved)
         trainer.state.init_training_references(trainer, max_steps, epochs, None)
         self._start_time = time.time() - own["seconds"]
-        if own["has finished"] and (saved.max_steps == max_steps or saved.global_step >= max_steps):
+        has_stopped = own["has stopped"] and self._commits.stop_holds
+        if has_stopped or saved.global_step >= max_steps or own["epoch"] >= epochs:
+            self._commits.report_nothing_left(saved.global_step)
             return epochs, 0
         return own["epoch"], own["batches"]["taken"]
 
@@ -128,7 +135,7 @@ class Training:
         if self._commits.is_due():
             self._commit()
         self._commits.count_step()
-        self._weights = []
+        self._weights, self._step_start = [], self._batches.taken
 
         def taken() -> Iterator[Any]:
             for batch in batches:
@@ -175,13 +182,23 @@ class Training:
         if self._commits.is_resuming:
             self._resume()
         else:
-            if self._batches.taken == len(self._batches):
-                self._epoch += 1
-                self._batches.begin_epoch()
-            self._commit()
+            self._commit_end()
         return plain(trial, samples, self._start_time)
 
-    def _commit(self) -> None:
+    def _commit_end(self) -> None:
+        """With the position at which a job with a higher limit, or one after a stop, goes on."""
+        state, control, batches = self._trainer.state, self._trainer.control, self._batches
+        has_stopped = control.should_training_stop and state.global_step < state.max_steps
+        if has_stopped:
+            training.leave_if_terminated()
+        if self._weights:  # It came amid the accumulation of a step.
+            batches.taken, self._weights = self._step_start, []
+        if batches.taken == len(batches) or not control.should_training_stop:
+            self._epoch += 1
+            batches.begin_epoch()
+        self._commit(has_stopped)
+
+    def _commit(self, has_stopped: bool = False) -> None:
         trainer = self._trainer
         replicated = {
             "model": trainer.model.state_dict(),
@@ -191,7 +208,8 @@ class Training:
         own = {
             "epoch": self._epoch,
             "batches": self._batches.state_dict(),
-            "has finished": self._is_finishing,
+            "has stopped": has_stopped,
+            "has stopped early": has_stopped and _is_out_of_patience(trainer),
             "seconds": time.time() - self._start_time,
             "loss": trainer._tr_loss.item(),
             "counters": attributes(trainer, *_COUNTERS),
@@ -201,7 +219,7 @@ class Training:
 
     def _resume(self) -> None:
         trainer, own = self._trainer, self._commits.own
-        trainer.optimizer.load_state_dict(self._commits.replicated["optimizer"])
+        modules.load_optimizer(trainer.optimizer, self._commits.replicated["optimizer"])
         for name, part in _parts(trainer).items():
             if name in own["parts"]:
                 part.load_state_dict(own["parts"][name])
@@ -230,6 +248,24 @@ def _parts(trainer: Any) -> dict[Any, Any]:
         name = kind, sum(each[0] == kind for each in parts)
         parts[name] = _Exported(callback) if isinstance(callback, ExportableState) else callback
     return {name: part for name, part in parts.items() if hasattr(part, "load_state_dict")}
+
+
+def _is_out_of_patience(trainer: Any) -> bool:
+    return any(
+        each.early_stopping_patience_counter >= each.early_stopping_patience
+        for each in trainer.callback_handler.callbacks
+        if isinstance(each, EarlyStoppingCallback)
+    )
+
+
+def _reset_integrations(trainer: Any) -> None:
+    """Those for Weights & Biases and the like set themselves up once, and begin a run only on rank 0."""
+    for callback in trainer.callback_handler.callbacks:
+        homes = (kind.__module__ for kind in type(callback).__mro__)
+        if hasattr(callback, "_initialized") and any(
+            each.startswith("transformers.integrations") for each in homes
+        ):
+            callback._initialized = False
 
 
 def _unprepare(trainer: Any) -> None:

@@ -1,7 +1,8 @@
 """Hugging Face's Trainer, with and without Elastic(). trainer_parts.py has the settings."""
 
-from trainer_parts import datasets, killer, kills, network, report, settings
+from trainer_parts import MasterWeights, datasets, killer, kills, network, report, settings, signals
 from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, TrainingArguments
+from transformers.integrations import WandbCallback
 
 from roundel.transformers import Elastic
 
@@ -9,6 +10,15 @@ from roundel.transformers import Elastic
 class Moments(TrainerCallback):
     def on_train_begin(self, *_, **__):
         killer.at("recovery")
+
+    def on_step_end(self, args, state, control, **_):
+        control.should_training_stop |= bool(signals) or (state.global_step, 1) == (
+            settings.stop,
+            settings.accumulate,
+        )
+
+    def on_substep_end(self, args, state, control, **_):
+        control.should_training_stop |= state.global_step == settings.stop
 
     def on_epoch_end(self, *_, **__):
         killer.at("epoch")
@@ -18,6 +28,22 @@ class Moments(TrainerCallback):
 
     def on_train_end(self, *_, **__):
         killer.at("end")
+
+
+class Tracker(WandbCallback):
+    """The real one's on_train_begin() decides when it is set up."""
+
+    def __init__(self):
+        self._wandb, self._initialized, self.has_run = object(), False, False
+
+    def setup(self, args, state, model, **_):
+        self._initialized = True
+        self.has_run |= state.is_world_process_zero
+
+    def on_log(self, args, state, control, **_):
+        assert self.has_run or not state.is_world_process_zero
+
+    on_save = on_train_end = lambda *_, **__: None
 
 
 def train(run):
@@ -47,11 +73,19 @@ def train(run):
     callbacks = [
         stopping,
         Moments(),
+        *([Tracker()] if settings.tracks else []),
         *([Elastic(settings.every, settings.backend)] if run == "elastic" else []),
     ]
     training, validation = datasets()
+    model = network()
+    optimizers = MasterWeights(model.parameters()) if settings.halves else None, None
     trainer = Trainer(
-        network(), arguments, train_dataset=training, eval_dataset=validation, callbacks=callbacks
+        model,
+        arguments,
+        train_dataset=training,
+        eval_dataset=validation,
+        callbacks=callbacks,
+        optimizers=optimizers,
     )
     if settings.before:
         with arguments.main_process_first():

@@ -8,7 +8,7 @@ from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, Mode
 from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader, random_split
 from torchmetrics import MeanMetric
-from trainer_parts import datasets, killer, kills, network, report, settings
+from trainer_parts import MasterWeights, datasets, killer, kills, network, report, settings, signals
 
 from roundel.lightning import ElasticStrategy, HorovodStrategy
 
@@ -16,8 +16,17 @@ from roundel.lightning import ElasticStrategy, HorovodStrategy
 class Model(pl.LightningModule):
     def __init__(self):
         super().__init__()
-        self.network = network()
+        torch.manual_seed(0)
+        self.network = None if settings.adapts else network()
+        self.strict_loading = not settings.adapts
         self.mean, self.validation_mean = MeanMetric(), MeanMetric()
+
+    def on_save_checkpoint(self, checkpoint):
+        if settings.adapts:
+            checkpoint["state_dict"] = {k: v for k, v in checkpoint["state_dict"].items() if ".h.0." not in k}
+
+    def on_train_batch_end(self, *_):
+        self.trainer.should_stop |= bool(signals) or self.global_step == settings.stop
 
     def setup(self, stage):
         training, self.validation = datasets()
@@ -44,7 +53,8 @@ class Model(pl.LightningModule):
         self.log("score", self.validation_mean)
 
     def configure_optimizers(self):
-        optimizer = torch.optim.AdamW([each for each in self.parameters() if each.requires_grad], 1e-3)
+        trained = [each for each in self.parameters() if each.requires_grad]
+        optimizer = MasterWeights(trained) if settings.halves else torch.optim.AdamW(trained, 1e-3)
         steps = self.trainer.estimated_stepping_batches
         by_step = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / (steps + 1))
         return [optimizer], [{"scheduler": by_step, "interval": "step"}]
@@ -59,6 +69,26 @@ class Model(pl.LightningModule):
         killer.at("end")
 
 
+class Adapted(Model):
+    def configure_model(self):
+        if self.network is None:
+            self.network = network()
+            self.network.transformer.h[0].requires_grad_(False).eval()
+
+
+class Hours(pl.callbacks.Timer):
+    def setup(self, trainer, *_, **__):
+        self.time_elapsed = lambda *_: 3600 * trainer.global_step
+
+
+def extras():
+    if settings.hours:
+        yield Hours({"hours": settings.hours})
+    if settings.averages:
+        by_epoch = {"update_every_n_steps": 0, "update_starting_at_epoch": 0}
+        yield pl.callbacks.EMAWeightAveraging(decay=0.5, **(by_epoch if settings.averages == "epoch" else {}))
+
+
 class Saver(ModelCheckpoint):
     def on_validation_end(self, *arguments):
         super().on_validation_end(*arguments)
@@ -66,7 +96,7 @@ class Saver(ModelCheckpoint):
 
 
 def train(run):
-    model = Model()
+    model = Adapted() if settings.adapts else Model()
     saver = Saver(monitor="score", save_top_k=2, save_last=True)
     stopping = EarlyStopping("score", min_delta=1.0, patience=settings.patience)
     trainer = pl.Trainer(
@@ -79,7 +109,7 @@ def train(run):
         val_check_interval=2 * settings.accumulate,
         logger=CSVLogger(run),
         log_every_n_steps=1,
-        callbacks=[stopping, LearningRateMonitor(), *([saver] if settings.saves else [])],
+        callbacks=[stopping, LearningRateMonitor(), *extras(), *([saver] if settings.saves else [])],
         enable_checkpointing=bool(settings.saves),
         enable_model_summary=False,
         enable_progress_bar=settings.model == "tiny",

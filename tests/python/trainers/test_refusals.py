@@ -33,9 +33,13 @@ PROGRAM = """if True:
         trainer = pl.Trainer(strategy=ElasticStrategy(), accelerator="cpu", max_epochs=1, **quiet, **options)
         trainer.fit(Model(), data)
 
-    def train(data, **options):
+    def train(data, plugin=None, **options):
         arguments = transformers.TrainingArguments(use_cpu=True, max_steps=1, **options)
-        transformers.Trainer(Model(), arguments, train_dataset=data, callbacks=[Elastic()]).train()
+        trainer = transformers.Trainer(Model(), arguments, train_dataset=data, callbacks=[Elastic()])
+        if plugin:  # As its constructor does, given a GPU or DeepSpeed.
+            assert getattr(trainer, plugin) is False
+            setattr(trainer, plugin, True)
+        trainer.train()
 
     loader = DataLoader([1.0, 2.0])
     for mistake, text in (
@@ -46,6 +50,8 @@ PROGRAM = """if True:
         (lambda: fit(loader, callbacks=[pl.callbacks.StochasticWeightAveraging(1.0)]), "StochasticWeight"),
         (lambda: train(Stream()), "an IterableDataset"),
         (lambda: train([{}], auto_find_batch_size=True), "auto_find_batch_size"),
+        (lambda: train([{}], "is_fsdp_enabled"), "with fsdp"),
+        (lambda: train([{}], "is_deepspeed_enabled"), "with deepspeed"),
     ):
         with pytest.raises(ValueError, match=text):
             mistake()

@@ -12,6 +12,7 @@ import random
 import signal
 import sys
 import threading
+import time
 
 import torch
 import torch.distributed as dist
@@ -38,6 +39,15 @@ DEFAULTS = {
     "backend": "roundel",  # Of Hugging Face's Trainer.
     "before": 0,  # Evaluates before training.
     "resume": "",  # One of the trainer's own checkpoints.
+    "signal": "SIGKILL",  # Of the kills.
+    "handles": 0,  # The program has a handler of SIGTERM, which asks the trainer to stop.
+    "stop": -1,  # The step after which a callback stops the training, as for a time limit.
+    "pause": -1,  # The step after which the workers say so, and go on slowly.
+    "halves": 0,  # The parameters are bfloat16, and the optimizer's state is float32.
+    "tracks": 0,  # Hugging Face reports to a stand-in for Weights & Biases.
+    "hours": 0,  # Lightning's max_time, of which each step takes one.
+    "averages": "",  # Lightning's EMA, by "step" or "epoch".
+    "adapts": 0,  # Lightning makes a frozen backbone in configure_model(), and leaves it out of checkpoints.
 }
 given = dict(word.split("=", 1) for word in sys.argv[1:])
 settings = argparse.Namespace(
@@ -63,10 +73,13 @@ class Killer:
             if delay:
                 threading.Timer(delay, signal.raise_signal, [signal.SIGKILL]).start()
             else:
-                signal.raise_signal(signal.SIGKILL)
+                signal.raise_signal(signal.Signals[settings.signal])
 
     def watch(self, network):
         def after(block, _, output):
+            if self.step and 0 <= settings.pause <= self.step():
+                print("pausing", flush=True)
+                time.sleep(0.2)
             self.at("forward" if block.training else "validation")
             if output.requires_grad:
                 output.register_hook(lambda _: self.at("backward"))
@@ -75,6 +88,9 @@ class Killer:
 
 
 killer = Killer()
+signals = []
+if settings.handles:
+    signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
 
 
 def network():
@@ -87,7 +103,20 @@ def network():
         made = GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2", **dropouts)
         made.get_input_embeddings().requires_grad_(False)  # Half of the time and memory.
     killer.watch(made)
-    return made.train()
+    return made.train().to(torch.bfloat16 if settings.halves else torch.float32)
+
+
+class MasterWeights(torch.optim.Optimizer):
+    def __init__(self, parameters):
+        super().__init__(parameters, {"lr": 1e-2})
+
+    def step(self, closure=None):
+        loss = closure and closure()
+        for group in self.param_groups:
+            for each in group["params"]:
+                master = self.state[each].setdefault("master", each.detach().float())
+                each.detach().copy_(master.sub_(each.grad.float(), alpha=group["lr"]))
+        return loss
 
 
 class Sequences(torch.utils.data.Dataset):
