@@ -16,6 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from roundel.common import basics, session, training
 from roundel.common.completer import COMPLETER
 from roundel.common.exceptions import UsageError
+from roundel.common.objects import allgather_object
 from roundel.distributed import communicator, default_group, generators, state
 from roundel.distributed.foreign_group import ForeignGroup
 from roundel.distributed.leftovers import Leftovers
@@ -131,6 +132,7 @@ class _Loop:
         context = session.for_operation()
         try:
             with contextlib.ExitStack() as stack:
+                _require_same_function(run.phase)
                 _publish_ranks()
                 run.leftovers.enter(context.rank(), context.size())
                 if self._foreign:
@@ -167,6 +169,16 @@ class _Loop:
         if self._foreign:
             self._foreign.end_generation_for(error)
         return bool(session.for_operation().is_aborted())
+
+
+def _require_same_function(phase: int) -> None:
+    """Otherwise the ranks could wait for each other in different collectives."""
+    furthest = max(allgather_object(phase, "roundel.phase"))
+    if phase < furthest:
+        raise RuntimeError(
+            f"this worker has come to the program's elastic function number {phase + 1}, but the job that it "
+            f"joins is in number {furthest + 1}; run all phases in one, and keep the phase in the state"
+        )
 
 
 def _close_groups() -> None:

@@ -140,7 +140,7 @@ ROUNDEL_API void roundel_shutdown(roundel_context* context);
 /* Makes every unfinished and later operation fail with ROUNDEL_ABORTED and this reason, on all ranks. */
 ROUNDEL_API void roundel_abort(roundel_context* context, const char* reason);
 
-/* Whether operations now fail with ROUNDEL_ABORTED, since a rank has died, left or aborted. It never waits. */
+/* Whether operations now fail with ROUNDEL_ABORTED, as a rank has died, left or aborted. It never waits. */
 ROUNDEL_API int32_t roundel_is_aborted(const roundel_context* context);
 
 /* Each returns -1 for NULL. The local pair counts the workers of this host; the cross pair counts the hosts

@@ -15,7 +15,7 @@ class PartitionedSimulation {
  public:
   PartitionedSimulation(std::vector<uint32_t> slots, const Policy& policy, uint32_t seed)
       : slots_(std::move(slots)), random_(seed), membership_({}, {.policy = policy}) {
-    list(slots_);
+    list_hosts(slots_);
   }
 
   void pass(int ticks) {
@@ -47,7 +47,7 @@ class PartitionedSimulation {
   }
 
   /// A host with 0 slots is left out.
-  void list(const std::vector<uint32_t>& slots) {
+  void list_hosts(const std::vector<uint32_t>& slots) {
     event::Listed listed;
     for (uint32_t host = 0; host < slots.size(); ++host) {
       if (slots[host] != 0) listed.hosts.push_back({host, "host", "", slots[host]});
@@ -59,11 +59,11 @@ class PartitionedSimulation {
     std::vector<uint32_t> fewer = slots_;
     for (uint32_t& slots : fewer) slots = random_() % 3 == 0 ? random_() % slots : slots;
     const uint32_t kind = random_() % (is_planned ? 2 : 6);
-    if (kind < 2) return list(kind == 0 ? slots_ : fewer);
+    if (kind < 2) return list_hosts(kind == 0 ? slots_ : fewer);
     kind == 2 ? lose_host(random_() % slots_.size()) : kill_some_worker();
   }
 
-  [[nodiscard]] size_t count(std::string_view state) const {
+  [[nodiscard]] size_t count_workers(std::string_view state) const {
     return std::ranges::count(membership_.list_workers(), state, &Membership::WorkerStatus::state);
   }
 
@@ -177,7 +177,7 @@ class PartitionedSimulation {
     }
     check_order(form, ring);
     // The job does not shrink while a spare waits.
-    if (ring.size() < ring_.size() && leaving_.empty()) REQUIRE(count("spare") == 0);
+    if (ring.size() < ring_.size() && leaving_.empty()) REQUIRE(count_workers("spare") == 0);
     seen["handovers"] += form.leaving.empty() ? 0 : 1;
     generation = form.generation;
     ring_ = std::move(ring);
@@ -276,10 +276,10 @@ TEST_CASE("simulated survivors keep their ranks, planned changes lose no part, a
       job.disturb(seed % 3 == 0);
       job.pass(random() % 3 == 0 ? 0 : random() % 60);
     }
-    job.list(slots);
+    job.list_hosts(slots);
     job.pass(400);
-    REQUIRE(job.count("running") == size);
-    REQUIRE(job.count("spare") == spares);
+    REQUIRE(job.count_workers("running") == size);
+    REQUIRE(job.count_workers("spare") == spares);
     const auto [sequence, generation] = std::pair(job.sequence, job.generation);
     job.pass(20);
     CHECK(job.sequence == sequence + 20);
@@ -298,7 +298,7 @@ TEST_CASE("spares take over a host among 4,096 simulated ranks in one formation"
   job.lose_host(7);
   job.pass(10);
   CHECK(job.generation.counter == 2);
-  CHECK(job.count("running") == 4096);
+  CHECK(job.count_workers("running") == 4096);
   CHECK(job.seen["split hosts"] == 0);
 }
 

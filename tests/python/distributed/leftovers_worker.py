@@ -25,9 +25,13 @@ unsharded = copy.deepcopy(net)
 ones = torch.ones(3)
 
 
-def abort():
+def abort(rank):
+    """The ranks take turns, since the launcher evicts one that alone keeps failing."""
     dist.barrier()
-    session.context.abort(b"the test wants a recovery")
+    if dist.get_rank() == rank:
+        session.context.abort(b"the test wants a recovery")
+    with pytest.raises(hvd.HorovodInternalError):
+        dist.barrier()
 
 
 @rd.elastic
@@ -62,7 +66,7 @@ def keeps_things(kept):
     state = rd.State(model=sharded)
     kept.update(wrapper=DistributedDataParallel(net), group=dist.new_group(), sharded=sharded, state=state)
     state.commit()
-    abort()
+    abort(0)
 
 
 @rd.elastic
@@ -84,7 +88,7 @@ def swallows_errors(wrappers, draws, compiles):
         loss = model(ones * (1 + 2 * dist.get_rank())).sum()
         is_disturbed = (len(wrappers), state.step) in ((1, 1), (2, 2))
         if is_disturbed and state.step == 1:
-            abort()
+            abort(1)
         loss.backward()
         if state.step < 2:
             with state.update():
@@ -94,7 +98,7 @@ def swallows_errors(wrappers, draws, compiles):
             return
         optimizer.step()
         if is_disturbed:
-            abort()
+            abort(0)
         with state.update():
             state.step += 1
 
@@ -109,7 +113,7 @@ def swallows_errors(wrappers, draws, compiles):
 def has_no_state(calls):
     calls.append(communicator.reproducible)
     if len(calls) == 1:
-        abort()
+        abort(0)
     return calls
 
 
@@ -135,7 +139,7 @@ def makes_tensors_late(saved):
         state.commit()
     saved.append((faults.bits([models, optimizers, state.averages]), state.averages["weight"].placements))
     if len(saved) == 1:
-        abort()
+        abort(1)
     assert saved[0] == saved[-1]
     return len(saved)
 

@@ -99,6 +99,16 @@ def test_nothing_of_an_earlier_call_reaches_into_the_next(roundel):
     assert result.stdout.count("done") == 2
 
 
+def test_a_newcomer_in_another_elastic_function_is_told_so(roundel):
+    script = """if True:
+        import os, torch.distributed as dist, roundel.distributed as rd
+        rd.elastic(rd.State)()
+        rd.elastic(lambda: os._exit(3) if dist.get_rank() == 1 else dist.barrier())()
+    """
+    job = roundel.start("-np", 2, "--min-np", 2, sys.executable, "-c", script)
+    job.wait_for("elastic function number 1, but the job that it joins is in number 2", timeout=100)
+
+
 @needs_fsdp2
 def test_ranks_that_differ_get_clear_errors_in_a_static_job(roundel):
     assert roundel.run("-np", 2, *worker("mistakes", "pair"), timeout=200).stdout.count("done") == 2
