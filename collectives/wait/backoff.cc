@@ -10,7 +10,9 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto kSpinTime = 20us;
 constexpr auto kYieldTime = 1ms;
-constexpr auto kBackgroundYieldTime = 100us;
+// Where others need the core. The kernel may share its time between sessions first, and each worker leads its
+// own, so a yield often hands nothing over.
+constexpr auto kSharedCoreYieldTime = 100us;
 // Reading the clock costs as much as a short wait does.
 constexpr uint32_t kPausesPerClockRead = 32;
 
@@ -29,8 +31,9 @@ void relax() {
 void Backoff::mark_background_thread() { is_background = true; }
 
 bool Backoff::pause() {
+  const bool shares_core = crowded_ || is_background;
   if (phase_ == Phase::kSpin) {
-    if (pauses_ == 0 && (crowded_ || is_background)) {
+    if (pauses_ == 0 && shares_core) {
       since_ = Clock::now();
       phase_ = Phase::kYield;
     } else {
@@ -45,7 +48,7 @@ bool Backoff::pause() {
   }
   if (phase_ == Phase::kSleep) return false;
   ::sched_yield();
-  if (Clock::now() - since_ > (is_background ? kBackgroundYieldTime : kYieldTime)) phase_ = Phase::kSleep;
+  if (Clock::now() - since_ > (shares_core ? kSharedCoreYieldTime : kYieldTime)) phase_ = Phase::kSleep;
   return true;
 }
 

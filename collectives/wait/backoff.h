@@ -8,7 +8,8 @@ namespace roundel::collectives {
 /// Paces one wait: spin briefly, then offer the core to others, then tell the caller to sleep.
 class Backoff {
  public:
-  /// `crowded`: ranks outnumber cores, so the awaited rank may need this very core, and spinning is skipped.
+  /// `crowded`: ranks outnumber cores, so the awaited rank may need this very core. The wait then never
+  /// spins, and sleeps sooner.
   explicit Backoff(bool crowded) : crowded_(crowded) {}
 
   /// Lets a moment pass. Returns false, at once, when the wait has grown long enough to sleep.
