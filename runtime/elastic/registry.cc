@@ -66,34 +66,37 @@ void Registry::prepare(bool awaits_gpu) {
   for (const nccl::Stream& stream : streams) nccl::synchronize(stream);
 }
 
-std::vector<Snapshot::Entry> Registry::list_entries(bool in_place) const {
-  std::vector<Snapshot::Entry> entries;
-  entries.reserve(items_.size());
+// It writes over the snapshot's old entries. New names and shapes would be allocated in the gaps between the
+// step's gradients and outlive them, and the heap could then not use the gradients' memory for the next ones.
+void Registry::lay_out(Snapshot& snapshot, bool in_place) const {
+  std::vector<Snapshot::Entry> entries = snapshot.take_entries();
+  entries.resize(items_.size());
   auto object = saved_objects_.begin();
-  for (const auto& [name, item] : items_) {
-    if (const auto* tensor = std::get_if<Tensor>(&item)) {
-      entries.push_back({name, false, tensor->type, tensor->placement, in_place ? tensor->data : nullptr,
-                         in_place && tensor->type.on_gpu ? tensor->gpu : -1});
-    } else {
-      entries.push_back({name, true, {DataType::kUint8, {std::ssize(*object++)}}});
-    }
+  for (auto entry = entries.begin(); const auto& [name, item] : items_) {
+    const auto* tensor = std::get_if<Tensor>(&item);
+    const Snapshot::Entry made =
+        tensor == nullptr
+            ? Snapshot::Entry{name, true, {DataType::kUint8, {std::ssize(*object++)}}}
+            : Snapshot::Entry{name, false, tensor->type, tensor->placement, in_place ? tensor->data : nullptr,
+                              in_place && tensor->type.on_gpu ? tensor->gpu : -1};
+    *entry++ = made;  // A move would replace the memory.
   }
-  return entries;
+  snapshot.lay_out(std::move(entries));
 }
 
 void Registry::save(Snapshot& snapshot) {
-  snapshot.lay_out(list_entries(false));
+  lay_out(snapshot, false);
   fill(snapshot);
 }
 
 void Registry::save_in_place(Snapshot& snapshot) {
-  snapshot.lay_out(list_entries(true));
+  lay_out(snapshot, true);
   fill(snapshot);
 }
 
 void Registry::save_on_host(Snapshot& snapshot) {
   prepare(false);
-  snapshot.lay_out(list_entries(false));
+  lay_out(snapshot, false);
   snapshot.provide_on_host(footprint().gpu);
   fill(snapshot);
   snapshot.gpu_buffer().await();

@@ -63,7 +63,7 @@ class Registry {
   void load(const Snapshot::Entry& entry, std::span<const std::byte> contents);
 
  private:
-  [[nodiscard]] std::vector<Snapshot::Entry> list_entries(bool in_place) const;
+  void lay_out(Snapshot& snapshot, bool in_place) const;
   void fill(Snapshot& snapshot);
   [[nodiscard]] const Item& item_for(const Snapshot::Entry& entry);
 

@@ -3,6 +3,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "checkpoint/file.h"
@@ -40,6 +41,8 @@ class Snapshot {
   void lay_out(std::vector<Entry> entries);
   /// The same with the entries of an index.
   void lay_out(std::span<const checkpoint::Entry> index);
+  /// Leaves it with none. lay_out() must follow.
+  [[nodiscard]] std::vector<Entry> take_entries() { return std::exchange(entries_, {}); }
 
   /// Makes room for so many bytes on the host, and has the kernel back it with memory now. The contents are
   /// lost.
