@@ -97,10 +97,12 @@ void Commands::take_charge(uint64_t epoch, const std::string& token) {
   if (!token.empty()) token_ = token;
 }
 
-// A job of pods stays the same job when a new launcher has to start its workers afresh.
-uint32_t Commands::job_id() const {
+uint32_t Commands::job_id() const { return fingerprint(token_); }
+
+// When a new launcher has to start its pods' workers afresh, a lost node may still hold the folder's lock.
+uint32_t Commands::checkpoint_owner() const {
   const std::optional<DaemonOptions>& daemons = hosts_.options().daemons;
-  return fingerprint(daemons && daemons->are_pods ? concat(daemons->domain, daemons->purpose) : token_);
+  return daemons && daemons->are_pods ? fingerprint(concat(daemons->domain, daemons->purpose)) : job_id();
 }
 
 std::string Commands::claim(uint32_t host) const {
@@ -221,7 +223,10 @@ std::map<uint32_t, std::string> Commands::start(const action::Start& start,
   for (auto next = start.tags.begin(); next != start.tags.end();) {
     const uint32_t host = next->first.host;
     HostEnvironment shared = host_environment(program_, hosts_.addresses[host], master, attempt);
-    if (policy_.has_checkpoints) shared.assigned.push_back(concat("ROUNDEL_JOB_ID=", job_id()));
+    if (policy_.has_checkpoints) {
+      shared.assigned.push_back(concat("ROUNDEL_JOB_ID=", job_id()));
+      shared.assigned.push_back(concat("ROUNDEL_CHECKPOINT_OWNER=", checkpoint_owner()));
+    }
     // NVIDIA requires this of a process that goes on after an abort.
     if (policy_.rescales()) shared.defaults.emplace_back("NCCL_NVLS_ENABLE=0");
     wire::ToAgent command;

@@ -68,7 +68,9 @@ class Commands {
   [[nodiscard]] static std::string finish(const Verdict* verdict = nullptr);
 
  private:
+  /// It stays through restarts, and when a launcher takes the workers over.
   [[nodiscard]] uint32_t job_id() const;
+  [[nodiscard]] uint32_t checkpoint_owner() const;
 
   const HostTable& hosts_;
   const ProgramOptions& program_;

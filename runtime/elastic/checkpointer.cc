@@ -26,7 +26,11 @@ std::filesystem::path folder_from_environment() {
 
 uint64_t job_id() {
   static const uint32_t own = std::random_device()();
-  return number_variable("ROUNDEL_JOB_ID", own) % (uint64_t{1} << 62);
+  return number_variable("ROUNDEL_JOB_ID", own);
+}
+
+uint64_t folder_owner() {
+  return number_variable("ROUNDEL_CHECKPOINT_OWNER", job_id()) % (uint64_t{1} << 62);
 }
 
 }  // namespace
@@ -35,7 +39,7 @@ Checkpointer::Checkpointer(const Worker& worker)
     : worker_(worker),
       folder_(folder_from_environment()),
       interval_(std::min<uint64_t>(number_variable("ROUNDEL_CHECKPOINT_INTERVAL", 60), UINT32_MAX)),
-      lock_(folder_, job_id()),
+      lock_(folder_, folder_owner()),
       writer_(folder_, std::max<uint64_t>(number_variable("ROUNDEL_CHECKPOINT_KEEP", 2), 1)) {
   if (!is_on()) return;
   thread_ = start_quiet_thread("roundel-disk", [this] { serve(); });

@@ -106,6 +106,18 @@ def test_a_kubeflow_job_needs_no_flags(start_pod, cluster, kind):
     assert results[0].lines(0)[-1] == undisturbed(1)
 
 
+def test_a_manifest_that_is_applied_again_is_a_new_job_that_owns_the_same_folder(indexed):
+    def identities():
+        show = ("sh", "-c", "echo $ROUNDEL_JOB_ID $ROUNDEL_CHECKPOINT_OWNER")
+        pods = indexed("--service", "svc", "--checkpoint-dir", "saved", "--", *show)
+        (line,) = {pod.wait().lines(rank)[0] for rank, pod in enumerate(pods)}
+        return line.split()
+
+    (job, owner), (next_job, next_owner) = identities(), identities()
+    assert job != next_job
+    assert owner == next_owner
+
+
 def test_every_pod_exits_with_the_workers_status(indexed):
     results = [
         pod.wait()
