@@ -66,7 +66,6 @@ class ElasticFit:
             for bar in self._callbacks("ProgressBar"):
                 bar.teardown(trainer, trainer.lightning_module, "fit")
             trainer.strategy._end_fit()
-            trainer._signal_connector.teardown()
             loop.teardown()
             logged_values.clear(trainer)
             modules.forget_scaled_step(getattr(trainer.precision_plugin, "scaler", None))
@@ -88,6 +87,7 @@ class ElasticFit:
         patches.wrap(trainer.strategy, "process_dataloader", self._track)
         patches.wrap(trainer.strategy, "backward", self._weighted_backward)
         patches.wrap(trainer.strategy, "load_optimizer_state_dict", self._load_optimizers)
+        patches.wrap(trainer._signal_connector, "register_signal_handlers", self._register_handlers_once)
         patches.wrap(trainer._signal_connector, "_register_signal", self._register_signal)
         patches.wrap(trainer._checkpoint_connector, "_restore_modules_and_callbacks", self._restorer())
         patches.wrap(trainer, "_run_sanity_check", self._unless_resuming)
@@ -110,6 +110,11 @@ class ElasticFit:
 
     def _unless_resuming(self, plain: Method) -> None:
         if not self._commits.is_resuming:
+            plain()
+
+    def _register_handlers_once(self, plain: Method) -> None:
+        """It notes the handlers to put back after fit(). Those that the program sets later last till then."""
+        if not self._trainer._signal_connector._original_handlers:
             plain()
 
     def _register_signal(self, plain: Method, number: int, handler: Any) -> None:

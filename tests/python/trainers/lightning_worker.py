@@ -1,5 +1,6 @@
 """Lightning, with ElasticStrategy and with HorovodStrategy. trainer_parts.py has the settings."""
 
+import signal
 from pathlib import Path
 
 import lightning.pytorch as pl
@@ -76,12 +77,25 @@ class Adapted(Model):
             self.network.transformer.h[0].requires_grad_(False).eval()
 
 
+class LateHandler(pl.Callback):
+    """As in plain Lightning, a handler that is installed during fit() lasts until its end."""
+
+    is_installed = False
+
+    def on_train_start(self, *_):
+        if not self.is_installed:
+            signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        self.is_installed = True
+        assert signal.getsignal(signal.SIGUSR2) is signal.SIG_IGN
+
+
 class Hours(pl.callbacks.Timer):
     def setup(self, trainer, *_, **__):
         self.time_elapsed = lambda *_: 3600 * trainer.global_step
 
 
 def extras():
+    yield LateHandler()
     if settings.hours:
         yield Hours({"hours": settings.hours})
     if settings.averages:
@@ -118,6 +132,7 @@ def train(run):
         trainer.validate(model, verbose=False)
     with kills(run, lambda: trainer.global_step):
         trainer.fit(model, ckpt_path=settings.resume or None)
+    assert signal.getsignal(signal.SIGUSR2) is signal.SIG_DFL
     steps, waited, best = trainer.global_step, stopping.wait_count, saver.best_model_path.partition(run)[2]
     log = Path(trainer.log_dir, "metrics.csv").read_text()
     score = trainer.validate(model, verbose=False)[0]["score"]
