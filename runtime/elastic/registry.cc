@@ -75,10 +75,13 @@ void Registry::lay_out(Snapshot& snapshot, bool in_place) const {
   for (auto entry = entries.begin(); const auto& [name, item] : items_) {
     const auto* tensor = std::get_if<Tensor>(&item);
     const Snapshot::Entry made =
-        tensor == nullptr
-            ? Snapshot::Entry{name, true, {DataType::kUint8, {std::ssize(*object++)}}}
-            : Snapshot::Entry{name, false, tensor->type, tensor->placement, in_place ? tensor->data : nullptr,
-                              in_place && tensor->type.on_gpu ? tensor->gpu : -1};
+        tensor == nullptr ? Snapshot::Entry{name, true, {DataType::kUint8, {std::ssize(*object++)}}}
+                          : Snapshot::Entry{name,
+                                            false,
+                                            tensor->type,
+                                            tensor->placement,
+                                            in_place ? tensor->data : nullptr,
+                                            in_place && tensor->type.on_gpu ? tensor->gpu : -1};
     *entry++ = made;  // A move would replace the memory.
   }
   snapshot.lay_out(std::move(entries));

@@ -22,11 +22,13 @@ MISTAKES = """if True:
         (lambda: rd.Sampler(data, 0.5), "global_batch"),
         (lambda: rd.Sampler(9, 4).loader(data), "has 10 samples"),
         (lambda: rd.Sampler(data, 4).loader(data, batch_size=2), "leave out batch_size"),
-        (lambda: rd.Sampler(data, 4).loader(data, num_workers=1, in_order=False), "in_order"),
         (lambda: rd.Sampler(data, 4).load_state_dict(rd.Sampler(data, 4, 1).state_dict()), "seed=1"),
     ):
         with pytest.raises(ValueError, match=text):
             make()
+    # Older releases have no such option, and refuse it themselves.
+    with pytest.raises(ValueError if torch.__version__ >= "2.6" else TypeError, match="in_order"):
+        rd.Sampler(data, 4).loader(data, num_workers=1, in_order=False)
     assert list(rd.Sampler(data, 4, shuffle=False)) == [data[:4], data[4:8], data[8:]]
 
     @rd.elastic
