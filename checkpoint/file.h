@@ -51,6 +51,7 @@ class FileReader {
   void verify() const { read_all(nullptr); }
   /// One entry. That is checked only in a part.
   void read(size_t number, std::span<std::byte> to) const;
+  void keep_open() { file_ = open(); }
 
  private:
   [[nodiscard]] Fd open() const;
@@ -60,7 +61,7 @@ class FileReader {
   void check(const Fd& file, size_t position, const Checksum& sum) const;
 
   std::filesystem::path path_;
-  Fd file_;  ///< Not kept for a part, of which there may be thousands.
+  Fd file_;  ///< For a part, of which there may be thousands, only after keep_open().
   uint64_t sequence_ = 0;
   std::optional<PartId> part_;
   std::string head_and_index_;

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cstdio>
 #include <random>
+#include <set>
 
 namespace roundel::checkpoint {
 namespace {
@@ -14,6 +15,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "commit-";
 constexpr std::string_view kPassedOver = "passed-over";
+constexpr int kMostReadAttempts = 20;
 
 std::string name_for(uint64_t sequence) {
   const std::string digits = concat(sequence);
@@ -48,6 +50,22 @@ bool passes(const std::function<void()>& check) {
   }
 }
 
+std::set<fs::path> list_with_parts(const fs::path& folder) {
+  std::set<fs::path> paths;
+  for (const Listed& file : list_folder(folder)) {
+    paths.insert(file.path);
+    std::error_code error;
+    for (fs::directory_iterator part(file.path, error), end; !error && part != end; part.increment(error))
+      paths.insert(part->path());
+  }
+  return paths;
+}
+
+void keep_and_verify(Reader& reader) {
+  reader.keep_open();
+  reader.verify();
+}
+
 }  // namespace
 
 std::vector<Listed> list_folder(const fs::path& folder) {
@@ -69,7 +87,7 @@ std::vector<Listed> list_folder(const fs::path& folder) {
   return files;
 }
 
-std::optional<Reader> read_newest(const fs::path& folder, const std::function<void(const Reader&)>& read) {
+std::optional<Reader> read_newest(const fs::path& folder, const std::function<void(Reader&)>& read) {
   bool would_bury_work = false;
   for (const auto& [sequence, path, is_finished] : list_newest_first(folder)) {
     if (!is_finished) continue;
@@ -87,14 +105,34 @@ std::optional<Reader> read_newest(const fs::path& folder, const std::function<vo
   refuse("no checkpoint in ", folder.string(), " is whole; to start afresh, move them away");
 }
 
+void retry_if_changed(const fs::path& folder, const std::function<void()>& read) {
+  for (int attempt = 1;; ++attempt) {
+    const std::set<fs::path> before = list_with_parts(folder);
+    try {
+      return read();
+    } catch (const Failure&) {
+      if (list_with_parts(folder) == before) throw;
+    }
+    if (attempt == kMostReadAttempts) {
+      refuse("a job removes the checkpoints in ", folder.string(),
+             " before they can be read; raise its --checkpoint-keep or --checkpoint-interval");
+    }
+  }
+}
+
 Reader open_whole(const fs::path& path) {
   if (is_a_folder(path) && !holds_parts(path)) {
-    if (std::optional<Reader> newest = read_newest(path, &Reader::verify)) return std::move(*newest);
-    refuse(path.string(), " holds no checkpoint; name the folder that --checkpoint-dir had, or a file in it");
+    std::optional<Reader> newest;
+    retry_if_changed(path, [&] {
+      if (newest = read_newest(path, keep_and_verify); newest) return;
+      refuse(path.string(),
+             " holds no checkpoint; name the folder that --checkpoint-dir had, or a file in it");
+    });
+    if (newest) return std::move(*newest);
   }
   try {
     Reader reader(path);
-    reader.verify();
+    keep_and_verify(reader);
     return reader;
   } catch (const Damage& damage) {
     refuse(path.string(), " is no whole checkpoint: ", damage.what(),

@@ -19,9 +19,13 @@ struct Listed {
 /// Opens the newest file for which `read` throws no Damage. The others are passed over with a warning. It is
 /// an error if there are only such: starting afresh would bury the work in them.
 std::optional<Reader> read_newest(const std::filesystem::path& folder,
-                                  const std::function<void(const Reader&)>& read);
+                                  const std::function<void(Reader&)>& read);
 
-/// That file, or the newest whole one of that folder, verified.
+/// For a reader that does not hold the folder's lock: calls `read` again if it fails while a job adds or
+/// removes checkpoints.
+void retry_if_changed(const std::filesystem::path& folder, const std::function<void()>& read);
+
+/// That file, or the newest whole one of that folder, verified and kept open.
 [[nodiscard]] Reader open_whole(const std::filesystem::path& path);
 
 /// Adds checkpoints to a folder, and removes old ones. One thread at a time.

@@ -1,9 +1,12 @@
 #include "checkpoint/reader.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <charconv>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "common/ranks.h"
 
@@ -163,6 +166,11 @@ void Reader::read_all(const Place& place) const {
 void Reader::verify() const {
   for (const FileReader& file : files_)
     file.part() ? naming_part(file.part().value_or(PartId()), [&] { file.verify(); }) : file.verify();
+}
+
+void Reader::keep_open() {
+  if (std::cmp_greater(files_.size(), ::sysconf(_SC_OPEN_MAX) / 2)) return;
+  for (FileReader& file : files_) file.keep_open();
 }
 
 std::string Reader::read(size_t number) const {

@@ -34,6 +34,9 @@ class Reader {
   /// Reads each entry into the memory that `place` gives, and checks it. One that gets none is passed over.
   void read_all(const Place& place) const;
   void verify() const;
+  /// Keeps the parts readable after a running job has removed them, if that takes half the descriptors at
+  /// most.
+  void keep_open();
   /// One entry, which may be unchecked.
   [[nodiscard]] std::string read(size_t number) const;
 

@@ -88,17 +88,35 @@ void list_contents(const std::string& path) {
   print(align(rows));
 }
 
+/// False if a running job has removed it.
+bool verify_in_folder(const std::filesystem::path& commit) {
+  std::optional<checkpoint::Reader> reader;
+  checkpoint::retry_if_changed(commit.parent_path(), [&] {
+    reader.reset();
+    if (struct stat status{}; ::lstat(commit.c_str(), &status) != 0 && errno == ENOENT) return;
+    reader.emplace(commit).keep_open();
+  });
+  if (reader) reader->verify();
+  return reader.has_value();
+}
+
 int verify(const std::string& path) {
   int status = 0;
-  for (const checkpoint::Listed& file :
-       is_one_commit(path) ? std::vector<checkpoint::Listed>{{.path = path}} : finished_files(path)) {
-    try {
-      // A file that is named by itself may be one rank's part.
-      is_folder(path) ? checkpoint::Reader(file.path).verify() : checkpoint::FileReader(path).verify();
-      print(file.path.string() + " is whole\n");
-    } catch (const checkpoint::Damage& damage) {
-      print(concat(file.path.string(), " is damaged: ", damage.what(), '\n'));
-      status = 1;
+  for (bool has_read_one = false; !has_read_one;) {
+    for (const checkpoint::Listed& file :
+         is_one_commit(path) ? std::vector<checkpoint::Listed>{{.path = path}} : finished_files(path)) {
+      try {
+        // A file that is named by itself may be one rank's part.
+        if (file.path == path)
+          is_folder(path) ? checkpoint::Reader(path).verify() : checkpoint::FileReader(path).verify();
+        else if (!verify_in_folder(file.path))
+          continue;
+        print(file.path.string() + " is whole\n");
+      } catch (const checkpoint::Damage& damage) {
+        print(concat(file.path.string(), " is damaged: ", damage.what(), '\n'));
+        status = 1;
+      }
+      has_read_one = true;
     }
   }
   return status;
@@ -137,6 +155,7 @@ void export_tensors(const CheckpointTask& task) {
 }  // namespace
 
 int run_checkpoint_task(const CheckpointTask& task) {
+  raise_descriptor_limit();
   try {
     switch (task.verb) {
       case CheckpointTask::Verb::kList:

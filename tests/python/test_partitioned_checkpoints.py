@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 import roundel.torch as hvd
 from harness import ROUNDEL
 from partitioned_checkpoint_worker import Net
+from roundel.torch.tensors import TENSORS
 from test_checkpoint_tools import FIRST_RELEASE, assert_equal, tool
 
 pytestmark = pytest.mark.timeout(300)
@@ -59,6 +60,20 @@ def test_load_and_export_give_the_live_model(kind, tmp_path):
 @pytest.mark.parametrize("path", [FORMAT_2, FORMAT_2 / NEWEST], ids=["folder", "commit"])
 def test_the_first_release_of_format_2_opens(path, tmp_path):
     assert_holds(path, torch.load(FORMAT_2 / "live.pt"), tmp_path)
+
+
+@pytest.mark.parametrize("name", [".", NEWEST], ids=["folder", "commit"])
+def test_a_checkpoint_may_be_removed_while_it_is_read(name, tmp_path, monkeypatch):
+    saved = shutil.copytree(FORMAT_2, tmp_path / "saved")
+    make = TENSORS.make
+
+    def remove_and_make(*arguments, **options):
+        shutil.rmtree(saved / NEWEST, ignore_errors=True)
+        return make(*arguments, **options)
+
+    monkeypatch.setattr(TENSORS, "make", remove_and_make)
+    assert_equal(hvd.load(saved / name)["model"], torch.load(FORMAT_2 / "live.pt")["model"])
+    assert not (saved / NEWEST).exists()
 
 
 @needs_fsdp2

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import program, wait_until
+from harness import ROUNDEL, program, wait_until
 from harness.partitioned import DIE_IN_CHANGES, DIE_IN_SYNC, WORKER, PartitionedJob, check_result, predict
 
 HOSTS = ("localhost", "127.0.0.2")
@@ -27,12 +27,17 @@ def commits(folder):
     return sorted((folder / "saved").glob("*.roundel"))
 
 
-def await_whole(folder, size, least=0):
-    def newest():
-        whole = [each for each in commits(folder) if len(list(each.glob(f"rank-*-of-{size}.*[0-9]"))) >= size]
-        return whole and int(whole[-1].stem[7:]) >= least and not list(whole[-1].glob("*.part*"))
+def checkpoint_tool(folder, verb, *words):
+    command = [ROUNDEL, "checkpoint", verb, "saved", *words]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60, check=False)
 
-    wait_until(newest, "a whole checkpoint")
+
+def await_whole(folder, size, least=0):
+    def is_there():
+        rows = re.findall(rf"(?m)^(\d+) .*\.roundel +{size}$", checkpoint_tool(folder, "list").stdout)
+        return any(int(commit) >= least for commit in rows)
+
+    wait_until(is_there, "a whole checkpoint")
 
 
 def test_it_runs_with_no_launcher():
@@ -112,6 +117,22 @@ def test_a_shard_that_is_lost_with_its_copy_comes_from_disk(roundel, tmp_path):
         job.finish(noisy_ranks=3).stderr,
     )
     assert 20 <= int(found[2]) <= int(found[1]) + 1
+
+
+def test_checkpoints_can_be_read_while_the_job_replaces_them(roundel, tmp_path):
+    flags = (*SAVED, "--checkpoint-interval", 0, "--checkpoint-keep", 1)
+    job = PartitionedJob(roundel, "-np", 3, *flags, settings="cut=rows")
+    job.await_size(3)
+    await_whole(tmp_path, 3)
+    for _ in range(150):
+        exported = checkpoint_tool(tmp_path, "export", "model")
+        assert exported.returncode == 0, exported.stderr
+        (tmp_path / "model").unlink()
+        # The newest may still lack a part.
+        verified = checkpoint_tool(tmp_path, "verify")
+        assert re.fullmatch(r"(\S+ is (whole|damaged: it has no part.*)\n)+", verified.stdout), verified
+        assert verified.stderr == ""
+    job.finish()
 
 
 def test_with_no_checkpoint_that_fails_the_job(roundel):
