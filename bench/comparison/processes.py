@@ -29,9 +29,10 @@ class PeakMemory:
 def descendants() -> list[int]:
     """Of this process. That includes whatever runs on the hosts that it has made."""
     children = defaultdict(list)
-    for stat in Path("/proc").glob("[0-9]*/stat"):
+    for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            children[int(stat.read_bytes().rpartition(b")")[2].split()[1])].append(int(stat.parent.name))
+            parent = (process / "stat").read_bytes().rpartition(b")")[2].split()[1]
+            children[int(parent)].append(int(process.name))
     found = list(children[os.getpid()])
     for pid in found:
         found += children[pid]

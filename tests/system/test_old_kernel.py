@@ -1,5 +1,6 @@
 """Jobs where the system calls of kernels after 4.18 are denied, pidfd's among them."""
 
+import contextlib
 import signal
 from pathlib import Path
 
@@ -39,9 +40,11 @@ def test_an_elastic_job_survives_kills_and_no_thread_is_left_of_them(roundel, de
     assert "Seccomp:\t2" in agent.pidfd.read("status")
 
     def waiting_threads():
-        return sum(
-            name.read_text() == "roundel-wait\n" for name in Path(f"/proc/{agent.pid}/task").glob("*/comm")
-        )
+        count = 0
+        for thread in Path(f"/proc/{agent.pid}/task").iterdir():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                count += (thread / "comm").read_text() == "roundel-wait\n"
+        return count
 
     for _ in range(2):
         job.workers(B)[0].kill()
