@@ -1,101 +1,13 @@
 """Jobs in the allocations of a real Slurm, whose nodes have names that resolve nowhere, and refuse SSH."""
 
-import contextlib
 import json
-import os
 import re
 import shlex
 import shutil
 
-import pytest
-
-from harness import ROOT, ROUNDEL, Cluster, program, wait_until
+from harness import ROOT, program, wait_until
 from harness.elastic import WORKER, undisturbed
-from harness.processes import living_processes
-
-# By name: the test host, and its CPUs.
-NODES = {"a": ("h1", 1), "n08": ("h2", 3), "n09": ("h3", 2)}
-
-
-class Slurm:
-    def __init__(self, cluster, folder):
-        self._cluster = cluster
-        self._setting = f"export SLURM_CONF={folder}/slurm.conf"
-        settings = {
-            "ClusterName": "test",
-            "SlurmctldHost": "h1",
-            "SlurmUser": "root",
-            "StateSaveLocation": folder,
-            "SlurmdSpoolDir": f"{folder}/%n",
-            "SlurmdPidFile": "/run/%n.pid",
-            "SlurmdLogFile": f"{folder}/%n.log",
-            "SlurmctldLogFile": f"{folder}/controller.log",
-            "SlurmdParameters": "config_overrides",
-            "SchedulerParameters": "batch_sched_delay=0",
-            "SelectType": "select/cons_tres",
-            "SelectTypeParameters": "CR_CPU",
-            "ProctrackType": "proctrack/linuxproc",
-            "TaskPlugin": "task/none",
-            "MailProg": "/bin/true",
-        }
-        lines = [f"{name}={value}" for name, value in settings.items()]
-        lines += [f"NodeName={name} NodeHostname={host} CPUs={cpus}" for name, (host, cpus) in NODES.items()]
-        (folder / "slurm.conf").write_text("\n".join([*lines, "PartitionName=all Nodes=ALL Default=YES", ""]))
-        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-        # All hosts have one /run, so one munged serves them.
-        munge = "munged --key-file=/run/munge/key --seed-file=/run/munge/seed --log-file=/run/munge/log"
-        self.run(f"mkdir -m 755 /run/munge; mungekey -k /run/munge/key; {munge}; slurmctld", "h1")
-        for name, (host, _) in NODES.items():
-            self.run(f"mkdir {folder}/{name}; slurmd -N {name}", host)
-        # A job finds srun and Roundel there, and neither scontrol nor ssh.
-        self.path = folder / "bin"
-        self.path.mkdir()
-        for tool in ("srun", "bash", "sh", "sleep", "setsid", "touch", "hostname"):
-            (self.path / tool).symlink_to(shutil.which(tool))
-        (self.path / "roundel").symlink_to(ROUNDEL)
-        self.await_idle()
-
-    def run(self, script, host="head"):
-        return self._cluster.run(host, f"{self._setting}; {script}")
-
-    def await_idle(self):
-        wait_until(
-            lambda: self.run("sinfo -h -t idle -o %D").strip() == "3", lambda: self.run("sinfo -N -l"), 60
-        )
-
-    def submit(self, folder, *words):
-        command = [shutil.which("sbatch"), "--parsable", "--output=output", *map(str, words)]
-        return self.run(f"cd {folder}; PATH={self.path} {shlex.join(command)}").strip()
-
-    def processes_of(self, job):
-        """On our own nodes: another Slurm on this machine may have a job with the same number."""
-        guests = filter(self._cluster.hosts_guest, living_processes())
-        return [process for process in guests if process.environment.get("SLURM_JOB_ID") == job]
-
-    def await_end(self, job):
-        """Returns its state and its exit code."""
-
-        def ended():
-            found = re.search(r"(?s)JobState=(\w+).* ExitCode=(\d+)", self.run(f"scontrol show job {job}"))
-            return found[1] not in ("PENDING", "RUNNING", "COMPLETING") and (found[1], int(found[2]))
-
-        return wait_until(ended, f"Slurm's job {job} to end", 90)
-
-
-@pytest.fixture(scope="module")
-def slurm(tmp_path_factory):
-    assert os.geteuid() == 0, "Slurm needs root"
-    with (
-        contextlib.closing(Cluster(tmp_path_factory.mktemp("hosts"))) as cluster,
-        contextlib.ExitStack() as rules,
-    ):
-        for host in cluster.hosts:
-            rules.enter_context(cluster.firewall(host, "tcp dport 22 reject"))
-        yield Slurm(cluster, tmp_path_factory.mktemp("slurm"))
-
-
-def output_in(folder):
-    return (folder / "output").read_text() if (folder / "output").exists() else ""
+from slurm_cluster import NODES, output_in
 
 
 def test_a_job_on_an_uneven_allocation_needs_no_flags(slurm, tmp_path):
