@@ -46,6 +46,22 @@ std::optional<std::string> group_of(const std::string& controller, const std::st
   return std::nullopt;
 }
 
+/// Of some counters in a file of "key number" lines. In version 2, a group whose parent has not passed the
+/// controller on is accounted in an ancestor.
+uint64_t sum_of(const std::vector<std::string>& folders, const char* file,
+                std::initializer_list<std::string_view> keys) {
+  for (const std::string& folder : folders) {
+    const std::string text = '\n' + read_file(folder + file);
+    std::optional<uint64_t> sum;
+    for (const std::string_view key : keys) {
+      if (const size_t at = text.find(concat('\n', key, ' ')); at != std::string::npos)
+        sum = sum.value_or(0) + leading_number(text.substr(at + key.size() + 2)).value_or(0);
+    }
+    if (sum) return *sum;
+  }
+  return 0;
+}
+
 }  // namespace
 
 Cgroups::Cgroups(const std::string& proc) {
@@ -101,15 +117,13 @@ std::optional<uint64_t> Cgroups::memory_limit() const {
   return lowest < kNoMemoryLimit ? std::optional(lowest) : std::nullopt;
 }
 
+uint64_t Cgroups::memory_held() const {
+  return memory_.unified ? sum_of(memory_.folders, "/memory.stat", {"anon", "shmem"})
+                         : sum_of(memory_.folders, "/memory.stat", {"total_rss", "total_shmem"});
+}
+
 uint64_t Cgroups::memory_kills() const {
-  constexpr std::string_view kKey = "\noom_kill ";
-  // In version 2, a group whose parent has not passed the controller on is accounted in an ancestor.
-  for (const std::string& folder : memory_.folders) {
-    const std::string text = read_file(folder + (memory_.unified ? "/memory.events" : "/memory.oom_control"));
-    const size_t at = text.find(kKey);
-    if (at != std::string::npos) return leading_number(text.substr(at + kKey.size())).value_or(0);
-  }
-  return 0;
+  return sum_of(memory_.folders, memory_.unified ? "/memory.events" : "/memory.oom_control", {"oom_kill"});
 }
 
 }  // namespace roundel::agent

@@ -25,6 +25,9 @@ class Cgroups {
   /// The lowest among the group and its ancestors, in bytes.
   [[nodiscard]] std::optional<uint64_t> memory_limit() const;
 
+  /// What the group uses that the kernel cannot take back without swap, in bytes.
+  [[nodiscard]] uint64_t memory_held() const;
+
   /// How many of the group's processes the kernel has ever killed for lack of memory.
   [[nodiscard]] uint64_t memory_kills() const;
 

@@ -1,6 +1,8 @@
 #include "agent/host/memory_kills.h"
 
+#include <algorithm>
 #include <csignal>
+#include <utility>
 
 #include "common/concat.h"
 
@@ -13,8 +15,11 @@ constexpr Duration kRecent{10'000};
 
 }  // namespace
 
-MemoryKills::MemoryKills(EventLoop& loop, const Cgroups& cgroups)
-    : cgroups_(cgroups), count_(cgroups.memory_kills()), next_sample_(loop) {
+MemoryKills::MemoryKills(EventLoop& loop, const Cgroups& cgroups, std::function<void(const std::string&)> warn)
+    : cgroups_(cgroups),
+      warn_(cgroups.memory_limit() ? std::move(warn) : nullptr),
+      count_(cgroups.memory_kills()),
+      next_sample_(loop) {
   next_sample_.start(kSamplePeriod, [this] { sample(); });
 }
 
@@ -31,7 +36,16 @@ void MemoryKills::sample() {
   const uint64_t count = cgroups_.memory_kills();
   if (count > count_) last_kill_ = steady_now();
   count_ = std::max(count, count_);
+  if (warn_) warn_if_nearly_full();
   next_sample_.start(kSamplePeriod, [this] { sample(); });
+}
+
+void MemoryKills::warn_if_nearly_full() {
+  const std::optional<uint64_t> limit = cgroups_.memory_limit();
+  const uint64_t held = cgroups_.memory_held();
+  if (!limit || held < *limit / 10 * 9) return;
+  std::exchange(warn_, nullptr)(concat(" is running out of memory: it holds ", held >> 20, " of the ", *limit >> 20,
+                                       " MiB that its cgroup allows, beyond which the kernel kills"));
 }
 
 }  // namespace roundel::agent

@@ -1,6 +1,7 @@
 #include <stdexcept>
 
 #include "launcher/cli/cluster_flags.h"
+#include "launcher/cli/mpi_operator.h"
 #include "launcher/cli/subcommands.h"
 #include "tools/bench/options.h"
 
@@ -42,9 +43,10 @@ FlagGroups bench_flags() {
 
 Request parse_bench(std::span<const std::string> words, Notes& notes) {
   const FlagGroups flags = bench_flags();
-  const Arguments arguments(flags, words);
+  Arguments arguments(flags, words);
   if (arguments.has("--help"))
     return Reply{0, concat(bench::kPurpose, kExamples, describe_flags(flags), bench::kRemarks)};
+  fall_back_on_mpi_operator(arguments, notes);
   Options options = read_cluster(arguments, notes, kLocalWorkers);
   arguments.refuse_command("bench");
   options.program.command = worker_command(arguments, most_workers(options));

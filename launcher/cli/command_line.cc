@@ -24,6 +24,7 @@ constexpr auto kSubcommands = std::to_array<Subcommand>({
     {"bench", " [options]", "Time collective operations on your hosts", parse_bench, bench_flags},
     {"pod", " [options] -- COMMAND [ARGUMENT...]", "Be the entrypoint of a Kubernetes job's pods", parse_pod,
      pod_flags, "COMMAND"},
+    {"pod-gc", " JOB...", "Have Kubernetes replace the pods of lost nodes", parse_pod_gc, only_help_flag},
     {"agent", " --listen ADDRESS --key FILE", "Serve jobs on this host, with no SSH", parse_agent,
      agent_flags},
     {"keygen", " FILE", "Make the key for agents and pods", parse_keygen, only_help_flag, "FILE"},

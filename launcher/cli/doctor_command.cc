@@ -1,4 +1,5 @@
 #include "launcher/cli/cluster_flags.h"
+#include "launcher/cli/mpi_operator.h"
 #include "launcher/cli/subcommands.h"
 
 namespace roundel::launcher {
@@ -23,8 +24,9 @@ FlagGroups doctor_flags() { return {host_flags(), connection_flags(), {"Help", {
 
 Request parse_doctor(std::span<const std::string> words, Notes& notes) {
   const FlagGroups flags = doctor_flags();
-  const Arguments arguments(flags, words);
+  Arguments arguments(flags, words);
   if (arguments.has("--help")) return Reply{0, concat(kIntroduction, describe_flags(flags), kRemarks)};
+  fall_back_on_mpi_operator(arguments, notes);
   Options job = read_cluster(arguments, notes, 1);
   job.program.command = arguments.command();
   return DoctorOptions{job.hosts, job.workers, job.program, job.connect};

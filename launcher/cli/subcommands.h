@@ -21,6 +21,7 @@ inline constexpr Flag kJobFlag{"--job", "PID", "The launcher's process id, if yo
 [[nodiscard]] Request parse_drain(std::span<const std::string> words, Notes& notes);
 [[nodiscard]] Request parse_keygen(std::span<const std::string> words, Notes& notes);
 [[nodiscard]] Request parse_pod(std::span<const std::string> words, Notes& notes);
+[[nodiscard]] Request parse_pod_gc(std::span<const std::string> words, Notes& notes);
 [[nodiscard]] Request parse_status(std::span<const std::string> words, Notes& notes);
 
 // Their flags. Those of `run` are in run_command.h.

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "control/event_loop.h"
@@ -29,8 +30,14 @@ class ServiceWatch {
 
  private:
   struct Shared;
+
+  /// Logs each trouble once, and the end of all.
+  void report(const std::string& trouble);
+
   std::shared_ptr<Shared> shared_;
-  Timer no_pods_;
+  std::string service_;
+  Time last_well_ = steady_now();
+  std::set<std::string> told_;
 };
 
 }  // namespace roundel::launcher

@@ -15,6 +15,7 @@ Membership::Membership(const std::vector<Host>& hosts, Settings settings)
     HostState& state = slots_.hosts.emplace_back(
         HostState{.name = host.name, .rack = host.rack, .counts_gpus = host.gpu_slots != 0});
     state.set_slots(host.slots);
+    state.ranks = host.ranks;
     slots_.set_presence(state, Presence::kConnecting);
   }
 }
@@ -24,6 +25,7 @@ std::vector<Action> Membership::on(const Event& event, Time now) {
   health_.set_time(now);
   std::visit([this](const auto& which) { handle(which); }, event);
   lifecycle_.advance();
+  if (isolated_since_) return std::exchange(step_.actions, {});
   const bool may_restart = staffing_.is_restarting() && slots_.counts().running == 0 &&
                            !std::holds_alternative<event::Heard>(event);
   if ((std::exchange(needs_staffing_, false) || may_restart) && !recovery_.is_winding_down())
@@ -169,6 +171,8 @@ void Membership::handle(const event::Settled& settled) {
 }
 
 void Membership::handle(const event::Listed& listed) {
+  last_listed_ = step_.now;
+  isolated_since_.reset();
   std::vector<bool> seen(slots_.hosts.size());
   for (const auto& [index, name, rack, slots, incarnation] : listed.hosts) {
     if (index >= slots_.hosts.size()) slots_.hosts.resize(index + 1, {.listed = false});
@@ -337,11 +341,24 @@ void Membership::handle(const event::Tick& /*tick*/) {
   for (const uint32_t host : hosts)
     handle(event::HostLost{
         host, concat(slots_.hosts[host].name, " has been silent for ", whole_seconds(limit), " s")});
+  if (policy_.hosts_are_pods) weigh_isolation(!hosts.empty(), limit);
   needs_staffing_ = !policy_.is_static();
   if (!lifecycle_.is_training() || staffing_.is_restarting()) return;
   deadlines_.on_tick();
   // A program may take long to load its data.
   if (deadlines_.age() > std::chrono::minutes(10)) checkpoints_.warn_if_stateless();
+}
+
+// Kubernetes replaces a node's pods when it is cut off, this launcher too, so those here must not train on.
+void Membership::weigh_isolation(bool has_silent_host, Duration limit) {
+  // Longer than a few lost queries take, and shorter than Kubernetes needs to notice a lost node.
+  constexpr Duration kTimeForDns{20'000};
+  if (!lifecycle_.is_training()) return isolated_since_.reset();
+  if (has_silent_host && !isolated_since_ && step_.now - last_listed_ > limit / 2) isolated_since_ = step_.now;
+  if (!isolated_since_ || step_.now - *isolated_since_ < kTimeForDns) return;
+  lifecycle_.step_aside(
+      "pods and the cluster's DNS have fallen silent together, so this launcher's node may be cut off; it "
+      "leaves the job to the pod that replaces it");
 }
 
 void Membership::drop(uint32_t host) {

@@ -85,6 +85,7 @@ class Membership {
 
   void reach(Stage stage);
   void drop(uint32_t host);
+  void weigh_isolation(bool has_silent_host, Duration limit);
 
   Policy policy_;
   const bool has_peers_;
@@ -103,6 +104,9 @@ class Membership {
 
   bool needs_staffing_ = false;  ///< At the end of the event in hand, and not only at the next tick.
   std::optional<event::HostLost> last_loss_;
+  Time last_listed_;
+  /// Pods have fallen silent, and so has the cluster's DNS. Until that is heard again, nothing starts or forms.
+  std::optional<Time> isolated_since_;
 };
 
 }  // namespace roundel::launcher

@@ -187,13 +187,18 @@ bool Staffing::tolerates_loss() const {
 void Staffing::lack_slots(uint32_t have, uint32_t need) {
   const std::string lack = concat("the job has ", have, " of the ", need, " slots that it needs");
   if (can_never_have(need)) return lifecycle_.give_up(lack + ", and no more can come");
+  if (policy_.is_queued && have == 0 && is_preparing()) short_since_.reset();
   const Time since = short_since_.emplace(short_since_.value_or(step_.now));
   const int64_t patience = whole_seconds(policy_.patience);
   // Nothing is said of a moment without a worker that is being replaced.
   if (step_.now - since >= std::chrono::seconds(1) && std::exchange(told_of_lack_, since) != since)
     step_.emit(action::Note{concat(lack, ", and waits up to ", patience, " s for more")});
-  if (step_.now - since > policy_.patience)
-    lifecycle_.give_up(concat(lack, " after ", patience, " s; add hosts, or raise --elastic-timeout"));
+  if (step_.now - since <= policy_.patience) return;
+  lifecycle_.give_up(concat(lack, " after ", patience, " s; ",
+                            policy_.hosts_are_pods
+                                ? "see with `kubectl get pods` whether pods are pending or were OOMKilled"
+                                : "add hosts",
+                            ", or raise --elastic-timeout"));
 }
 
 bool Staffing::cannot_start() const { return is_preparing() && can_never_have(policy_.first_size); }

@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kMaxAttempts = 7;
 constexpr Duration kFirstLoginPause{50};
+constexpr const char* kNoAnswer = "it does not answer";
 
 bool mentions(const std::string& words, std::initializer_list<std::string_view> phrases) {
   return std::any_of(phrases.begin(), phrases.end(),
@@ -26,6 +27,14 @@ bool may_pass(const std::string& words) {
                            "Could not resolve hostname"});
 }
 
+/// How ssh's words show a pod that is still starting. Empty if they show something else.
+std::string explain_absence(const std::string& words) {
+  if (mentions(words, {"Could not resolve hostname"})) return "its name does not resolve";
+  if (mentions(words, {"Connection refused"})) return "its sshd is not up";
+  if (mentions(words, {"No route to host", "Network is unreachable"})) return "there is no route to it";
+  return may_pass(words) ? kNoAnswer : "";
+}
+
 /// A quiet ssh gives no reason at all.
 bool may_be_new_key(const std::string& words) {
   return words.empty() ||
@@ -35,12 +44,13 @@ bool may_be_new_key(const std::string& words) {
 }  // namespace
 
 LoginLink::LoginLink(EventLoop& loop, RpcClient& client, LoginQueue& queue, Route route,
-                     std::chrono::seconds timeout, Callbacks callbacks)
+                     std::chrono::seconds timeout, bool awaits_host, Callbacks callbacks)
     : AgentLink(route.host, std::move(callbacks)),
       loop_(loop),
       client_(client),
       route_(std::move(route)),
       timeout_(timeout),
+      hindrance_(awaits_host && route_.kind == Route::Kind::kSsh ? kNoAnswer : ""),
       deadline_(loop),
       next_attempt_(loop) {
   if (route_.remote()) {
@@ -59,8 +69,8 @@ void LoginLink::close(Callback done) {
 
 void LoginLink::begin() {
   deadline_.start(timeout_, [this] {
-    fail(concat("no agent answered on ", route_.host, " within ", timeout_.count(),
-                " s; check that the host is up, or raise --start-timeout"));
+    fail(concat("no agent answered on ", route_.host, " within ", timeout_.count(), " s",
+                hindrance_.empty() ? "" : ": ", hindrance_, "; check that the host is up, or raise --start-timeout"));
   });
   attempt();
 }
@@ -84,20 +94,30 @@ void LoginLink::attempt_failed(const Exit& exit) {
   }
   if (route_.kind != Route::Kind::kSsh || exit.code != Route::kSshFailedStatus)
     return fail(route_.explain(exit));
-  const std::string words = last_words();
-  if (may_be_new_key(words) && !key_query_) {
+  if (may_be_new_key(last_words()) && !key_query_) {
     key_query_.emplace(loop_, route_, [this, exit](bool unset) {
-      if (!unset) return fail(route_.explain(exit));
+      if (!unset) return retry(exit);
       log(concat("accepting the host key of ", route_.host, " if it is new"));
       route_.adjusted = true;
       attempt_after(Duration(0));
     });
     return;
   }
-  if (!may_pass(words) || attempts_ >= kMaxAttempts) return fail(route_.explain(exit));
-  log(concat("the login to ", route_.host, " was cut off; trying again"));
+  retry(exit);
+}
+
+void LoginLink::retry(const Exit& exit) {
+  const std::string words = last_words();
+  if (!hindrance_.empty()) {
+    // A quiet ssh gives no reason.
+    hindrance_ = words.empty() ? "ssh fails without a word" : explain_absence(words);
+    if (hindrance_.empty()) return fail(route_.explain(exit));
+  } else {
+    if (!may_pass(words) || attempts_ >= kMaxAttempts) return fail(route_.explain(exit));
+    log(concat("the login to ", route_.host, " was cut off; trying again"));
+  }
   // Logins that were turned away together should not come back together.
-  const Duration pause = kFirstLoginPause * (1 << (attempts_ - 1));
+  const Duration pause = kFirstLoginPause * (1 << (std::min(attempts_, kMaxAttempts - 1) - 1));
   attempt_after(pause + Duration(std::hash<std::string>()(route_.host) % pause.count()));
 }
 
@@ -109,6 +129,7 @@ void LoginLink::stop_trying() {
   deadline_.cancel();
   next_attempt_.cancel();
   ticket_.reset();
+  hindrance_.clear();
 }
 
 // Later, since the callback leads to close(), which destroys whatever is calling us.

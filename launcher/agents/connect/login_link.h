@@ -15,18 +15,22 @@ namespace roundel::launcher {
 /// tries again after a failure that may pass.
 class LoginLink final : public AgentLink {
  public:
-  /// `timeout` counts from its turn. No callback comes from the constructor. Throws Failure if a local agent
+  /// `timeout` counts from its turn. With `awaits_host`, a login is tried for all of that time while the host's
+  /// name or its sshd is missing. No callback comes from the constructor. Throws Failure if a local agent
   /// cannot be started.
   LoginLink(EventLoop& loop, RpcClient& client, LoginQueue& queue, Route route, std::chrono::seconds timeout,
-            Callbacks callbacks);
+            bool awaits_host, Callbacks callbacks);
 
   void close(Callback done) override;
   [[nodiscard]] std::string last_words() const override { return process_ ? process_->last_words() : ""; }
+  [[nodiscard]] std::string hindrance() const override { return hindrance_; }
 
  private:
   void begin();
   void attempt();
   void attempt_failed(const Exit& exit);
+  /// Or fails, if the cause will not pass.
+  void retry(const Exit& exit);
   void attempt_after(Duration pause);
   void stop_trying();
   void fail(const std::string& reason);
@@ -36,6 +40,7 @@ class LoginLink final : public AgentLink {
   Route route_;
   std::chrono::seconds timeout_;
   int attempts_ = 0;
+  std::string hindrance_;  ///< Not empty for as long as the host is awaited.
   std::optional<LoginQueue::Ticket> ticket_;
   Timer deadline_;
   Timer next_attempt_;
