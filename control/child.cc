@@ -177,6 +177,12 @@ std::vector<std::string> own_environment() {
   return variables;
 }
 
+std::string working_directory() {
+  const std::unique_ptr<char, void (*)(void*)> path(::get_current_dir_name(), std::free);
+  if (!path) throw_errno("read the working directory");
+  return path.get();
+}
+
 void set_variable(std::vector<std::string>& environment, const std::string& name, const std::string& value) {
   std::erase_if(environment,
                 [prefix = name + '='](const std::string& each) { return each.starts_with(prefix); });

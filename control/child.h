@@ -83,6 +83,9 @@ class Child {
 /// This process's variables, as NAME=value.
 [[nodiscard]] std::vector<std::string> own_environment();
 
+/// As the user's shell spells it: the target of a symbolic link or automount may differ between hosts.
+[[nodiscard]] std::string working_directory();
+
 /// In such a list, in place of any other of that name.
 void set_variable(std::vector<std::string>& environment, const std::string& name, const std::string& value);
 

@@ -16,6 +16,7 @@ inline constexpr std::string_view kAgentMarker = "\x02roundel agent ready\x03";
 
 inline constexpr const char* kControlMethod = "/roundel.wire.Agent/Control";
 inline constexpr const char* kOutputMethod = "/roundel.wire.Agent/Output";
+inline constexpr const char* kRegisterMethod = "/roundel.wire.Master/Register";
 
 /// Where a standing agent listens, unless it is told otherwise.
 inline constexpr uint16_t kAgentPort = 7117;
@@ -23,6 +24,10 @@ inline constexpr uint16_t kAgentPort = 7117;
 /// The arguments of `roundel agent` with which an agent starts the process that asks the GPU driver.
 inline constexpr const char* kListGpus = "--list-gpus";
 inline constexpr const char* kListGpusAndNccl = "--list-gpus-and-nccl";
+
+/// Likewise for the adopter of workers that another launcher has started, and for its node or launcher.
+inline constexpr const char* kAdoptFlag = "--adopt";
+inline constexpr const char* kLaunchAdoptedFlag = "--launch-adopted";
 
 inline constexpr int kUsageStatus = 2;
 inline constexpr int kSignalledStatus = 128;  ///< Plus the signal's number, as in a shell.

@@ -33,6 +33,7 @@
 #include "control/descriptors.h"
 #include "control/secret.h"
 #include "control/tcp.h"
+#include "control/tls_handshakes.h"
 
 namespace roundel {
 namespace {
@@ -209,6 +210,14 @@ class CallStream final : public Stream {
   [[nodiscard]] std::string ending() const override { return call_->ending(); }
   [[nodiscard]] std::string caller() const override { return call_->caller(); }
 
+  // gRPC gives "ipv4:10.0.0.2:41234" or "ipv6:%5Bfd00::2%5D:41234", with brackets in older releases.
+  [[nodiscard]] std::string peer() const override {
+    const std::string uri = call_->context.peer();
+    const size_t start = uri.find(':') + 1;
+    const size_t bracket = uri[start] == '%' ? 3 : uri[start] == '[' ? 1 : 0;
+    return uri.substr(start + bracket, uri.rfind(':') - start - 2 * bracket);
+  }
+
  private:
   std::shared_ptr<Call<Side>> call_;
 };
@@ -237,7 +246,7 @@ std::vector<std::unique_ptr<Stream>> start_calls(const std::shared_ptr<grpc::Cha
 DialTrouble explain_dial(const std::string& ending) {
   const auto mentions = [&](const char* words) { return ending.find(words) != std::string::npos; };
   if (mentions("CERTIFICATE_VERIFY_FAILED") || mentions("certificate verify failed") || mentions("Peer name"))
-    return {"it has another key; copy one key file to every host", false};
+    return {"it has another key; copy one key file to every host", false, true};
   if (mentions("Ssl handshake failed")) return {"something other than an agent answers there", false};
   if (mentions("DNS resolution failed") || mentions("errors resolving")) return {"its name does not resolve"};
   if (mentions("Connection refused")) return {"nothing listens there"};
@@ -294,6 +303,7 @@ struct RpcServer::State : std::enable_shared_from_this<State> {
                           const auto self = weak.lock();
                           if (!ok || !self) return;
                           self->accept();
+                          self->note_proof(call->context.peer());
                           self->on_call(call->context.method(),
                                         std::make_unique<CallStream<ServerSide>>(call));
                         }));
@@ -309,7 +319,13 @@ struct RpcServer::State : std::enable_shared_from_this<State> {
     accept();
   }
 
-  void adopt(Fd connection) const {
+  /// `peer` ends with a colon and the port.
+  void note_proof(const std::string& peer) {
+    handshakes.note_proof(std::strtoul(&peer[peer.rfind(':') + 1], nullptr, 10));
+  }
+
+  void adopt(Fd connection) {
+    handshakes.begin(connection.get());
     const int on = 1;
     ::setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
@@ -325,6 +341,7 @@ struct RpcServer::State : std::enable_shared_from_this<State> {
   std::optional<CompletionThread> thread;
   // We accept connections and hand them over, since gRPC 1.51 stops for good once descriptors have run out.
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> intake;
+  TlsHandshakes handshakes;
   std::list<Acceptor> listeners;
 };
 
@@ -346,8 +363,11 @@ RpcServer::RpcServer(EventLoop& loop, const std::string& address, const Key& key
   state_ = std::make_shared<State>();
   state_->on_call = std::move(on_call);
   try {
-    for (Fd& socket : bind_named(address))
-      state_->listeners.emplace_back(loop, std::move(socket), std::bind_front(&State::adopt, state_.get()));
+    for (Fd& socket : bind_named(address)) {
+      state_->listeners.emplace_back(loop, std::move(socket),
+                                     std::bind_front(&TlsHandshakes::make_room, &state_->handshakes),
+                                     std::bind_front(&State::adopt, state_.get()));
+    }
   } catch (const Failure& failure) {
     throw Failure(failure.kind(), "cannot listen on ", address, ": ", failure.what(),
                   "; check that the address is this host's, and that the port is free and permitted");

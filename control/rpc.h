@@ -33,11 +33,15 @@ class Stream {
 
   /// Of a call to a listening server: equal for the calls of one dial, and for no others.
   [[nodiscard]] virtual std::string caller() const = 0;
+
+  /// Of the same: the numeric address that it has come from, with no port.
+  [[nodiscard]] virtual std::string peer() const = 0;
 };
 
 struct DialTrouble {
   std::string text;
   bool may_pass = true;
+  bool has_other_key = false;
 };
 
 /// The ending() of a call that never got an answer, in plain words.

@@ -1,9 +1,11 @@
 #include <csignal>
 #include <exception>
 
+#include "agent/adoption/adopter.h"
 #include "agent/agent.h"
 #include "agent/daemon/serve.h"
 #include "agent/gpus/listing.h"
+#include "agent/node/node.h"
 #include "agent/process/keeper.h"
 #include "common/concat.h"
 #include "control/descriptors.h"
@@ -11,7 +13,7 @@
 #include "launcher/cli/command_line.h"
 #include "launcher/cli/subcommands.h"
 #include "launcher/job/run.h"
-#include "launcher/output/pod_log.h"
+#include "launcher/output/node_log.h"
 
 namespace roundel {
 namespace {
@@ -29,7 +31,7 @@ int carry_out(const launcher::Reply& reply) {
 }
 
 int carry_out(const launcher::Options& options) {
-  if (options.connect.runs_in_pods()) agent::fork_under_init();
+  if (options.connect.runs_on_nodes()) agent::fork_under_init();
   return launcher::run_job(options);
 }
 
@@ -62,21 +64,20 @@ int carry_out(const launcher::MakeKey& request) {
   return 0;
 }
 
-int carry_out(const launcher::ServePod& request) {
+int carry_out(const launcher::ServeNode& request) {
   agent::fork_under_init();
-  const launcher::DaemonOptions& daemons = request.job.connect.daemons.value();
-  const auto open_log = [&](EventLoop& loop) -> agent::Pod::Show {
-    return std::bind_front(&launcher::PodLog::show,
-                           std::make_shared<launcher::PodLog>(loop, request.job.output));
-  };
-  return agent::serve_pod({.name = request.name,
-                           .address = request.address,
-                           .key = daemons.key,
-                           .is_elastic = !request.job.elastic.policy.is_static(),
-                           .patience = daemons.launcher_timeout,
-                           .launcher = request.launcher,
-                           .role_variable = launcher::kPodRoleVariable,
-                           .open_log = open_log});
+  return agent::serve_node(request.node, [&](EventLoop& loop) -> agent::NodeOutput {
+    const auto shown = std::make_shared<launcher::NodeLog>(loop, request.output);
+    return {std::bind_front(&launcher::NodeLog::place, shown),
+            std::bind_front(&launcher::NodeLog::show, shown)};
+  });
+}
+
+int carry_out(const AdopterOptions& options) { return agent::serve_adopter(options); }
+
+int carry_out(const launcher::PodGc& task) {
+  agent::fork_under_init();
+  return launcher::run_pod_gc(task);
 }
 
 int carry_out(const launcher::StatusQuery& request) {
@@ -93,12 +94,12 @@ int carry_out(const launcher::ListGpus& request) { return agent::list_gpus(reque
 
 int dispatch(const std::vector<std::string>& words) {
   fill_standard_descriptors();
+  // If whoever started us ignored it, the kernel would reap our children and their statuses would be lost.
+  ::signal(SIGCHLD, SIG_DFL);
   launcher::Notes notes;
   const launcher::Request request = launcher::parse_command_line(words, notes);
   for (const std::string& note : notes) say(note);
   ::signal(SIGPIPE, SIG_IGN);
-  // If whoever started us ignored it, the kernel would reap our children and their statuses would be lost.
-  ::signal(SIGCHLD, SIG_DFL);
   return std::visit([](const auto& kind) { return carry_out(kind); }, request);
 }
 

@@ -57,17 +57,24 @@ void Daemon::listen(const wire::Inventory& inventory) {
         LogLevel::kWarning);
   }
   std::vector<std::string> gpus = name_gpus(inventory);
-  const size_t gpu_count = gpus.size();
+  const uint32_t gpu_count = gpus.size();
   const uint32_t total = settings_.slots != 0 ? settings_.slots : gpus.empty() ? count_cores() : gpu_count;
-  if (!settings_.pod_name.empty()) gpus.clear();
+  if (!settings_.node_name.empty()) gpus.clear();
   slots_.emplace(total, settings_.slots != 0, std::move(gpus));
-  server_.emplace(
-      loop_, settings_.address, settings_.key,
-      [this](std::string_view method, std::unique_ptr<Stream> stream) { accept(method, std::move(stream)); });
-  callbacks_.on_listening(server_->port(), total, gpu_count);
+  for (const std::string& address : settings_.addresses) {
+    try {
+      server_.emplace(loop_, address, settings_.key, std::bind_front(&Daemon::accept, this));
+    } catch (const Failure&) {
+      if (&address == &settings_.addresses.back()) throw;
+      continue;
+    }
+    return callbacks_.on_listening({address, server_->port(), total, gpu_count});
+  }
 }
 
 void Daemon::accept(std::string_view method, std::unique_ptr<Stream> stream) {
+  if (method == kRegisterMethod && callbacks_.on_registration)
+    return callbacks_.on_registration(std::move(stream));
   if (method != kControlMethod && method != kOutputMethod) return;
   const std::string id = stream->caller();
   const auto [entry, is_new] = callers_.try_emplace(
@@ -83,16 +90,16 @@ void Daemon::consider(Caller& caller, const wire::Claim& claim) {
   const auto not_now = [&](std::string_view why) {
     caller.reject(concat("the agent there ", why), wire::Rejection::PASSING);
   };
-  const std::string& pod = settings_.pod_name;
-  if (!pod.empty() && claim.name() != pod) return not_now(concat("is that of ", pod));
+  const std::string& node = settings_.node_name;
+  if (!node.empty() && claim.name() != node) return not_now(concat("is that of ", node));
   for (auto& [id, session] : sessions_) {
     if (session.is_wanted_by(claim)) return session.consider(caller, claim);
   }
   if (is_stopping_) return not_now("is shutting down");
-  if (!pod.empty() && !is_idle()) return not_now("has a job");
+  if (!node.empty() && !is_idle()) return not_now("has a job");
   try {
     const uint64_t id = ++jobs_;
-    sessions_.try_emplace(id, JobSession::Surroundings{loop_, client_, *slots_, settings_.show}, id, caller,
+    sessions_.try_emplace(id, JobSession::Surroundings{loop_, client_, *slots_, settings_.hooks}, id, caller,
                           claim, [this, id](const JobSession::Ending& ending) { retire(id, ending); });
   } catch (const Failure& failure) {
     log(concat("refused ", claim.job(), ": ", failure.what()));
@@ -108,6 +115,10 @@ void Daemon::retire(uint64_t id, const JobSession::Ending& ending) {
   if (ending.successor != nullptr) consider(*ending.successor, claim);
   if (ending.successor == nullptr) log(concat(claim.job(), " has gone"));
   callbacks_.on_job_over(ending);
+}
+
+void Daemon::end_jobs(const std::string& why) {
+  for (auto& [id, session] : sessions_) session.end(why);
 }
 
 void Daemon::signal(int number) {

@@ -12,18 +12,26 @@ namespace roundel::agent {
 class Daemon {
  public:
   struct Settings {
-    std::string address;  ///< "HOST:PORT".
+    std::vector<std::string> addresses;  ///< "HOST:PORT". It listens at the first that is free.
     Key key;
     uint32_t slots = 0;  ///< 0 for one per GPU, or else per core.
     /// If set, it serves one job at a time, which sees all GPUs and must call the host by this name.
-    std::string pod_name{};
-    ShowOutput show{};
+    std::string node_name{};
+    JobSession::Hooks hooks{};
+  };
+
+  struct Listening {
+    std::string address;  ///< From the settings.
+    uint16_t port = 0;
+    uint32_t slots = 0;
+    uint32_t gpus = 0;
   };
 
   struct Callbacks {
-    std::function<void(uint16_t port, uint32_t slots, size_t gpus)> on_listening;
+    std::function<void(const Listening&)> on_listening;
     Callback on_job;
     std::function<void(const JobSession::Ending&)> on_job_over;
+    std::function<void(std::unique_ptr<Stream>)> on_registration{};  ///< For a master. May be null.
   };
 
   /// If it cannot listen, Failure is thrown from here or from the loop.
@@ -32,6 +40,11 @@ class Daemon {
   /// Passes a signal to each job's agent. After one that stops it takes no more jobs, and a second from the
   /// keyboard ends those that it has.
   void signal(int number);
+
+  /// `why` is for the log.
+  void end_jobs(const std::string& why);
+
+  void rename(const std::string& node_name) { settings_.node_name = node_name; }
 
   [[nodiscard]] bool is_idle() const { return sessions_.empty(); }
   [[nodiscard]] bool is_stopping() const { return is_stopping_; }

@@ -132,6 +132,9 @@ void JobSession::obey(const wire::ToAgent& command, const std::string& bytes) {
   if (command.has_setup()) output_->set_window(command.setup().output_window());
   epoch_ = std::max(epoch_, Generation::of(command).epoch);
   journal_.note(command);
+  if (around_.hooks.amend && (command.has_setup() || command.has_start())) {
+    if (wire::ToAgent own = command; around_.hooks.amend(own)) return agent_->send(own.SerializeAsString());
+  }
   agent_->send(bytes);
 }
 
@@ -163,13 +166,13 @@ void JobSession::relay(const std::string& bytes) {
 
 void JobSession::relay_output(const std::string& bytes) {
   wire::OutputChunk chunk;
-  const bool is_shown = around_.show && chunk.ParseFromString(bytes) && !chunk.last();
+  const bool is_shown = around_.hooks.show && chunk.ParseFromString(bytes) && !chunk.last();
   output_->take(bytes, is_shown);
   if (!is_shown) return;
-  around_.show(chunk.rank(), chunk.is_stderr(), std::move(*chunk.mutable_data()),
-               [relay = std::weak_ptr(output_)] {
-                 if (const auto same_job = relay.lock()) same_job->copied();
-               });
+  around_.hooks.show(chunk.rank(), chunk.is_stderr(), std::move(*chunk.mutable_data()),
+                     [relay = std::weak_ptr(output_)] {
+                       if (const auto same_job = relay.lock()) same_job->copied();
+                     });
 }
 
 bool JobSession::can_wait_for_launcher() const {
@@ -206,7 +209,8 @@ void JobSession::tick() {
     if (journal_.has_succeeded()) ending_.verdict.emplace();
     return end("has had no launcher for too long, which is --launcher-timeout");
   }
-  if (const size_t lost = is_away_ || !is_adopted_ ? 0 : output_->take_loss(); lost != 0 && !around_.show) {
+  if (const size_t lost = is_away_ || !is_adopted_ ? 0 : output_->take_loss();
+      lost != 0 && !around_.hooks.show) {
     wire::FromAgent message;
     message.mutable_remark()->set_is_warning(true);
     message.mutable_remark()->set_text(concat(lost / 1024, " KiB of output on ", claim_.name(),

@@ -12,19 +12,24 @@
 
 namespace roundel::agent {
 
-/// Shows a chunk of a worker's output, and then calls `done`.
-using ShowOutput = std::function<void(uint32_t rank, bool is_stderr, std::string bytes, Callback done)>;
-
 /// One job on a standing agent, from its Claim until its last process has gone. It relays between the
 /// launcher and the job's agent. While an elastic job has no launcher, it sends the heartbeats itself, and it
 /// hands the workers to the next launcher. Use it on the loop's thread.
 class JobSession {
  public:
+  /// What a node does itself. Each may be null.
+  struct Hooks {
+    /// Shows a chunk of a worker's output, and then calls `done`.
+    std::function<void(uint32_t rank, bool is_stderr, std::string bytes, Callback done)> show;
+    /// Sees each Setup and Start before the job's agent does. Returns whether it has changed the command.
+    std::function<bool(wire::ToAgent&)> amend;
+  };
+
   struct Surroundings {
     EventLoop& loop;
     RpcClient& client;
     Slots& slots;
-    const ShowOutput& show;  ///< May be null.
+    const Hooks& hooks;
   };
 
   struct Ending {

@@ -22,12 +22,12 @@ int serve_daemon(const std::string& address, const Key& key, uint32_t slots) {
   });
   const Log lines(LogLevel::kInfo, true,
                   [](const std::string& line) { (void)write_all(STDERR_FILENO, line); });
-  const auto announce = [&](uint16_t port, uint32_t total, size_t /*gpus*/) {
-    log(concat("listening on ", address.substr(0, address.rfind(':') + 1), port, ", with ", total,
-               total == 1 ? " slot" : " slots"));
+  const auto announce = [&](const Daemon::Listening& at) {
+    log(concat("listening on ", address.substr(0, address.rfind(':') + 1), at.port, ", with ", at.slots,
+               at.slots == 1 ? " slot" : " slots"));
   };
   daemon.emplace(
-      loop, Daemon::Settings{address, key, slots},
+      loop, Daemon::Settings{{address}, key, slots},
       Daemon::Callbacks{announce, [] {}, [&](const JobSession::Ending& /*ending*/) { stop_if_done(); }});
   loop.run();
   return 0;

@@ -16,10 +16,34 @@ void BringUp::hear(uint32_t host, const wire::FromAgent& message) {
   if (ready_.contains(host)) last_heard_ = host;
   if (message.has_inventory()) return counted(host, message.inventory());
   if (message.has_probed() && message.probed().diagnosis() == 0) return probed(host, message.probed());
+  if (const wire::GpusListed& listed = message.gpus_listed(); message.has_gpus_listed()) {
+    machines_.note_gpus(host, {{listed.uuids().begin(), listed.uuids().end()}, listed.may_share()});
+    return follow_rulings();
+  }
   if (!message.has_prepared()) return;
   hosts_.enter(host, message.prepared());
   prepared_.insert(host);
-  probe(host);
+  for (const uint32_t each : machines_.enter(host, machine_entry(host))) fleet_.send(each, Commands::list_gpus());
+  follow_rulings();
+}
+
+SharedMachines::Entry BringUp::machine_entry(uint32_t host) const {
+  const AddressBook::Entry& known = hosts_.addresses[host];
+  std::vector<std::string> addresses = known.addresses;
+  std::ranges::sort(addresses);
+  return {hosts_[host].name, hosts_[host].slots, known.machine, std::move(addresses)};
+}
+
+void BringUp::follow_rulings() {
+  while (const std::optional<SharedMachines::Ruling> ruling = machines_.next_ruling()) {
+    if (!ruling->warning.empty()) log(ruling->warning, LogLevel::kWarning);
+    if (!ruling->refusal.empty()) {
+      feed_(event::Fault{ruling->refusal, kUsageStatus, ruling->host});
+      continue;
+    }
+    accepted_.insert(ruling->host);
+    probe(ruling->host);
+  }
 }
 
 void BringUp::counted(uint32_t host, const wire::Inventory& inventory) {
@@ -50,7 +74,7 @@ void BringUp::counted(uint32_t host, const wire::Inventory& inventory) {
 void BringUp::set_up(uint32_t host) {
   awaiting_setup_.push_back(host);
   // Pods wait until all are connected, so that a fault of one finds the others there to be told of it.
-  const bool lacks_pods = hosts_.options().runs_in_pods() && awaiting_setup_.size() < fleet_.size();
+  const bool lacks_pods = hosts_.options().runs_on_nodes() && awaiting_setup_.size() < fleet_.size();
   if (slot_count_ && (!slot_count_->is_complete() || lacks_pods)) return;
   for (const uint32_t each : std::exchange(awaiting_setup_, {})) {
     if (each < fleet_.size()) fleet_.send(each, commands_.setup(each));
@@ -64,8 +88,8 @@ void BringUp::probe(uint32_t host) {
     probing_[host] = {sponsor, 2};
     fleet_.send(host, commands_.probe({sponsor}));
     fleet_.send(sponsor, commands_.probe({host}));
-  } else if (prepared_.size() == fleet_.size()) {
-    for (const uint32_t each : prepared_) {
+  } else if (accepted_.size() == fleet_.size()) {
+    for (const uint32_t each : accepted_) {
       probing_[each] = {};
       fleet_.send(each, commands_.probe(hosts_.addresses.probe_targets(each)));
     }
@@ -98,6 +122,8 @@ void BringUp::admit(uint32_t host) {
 
 void BringUp::adopt(uint32_t host, const wire::Prepared& prepared, const std::string& address) {
   hosts_.enter(host, prepared);
+  machines_.adopt(host, machine_entry(host));
+  accepted_.insert(host);
   hosts_.addresses.confirm(host, {address});
   prepared_.insert(host);
   ready_.insert(host);
@@ -105,18 +131,20 @@ void BringUp::adopt(uint32_t host, const wire::Prepared& prepared, const std::st
 
 void BringUp::forget(uint32_t host) {
   prepared_.erase(host);
+  machines_.forget(host);
+  accepted_.erase(host);
   probing_.erase(host);
   ready_.erase(host);
   if (last_heard_ == host) last_heard_.reset();
   for (const auto& [other, probes] : probing_) {
     if (probes.sponsor == host) orphans_.push_back(other);
   }
-  if (orphans_.empty()) return;
-  // They get a new sponsor later, since Membership is in the middle of an event.
+  // Those that have waited for it go on later, since Membership is in the middle of an event.
   retry_.start(Duration(0), [this] {
     for (const uint32_t orphan : std::exchange(orphans_, {})) {
       if (probing_.erase(orphan) != 0) probe(orphan);
     }
+    follow_rulings();
   });
 }
 

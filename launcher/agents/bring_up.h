@@ -5,13 +5,15 @@
 
 #include "launcher/agents/fleet.h"
 #include "launcher/hosts/gpu_slot_count.h"
+#include "launcher/hosts/shared_machines.h"
 
 namespace roundel::launcher {
 
 /// Takes each host from "connected" to event::HostReady, in three steps. Use it on the loop's thread.
 ///
 /// 1. Count: if its slots depend on its GPUs, it gets a Setup that asks only for its Inventory.
-/// 2. Set up: it gets the job's Setup, checks that it can run the command, and answers Prepared.
+/// 2. Set up: it gets the job's Setup, checks that it can run the command, and answers Prepared. If it
+///    shares its machine with another host, both list their GPUs, and it is refused if they would use the same.
 /// 3. Probe: if the job spans machines, peers find out at which of its addresses they reach it.
 ///
 /// A static job needs all of its hosts. Step 2 waits until all GPUs are counted, and step 3 until all hosts
@@ -29,10 +31,11 @@ class BringUp {
         fleet_(fleet),
         slot_count_(std::move(slot_count)),
         feed_(std::move(feed)),
+        machines_(!hosts.options().runs_on_nodes()),
         retry_(loop) {}
 
   void connected(uint32_t host);
-  /// Pass it every message. It acts on Inventory, Prepared and Probed.
+  /// Pass it every message. It acts on Inventory, Prepared, GpusListed and Probed.
   void hear(uint32_t host, const wire::FromAgent& message);
   /// In place of the steps, for a host that an earlier launcher has brought up and reached at `address`.
   void adopt(uint32_t host, const wire::Prepared& prepared, const std::string& address);
@@ -53,6 +56,8 @@ class BringUp {
   [[nodiscard]] bool is_static() const { return slot_count_.has_value(); }
   void counted(uint32_t host, const wire::Inventory& inventory);
   void set_up(uint32_t host);
+  [[nodiscard]] SharedMachines::Entry machine_entry(uint32_t host) const;
+  void follow_rulings();
   void probe(uint32_t host);
   void probed(uint32_t prober, const wire::Probed& probed);
   void check_guessed_interface(uint32_t prober, const wire::Contact& target);
@@ -64,7 +69,9 @@ class BringUp {
   std::optional<GpuSlotCount> slot_count_;
   Feed feed_;
   std::vector<uint32_t> awaiting_setup_;
-  std::set<uint32_t> prepared_;  ///< Past step 2.
+  std::set<uint32_t> prepared_;
+  SharedMachines machines_;
+  std::set<uint32_t> accepted_;  ///< Past step 2.
   std::map<uint32_t, Probes> probing_;
   std::set<uint32_t> ready_;
   std::optional<uint32_t> last_heard_;  ///< Of those that are ready, and so the likeliest to be alive.

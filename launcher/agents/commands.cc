@@ -32,21 +32,19 @@ constexpr size_t kSmallChunkBytes = 64 << 10;
 constexpr size_t kLargeChunkBytes = 256 << 10;
 constexpr size_t kMaxHostsForLargeChunks = 16;
 
-/// As the user's shell spells it: the target of a symbolic link or automount may differ between hosts.
-std::string working_directory() {
-  const std::unique_ptr<char, void (*)(void*)> path(::get_current_dir_name(), std::free);
-  if (!path) throw_errno("read the working directory");
-  return path.get();
+/// Whether the hosts need not have this machine's programs at the same paths.
+bool hosts_have_own_programs(const ConnectOptions& connect) {
+  return connect.runs_on_nodes() || !connect.ssh.remote_path.empty() || connect.slurm.may_enter_container();
 }
 
 /// A program's file, if the search of PATH leads to one outside the system's folders, such as a virtual
 /// environment's. A host that lacks it must not quietly run the system's program of that name.
 std::string expected_program(const std::string& name, const ProgramOptions& options,
                              const ConnectOptions& connect, const std::string& directory) {
-  if (options.bundled || connect.runs_in_pods()) return {};
+  if (options.bundled || hosts_have_own_programs(connect)) return {};
   const char* search_path = std::getenv("PATH");
   const auto sets_path = [](const std::string& variable) { return variable.starts_with("PATH="); };
-  if (search_path == nullptr || name.find('/') != std::string::npos || !connect.ssh.remote_path.empty() ||
+  if (search_path == nullptr || name.find('/') != std::string::npos ||
       std::any_of(options.exports.begin(), options.exports.end(), sets_path)) {
     return {};
   }
@@ -61,7 +59,7 @@ std::string expected_program(const std::string& name, const ProgramOptions& opti
 /// Remote hosts must have this machine's Python at the same path, unless they are said to have their own.
 std::string expected_python(const ProgramOptions& options, const ConnectOptions& connect,
                             const std::string& directory) {
-  if (connect.runs_in_pods() || !connect.ssh.remote_path.empty()) return {};
+  if (hosts_have_own_programs(connect)) return {};
   const std::string own = variable(kOwnPythonVariable);
   return own.empty() ? expected_program("python3", options, connect, directory) : own;
 }
@@ -153,12 +151,13 @@ std::string Commands::setup(uint32_t host, Purpose purpose) const {
   setup.set_inventory_ms(Duration(connect.start_timeout).count() / 2);
   setup.set_bind(program_.bind);
   setup.set_bundled(program_.bundled);
+  setup.set_adopts(program_.adopts);
   setup.set_directory(directory_);
   if (purpose == Purpose::kJob) setup.set_input(program_.input);
   for (const std::string& word : program_.command) setup.add_command(word);
   setup.set_entry(static_cast<wire::Setup::Entry>(program_.entry));
   JobEnvironment environment =
-      job_environment(program_, own_environment(), hosts_.route(host), connect.runs_in_pods());
+      job_environment(program_, own_environment(), hosts_.route(host), connect.runs_on_nodes());
   for (std::string& variable : environment.variables) setup.add_environment(std::move(variable));
   for (std::string& variable : environment.account) setup.add_account_environment(std::move(variable));
   if (hosts_.route(host).remote()) {
@@ -209,6 +208,10 @@ std::map<uint32_t, std::string> Commands::start(const action::Start& start,
   const Master master{first.addresses.at(0), first.master_port};
   const Attempt attempt{job_id(), start.restarts, policy_.max_restarts};
   const std::vector<std::vector<RankInfo>> all_ranks = place_workers(hosts_of(start.plan));
+  const ConnectOptions& connect = hosts_.options();
+  std::optional<SlurmEnvironment> slurm;
+  if (connect.daemons ? connect.daemons->are_slurm_tasks : connect.slurm.stands_in_for_srun)
+    slurm.emplace(hosts_of(start.plan), connect.slurm);
   // A spare sleeps, and needs no cores.
   uint32_t most_members = policy_.spares == 0 ? UINT32_MAX : policy_.max_size;
   if (const uint32_t slots = count_slots(hosts_.all());
@@ -254,8 +257,8 @@ std::map<uint32_t, std::string> Commands::start(const action::Start& start,
       for (const std::string& variable : shared.assigned) worker.add_environment(variable);
       for (std::string& variable : worker_environment(ranks, hosts_[host].name, start.plan.size()))
         worker.add_environment(std::move(variable));
-      if (hosts_.route(host).kind != Route::Kind::kSrun) continue;
-      for (std::string& variable : slurm_environment(ranks)) worker.add_environment(std::move(variable));
+      if (!slurm) continue;
+      for (std::string& variable : slurm->of_worker(ranks)) worker.add_environment(std::move(variable));
     }
     commands[host] = command.SerializeAsString();
   }
@@ -359,6 +362,12 @@ std::string Commands::inquiry(Generation generation, uint64_t number) {
   generation.stamp(message);
   message.mutable_inquiry()->set_number(number);
   return message.SerializeAsString();
+}
+
+std::string Commands::list_gpus() {
+  wire::ToAgent command;
+  command.mutable_list_gpus();
+  return command.SerializeAsString();
 }
 
 std::string Commands::keeps_ranks() {

@@ -61,6 +61,7 @@ class Commands {
   [[nodiscard]] static std::string inquiry(Generation generation, uint64_t number);
   /// Has this rank abort the generation.
   [[nodiscard]] static std::string finding(Generation generation, uint32_t rank, const std::string& reason);
+  [[nodiscard]] static std::string list_gpus();
   [[nodiscard]] static std::string keeps_ranks();
   [[nodiscard]] static std::string signal(int number);
   [[nodiscard]] static std::string input(const std::string& chunk);

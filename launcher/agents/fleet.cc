@@ -46,12 +46,13 @@ void Fleet::connect(uint32_t host) {
   std::shared_ptr<AgentLink> link;
   if (route.kind == Route::Kind::kDaemon) {
     link = std::make_shared<DaemonLink>(
-        loop_, client_, route, timeout, [this, host] { return commands_.claim(host); },
-        std::move(link_callbacks));
-    if (!next_reminder_.pending()) next_reminder_.start(kReminderInterval, [this] { say_who_is_awaited(); });
+        loop_, client_, [this, host] { return hosts_.route(host); }, timeout,
+        [this, host] { return commands_.claim(host); }, std::move(link_callbacks));
   } else {
-    link = std::make_shared<LoginLink>(loop_, client_, logins_, route, timeout, std::move(link_callbacks));
+    link = std::make_shared<LoginLink>(loop_, client_, logins_, route, timeout,
+                                       hosts_.options().ssh.awaits_hosts, std::move(link_callbacks));
   }
+  if (!next_reminder_.pending()) next_reminder_.start(kReminderInterval, [this] { say_who_is_awaited(); });
   agents_[host] = {std::move(link), false, false};
   ++open_;
 }

@@ -38,6 +38,7 @@ event::Listed HostTable::list(const std::vector<Host>& found) {
     Host& known = hosts_[index->second];
     if (host.gpu_slots == 0) known.slots = host.slots;
     known.gpu_slots = host.gpu_slots;
+    if (!host.address.empty()) routes_[index->second] = plan_routes({host}, options_).front();
     listed.hosts.push_back({index->second, host.name, host.rack, known.slots, host.incarnation});
   }
   std::ranges::sort(listed.hosts, {}, &event::Listed::Entry::host);
@@ -48,7 +49,7 @@ void HostTable::add(const std::vector<Host>& fresh) {
   const std::vector<Route> routes = plan_routes(fresh, options_);
   // A host that has a name of its own may be joined by other machines later.
   const auto is_named = [](const Route& route) {
-    return route.may_be_elsewhere() || !names_loopback(route.host);
+    return route.may_be_elsewhere() || (route.kind != Route::Kind::kDaemon && !names_loopback(route.host));
   };
   if (hosts_.empty()) spans_machines_ = std::ranges::any_of(routes, is_named);
   for (size_t i = 0; i < fresh.size(); ++i) {

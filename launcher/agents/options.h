@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,6 +18,8 @@ struct SshOptions {
   /// "~/" is the login's home. An item may also be the roundel executable itself. Empty: the same paths as
   /// here.
   std::string remote_path;
+  /// The hosts are pods that start beside the launcher, so a missing name or sshd may yet come.
+  bool awaits_hosts = false;
 };
 
 /// For hosts that have a standing agent.
@@ -28,19 +31,43 @@ struct DaemonOptions {
   uint32_t purpose = 0;   ///< A fingerprint of the command and the directory.
   bool is_named = false;  ///< By the user, who thereby asks to replace a launcher that has this job.
   std::chrono::seconds launcher_timeout{900};
-  /// The hosts are pods. Each has its own variables, and shows its own ranks' output.
+  /// The hosts are nodes: each has its own command and variables, and shows its own ranks' output.
+  bool are_nodes = false;
+  // Kinds of nodes.
   bool are_pods = false;
+  bool are_on_loopback = false;
+  bool are_slurm_tasks = false;
   std::string service{};  ///< If set, the hosts are whichever pods this headless Service has.
+};
+
+inline constexpr const char* kSrunArgsVariable = "ROUNDEL_SRUN_ARGS";
+
+/// For a job in an allocation of Slurm.
+struct SlurmOptions {
+  /// The nodes that are reached with srun, and the flags that only that node's step needs.
+  std::map<std::string, std::vector<std::string>> steps{};
+  std::vector<std::string> user_flags{};  ///< For every step.
+  /// Workers get Slurm's variables as if they were the tasks of one step.
+  bool stands_in_for_srun = false;
+  std::string local_node{};  ///< If the allocation is this machine alone: Slurm's name for it.
+  /// NAME=value, where the launcher's own do not describe the job.
+  std::vector<std::string> job_variables{};
+
+  /// Then the nodes have other programs and variables than the launcher. Only Slurm's plugins know which
+  /// flags do that.
+  [[nodiscard]] bool may_enter_container() const { return !user_flags.empty(); }
 };
 
 /// How the launcher reaches its hosts.
 struct ConnectOptions {
   SshOptions ssh;
   std::optional<DaemonOptions> daemons;  ///< In place of SSH.
-  std::vector<std::string> slurm_nodes;  ///< Sorted. The hosts among them are reached with srun.
+  SlurmOptions slurm;
   std::chrono::seconds start_timeout{30};
 
-  [[nodiscard]] bool runs_in_pods() const { return daemons && daemons->are_pods; }
+  [[nodiscard]] bool runs_on_nodes() const { return daemons && daemons->are_nodes; }
+  /// Whether the launcher is a pod of its own, which Kubernetes replaces.
+  [[nodiscard]] bool has_own_pod() const { return daemons && !daemons->service.empty(); }
 };
 
 /// From `first` to `last`, both included. The default means any free port.
@@ -66,6 +93,8 @@ struct ProgramOptions {
   EntryPoint entry = EntryPoint::kDetect;
   /// The command is a program of Roundel's own, which each host has beside its `roundel`.
   bool bundled = false;
+  /// mpirun, srun or torchrun has started the workers, and is the one to signal them.
+  bool adopts = false;
   /// NAME=value for every worker, from flags, the config file and -x NAME=value. They beat inherited
   /// variables and the launcher's defaults, and a later one beats an earlier one.
   std::vector<std::string> exports;

@@ -4,6 +4,7 @@
 #include <initializer_list>
 
 #include "common/concat.h"
+#include "launcher/hosts/slurm.h"
 
 namespace roundel::launcher {
 namespace {
@@ -26,12 +27,12 @@ bool is_host_bound(std::string_view variable) {
                           "XDG_RUNTIME_DIR=", "XDG_SESSION_", "_HOROVOD_SECRET_KEY"});
 }
 
-/// srun sets these for each node.
+/// srun sets these for each node, or they tell of tasks that the workers are not.
 bool is_step_bound(std::string_view variable) {
-  return starts_with_any(
-      variable, {"SLURMD_", "SLURM_CPUS_ON_NODE=", "SLURM_CPU_BIND",
-                 "SLURM_GPUS_ON_NODE=", "SLURM_GTIDS=", "SLURM_JOB_GPUS=", "SLURM_PTY_", "SLURM_SRUN_",
-                 "SLURM_STEP", "SLURM_TASK_PID=", "SLURM_TOPOLOGY_", "GPU_DEVICE_ORDINAL="});
+  return starts_with_any(variable, {"SLURMD_", "SLURM_CPUS_ON_NODE=", "SLURM_CPU_BIND",
+                                    "SLURM_GPUS_ON_NODE=", "SLURM_GTIDS=", "SLURM_JOB_GPUS=", "SLURM_PTY_",
+                                    "SLURM_SRUN_", "SLURM_STEP", "SLURM_TASK_PID=", "SLURM_TOPOLOGY_",
+                                    "GPU_DEVICE_ORDINAL=", "SLURM_NTASKS_PER_"});
 }
 
 bool is_account_bound(std::string_view variable) {
@@ -65,9 +66,12 @@ JobEnvironment job_environment(const ProgramOptions& options, std::vector<std::s
   JobEnvironment job;
   for (std::string& variable : own) {
     if (name_of(variable) == "ROUNDEL_ROLE") continue;  // Of a job that this launcher runs in.
+    if (name_of(variable) == kSrunArgsVariable) continue;
     const bool goes_anyway = !route.remote() || is_named_by_user(options, variable);
     if (!goes_anyway && (in_pods || is_host_bound(variable))) continue;
     if (!goes_anyway && route.kind == Route::Kind::kSrun && is_step_bound(variable)) continue;
+    // srun has brought the others along, and the image's own have replaced some.
+    if (!goes_anyway && route.may_enter_container && !variable.starts_with("SLURM_")) continue;
     (!goes_anyway && is_account_bound(variable) ? job.account : job.variables).push_back(std::move(variable));
   }
   job.variables.insert(job.variables.end(), options.exports.begin(), options.exports.end());
@@ -122,10 +126,31 @@ std::vector<std::string> worker_environment(const RankInfo& ranks, const std::st
   };
 }
 
-std::vector<std::string> slurm_environment(const RankInfo& ranks) {
-  return {concat("SLURM_PROCID=", ranks.rank), concat("SLURM_LOCALID=", ranks.local_rank),
-          concat("SLURM_NODEID=", ranks.host), concat("SLURM_NTASKS=", ranks.size),
-          concat("SLURM_NPROCS=", ranks.size)};
+SlurmEnvironment::SlurmEnvironment(std::vector<Host> ring, const SlurmOptions& slurm)
+    : shared_(slurm.job_variables) {
+  for (const Host& host : ring) first_ranks_.push_back(first_ranks_.back() + host.slots);
+  if (ring.size() == 1 && !slurm.local_node.empty()) ring[0].name = slurm.local_node;
+  const uint32_t size = first_ranks_.back();
+  const std::string counts = format_task_counts(ring);
+  shared_.insert(shared_.end(),
+                 {concat("SLURM_NTASKS=", size), concat("SLURM_NPROCS=", size),
+                  concat("SLURM_STEP_NUM_TASKS=", size), concat("SLURM_NNODES=", ring.size()),
+                  concat("SLURM_STEP_NUM_NODES=", ring.size()), "SLURM_TASKS_PER_NODE=" + counts,
+                  "SLURM_STEP_TASKS_PER_NODE=" + counts, "SLURM_STEP_NODELIST=" + format_node_list(ring)});
+}
+
+std::vector<std::string> SlurmEnvironment::of_worker(const RankInfo& ranks) const {
+  const uint32_t first = first_ranks_.at(ranks.host);
+  const uint32_t end = first_ranks_.at(ranks.host + 1);
+  std::string on_node;
+  for (uint32_t rank = first; rank < end; ++rank) on_node += concat(rank == first ? "" : ",", rank);
+  std::vector<std::string> variables = shared_;
+  variables.insert(variables.end(),
+                   {concat("SLURM_PROCID=", ranks.rank), concat("SLURM_LOCALID=", ranks.local_rank),
+                    concat("SLURM_NODEID=", ranks.host), "SLURM_GTIDS=" + on_node,
+                    // Lightning insists on it, and compares it with the node's devices.
+                    concat("SLURM_NTASKS_PER_NODE=", end - first)});
+  return variables;
 }
 
 }  // namespace roundel::launcher

@@ -32,7 +32,7 @@ struct JobEnvironment {
 };
 
 /// Variables that describe the launcher's machine or session go to a remote host only if -x names them.
-/// A pod gets no others either, since it has its own.
+/// A pod gets no others either, since it has its own, and a step that may be in a container only Slurm's.
 [[nodiscard]] JobEnvironment job_environment(const ProgramOptions& options, std::vector<std::string> own,
                                              const Route& route, bool in_pods);
 
@@ -49,7 +49,18 @@ struct HostEnvironment {
 [[nodiscard]] std::vector<std::string> worker_environment(const RankInfo& ranks, const std::string& host_name,
                                                           size_t hosts);
 
-/// What srun would tell a worker that it had started itself, in place of what it has told the agent.
-[[nodiscard]] std::vector<std::string> slurm_environment(const RankInfo& ranks);
+/// What srun would tell the workers if it had started them as one step, in place of what it has told an agent
+/// or the batch script.
+class SlurmEnvironment {
+ public:
+  /// The slots are those that workers have.
+  SlurmEnvironment(std::vector<Host> ring, const SlurmOptions& slurm);
+
+  [[nodiscard]] std::vector<std::string> of_worker(const RankInfo& ranks) const;
+
+ private:
+  std::vector<std::string> shared_;
+  std::vector<uint32_t> first_ranks_{0};  ///< By host, and then the job's size.
+};
 
 }  // namespace roundel::launcher

@@ -1,3 +1,4 @@
+#include "launcher/cli/adopt_command.h"
 #include "launcher/cli/daemon_flags.h"
 #include "launcher/cli/subcommands.h"
 
@@ -38,6 +39,8 @@ Request parse_agent(std::span<const std::string> words, Notes& notes) {
   if (words.empty()) return ServeAgent{};
   if (words.size() == 1 && (words[0] == kListGpus || words[0] == kListGpusAndNccl))
     return ListGpus{.with_nccl = words[0] == kListGpusAndNccl};
+  if (words.size() == 2 && words[0] == kAdoptFlag) return parse_adopt(words[1]);
+  if (words[0] == kLaunchAdoptedFlag) return parse_adopted_job(words.subspan(1), notes);
   const FlagGroups flags = agent_flags();
   const Arguments arguments(flags, words);
   if (arguments.has("--help")) return Reply{0, concat(kAgentIntroduction, describe_flags(flags))};

@@ -8,6 +8,9 @@
 
 #include "launcher/cli/daemon_flags.h"
 #include "launcher/cli/elastic_flags.h"
+#include "launcher/cli/mpi_operator.h"
+#include "launcher/cli/node_flags.h"
+#include "launcher/cli/slurm_flags.h"
 #include "launcher/hosts/hostfile.h"
 #include "launcher/hosts/placement.h"
 #include "launcher/hosts/slurm.h"
@@ -30,12 +33,12 @@ void check_list_is_whole(const Arguments& arguments) {
          "or write it without spaces");
 }
 
-WorkerCount read_worker_count(const Arguments& arguments) {
+WorkerCount read_worker_count(const Arguments& arguments, bool is_for_nodes) {
   const Given* given = arguments.find("--num-proc");
   if (given == nullptr) return {};
   if (lowered(given->value) == "auto") return {.one_per_gpu = true};
-  const bool may_span_hosts =
-      arguments.has("hosts") || (!variable("SLURM_JOB_NODELIST").empty() && !arguments.has("--standalone"));
+  const bool may_span_hosts = is_for_nodes || arguments.has("hosts") ||
+                              (!variable("SLURM_JOB_NODELIST").empty() && !arguments.has("--standalone"));
   return {parse_whole(given->origin + ", unless it is 'auto',", given->value, 1,
                       may_span_hosts ? kMaxWorkers : kMaxSlots)};
 }
@@ -49,21 +52,15 @@ bool read_binding(const Arguments& arguments) {
 }
 
 std::vector<Host> hosts_in_allocation(const Arguments& arguments, const WorkerCount& count,
-                                      std::vector<Host> nodes) {
-  if (const std::string tasks = variable("SLURM_STEP_NUM_TASKS");
-      !tasks.empty() && tasks != "1" && nodes.size() > 1) {
-    refuse("srun has started this launcher ", one_line(tasks),
-           " times, and each would start the whole job; call `roundel run` without srun");
-  }
-  if (is_only_this_node(nodes)) nodes[0].name = "localhost";
+                                      const std::vector<SlurmNode>& nodes, Notes& notes) {
   const bool grows = asks_for_changing_size(arguments);
   const std::optional<uint32_t> most =
       grows ? arguments.whole("--max-num-proc", 1, kMaxWorkers) : std::nullopt;
   const uint32_t spares = read_spares(arguments);
   std::optional<uint32_t> workers = most ? most : count.exactly;
   if (workers) *workers += spares;
-  nodes = staff_allocation(std::move(nodes), workers, count.one_per_gpu);
-  return count.exactly && !grows && spares == 0 ? fill_slots(std::move(nodes), *count.exactly) : nodes;
+  std::vector<Host> hosts = staff_allocation(nodes, workers, count.one_per_gpu, notes);
+  return count.exactly && !grows && spares == 0 ? fill_slots(std::move(hosts), *count.exactly) : hosts;
 }
 
 std::vector<Host> read_hosts(const Arguments& arguments, const WorkerCount& count, Notes& notes,
@@ -105,7 +102,8 @@ std::vector<Host> read_hosts(const Arguments& arguments, const WorkerCount& coun
 SshOptions read_ssh(const Arguments& arguments) {
   SshOptions ssh{.port = static_cast<int>(arguments.whole("--ssh-port", 1, kMaxPort).value_or(0)),
                  .identity_file = arguments.text("--ssh-identity-file"),
-                 .remote_path = arguments.text("--remote-path")};
+                 .remote_path = arguments.text("--remote-path"),
+                 .awaits_hosts = is_under_mpi_operator()};
   // ssh expands '~' itself, and the shell has not if the value came after '='.
   const std::string& key = ssh.identity_file;
   if (!key.empty() && !key.starts_with('~') && ::access(key.c_str(), R_OK) != 0) {
@@ -180,11 +178,13 @@ FlagGroup connection_flags() {
   return {
       "Reaching the hosts",
       {{"--agents", "", "Dial a standing agent on each host, in place of SSH"},
-       {"--key", "FILE", "The key that those agents have"},
+       {"--key", "FILE",
+        "The key of those agents, or of the nodes (default for nodes: ~/.config/roundel/key)"},
        {"--agent-port", "PORT", "Agent's port of the hosts that have no port= (default: 7117)"},
        {"-p --ssh-port", "PORT", "SSH port of the hosts that have no port="},
        {"-i --ssh-identity-file", "FILE", "Private key for SSH"},
        {"--remote-path", "DIR[:DIR...]", "Where remote hosts look first for roundel and for the command"},
+       kSrunArgsFlag,
        {"--start-timeout", "SECONDS", "How long starting may take (default: HOROVOD_START_TIMEOUT, or 30)"},
        {"--network-interface --network-interfaces", "LIST",
         "Interface names and CIDRs for the workers' data (default: found by probing)"},
@@ -196,9 +196,9 @@ uint32_t most_workers(const Options& options) {
       options.hosts.empty() || depends_on_gpus(options.hosts) ? kMaxWorkers : count_slots(options.hosts));
 }
 
-Options read_connection(const Arguments& arguments) {
+Options read_connection(const Arguments& arguments, bool is_for_nodes) {
   Options options;
-  options.workers = read_worker_count(arguments);
+  options.workers = read_worker_count(arguments, is_for_nodes);
   options.program.bind = read_binding(arguments);
   options.connect.ssh = read_ssh(arguments);
   options.program.network = read_network(arguments);
@@ -208,15 +208,15 @@ Options read_connection(const Arguments& arguments) {
 }
 
 Options read_cluster(const Arguments& arguments, Notes& notes, std::optional<uint32_t> local_workers) {
+  check_is_only_launcher(arguments, notes);
   Options options = read_connection(arguments);
-  const std::vector<Host> nodes = arguments.has("--standalone") ? std::vector<Host>() : read_allocation();
+  std::vector<SlurmNode> nodes;
+  if (!arguments.has("--standalone")) nodes = read_allocation();
+  options.connect.slurm = plan_steps(arguments, nodes, options.connect.start_timeout, notes);
+  if (!options.connect.slurm.local_node.empty()) nodes[0].name = "localhost";
   options.hosts = nodes.empty() || arguments.has("hosts")
                       ? read_hosts(arguments, options.workers, notes, local_workers)
-                      : hosts_in_allocation(arguments, options.workers, nodes);
-  if (!is_only_this_node(nodes)) {
-    for (const Host& node : nodes) options.connect.slurm_nodes.push_back(node.name);
-    std::ranges::sort(options.connect.slurm_nodes);
-  }
+                      : hosts_in_allocation(arguments, options.workers, nodes, notes);
   if (arguments.has("--agents")) {
     if (!arguments.has("--key"))
       refuse("--agents needs --key FILE, with the key that the agents were started with");
@@ -227,6 +227,7 @@ Options read_cluster(const Arguments& arguments, Notes& notes, std::optional<uin
     if (arguments.has(flag) && !options.connect.daemons)
       refuse(flag, " is for standing agents; add --agents, or leave it out");
   }
+  check_srun_args_apply(arguments, options.hosts, options.connect);
   return options;
 }
 

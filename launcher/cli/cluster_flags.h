@@ -17,10 +17,10 @@ namespace roundel::launcher {
 [[nodiscard]] FlagGroup connection_flags();
 
 /// All that the flags above set, except for the hosts and standing agents. Throws Failure.
-[[nodiscard]] Options read_connection(const Arguments& arguments);
+[[nodiscard]] Options read_connection(const Arguments& arguments, bool is_for_nodes = false);
 
 /// Options with the hosts in ring order, and all else that the flags above set.
-/// `local_workers` serves when there is neither -np, a list of hosts nor a Slurm job. Contacts nothing.
+/// `local_workers` serves when there is neither -np, a list of hosts nor a Slurm job. Contacts only Slurm.
 /// Throws Failure.
 [[nodiscard]] Options read_cluster(const Arguments& arguments, Notes& notes,
                                    std::optional<uint32_t> local_workers = std::nullopt);

@@ -5,13 +5,19 @@
 #include "launcher/hosts/gpu_slot_count.h"
 #include "launcher/hosts/placement.h"
 #include "launcher/text/table.h"
+#include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {
 
 std::string describe_login(const Host& host, const ConnectOptions& options) {
   if (options.daemons) return "agent at " + plan_routes({host}, options)[0].address;
-  if (std::ranges::binary_search(options.slurm_nodes, host.name)) return "srun";
+  if (options.slurm.steps.contains(host.name)) {
+    std::string line = "srun";
+    for (const std::string& word : step_options(host.name, options.slurm))
+      line += ' ' + (is_made_of_alphanumerics(word, "-_=:,./+@") ? word : shell_quote(word));
+    return line;
+  }
   const SshOptions& ssh = options.ssh;
   if (host.user.empty() && host.port == 0 && is_local(host.name)) return "local";
   const int port = host.port != 0 ? host.port : ssh.port;

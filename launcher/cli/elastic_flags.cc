@@ -131,7 +131,7 @@ void read_elastic(const Arguments& arguments, Dialect dialect, Options& options,
   if (policy.is_static()) {
     for (const char* flag : {"--max-num-proc", "--slots-per-host", "--blacklist-cooldown-range",
                              "--elastic-timeout", "--reset-limit"}) {
-      if (options.connect.runs_in_pods() && flag == std::string_view("--slots-per-host")) continue;
+      if (options.connect.runs_on_nodes() && flag == std::string_view("--slots-per-host")) continue;
       if (const Given* given = arguments.find(flag))
         notes.push_back(given->origin + " has no effect without --min-np or --host-discovery-script");
     }

@@ -2,18 +2,17 @@
 
 #include "launcher/agents/connect/route.h"
 #include "launcher/cli/cluster_flags.h"
-#include "launcher/cli/daemon_flags.h"
-#include "launcher/cli/elastic_flags.h"
-#include "launcher/cli/run_command.h"
+#include "launcher/cli/node_job.h"
 #include "launcher/cli/subcommands.h"
 #include "launcher/cli/torchrun_flags.h"
+#include "launcher/discovery/cluster_dns.h"
 #include "launcher/discovery/pod_identity.h"
-#include "launcher/hosts/placement.h"
 #include "launcher/text/values.h"
 
 namespace roundel::launcher {
 namespace {
 
+constexpr const char* kPodRoleVariable = "ROUNDEL_POD_ROLE";
 constexpr const char* kDefaultKey = "/etc/roundel/key";
 
 constexpr std::string_view kPodIntroduction =
@@ -32,24 +31,26 @@ bool is_launcher() {
   refuse(kPodRoleVariable, " must be launcher or worker, not ", in_quotes(role));
 }
 
-/// Every pod gets a worker, since one that was left out would never hear that the job has ended.
-std::vector<Host> staff_pods(const PodIdentity& here, std::optional<uint32_t> slots,
-                             std::optional<uint32_t> workers) {
+/// The first pod is the master.
+NodeRendezvous meet_at_first_pod(const Arguments& arguments, const PodIdentity& here) {
   if (here.peers.empty())
     refuse(
         "a pod cannot see how many its Job has; give that number with --pods N, or in the variable "
         "ROUNDEL_PODS");
-  if (!slots && here.slots != 0) slots = here.slots;
-  std::vector<Host> hosts;
-  hosts.reserve(here.peers.size());
-  for (const std::string& name : here.peers)
-    hosts.push_back({.name = name, .slots = slots.value_or(1), .gpu_slots = slots ? 0 : kMaxSlots});
-  if (!workers) return hosts;
-  if (*workers < hosts.size() || (slots && *workers != count_slots(hosts))) {
-    refuse("-np asks for ", *workers, " workers, but there are ", hosts.size(), " pods, with ",
-           slots ? concat(*slots) : "at least 1", " in each; leave -np out, or make them agree");
-  }
-  return spread(std::move(hosts), *workers);
+  const int port = static_cast<int>(arguments.whole("--agent-port", 1, kMaxPort).value_or(kAgentPort));
+  const uint32_t slots = arguments.whole("--slots-per-host", 1, kMaxSlots).value_or(here.slots);
+  const auto pods = static_cast<uint32_t>(here.peers.size());
+  const std::string& first = here.peers.front();
+  const std::string master =
+      here.service.empty() ? absolute_name(first) : first + '.' + absolute_name(here.service);
+  return {.master = {join_address(master, port)},
+          .master_address = here.index == 0 ? join_address("::", port) : "",
+          .least_nodes = pods,
+          .most_nodes = pods,
+          .names = here.peers,
+          .rank = here.index,
+          .slots = std::max(slots, 1U),
+          .counts_gpus = slots == 0};
 }
 
 }  // namespace
@@ -74,6 +75,7 @@ FlagGroups pod_flags() {
                   {"--slots-per-host", "N", "Workers in each pod (default: one per GPU, or else 1)"},
                   {"--service", "NAME",
                    "The pods' headless Service (default: ROUNDEL_SERVICE, or this pod's subdomain)"},
+                  {"--queued", "", "An elastic job's launcher waits without limit for its first pod"},
                   {"--key", "FILE", "From `roundel keygen` (default: /etc/roundel/key)"}}});
   return groups;
 }
@@ -86,56 +88,38 @@ Request parse_pod(std::span<const std::string> words, Notes& notes) {
     refuse("there is no command to run; write: roundel pod [options] -- COMMAND");
   arguments.fall_back_on_variable("--pods", "ROUNDEL_PODS");
   arguments.fall_back_on_variable("--service", "ROUNDEL_SERVICE");
-  Notes of_job;
-  read_config_file(arguments, of_job);
-  const bool is_elastic = arguments.has("--min-num-proc") || arguments.has("--on-failure") ||
-                          arguments.has("--max-restarts") || read_spares(arguments) != 0;
+  read_config_file(arguments, notes);
+  const bool is_elastic = asks_for_recovery(arguments);
+  if (arguments.has("--queued") && !is_elastic) refuse("--queued is for elastic jobs; leave it out");
   const bool launches = is_launcher();
+  if (launches && !is_elastic) {
+    refuse(kPodRoleVariable,
+           " is launcher, but a static job has its launcher in the first pod; remove this pod, "
+           "or make the job elastic with --min-np");
+  }
 
-  Options options = read_connection(arguments);
   const std::optional<uint32_t> slots = arguments.whole("--slots-per-host", 1, kMaxSlots);
+  const std::optional<uint32_t> workers = read_connection(arguments, true).workers.exactly;
   std::optional<uint32_t> pods = arguments.whole("--pods", 1, kMaxHosts);
-  if (!pods && slots && options.workers.exactly) pods = (*options.workers.exactly + *slots - 1) / *slots;
+  if (!pods && slots && workers) pods = (*workers + *slots - 1) / *slots;
   PodIdentity here{.service = arguments.text("--service")};
-  if (!is_elastic || !launches)
+  if (!launches)
     here = PodIdentity::of(PodIdentity::own_clues(), is_elastic ? std::nullopt : pods, here.service);
   if (is_elastic && here.service.empty()) {
     refuse(
         "an elastic job finds its pods through the headless Service of an Indexed Job; name it with "
-        "--service, or in "
-        "the variable ROUNDEL_SERVICE");
+        "--service, or in the variable ROUNDEL_SERVICE");
   }
-  if (!is_elastic) options.hosts = staff_pods(here, slots, options.workers.exactly);
-
-  if (!arguments.has("--key") && ::access(kDefaultKey, F_OK) != 0) {
-    refuse("there is no key at ", kDefaultKey,
-           "; mount there a Secret that holds a file from `roundel keygen`, or use --key");
+  NodePlace place{.node = {.name = here.name, .is_pod = true},
+                  .default_key = kDefaultKey,
+                  .service = here.service,
+                  .is_launcher = launches};
+  if (!is_elastic) {
+    NodeRendezvous& rendezvous = place.node.rendezvous.emplace(meet_at_first_pod(arguments, here));
+    rendezvous.launcher = {"roundel", "pod"};
+    rendezvous.launcher.insert(rendezvous.launcher.end(), words.begin(), words.end());
   }
-  arguments.fall_back("--key", {kDefaultKey, "--key"});
-  DaemonOptions& daemons =
-      options.connect.daemons.emplace(read_daemons(arguments, read_key(arguments.text("--key"))));
-  daemons.are_pods = daemons.is_named = true;
-  daemons.job_name = "the job";
-  if (!here.service.empty()) daemons.domain = '.' + here.service;
-  if (is_elastic) daemons.service = here.service;
-  // Pods wait for nodes and images.
-  if (!arguments.has("--start-timeout") && variable("HOROVOD_START_TIMEOUT").empty() && !is_elastic)
-    options.connect.start_timeout = daemons.launcher_timeout;
-
-  read_job(arguments, Dialect::kRoundel, options, of_job);
-  options.stdin_rank.reset();
-  options.output.shows_workers = false;
-  if (launches) {
-    notes.insert(notes.end(), of_job.begin(), of_job.end());
-    return options;
-  }
-  const std::string address = join_address("::", daemons.port);
-  ServePod request{std::move(options), here.name, address};
-  if (!is_elastic && here.index == 0) {
-    request.launcher = {"roundel", "pod"};
-    request.launcher.insert(request.launcher.end(), words.begin(), words.end());
-  }
-  return request;
+  return read_node_job(arguments, Dialect::kRoundel, std::move(place), notes);
 }
 
 }  // namespace roundel::launcher

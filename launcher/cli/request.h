@@ -4,9 +4,11 @@
 #include <variant>
 #include <vector>
 
+#include "control/node_options.h"
 #include "launcher/checkpoints/tool.h"
 #include "launcher/doctor/doctor.h"
 #include "launcher/job/options.h"
+#include "launcher/pod_gc/pod_gc.h"
 #include "launcher/status/client.h"
 
 namespace roundel::launcher {
@@ -35,15 +37,10 @@ struct MakeKey {
   std::string path;
 };
 
-/// Whoever has it as "launcher" is the launcher of a job of pods.
-inline constexpr const char* kPodRoleVariable = "ROUNDEL_POD_ROLE";
-
-/// A pod in which workers run.
-struct ServePod {
-  Options job;
-  std::string name;
-  std::string address;
-  std::vector<std::string> launcher;  ///< The arguments of the job's launcher, if it is to run here too.
+/// One of a job's nodes, or a pod in which workers run.
+struct ServeNode {
+  NodeOptions node;
+  OutputOptions output;
 };
 
 /// The part of an agent that asks the GPU driver, in a process of its own.
@@ -61,6 +58,6 @@ struct DryRun {
 
 /// What the command line asks for. Options are a job to run.
 using Request = std::variant<Reply, Options, DryRun, CheckBuild, DoctorOptions, ServeAgent, ServeDaemon,
-                             CheckDaemon, MakeKey, ServePod, StatusQuery, CheckpointTask, ListGpus>;
+                             CheckDaemon, MakeKey, ServeNode, StatusQuery, CheckpointTask, PodGc, ListGpus, AdopterOptions>;
 
 }  // namespace roundel::launcher

@@ -8,7 +8,10 @@
 #include "launcher/cli/daemon_flags.h"
 #include "launcher/cli/elastic_flags.h"
 #include "launcher/cli/horovod_settings.h"
+#include "launcher/cli/mpi_operator.h"
+#include "launcher/cli/node_flags.h"
 #include "launcher/cli/output_flags.h"
+#include "launcher/cli/slurm_flags.h"
 #include "launcher/cli/torchrun_flags.h"
 #include "launcher/cli/torchrun_job.h"
 #include "launcher/text/text_file.h"
@@ -27,6 +30,7 @@ std::string help(std::string_view name, const FlagGroups& flags) {
   for (const char* example :
        {"-np 4 python train.py", "--nproc-per-node 4 train.py",
         "-np 8 -H gpu1:4,gpu2:4 python train.py --epochs 3",
+        "--nnodes 2 --nproc-per-node 8 --master-addr gpu1 train.py    # on each node",
         "-np 32 -H 'gpu[01-04]:8' -x NCCL_DEBUG=INFO ./train", "-np 16 --hostfile hosts.txt --dry-run",
         "-np 8 --min-np 4 --host-discovery-script ./hosts.sh ./train"}) {
     text += concat("  ", name, ' ', example, '\n');
@@ -34,7 +38,7 @@ std::string help(std::string_view name, const FlagGroups& flags) {
   return concat(
       text, "\nUsage: ", name, " [options] COMMAND [ARGUMENT...]\n", describe_flags(flags),
       "\nHorovod's flags for MPI, Gloo, caches, cycle time, hierarchy and autotuning are accepted and "
-      "have no\neffect. Nor do torchrun's for the rendezvous, polling, start methods and signals.\n");
+      "have no\neffect. Nor do torchrun's for polling, start methods and signals.\n");
 }
 
 Reply version(Dialect dialect, Notes& notes) {
@@ -68,13 +72,16 @@ std::optional<uint32_t> parse_stdin_rank(const Given& given, uint32_t workers) {
   return parse_whole("--stdin, unless it is 'none',", given.value, 0, workers - 1);
 }
 
-Options read_size_and_hosts(Arguments& arguments, Notes& notes) {
+void read_torchrun_variables(Arguments& arguments) {
   // Kubeflow sets PET_NNODES for every program, so a job that is sized in Roundel's way must not read them.
   const bool has_own_size = arguments.has("--num-proc") || arguments.has("hosts") ||
                             arguments.has("--min-num-proc") || !variable("SLURM_JOB_NODELIST").empty();
   if (!has_own_size || is_sized_like_torchrun(arguments)) fall_back_on_torchrun_variables(arguments);
-  check_torchrun_flags(arguments, notes);
+}
+
+Options read_size_and_hosts(Arguments& arguments, Notes& notes) {
   if (is_sized_like_torchrun(arguments)) return read_one_node(arguments, notes);
+  fall_back_on_mpi_operator(arguments, notes);
   const bool is_for_python = arguments.has(kEntryKey) ||
                              (!arguments.command().empty() && arguments.command().front().ends_with(".py"));
   return read_cluster(arguments, notes, is_for_python ? std::optional(1) : std::nullopt);
@@ -153,6 +160,14 @@ Request parse_run(std::span<const std::string> words, Dialect dialect, Notes& no
     refuse("say how many workers to start, as in: horovodrun -np 2 COMMAND");
   }
   read_config_file(arguments, notes);
+  read_torchrun_variables(arguments);
+  std::vector<std::string> own_words{"horovodrun"};
+  if (dialect == Dialect::kRoundel) own_words = {"roundel", "run"};
+  own_words.insert(own_words.end(), words.begin(), words.end());
+  std::optional<NodePlace> place = read_node_place(arguments, std::move(own_words), notes);
+  check_torchrun_flags(arguments, place.has_value(), notes);
+  if (place) check_srun_args_apply(arguments, {}, {});
+  if (place) return read_node_job(arguments, dialect, std::move(*place), notes);
   Options options = read_size_and_hosts(arguments, notes);
   options.expects_init = dialect == Dialect::kHorovod;
   const std::vector<std::string> settings = read_job(arguments, dialect, options, notes);

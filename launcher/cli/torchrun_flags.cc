@@ -23,12 +23,12 @@ constexpr auto kTorchrunFlags = std::to_array<TorchrunFlag>({
     {{"--nproc-per-node", "N|gpu|cpu|auto",
       "So many workers on this machine: or one per GPU, per core, or per GPU if there is any and else per core"}},
     {{"--standalone", "", "Run on this machine alone, also in a Slurm job"}},
-    {{"--nnodes", "1", "The same. For several hosts, use -H"}},
-    {{"--node-rank", "0"}},
-    {{"--master-addr", "ADDRESS", "The workers' MASTER_ADDR (default: an address of rank 0's host)"}},
-    {{"--master-port", "PORT", "The workers' MASTER_PORT (default: a free one)"}},
-    {{"--rdzv-endpoint", "HOST:PORT"}},
-    {{"--rdzv-id", "ID", "The workers' TORCHELASTIC_RUN_ID (default: a random number)"}},
+    {{"--nnodes", "N|MIN:MAX", "So many nodes run this line, and form one job with no SSH"}},
+    {{"--node-rank", "R", "This node's place among them; 0 is the master (default: by their names)"}},
+    {{"--master-addr", "ADDRESS", "The node at which they meet. With one node, the workers' MASTER_ADDR"}},
+    {{"--master-port", "PORT", "Its port (default: 29500). With one node, the workers' MASTER_PORT"}},
+    {{"--rdzv-endpoint", "HOST:PORT", "Both of those"}},
+    {{"--rdzv-id", "ID", "The job's name among its nodes, and TORCHELASTIC_RUN_ID (default: a random number)"}},
     {{"--role", "NAME", "The workers' ROLE_NAME"}},
     {{"--log-dir", "DIR", "As --output-filename", "--output-filename"}},
     {{"--local-ranks-filter", "LIST", "Show only these local ranks, like 0,3; the files get all"}},
@@ -40,9 +40,9 @@ constexpr auto kTorchrunFlags = std::to_array<TorchrunFlag>({
     {{"--shutdown-timeout", "SECONDS", "As --grace-period", "--grace-period"}},
     {{"--numa-binding", "node"}},
 
-    {{"--rdzv-backend", "NAME"}, kOwnRendezvous},
-    {{"--rdzv-conf", "SETTINGS"}, kOwnRendezvous},
-    {{"--local-addr", "ADDRESS"}, "hosts probe each other's addresses; --network-interfaces narrows the choice"},
+    {{"--rdzv-backend", "static|c10d", "With c10d, --node-rank does not count"}, kOwnRendezvous},
+    {{"--rdzv-conf", "KEY=VALUE,...", "Any of join_timeout, last_call_timeout and is_host"}, kOwnRendezvous},
+    {{"--local-addr", "ADDRESS", "Where the master dials this node (default: where it calls from)"}, kOwnRendezvous},
     {{"--exit-barrier-timeout", "SECONDS"}, "the launcher waits for every worker"},
     {{"--monitor-interval", "SECONDS"}, "a worker's exit is noticed at once, with no polling"},
     {{"--start-method", "spawn|fork|forkserver"}, "each worker is a new process"},
@@ -96,11 +96,12 @@ void fall_back_on_torchrun_variables(Arguments& arguments) {
   arguments.fall_back_on_variable("--grace-period", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
 }
 
-void check_torchrun_flags(const Arguments& arguments, Notes& notes) {
+void check_torchrun_flags(const Arguments& arguments, bool has_several_nodes, Notes& notes) {
   for (const auto& [flag, moot, instead] : kTorchrunFlags) {
     const Given* given = arguments.find(flag.setting());
     if (given == nullptr) continue;
     if (!instead.empty()) refuse("torchrun's ", given->origin, " is not supported; ", instead);
+    if (moot == kOwnRendezvous && has_several_nodes) continue;
     if (!moot.empty()) notes.push_back(concat(given->origin, " has no effect: ", moot));
   }
 }

@@ -20,6 +20,6 @@ inline constexpr std::string_view kTagsKey = "tags";
 void fall_back_on_torchrun_variables(Arguments& arguments);
 
 /// Notes the flags that have no effect here. Throws Failure for one whose effect Roundel cannot give.
-void check_torchrun_flags(const Arguments& arguments, Notes& notes);
+void check_torchrun_flags(const Arguments& arguments, bool has_several_nodes, Notes& notes);
 
 }  // namespace roundel::launcher

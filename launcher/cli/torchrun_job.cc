@@ -15,21 +15,8 @@ namespace {
 constexpr const char* kTorchrunGraceSeconds = "30";
 constexpr uint32_t kTorchrunPort = 29500;
 
-[[noreturn]] void refuse_several_nodes(const Given& given) {
-  refuse(
-      given.origin, " is ", in_quotes(given.value),
-      ", but torchrun's flags work for one node only. For several, start one launcher, as in `roundel run -H "
-      "gpu1:8,gpu2:8 train.py`; in a Slurm job, `roundel run train.py` with no srun; on Kubernetes, "
-      "`roundel pod -- train.py` in every pod");
-}
-
 void check_is_one_node(const Arguments& arguments, Notes& notes) {
   const Given* nodes = arguments.find("--nnodes");
-  if (nodes != nullptr) {
-    for (const std::string_view bound : fields_of(nodes->value, ':')) {
-      if (parse_whole(nodes->origin, bound, 1, kMaxHosts) != 1) refuse_several_nodes(*nodes);
-    }
-  }
   for (const char* flag : {"--nproc-per-node", "--standalone", "--nnodes"}) {
     if (!arguments.has(flag) || !arguments.has("hosts")) continue;
     refuse(arguments.find(flag)->origin, " is for this machine alone; with ", arguments.find("hosts")->origin,
@@ -64,47 +51,52 @@ uint32_t read_master_port(const Arguments& arguments, Notes& notes) {
   return parse_whole(endpoint->origin, address.substr(colon + 1), 0, kMaxPort);
 }
 
-std::string read_master_address(const Arguments& arguments) {
-  std::string address = arguments.text("--master-addr");
-  if (address.starts_with('[') && address.ends_with(']')) address = address.substr(1, address.size() - 2);
-  if (!is_made_of_alphanumerics(address, "_.-:%") || std::ranges::count(address, ':') == 1) {
-    refuse(arguments.find("--master-addr")->origin, " must be a host's name or address, not ",
-           in_quotes(address), "; the port goes in --master-port");
-  }
-  return address;
-}
-
 }  // namespace
 
 bool is_sized_like_torchrun(const Arguments& arguments) {
   return arguments.has("--nproc-per-node") || arguments.has("--standalone") || arguments.has("--nnodes");
 }
 
+void fall_back_on_torchrun_grace(Arguments& arguments) {
+  arguments.fall_back("--grace-period", {kTorchrunGraceSeconds, "--grace-period"});
+}
+
+std::optional<Host> read_processes_per_node(const Arguments& arguments) {
+  const Given* given = arguments.find("--nproc-per-node");
+  if (given == nullptr) return std::nullopt;
+  const std::string size = lowered(arguments.text("--nproc-per-node"));
+  if (const Given* other = arguments.find("--num-proc"))
+    refuse(other->origin, " and ", given->origin, " exclude each other; drop one");
+  if (size == "gpu") return Host{.slots = 1, .gpu_slots = kMaxSlots, .needs_gpu = true};
+  if (size == "auto") return Host{.slots = count_usable_cores(), .gpu_slots = kMaxSlots};
+  if (size == "cpu") return Host{.slots = count_usable_cores()};
+  return Host{.slots = parse_whole(given->origin + ", unless it is gpu, cpu or auto,", size, 1, kMaxSlots)};
+}
+
+std::string read_host_name(const Arguments& arguments, std::string_view key) {
+  std::string address = arguments.text(key);
+  if (address.starts_with('[') && address.ends_with(']')) address = address.substr(1, address.size() - 2);
+  if (!is_made_of_alphanumerics(address, "_.-:%") || std::ranges::count(address, ':') == 1) {
+    refuse(arguments.find(key)->origin, " must be a host's name or address, not ", in_quotes(address),
+           key == "--master-addr" ? "; the port goes in --master-port" : "");
+  }
+  return address;
+}
+
 Options read_one_node(Arguments& arguments, Notes& notes) {
   check_is_one_node(arguments, notes);
-  const std::string size = lowered(arguments.text("--nproc-per-node"));
-  const bool counts_gpus = size == "gpu" || size == "auto";
-  if (const Given* given = arguments.find("--nproc-per-node")) {
-    if (const Given* other = arguments.find("--num-proc"))
-      refuse(other->origin, " and ", given->origin, " exclude each other; drop one");
-    std::string workers = size == "cpu" ? concat(count_usable_cores()) : "auto";
-    if (size != "cpu" && !counts_gpus)
-      workers = concat(parse_whole(given->origin + ", unless it is gpu, cpu or auto,", size, 1, kMaxSlots));
-    arguments.fall_back("--num-proc", {workers, given->origin});
+  const std::optional<Host> own = read_processes_per_node(arguments);
+  if (own) {
+    arguments.fall_back("--num-proc", {own->gpu_slots != 0 ? "auto" : concat(own->slots),
+                                       arguments.find("--nproc-per-node")->origin});
   }
-  const auto has_macro = [](const std::string& word) {
-    return word.find("${local_rank}") != std::string::npos;
-  };
-  if (std::ranges::any_of(arguments.command(), has_macro))
-    notes.emplace_back(
-        "${local_rank} in the command is not replaced as by torchrun; read LOCAL_RANK instead");
-  arguments.fall_back("--standalone", {"1", "--standalone"});
-  arguments.fall_back("--grace-period", {kTorchrunGraceSeconds, "--grace-period"});
+  arguments.fall_back("--standalone", {"1", "--nnodes"});
+  fall_back_on_torchrun_grace(arguments);
   Options options = read_cluster(arguments, notes, 1);
-  if (counts_gpus) {
+  if (own && own->gpu_slots != 0) {
     options.workers.one_per_gpu = false;  // It would warn of a machine that has none.
-    options.hosts.front().needs_gpu = size == "gpu";
-    if (size == "auto") options.hosts.front().slots = count_usable_cores();
+    options.hosts.front().needs_gpu = own->needs_gpu;
+    options.hosts.front().slots = own->slots;
   }
   return options;
 }
@@ -119,8 +111,18 @@ EntryPoint read_entry_point(const Arguments& arguments) {
 }
 
 std::vector<std::string> read_torchrun_settings(const Arguments& arguments, Options& options, Notes& notes) {
-  if (arguments.whole("--node-rank", 0, kMaxHosts).value_or(0) != 0)
-    refuse_several_nodes(*arguments.find("--node-rank"));
+  // Nodes meet at the master's address and port, so the workers need another port.
+  const bool on_nodes = options.connect.runs_on_nodes();
+  if (!on_nodes && arguments.whole("--node-rank", 0, kMaxHosts).value_or(0) != 0) {
+    const Given& given = *arguments.find("--node-rank");
+    refuse(given.origin, " is ", in_quotes(given.value), ", but the job has one node; add --nnodes N");
+  }
+  const auto has_macro = [](const std::string& word) {
+    return word.find("${local_rank}") != std::string::npos;
+  };
+  if (is_sized_like_torchrun(arguments) && std::ranges::any_of(arguments.command(), has_macro))
+    notes.emplace_back(
+        "${local_rank} in the command is not replaced as by torchrun; read LOCAL_RANK instead");
   if (const Given* given = arguments.find("--numa-binding")) {
     if (given->value != "node") {
       refuse(given->origin, " must be node, not ", in_quotes(given->value),
@@ -128,14 +130,14 @@ std::vector<std::string> read_torchrun_settings(const Arguments& arguments, Opti
     }
     if (!options.program.bind) refuse(given->origin, " and --bind-to none exclude each other; drop one");
   }
-  const uint32_t port = read_master_port(arguments, notes);
+  const uint32_t port = on_nodes ? 0 : read_master_port(arguments, notes);
   options.program.network.master_port = port;
 
   std::vector<std::string> variables;
   const auto set = [&](const char* name, const std::string& value) {
     if (!value.empty()) variables.push_back(concat(name, '=', value));
   };
-  set("MASTER_ADDR", read_master_address(arguments));
+  set("MASTER_ADDR", on_nodes ? "" : read_host_name(arguments, "--master-addr"));
   set("MASTER_PORT", port == 0 ? "" : concat(port));
   set("ROLE_NAME", arguments.text("--role"));
   set("TORCHELASTIC_RUN_ID", arguments.text("--rdzv-id"));

@@ -84,7 +84,8 @@ PodIdentity in_indexed_job(const Clues& clues, const std::string& name, uint32_t
   const std::string suffix = concat('-', index);
   if (!name.ends_with(suffix)) {
     refuse("this pod's host name is ", in_quotes(name), ", which does not end with its index, ", index,
-           "; remove `hostname` and `hostNetwork` from the pod's spec");
+           "; remove `hostname` from the pod's spec, or with `hostNetwork` set ROUNDEL_POD_NAME to JOB-",
+           index);
   }
   if (!pods) pods = number_of(clues, {"PET_NNODES"}, 1);
   add_numbered(here.peers, name.substr(0, name.size() - suffix.size() + 1), pods.value_or(0));
@@ -94,7 +95,9 @@ PodIdentity in_indexed_job(const Clues& clues, const std::string& name, uint32_t
 }  // namespace
 
 PodIdentity PodIdentity::of(const Clues& clues, std::optional<uint32_t> pods, const std::string& service) {
-  const std::string name = clues.host_name.substr(0, clues.host_name.find('.'));
+  // With hostNetwork, the host name is the machine's.
+  std::string name = clues.variable("ROUNDEL_POD_NAME");
+  if (name.empty()) name = clues.host_name.substr(0, clues.host_name.find('.'));
   std::optional<PodIdentity> here;
   if (const std::optional<uint32_t> index = number_of(clues, {"JOB_COMPLETION_INDEX"}, 0)) {
     here = in_indexed_job(clues, name, *index, pods, service);

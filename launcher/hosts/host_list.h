@@ -14,7 +14,7 @@ inline constexpr uint32_t kMaxSlots = 4096;  ///< On one host.
 inline constexpr uint32_t kMaxWorkers = 1 << 20;
 inline constexpr size_t kMaxNameBytes = 255;  ///< Of a host, a user or a rack.
 
-/// A host's identity is its name as listed: two names for one machine are two hosts.
+/// A host's identity is its name as listed: two names for one machine are two hosts, and SharedMachines finds them.
 struct Host {
   std::string name;  ///< Without the user, and an IPv6 address without brackets.
   uint32_t slots = 0;
@@ -25,12 +25,16 @@ struct Host {
   uint32_t gpu_slots = 0;
   std::string incarnation = {};  ///< From discovery: it changes when a new machine takes over the name.
   bool needs_gpu = false;        ///< With `gpu_slots`: the job fails if it has none.
+  std::vector<uint32_t> ranks = {};  ///< By slot, if another launcher has given them.
+  std::string address = {};  ///< Of a node that has registered. Its name is then only a name.
 
   bool operator==(const Host&) const = default;
 };
 
 /// Reads the value of -H: [user@]name[:slots] items, with commas or spaces between them. Throws Failure.
 [[nodiscard]] std::vector<Host> parse_host_list(std::string_view list, Notes& notes);
+
+[[nodiscard]] std::string own_host_name();
 
 /// Whether the name means this machine: localhost, a loopback address, or our own host name. Asks no
 /// resolver.

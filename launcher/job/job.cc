@@ -105,7 +105,10 @@ void Job::discover() {
     feed(listed);
   };
   const ElasticOptions& elastic = options_.elastic;
-  if (options_.connect.runs_in_pods()) {
+  if (elastic.roster) {
+    discovery_.emplace<RosterWatch>(
+        loop_, *elastic.roster, RosterWatch::Callbacks{list, [this] { return fleet_.connected_hosts(); }});
+  } else if (options_.connect.has_own_pod()) {
     discovery_.emplace<ServiceWatch>(
         loop_, options_.connect.daemons.value().service, elastic.slots_per_host,
         ServiceWatch::Callbacks{list, [this] { return fleet_.connected_hosts(); }});
@@ -197,15 +200,15 @@ void Job::update_stall_settings() {
 }
 
 void Job::signalled(int number) {
+  if (options_.program.adopts) return;
   if (is_for_workers(number)) return fleet_.broadcast(Commands::signal(number));
-  const bool in_pod = options_.connect.runs_in_pods();
   const bool is_finished = phase_ == JobPhase::kFinished;
   // A pod gets it when its node is drained, or it is deleted, which says nothing about the job.
-  if (number == SIGTERM && in_pod && !is_static() && !is_finished && !membership_.verdict().failed())
+  if (number == SIGTERM && options_.connect.has_own_pod() && !is_finished && !membership_.verdict().failed())
     return perform(
         action::StepAside{"the launcher got SIGTERM, and leaves the job to the pod that replaces it"});
-  // Pods have been given the verdict, and this one must exit with the same.
-  if (!is_finished || !in_pod) feed(event::Interrupted{number});
+  // Nodes have been given the verdict, and this one must exit with the same.
+  if (!is_finished || !options_.connect.runs_on_nodes()) feed(event::Interrupted{number});
   if (give_up_.pending() && !is_from_keyboard(number)) return;
   give_up_after(give_up_.pending() ? Duration(0) : options_.program.grace_period);
 }
@@ -313,9 +316,9 @@ void Job::perform(const action::Finish& /*finish*/) {
   const bool has_run = std::exchange(phase_, JobPhase::kFinished) == JobPhase::kRunning;
   if (has_run && !membership_.verdict().failed()) warn_of_unused_backend();
   for (uint32_t host = 0; host < fleet_.size(); ++host) {
-    // A pod must hear the verdict even if it has run nothing.
+    // A node must hear the verdict even if it has run nothing.
     const bool listens =
-        options_.connect.runs_in_pods() && !takeover_.is_pending() && fleet_.is_connected(host);
+        options_.connect.runs_on_nodes() && !takeover_.is_pending() && fleet_.is_connected(host);
     if (listens || (has_run && bring_up_.is_prepared(host))) {
       fleet_.send(host, Commands::finish(&membership_.verdict()));
     } else {

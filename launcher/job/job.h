@@ -1,6 +1,7 @@
 #pragma once
 
 #include "control/signals.h"
+#include "launcher/discovery/roster.h"
 #include "launcher/discovery/script.h"
 #include "launcher/discovery/service_watch.h"
 #include "launcher/job/job_result.h"
@@ -98,7 +99,7 @@ class Job {
   Fleet fleet_;
   BringUp bring_up_;
   Takeover takeover_;
-  std::variant<std::monostate, DiscoveryScript, ServiceWatch> discovery_;
+  std::variant<std::monostate, DiscoveryScript, RosterWatch, ServiceWatch> discovery_;
 };
 
 }  // namespace roundel::launcher

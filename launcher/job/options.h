@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "launcher/agents/options.h"
 #include "launcher/hosts/gpu_slot_count.h"
 #include "launcher/membership/policy.h"
@@ -7,10 +9,13 @@
 
 namespace roundel::launcher {
 
+class Roster;
+
 struct ElasticOptions {
   Policy policy;
-  std::string discovery_script;  ///< If there is one, the job begins with no hosts.
-  uint32_t slots_per_host = 0;   ///< 0 if none was given.
+  std::string discovery_script;    ///< If there is one, the job begins with no hosts.
+  std::shared_ptr<Roster> roster;  ///< The same, for a launcher that a master has started.
+  uint32_t slots_per_host = 0;     ///< 0 if none was given.
   std::optional<std::chrono::seconds> host_timeout;
 };
 

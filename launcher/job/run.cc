@@ -37,8 +37,8 @@ int run_job(const Options& options) {
     complain(failure);
     if (!result.verdict.failed()) return kOwnFailureStatus;
   }
-  const bool has_own_pod = options.connect.runs_in_pods() && !options.elastic.policy.is_static();
-  return has_own_pod ? elastic_pod_status(result.verdict.status()) : result.verdict.status();
+  const int status = result.verdict.status();
+  return options.connect.has_own_pod() ? elastic_pod_status(status) : status;
 }
 
 }  // namespace roundel::launcher

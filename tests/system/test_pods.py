@@ -54,9 +54,9 @@ def test_pods_start_in_any_order_and_wait_for_their_names(start_pod, cluster):
     last = start_pod(2, "job-2", INDEXED["job-2"], *words)
     last.wait_for("job-2 waits on port 7117 for the launcher")
     first = start_pod(0, "job-0", INDEXED["job-0"], *words)
-    first.wait_for("job-2 (its name does not resolve)")
+    last.wait_for("waiting for the master at job-0.svc:7117 (its name does not resolve)")
     with cluster.names(addresses(cluster, INDEXED, ".svc")):
-        first.wait_for("waiting for job-1 (nothing listens there)\n")
+        first.wait_for("waiting on port 7117 for 1 of the 3 nodes (job-1)\n")
         results = [pod.wait() for pod in (first, start_pod(1, "job-1", INDEXED["job-1"], *words), last)]
     assert [result.status for result in results] == [0, 0, 0]
     assert results[0].lines(0)[-1] == undisturbed(1)

@@ -12,6 +12,8 @@ namespace {
 
 constexpr Duration kFirstPause{50};
 constexpr Duration kLongestPause{500};
+// Each attempt asks the cluster's DNS.
+constexpr Duration kLongestPauseForPod{3'000};
 // After that the name is looked up again, since it may have led to a pod that is no more.
 constexpr Duration kAttemptTime{10'000};
 // For the agent to say that the slots are free. It frees them with or without us.
@@ -19,12 +21,12 @@ constexpr Duration kFarewellTime{2'000};
 
 }  // namespace
 
-DaemonLink::DaemonLink(EventLoop& loop, RpcClient& client, const Route& route, std::chrono::seconds timeout,
-                       std::function<std::string()> claim, Callbacks callbacks)
-    : AgentLink(route.host, std::move(callbacks)),
+DaemonLink::DaemonLink(EventLoop& loop, RpcClient& client, std::function<Route()> route,
+                       std::chrono::seconds timeout, std::function<std::string()> claim, Callbacks callbacks)
+    : AgentLink(route().host, std::move(callbacks)),
       client_(client),
-      address_(route.address),
-      key_(*route.key),
+      route_(std::move(route)),
+      daemons_(*route_().daemons),
       claim_(std::move(claim)),
       pause_(kFirstPause),
       deadline_(loop),
@@ -32,12 +34,15 @@ DaemonLink::DaemonLink(EventLoop& loop, RpcClient& client, const Route& route, s
   next_attempt_.start(Duration(0), [this] { attempt(); });
   deadline_.start(timeout, [this, timeout] {
     fail(concat("no agent answered at ", address_, " within ", timeout.count(), " s: ", hindrance_,
-                "; check that it is running, or raise --start-timeout"));
+                daemons_.are_nodes && !daemons_.are_pods
+                    ? "; let the master reach that port, which --agent-port or --port-range chooses"
+                    : "; check that it is running, or raise --start-timeout"));
   });
 }
 
 void DaemonLink::attempt() {
-  take(client_.dial(address_, key_, {kControlMethod, kOutputMethod}));
+  address_ = route_().address;
+  take(client_.dial(address_, daemons_.key, {kControlMethod, kOutputMethod}));
   control_->send(claim_());
   next_attempt_.start(kAttemptTime, [this] { try_again("it does not answer"); });
 }
@@ -45,7 +50,8 @@ void DaemonLink::attempt() {
 void DaemonLink::try_again(std::string hindrance) {
   hindrance_ = std::move(hindrance);
   drop_streams();
-  next_attempt_.start(std::exchange(pause_, std::min(2 * pause_, kLongestPause)), [this] { attempt(); });
+  const Duration longest = daemons_.are_pods ? kLongestPauseForPod : kLongestPause;
+  next_attempt_.start(std::exchange(pause_, std::min(2 * pause_, longest)), [this] { attempt(); });
 }
 
 void DaemonLink::fail(const std::string& reason) {
@@ -80,7 +86,9 @@ void DaemonLink::lose() {
     return AgentLink::lose();
   }
   DialTrouble trouble = explain_dial(control_->ending());
-  if (!trouble.may_pass) return fail(concat("cannot use the agent at ", address_, ": ", trouble.text));
+  // A pod's name may still lead to one of an earlier release, which had another key.
+  if (!trouble.may_pass && !daemons_.are_pods)
+    return fail(concat("cannot use the agent at ", address_, ": ", trouble.text));
   try_again(std::move(trouble.text));
 }
 

@@ -13,8 +13,9 @@ namespace roundel::launcher {
 /// A Welcome with a SessionSnapshot, and a Rejection that concerns the whole job, go to `on_message`.
 class DaemonLink final : public AgentLink {
  public:
-  /// `claim` gives the serialised command to open with. No callback comes from the constructor.
-  DaemonLink(EventLoop& loop, RpcClient& client, const Route& route, std::chrono::seconds timeout,
+  /// `route` is asked at each attempt, since a node may come back at another address. `claim` gives the
+  /// serialised command to open with. No callback comes from the constructor.
+  DaemonLink(EventLoop& loop, RpcClient& client, std::function<Route()> route, std::chrono::seconds timeout,
              std::function<std::string()> claim, Callbacks callbacks);
 
   void close(Callback done) override;
@@ -30,8 +31,9 @@ class DaemonLink final : public AgentLink {
   void lose() override;
 
   RpcClient& client_;
+  std::function<Route()> route_;
   std::string address_;
-  const Key& key_;
+  const DaemonOptions& daemons_;
   std::function<std::string()> claim_;
   std::string hindrance_ = "it does not answer";
   Duration pause_;

@@ -58,23 +58,25 @@ std::vector<std::string> ssh_options(const Host& host, const SshOptions& ssh) {
   return options;
 }
 
-/// srun reads these as options. They describe the job's tasks, or would garble the connection.
+/// srun reads these as options, also with a component's suffix. They describe the job's tasks or its share of
+/// another node, or would garble the connection.
 bool would_shape_step(const std::string& variable) {
   const auto begins = [&](const char* prefix) { return variable.starts_with(prefix); };
   return std::ranges::any_of(
       std::initializer_list<const char*>{
-          "SLURM_NTASKS", "SLURM_NPROCS=", "SLURM_CPUS_PER_",
-          "SRUN_CPUS_PER_TASK=", "SLURM_GPUS=", "SLURM_GPUS_PER_TASK=", "SLURM_GPU_BIND=", "SLURM_TRES_",
-          "SLURM_DISTRIBUTION=", "SLURM_HOSTFILE=", "SLURM_HINT=", "SLURM_EXACT=", "SLURM_EXCLUSIVE=",
-          "SLURM_CPU_BIND", "SLURM_LABELIO=", "SLURM_STDINMODE=", "SLURM_STDOUTMODE=", "SLURM_STDERRMODE="},
+          "SLURM_NTASKS",   "SLURM_NPROCS", "SLURM_CPUS_PER_", "SRUN_CPUS_PER_TASK", "SLURM_GPUS",
+          "SLURM_GPU_BIND", "SLURM_TRES_",  "SLURM_MEM_PER_",  "SLURM_DISTRIBUTION", "SLURM_HOSTFILE",
+          "SLURM_HINT",     "SLURM_EXACT",  "SLURM_EXCLUSIVE", "SLURM_CPU_BIND",     "SLURM_LABELIO",
+          "SLURM_STD",      "SRUN_INPUT",   "SRUN_OUTPUT",     "SRUN_ERROR",         kSrunArgsVariable},
       begins);
 }
 
 Route daemon_route(const Host& host, const DaemonOptions& daemons) {
   return {.host = host.name,
           .kind = Route::Kind::kDaemon,
-          .address = join_address(host.name + daemons.domain, host.port != 0 ? host.port : daemons.port),
-          .key = &daemons.key};
+          .address = join_address(host.address.empty() ? host.name + daemons.domain : host.address,
+                                  host.port != 0 ? host.port : daemons.port),
+          .daemons = &daemons};
 }
 
 }  // namespace
@@ -87,7 +89,10 @@ std::string join_address(const std::string& host, int port) {
   return host.find(':') == std::string::npos ? concat(host, ':', port) : concat('[', host, "]:", port);
 }
 
-bool Route::may_be_elsewhere() const { return kind == Kind::kDaemon ? !names_loopback(host) : remote(); }
+bool Route::may_be_elsewhere() const {
+  if (kind != Kind::kDaemon) return remote();
+  return daemons->are_nodes ? !daemons->are_on_loopback : !names_loopback(host);
+}
 
 Spawn Route::spawn() const {
   Spawn spawn{.program = program, .environment = own_environment()};
@@ -100,8 +105,10 @@ Spawn Route::spawn() const {
       words = {
           "srun",       "--nodes=1",    "--ntasks=1",      "--nodelist=" + host, "--overlap",
           "--mpi=none", "--unbuffered", "--cpu-bind=none", "--export=ALL",       "--job-name=roundel-agent"};
-      words.insert(words.end(), {"/bin/sh", "-c", command});
+      words.insert(words.end(), options.begin(), options.end());
+      words.insert(words.end(), {"--", "/bin/sh", "-c", command});
       std::erase_if(spawn.environment, would_shape_step);
+      if (may_enter_container) set_variable(spawn.environment, kOwnPythonVariable, "");
       break;
     case Kind::kLocal:
       words = {"roundel", "agent"};
@@ -132,6 +139,10 @@ std::string Route::explain(const Exit& exit) const {
     for (const std::string& word : options) words += word + ' ';
     return concat("cannot log in to ", host, "; check that `ssh ", words, host, "` works with no prompt");
   }
+  if (may_enter_container && (exit.code == kShellNotFound || exit.code == kShellCannotRun)) {
+    return concat("cannot run ", own_executable(), " in the step on ", host,
+                  "; mount it at that path in a container, or name its folder there with --remote-path");
+  }
   if (remote() && (exit.code == kShellNotFound || exit.code == kShellCannotRun)) {
     return concat("cannot run ", own_executable(), " on ", host,
                   "; install Roundel at that path on every host, or name its folder with --remote-path");
@@ -150,9 +161,7 @@ std::vector<Route> plan_routes(const std::vector<Host>& hosts, const ConnectOpti
     for (const Host& host : hosts) routes.push_back(daemon_route(host, *options.daemons));
     return routes;
   }
-  const auto is_allocated = [&](const Host& host) {
-    return std::ranges::binary_search(options.slurm_nodes, host.name);
-  };
+  const auto is_allocated = [&](const Host& host) { return options.slurm.steps.contains(host.name); };
   const std::vector<bool> is_here =
       std::ranges::all_of(hosts, is_allocated) ? std::vector<bool>(hosts.size()) : find_local_hosts(hosts);
   const Route local{.program = own_executable()};
@@ -164,15 +173,23 @@ std::vector<Route> plan_routes(const std::vector<Host>& hosts, const ConnectOpti
       step = {.kind = Route::Kind::kSrun,
               .program = find_tool("srun", host.name + " is a node of this Slurm job",
                                    "make Slurm's client available here, or use --agents"),
-              .command = agent_command(options.ssh.remote_path)};
+              .command = agent_command(options.ssh.remote_path),
+              .may_enter_container = options.slurm.may_enter_container()};
     }
     if (!is_allocated(host) && !is_here[index] && !remote.remote())
       remote = remote_route(host.name, options.ssh);
     Route& route = routes.emplace_back(is_allocated(host) ? step : is_here[index] ? local : remote);
     route.host = host.name;
     if (route.kind == Route::Kind::kSsh) route.options = ssh_options(host, options.ssh);
+    if (route.kind == Route::Kind::kSrun) route.options = step_options(host.name, options.slurm);
   }
   return routes;
+}
+
+std::vector<std::string> step_options(const std::string& node, const SlurmOptions& slurm) {
+  std::vector<std::string> options = slurm.steps.at(node);
+  options.insert(options.end(), slurm.user_flags.begin(), slurm.user_flags.end());
+  return options;
 }
 
 std::string shell_quote(std::string_view word) {

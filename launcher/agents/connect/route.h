@@ -26,12 +26,13 @@ struct Route {
   std::string host;
   Kind kind = Kind::kLocal;
   std::string program;
-  std::vector<std::string> options;  ///< Of ssh.
+  std::vector<std::string> options;  ///< Of ssh or srun.
   std::string command;               ///< For the remote shell.
   std::string address{};             ///< Of a standing agent, which has the next.
-  const Key* key = nullptr;
+  const DaemonOptions* daemons = nullptr;
   /// Set after a first attempt has shown the need: ssh accepts a new host key, or kubectl passes input on.
   bool adjusted = false;
+  bool may_enter_container = false;  ///< As in SlurmOptions.
 
   [[nodiscard]] bool remote() const { return kind != Kind::kLocal; }
 
@@ -48,6 +49,9 @@ struct Route {
 /// A route for each host. It may look names up and start threads, as find_local_hosts() does. Throws Failure
 /// if ssh or srun is needed and missing. The options must outlive the routes.
 [[nodiscard]] std::vector<Route> plan_routes(const std::vector<Host>& hosts, const ConnectOptions& options);
+
+/// The flags of the step on that node, apart from those that every step of every job has.
+[[nodiscard]] std::vector<std::string> step_options(const std::string& node, const SlurmOptions& slurm);
 
 /// Whether the name is that of the loopback interface.
 [[nodiscard]] bool names_loopback(const std::string& host);

@@ -17,8 +17,18 @@ using FlagCases = std::vector<std::pair<std::vector<std::string>, std::string>>;
 
 TEST_CASE("torchrun's flags that cannot be honoured are refused, with what to type") {
   const FlagCases cases{
-      {{"--nnodes", "2"}, "roundel run -H gpu1:8,gpu2:8"},
-      {{"--nnodes=1:4"}, "--nnodes is '1:4', but torchrun's flags work for one node only"},
+      {{"--nnodes", "2"}, "name one of them with --master-addr HOST"},
+      {{"--nnodes=4:2"}, "--nnodes: the second number must be a whole number from 4"},
+      {{"--nnodes=1:2:3"}, "must be N or MIN:MAX"},
+      {{"--nnodes=2", "--node-rank=2", "--master-addr=a"}, "--node-rank must be a whole number from 0 to 1"},
+      {{"--nnodes=2", "--rdzv-endpoint=:29400"}, "names no host"},
+      {{"--nnodes=2", "--rdzv-endpoint=a:0"}, "the port must be a whole number from 1"},
+      {{"--nnodes=2", "--rdzv-backend=etcd"}, "no etcd is needed"},
+      {{"--nnodes=2", "--rdzv-conf=timeout"}, "'timeout' is not KEY=VALUE"},
+      {{"--nnodes=2", "-H", "a,b"}, "-H does not go with --nnodes"},
+      {{"--nnodes=2", "--standalone"}, "--standalone does not go with --nnodes"},
+      {{"--nnodes=2", "--stdin=0"}, "--stdin does not go with --nnodes"},
+      {{"--nnodes=3", "--master-addr=a", "-np", "2"}, "-np asks for 2 workers, but there are 3 nodes"},
       {{"--nnodes=one"}, "--nnodes must be a whole number"},
       {{"--node_rank=1"}, "--node-rank is '1', but"},
       {{"--nproc-per-node", "xpu"}, "unless it is gpu, cpu or auto, must be a whole number"},

@@ -4,14 +4,18 @@
 
 namespace roundel::launcher {
 
-/// Shows a pod's own ranks in that pod's log, as the launcher would. Use it on the loop's thread.
-class PodLog {
+/// Shows a node's own ranks on that node, as the launcher would. Use it on the loop's thread.
+class NodeLog {
  public:
-  PodLog(EventLoop& loop, const OutputOptions& options)
-      : options_{.timestamps = options.timestamps, .tag_template = options.tag_template},
+  NodeLog(EventLoop& loop, OutputOptions options)
+      : options_(std::move(options)),
         // A log that cannot be written is no reason to stop training.
         console_(loop, [](int /*fd*/, int /*error*/) {}),
         transcript_(loop, console_, no_files_, options_) {}
+
+  void place(uint32_t rank, uint32_t local_rank, const std::string& host) {
+    transcript_.place(rank, local_rank, host);
+  }
 
   void show(uint32_t rank, bool is_stderr, std::string bytes, Callback done) {
     transcript_.show(rank, is_stderr, std::move(bytes), std::move(done));

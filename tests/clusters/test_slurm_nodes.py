@@ -1,0 +1,116 @@
+"""`srun roundel run`, on a real Slurm; and launchers that a real launcher starts once for each task."""
+
+import contextlib
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from harness import ROUNDEL, program, wait_until
+from harness.elastic import WORKER, undisturbed
+from slurm_cluster import NODES, output_in
+
+SHOW = 'echo "$HOROVOD_HOSTNAME $RANK/$WORLD_SIZE $SLURM_PROCID/$SLURM_NTASKS $SLURM_LOCALID"'
+TRAIN = f"sh -c {shlex.quote(f'{SHOW}; exec {program(WORKER)} epochs=2')}"
+
+
+def submit(slurm, folder, script, *flags):
+    return slurm.submit(folder, *(flags or ("-N3",)), "--wrap", script, env={"HOME": folder})
+
+
+@pytest.mark.parametrize(
+    ("flags", "names_resolve", "workers"),
+    [
+        ("", True, 1),
+        ("", False, 1),
+        ("--nproc-per-node 2", True, 2),
+        ("--nnodes 3 --nproc_per_node 2 --rdzv_id 7 --rdzv_backend c10d --rdzv_endpoint h2:29500", False, 2),
+    ],
+)
+def test_one_task_a_node_makes_one_job(slurm, tmp_path, flags, names_resolve, workers):
+    with slurm.resolving() if names_resolve else contextlib.nullcontext():
+        job = submit(slurm, tmp_path, f"srun roundel run {flags} {TRAIN}")
+        assert slurm.await_end(job) == ("COMPLETED", 0), output_in(tmp_path)
+    output, size = output_in(tmp_path), 3 * workers
+    for rank, (name, slot) in enumerate((name, slot) for name in NODES for slot in range(workers)):
+        assert f"[{rank}]<stdout>:{name} {rank}/{size} {rank}/{size} {slot}\n" in output
+    assert output.count(f"[0]<stdout>:{undisturbed(2)}\n") == 1
+
+
+def test_steps_side_by_side_are_separate_jobs(slurm, tmp_path):
+    step = "srun --overlap roundel run sh -c 'echo $SLURM_STEP_ID $WORLD_SIZE; touch $SLURM_STEP_ID; "
+    step += "until [ -e 0 -a -e 1 ]; do sleep 0.05; done'"
+    job = submit(slurm, tmp_path, f"{step} & {step} && wait $!")
+    assert slurm.await_end(job) == ("COMPLETED", 0), output_in(tmp_path)
+    assert [output_in(tmp_path).count(f":{step} 3\n") for step in (0, 1)] == [3, 3]
+
+
+def test_a_heterogeneous_step_is_one_job(slurm, tmp_path):
+    job = submit(slurm, tmp_path, f"srun --het-group=0,1 roundel run {TRAIN}", "-N1", ":", "-N2")
+    assert slurm.await_end(job) == ("COMPLETED", 0), output_in(tmp_path)
+    assert "running as rank 0 of 3 " in output_in(tmp_path)
+
+
+def test_an_elastic_job_goes_on_without_a_task(slurm, tmp_path):
+    job = submit(slurm, tmp_path, f"srun roundel run --min-np 2 {program(WORKER)} until=until step_us=5000")
+    wait_until(lambda: "running as rank 0 of 3" in output_in(tmp_path), lambda: output_in(tmp_path), 60)
+    for process in slurm.processes_of(job):
+        if process.environment.get("SLURMD_NODENAME") == "n08":
+            process.kill()
+    wait_until(lambda: "running as rank 0 of 2" in output_in(tmp_path), lambda: output_in(tmp_path), 60)
+    (tmp_path / "until").touch()
+    slurm.await_end(job)
+    assert " exact\n" in output_in(tmp_path)
+
+
+def test_nodes_that_share_no_home_take_the_key_from_a_variable(slurm, tmp_path):
+    run = f"srun sh -c 'HOME=/nowhere exec roundel run {program(WORKER)} epochs=1'"
+    job = submit(slurm, tmp_path, f"""roundel keygen key; ROUNDEL_KEY=$(bash -c 'echo "$(<key)"') {run}""")
+    assert slurm.await_end(job) == ("COMPLETED", 0), output_in(tmp_path)
+    assert "running as rank 0 of 3 " in output_in(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("allocation", "flags", "complaint"),
+    [
+        ("-N3 -n6", "", "6 times for a job of 3 nodes; give srun --ntasks-per-node=1"),
+        ("-N1 -n2", "-np 2", "srun has started this launcher 2 times, and each would start the whole job"),
+        ("-N2", "--nnodes 1", "srun has started this launcher 2 times, and each would start the whole job"),
+        ("-N2", "-H a,n08", "-H does not go with srun"),
+        ("-N2", "--rdzv-endpoint localhost", "so each node would be its own master"),
+    ],
+)
+def test_srun_never_makes_separate_trainings_in_silence(slurm, tmp_path, allocation, flags, complaint):
+    job = submit(slurm, tmp_path, f"srun roundel run {flags} touch trained", *allocation.split())
+    assert slurm.await_end(job) == ("FAILED", 2)
+    assert complaint in output_in(tmp_path)
+    assert not (tmp_path / "trained").exists()
+
+
+def test_a_node_rank_that_the_batch_script_has_expanded_is_refused(slurm, tmp_path):
+    line = "srun -K roundel run --nnodes 2 --node-rank $SLURM_PROCID --master-addr h1 touch trained"
+    assert slurm.await_end(submit(slurm, tmp_path, line, "-N2"))[0] == "FAILED"
+    assert "--node-rank is 0 in task 1 of srun" in output_in(tmp_path)
+
+
+def test_standalone_asks_for_a_job_in_each_task(slurm, tmp_path):
+    job = submit(slurm, tmp_path, "srun roundel run --standalone -np 2 sh -c 'echo $WORLD_SIZE'", "-N2")
+    assert slurm.await_end(job) == ("COMPLETED", 0), output_in(tmp_path)
+    assert output_in(tmp_path).count("[1]<stdout>:2\n") == 2
+    assert "each runs a job of its own" in output_in(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        "mpirun.openmpi --allow-run-as-root --oversubscribe -n 2",
+        "mpirun.mpich -n 2",
+        "{python} -m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --no-python",
+    ],
+)
+def test_a_launcher_under_another_is_refused(slurm, tmp_path, launcher):
+    words = [*launcher.format(python=sys.executable).split(), ROUNDEL, "run", "-np", "2", "true"]
+    done = subprocess.run(slurm.cluster.on_head(words, tmp_path), capture_output=True, text=True, timeout=120)
+    assert done.returncode != 0
+    assert "has started this launcher several times" in done.stderr
