@@ -28,10 +28,12 @@ pid_t process_at(int socket) {
   return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.pid : 0;
 }
 
-Acceptor::Acceptor(EventLoop& loop, Fd bound, std::function<void(Fd)> on_connection)
+Acceptor::Acceptor(EventLoop& loop, Fd bound, std::function<bool()> make_room,
+                   std::function<void(Fd)> on_connection)
     : socket_(std::move(bound)),
       watch_(loop, socket_.get()),
       retry_(loop),
+      make_room_(std::move(make_room)),
       on_connection_(std::move(on_connection)) {
   if (::listen(socket_.get(), SOMAXCONN) != 0) throw_errno("listen for connections");
   resume();
@@ -42,13 +44,16 @@ void Acceptor::resume() {
 }
 
 void Acceptor::accept() {
+  if (!make_room_()) return rest(Duration(20));
   Fd connection(::accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (connection) return on_connection_(std::move(connection));
-  if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
-    // The connection stays in the queue, so trying again at once would spin.
-    watch_.pause();
-    retry_.start(Duration(100), [this] { resume(); });
-  }
+  if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) rest(Duration(100));
+}
+
+// The connection stays in the queue, so trying again at once would spin.
+void Acceptor::rest(Duration time) {
+  watch_.pause();
+  retry_.start(time, [this] { resume(); });
 }
 
 }  // namespace roundel

@@ -23,17 +23,20 @@ namespace roundel {
 /// Listens on a bound socket and passes on each connection, non-blocking. Use it on the loop's thread.
 class Acceptor {
  public:
-  Acceptor(EventLoop& loop, Fd bound, std::function<void(Fd)> on_connection);
+  /// `make_room` is that of PendingClients. While it returns false, connections wait in the kernel's queue.
+  Acceptor(EventLoop& loop, Fd bound, std::function<bool()> make_room, std::function<void(Fd)> on_connection);
 
   [[nodiscard]] int socket() const { return socket_.get(); }
 
  private:
   void resume();
   void accept();
+  void rest(Duration time);
 
   Fd socket_;
   Watch watch_;
   Timer retry_;
+  std::function<bool()> make_room_;
   std::function<void(Fd)> on_connection_;
 };
 

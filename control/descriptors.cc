@@ -88,6 +88,12 @@ void raise_descriptor_limit() {
   ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+size_t descriptor_limit() {
+  rlimit limit = inherited_descriptor_limit();
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur;
+}
+
 const rlimit& inherited_descriptor_limit() {
   static const rlimit inherited = [] {
     rlimit limit{};

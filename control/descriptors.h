@@ -41,6 +41,9 @@ bool read_some(int fd, std::string& into);
 /// Lets this process open as many descriptors as its hard limit allows.
 void raise_descriptor_limit();
 
+/// How many descriptors this process may have now.
+[[nodiscard]] size_t descriptor_limit();
+
 /// The limit from before raise_descriptor_limit(). Children get it back: a high one breaks select().
 [[nodiscard]] const rlimit& inherited_descriptor_limit();
 

@@ -1,16 +1,16 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <string>
 #include <string_view>
 
 #include "control/acceptor.h"
+#include "control/pending_clients.h"
 
 namespace roundel {
 
-/// Reads one short query from each connection, writes the answer, and closes it. The oldest connection makes
-/// room for a new one, so idle clients cannot use up the descriptors. Use it on the loop's thread.
+/// Reads one short query from each connection, writes the answer, and closes it. Use it on the loop's
+/// thread.
 class QueryServer {
  public:
   /// May be called at any time while the server lives.
@@ -21,7 +21,7 @@ class QueryServer {
     std::string_view terminator;
     /// Is asked before a byte is read.
     std::function<bool(int socket)> admits;
-    std::function<void(const std::string& query, Respond)> on_query;
+    std::function<void(const std::string& query, int socket, Respond)> on_query;
   };
 
   /// Throws Failure.
@@ -30,9 +30,12 @@ class QueryServer {
  private:
   struct Client {
     Client(EventLoop& loop, Fd connection) : socket(std::move(connection)), watch(loop, socket.get()) {}
+    [[nodiscard]] ClientState state() const { return has_asked ? ClientState::kHeard : ClientState::kSilent; }
+
     Fd socket;
     Watch watch;
     std::string bytes;  ///< The query, and then what is left of the answer.
+    bool has_asked = false;
   };
 
   void admit(Fd connection);
@@ -41,8 +44,7 @@ class QueryServer {
 
   EventLoop& loop_;
   Protocol protocol_;
-  uint64_t admitted_ = 0;
-  std::map<uint64_t, Client> clients_;
+  PendingClients<Client> clients_;
   Acceptor acceptor_;
 };
 

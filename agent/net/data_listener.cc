@@ -14,13 +14,14 @@ DataListener::DataListener(EventLoop& loop, Fd bound, std::string job_token, uin
       job_token_(std::move(job_token)),
       own_host_(own_host),
       on_link_(std::move(on_link)),
-      acceptor_(loop, std::move(bound), [this](Fd connection) { admit(std::move(connection)); }) {}
+      callers_(kMaxCallers),
+      acceptor_(
+          loop, std::move(bound), [this] { return callers_.make_room(); },
+          [this](Fd connection) { admit(std::move(connection)); }) {}
 
 void DataListener::admit(Fd connection) {
-  // A true peer needs one round trip, so the oldest caller is the least likely to be one.
-  if (callers_.size() == kMaxCallers) callers_.erase(callers_.begin());
-  const uint64_t id = next_id_++;
-  Caller& caller = callers_.try_emplace(id, loop_, std::move(connection)).first->second;
+  const uint64_t id = callers_.add(loop_, std::move(connection));
+  Caller& caller = callers_.at(id);
   caller.watch.while_readable([this, id] { hear(id); });
   caller.deadline.start(kHandshakeTimeout, [this, id] { callers_.erase(id); });
 }

@@ -2,13 +2,13 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <optional>
 #include <string>
 
 #include "agent/net/addresses.h"
 #include "agent/net/handshake.h"
 #include "control/acceptor.h"
+#include "control/pending_clients.h"
 
 namespace roundel::agent {
 
@@ -27,6 +27,8 @@ class DataListener {
   struct Caller {
     Caller(EventLoop& loop, Fd connection)
         : socket(std::move(connection)), watch(loop, socket.get()), deadline(loop) {}
+    [[nodiscard]] ClientState state() const { return handshake ? ClientState::kHeard : ClientState::kSilent; }
+
     Fd socket;
     Watch watch;
     Timer deadline;
@@ -41,8 +43,7 @@ class DataListener {
   std::string job_token_;
   uint32_t own_host_;
   OnLink on_link_;
-  std::map<uint64_t, Caller> callers_;  ///< Not proved yet; oldest first.
-  uint64_t next_id_ = 0;
+  PendingClients<Caller> callers_;
   Acceptor acceptor_;
 };
 

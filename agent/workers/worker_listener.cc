@@ -6,8 +6,7 @@
 namespace roundel::agent {
 namespace {
 
-// Beyond two for each slot.
-constexpr size_t kSpareCallers = 64;
+constexpr size_t kMostLocalCallers = 1024;
 
 Fd bind_for_workers(const std::string& name) {
   Fd socket = open_abstract_socket(name, ::bind);
@@ -21,7 +20,10 @@ WorkerListener::WorkerListener(EventLoop& loop, OnArrival on_arrival)
     : loop_(loop),
       on_arrival_(std::move(on_arrival)),
       name_(concat("roundel-", random_hex(12))),
-      acceptor_(loop, bind_for_workers(name_), [this](Fd socket) { admit(std::move(socket)); }) {}
+      callers_(kMostLocalCallers),
+      acceptor_(
+          loop, bind_for_workers(name_), [this] { return callers_.make_room(); },
+          [this](Fd socket) { admit(std::move(socket)); }) {}
 
 std::vector<std::string> WorkerListener::invite(uint32_t slot) {
   keys_[slot] = random_hex(16);
@@ -39,16 +41,18 @@ void WorkerListener::refuse(Connection& connection, const std::string& reason, w
 void WorkerListener::admit(Fd socket) {
   const bool own_user = user_at(socket.get()) == ::geteuid();
   const auto connection = std::make_shared<Connection>(loop_, std::move(socket));
-  if (!own_user) return refuse(*connection, "this job belongs to another user");
-  if (callers_.size() >= 2 * keys_.size() + kSpareCallers) callers_.erase(callers_.begin());
-  const uint64_t id = next_id_++;
-  callers_[id] = connection;
+  if (!own_user) {
+    return refuse(*connection,
+                  "this job belongs to another user. If sudo or su is in its command, put that before "
+                  "roundel; if this process is meant to run on its own, set ROUNDEL_ALONE=1");
+  }
+  const uint64_t id = callers_.add(Caller{connection});
   connection->receive([this, id](const std::string& message) { check(id, message); },
                       [this, id] { callers_.erase(id); });
 }
 
 void WorkerListener::check(uint64_t id, const std::string& first_message) {
-  const std::shared_ptr<Connection> connection = callers_.at(id);
+  const std::shared_ptr<Connection> connection = callers_.at(id).connection;
   callers_.erase(id);
   wire::FromWorker message;
   if (!message.ParseFromString(first_message) || !(message.has_rendezvous() || message.has_attach())) {

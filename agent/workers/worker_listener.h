@@ -9,6 +9,7 @@
 
 #include "agent/workers/connection.h"
 #include "control/acceptor.h"
+#include "control/pending_clients.h"
 #include "proto/agent.pb.h"
 
 namespace roundel::agent {
@@ -30,15 +31,19 @@ class WorkerListener {
   static void refuse(Connection& connection, const std::string& reason, wire::Refusal kind = {});
 
  private:
+  struct Caller {
+    [[nodiscard]] static ClientState state() { return ClientState::kSilent; }
+    std::shared_ptr<Connection> connection;
+  };
+
   void admit(Fd socket);
   void check(uint64_t id, const std::string& first_message);
 
   EventLoop& loop_;
   OnArrival on_arrival_;
   std::string name_;
-  std::map<uint32_t, std::string> keys_;                     ///< By slot.
-  std::map<uint64_t, std::shared_ptr<Connection>> callers_;  ///< Yet to send Rendezvous; oldest first.
-  uint64_t next_id_ = 0;
+  std::map<uint32_t, std::string> keys_;  ///< By slot.
+  PendingClients<Caller> callers_;        ///< Yet to send Rendezvous.
   Acceptor acceptor_;
 };
 

@@ -37,7 +37,8 @@ std::string http_response(const char* status, const std::string& body) {
 }  // namespace
 
 Metrics::Metrics(EventLoop& loop, const std::string& address) {
-  const auto answer = [this](const std::string& request, const QueryServer::Respond& respond) {
+  const auto answer = [this](const std::string& request, int /*socket*/,
+                             const QueryServer::Respond& respond) {
     const bool is_scrape = request.starts_with("GET /metrics ") || request.starts_with("GET /metrics?");
     respond(is_scrape ? http_response("200 OK", page()) : http_response("404 Not Found", "GET /metrics\n"));
   };

@@ -33,7 +33,12 @@ bool is_own_user_or_root(int socket) {
 }  // namespace
 
 StatusServer::StatusServer(EventLoop& loop, std::function<void(const std::string&, Respond)> on_query)
-    : server_(loop, bind_status_socket(), {.admits = is_own_user_or_root, .on_query = std::move(on_query)}) {}
+    : server_(loop, bind_status_socket(),
+              {.admits = is_own_user_or_root,
+               .on_query = [on_query = std::move(on_query)](const std::string& query, int /*socket*/,
+                                                            Respond respond) {
+                 on_query(query, std::move(respond));
+               }}) {}
 
 std::vector<JobSocket> find_jobs() {
   std::set<std::string> names;

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import resource
 import shlex
 import signal
 import socket
@@ -125,9 +126,12 @@ def test_an_agent_that_ran_out_of_descriptors_keeps_its_job_and_serves_again(rou
     assert re.search(r"open files +64 +128", job.workers()[0].pidfd.read("limits"))
     before = descriptors_of(daemon.job)
     with contextlib.ExitStack() as idlers:
-        for _ in range(2 * limit):
+        # Idle clients alone do not get that many.
+        resource.prlimit(daemon.job.launcher.pid, resource.RLIMIT_NOFILE, (before + 4, limit))
+        idlers.callback(resource.prlimit, daemon.job.launcher.pid, resource.RLIMIT_NOFILE, (limit, limit))
+        for _ in range(16):
             idlers.enter_context(socket.create_connection((A, daemon.port), 20))
-        wait_until(lambda: descriptors_of(daemon.job) == limit, "the agent to run out")
+        wait_until(lambda: descriptors_of(daemon.job) >= before + 4, "the agent to run out")
         assert job.size_now() == 1
     wait_until(lambda: descriptors_of(daemon.job) <= before, "the agent to close the connections")
     assert (

@@ -1,16 +1,21 @@
 """The connection from a task to the driver. Both ends prove the job's secret, and then speak JSON."""
 
 import contextlib
+import functools
 import json
 import multiprocessing
 import queue
+import resource
 import socket
 import threading
 import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 from typing import Any
 
 HANDSHAKE_TIMEOUT = 60.0
+_MOST_STRANGERS = 256
+_TIME_TO_PROVE = 0.5  # While others wait for a caller's place.
 
 
 class Channel:
@@ -24,7 +29,14 @@ class Channel:
         self._connection = Connection(connected.dup().detach())
         self._closing = threading.Lock()  # Or else hang_up() could hit a descriptor that has been reused.
 
-    def greet(self, secret: bytes, *, is_driver: bool, timeout: float = HANDSHAKE_TIMEOUT) -> None:
+    def greet(
+        self,
+        secret: bytes,
+        *,
+        is_driver: bool,
+        timeout: float = HANDSHAKE_TIMEOUT,
+        on_proof: Callable[[], None] = lambda: None,
+    ) -> None:
         """Raises an OSError if it fails. The timeout is for all of it, however the other end's bytes come."""
         steps, deadline = (deliver_challenge, answer_challenge), time.monotonic() + timeout
         timer = threading.Timer(timeout, self.hang_up)
@@ -32,6 +44,8 @@ class Channel:
         try:
             for step in steps if is_driver else reversed(steps):
                 step(self._connection, secret)
+                if step is deliver_challenge:
+                    on_proof()
         except (EOFError, OSError, AssertionError, multiprocessing.AuthenticationError) as error:
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"the handshake has not ended after {timeout:g} s") from None
@@ -62,7 +76,8 @@ class Channel:
 class Reception:
     """Puts each task's channel and first message into `arrivals`, or an error if it can accept no more.
 
-    A stranger holds up nobody, and is dropped after `timeout`.
+    A stranger is dropped after `timeout`, or sooner to make room, so strangers hold a quarter of the
+    process's descriptors at most.
     """
 
     def __init__(self, host: str, secret: bytes, timeout: float = HANDSHAKE_TIMEOUT) -> None:
@@ -70,7 +85,10 @@ class Reception:
         self._server = socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
         self._secret = secret
         self._timeout = timeout
-        self._callers: list[tuple[Channel, threading.Thread]] = []
+        self._most_strangers = min(_MOST_STRANGERS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8 or 1)
+        self._changed = threading.Condition()  # Guards the next two.
+        self._callers: dict[Channel, threading.Thread] = {}
+        self._strangers: dict[Channel, float] = {}  # Since when; the oldest first.
         self.port: int = self._server.getsockname()[1]
         self.arrivals: queue.Queue[tuple[Channel, Any] | Exception] = queue.Queue()
         self._thread = threading.Thread(target=self._accept, daemon=True)
@@ -81,7 +99,9 @@ class Reception:
         self._server.shutdown(socket.SHUT_RDWR)
         self._thread.join()
         self._server.close()
-        for channel, thread in self._callers:
+        with self._changed:
+            callers = list(self._callers.items())
+        for channel, thread in callers:
             channel.hang_up()
             thread.join()
             channel.close()
@@ -90,10 +110,14 @@ class Reception:
         try:
             while True:
                 with contextlib.suppress(ConnectionError):  # That caller has gone already.
-                    channel = Channel(self._server.accept()[0])
-                    thread = threading.Thread(target=self._admit, args=(channel,), daemon=True)
-                    thread.start()
-                    self._callers.append((channel, thread))
+                    connected = self._server.accept()[0]
+                    with self._changed:
+                        self._make_room()
+                        channel = Channel(connected)
+                        thread = threading.Thread(target=self._admit, args=(channel,), daemon=True)
+                        thread.start()
+                        self._callers[channel] = thread
+                        self._strangers[channel] = time.monotonic()
         except (OSError, RuntimeError) as error:
             self.arrivals.put(
                 RuntimeError(
@@ -102,9 +126,26 @@ class Reception:
                 )
             )
 
+    def _make_room(self) -> None:
+        while len(self._strangers) >= self._most_strangers:
+            oldest, since = next(iter(self._strangers.items()))
+            left = since + _TIME_TO_PROVE - time.monotonic()
+            if left <= 0:
+                oldest.hang_up()
+            self._changed.wait(left if left > 0 else None)
+
     def _admit(self, channel: Channel) -> None:
         try:
-            channel.greet(self._secret, is_driver=True, timeout=self._timeout)
+            on_proof = functools.partial(self._forget_stranger, channel)
+            channel.greet(self._secret, is_driver=True, timeout=self._timeout, on_proof=on_proof)
             self.arrivals.put((channel, channel.receive(self._timeout)))
-        except (EOFError, OSError):
+        except (EOFError, OSError, RuntimeError, ValueError):
             channel.close()
+            self._forget_stranger(channel)
+            with self._changed:
+                del self._callers[channel]
+
+    def _forget_stranger(self, channel: Channel) -> None:
+        with self._changed:
+            self._strangers.pop(channel, None)
+            self._changed.notify()

@@ -32,6 +32,7 @@ WORKER_COMMAND = (
 )
 _PR_SET_PDEATHSIG = 1
 _CONNECT_TIMEOUT = 60
+_RETRIES = 4
 
 
 @dataclass(frozen=True)
@@ -55,15 +56,22 @@ class Task:
 
     def _connect(self, stack: contextlib.ExitStack) -> Channel:
         try:
-            channel = Channel(socket.create_connection(self.driver, _CONNECT_TIMEOUT))
-            stack.callback(channel.close)
-            channel.greet(self.secret, is_driver=False)
-            return channel
+            # A driver with a crowd of callers hangs up on those that are slow to prove the secret.
+            for _ in range(_RETRIES):
+                with contextlib.suppress(ConnectionError):
+                    return self._greet(stack)
+            return self._greet(stack)
         except OSError as error:
             raise ConnectionError(
                 f"the driver does not answer at {self.driver[0]}, port {self.driver[1]}: {error}. Either the "
                 "job has ended, or spark.driver.host or a firewall is in the way"
             ) from None
+
+    def _greet(self, stack: contextlib.ExitStack) -> Channel:
+        channel = Channel(socket.create_connection(self.driver, _CONNECT_TIMEOUT))
+        stack.callback(channel.close)
+        channel.greet(self.secret, is_driver=False)
+        return channel
 
     def _serve_host(
         self, channel: Channel, of_agent: dict[str, str], of_workers: list[dict[str, str]]

@@ -4,6 +4,9 @@ import contextlib
 import os
 import resource
 import socket
+import subprocess
+import sys
+import textwrap
 
 import pytest
 
@@ -43,6 +46,28 @@ def test_the_driver_drops_a_caller_that_falls_silent(said):
                 pass
         wait_until(lambda: descriptors() <= before, lambda: "the caller's descriptors to be closed", 30)
         assert reception.arrivals.empty()
+
+
+def test_the_driver_admits_a_task_beside_more_strangers_than_it_may_have_descriptors():
+    source = """
+        import resource, sys
+        from roundel.spark.channel import Reception
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        reception = Reception("127.0.0.1", b"secret", timeout=600)
+        print(reception.port, flush=True)
+        print(reception.arrivals.get(timeout=60)[1])
+        reception.close()
+    """
+    with contextlib.ExitStack() as stack:
+        command = [sys.executable, "-c", textwrap.dedent(source)]
+        driver = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        port = int(driver.stdout.readline())
+        for index in range(40):  # Each takes two.
+            stack.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(bytes(index % 3))
+        task = stack.enter_context(call(port))
+        task.greet(b"secret", is_driver=False)
+        task.send("task")
+        assert driver.stdout.read() == "task\n"
 
 
 def test_a_task_gives_up_on_a_silent_driver():
