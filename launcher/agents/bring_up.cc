@@ -23,7 +23,8 @@ void BringUp::hear(uint32_t host, const wire::FromAgent& message) {
   if (!message.has_prepared()) return;
   hosts_.enter(host, message.prepared());
   prepared_.insert(host);
-  for (const uint32_t each : machines_.enter(host, machine_entry(host))) fleet_.send(each, Commands::list_gpus());
+  for (const uint32_t each : machines_.enter(host, machine_entry(host)))
+    fleet_.send(each, Commands::list_gpus());
   follow_rulings();
 }
 

@@ -13,7 +13,8 @@ namespace roundel::launcher {
 ///
 /// 1. Count: if its slots depend on its GPUs, it gets a Setup that asks only for its Inventory.
 /// 2. Set up: it gets the job's Setup, checks that it can run the command, and answers Prepared. If it
-///    shares its machine with another host, both list their GPUs, and it is refused if they would use the same.
+///    shares its machine with another host, both list their GPUs, and it is refused if they would use the
+///    same.
 /// 3. Probe: if the job spans machines, peers find out at which of its addresses they reach it.
 ///
 /// A static job needs all of its hosts. Step 2 waits until all GPUs are counted, and step 3 until all hosts
