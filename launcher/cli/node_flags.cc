@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "common/lost_launcher.h"
 #include "launcher/agents/connect/locality.h"
 #include "launcher/agents/connect/route.h"
 #include "launcher/cli/daemon_flags.h"
@@ -148,10 +149,25 @@ void check_fits_nodes(const Arguments& arguments, const NodeRendezvous& rendezvo
          "; give srun --ntasks-per-node=1, or call `roundel run` without srun");
 }
 
+/// Whether srun has started this very process, and not a shell that may start it in one task only.
+bool is_task_itself() { return variable("SLURM_TASK_PID") == concat(::getpid()); }
+
+/// The step, if its other tasks start a launcher too.
+std::optional<SlurmStep> step_of_launchers() {
+  std::optional<SlurmStep> step = SlurmStep::own();
+  if (!step || is_task_itself()) return step;
+  // Then the tasks are the daemons of that launcher.
+  if (!variable("OMPI_COMM_WORLD_RANK").empty() || !variable("ROLE_RANK").empty()) return std::nullopt;
+  // As the shell of `srun --pty bash` is.
+  const bool may_be_alone =
+      step->task == 0 && (step->nodes.size() == 1 || !variable("SLURM_PTY_PORT").empty());
+  return may_be_alone ? std::nullopt : step;
+}
+
 }  // namespace
 
 std::optional<NodePlace> read_node_place(Arguments& arguments, std::vector<std::string> words, Notes& notes) {
-  const std::optional<SlurmStep> step = SlurmStep::own();
+  const std::optional<SlurmStep> step = step_of_launchers();
   NodeRendezvous rendezvous{.launcher = std::move(words)};
   if (const Given* count = arguments.find("--nnodes")) {
     read_node_count(*count, rendezvous);
@@ -208,7 +224,7 @@ void check_is_only_launcher(const Arguments& arguments, Notes& notes) {
                                                {"jsrun", "JSM_NAMESPACE_RANK"},
                                                {"torchrun", "ROLE_RANK"}});
   std::string twice;
-  if (const std::optional<SlurmStep> step = SlurmStep::own()) {
+  if (const std::optional<SlurmStep> step = step_of_launchers()) {
     twice = concat("srun has started this launcher ", step->tasks, " times");
   } else if (variable("ROUNDEL_AGENT").empty()) {
     // Rank 0 may be the only one that starts a launcher.
@@ -217,7 +233,17 @@ void check_is_only_launcher(const Arguments& arguments, Notes& notes) {
         twice = concat(launcher, " has started this launcher several times (", name, " is ", rank, ')');
     }
   }
-  if (twice.empty()) return;
+  if (twice.empty()) {
+    const std::string lost = find_lost_launcher();
+    const Given* standalone = arguments.find("--standalone");
+    if (lost.empty() || lost == "roundel" || (standalone != nullptr && standalone->origin == "--standalone"))
+      return;
+    return notes.push_back(
+        concat(lost,
+               " has started this launcher, but a wrapper has cleared its variables, so if "
+               "there are several, each runs a job of its own. Make the wrapper pass them on, or "
+               "give --nnodes and --master-addr. If each is meant to, add --standalone"));
+  }
   if (arguments.has("--standalone") && arguments.find("--standalone")->origin == "--standalone")
     return notes.push_back(twice +
                            "; with --standalone, each runs a job of its own on the GPUs that it sees");

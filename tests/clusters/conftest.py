@@ -1,6 +1,7 @@
 import pytest
 
-from slurm_cluster import GPU_NODES, GPU_TYPES, NODES, started_slurm
+from harness.fixtures import cluster, roundel  # noqa: F401
+from slurm_cluster import GPU_NODES, NODES, started_slurm
 
 
 @pytest.fixture(scope="module")
@@ -11,5 +12,5 @@ def slurm(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def gpu_slurm(tmp_path_factory):
-    with started_slurm(tmp_path_factory, GPU_NODES, GPU_TYPES) as started:
+    with started_slurm(tmp_path_factory, GPU_NODES) as started:
         yield started

@@ -1,13 +1,16 @@
 """`srun roundel run`, on a real Slurm; and launchers that a real launcher starts once for each task."""
 
 import contextlib
+import re
 import shlex
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from harness import ROUNDEL, program, wait_until
+from harness import ROOT, ROUNDEL, program, wait_until
 from harness.elastic import WORKER, undisturbed
 from slurm_cluster import NODES, output_in
 
@@ -88,6 +91,17 @@ def test_srun_never_makes_separate_trainings_in_silence(slurm, tmp_path, allocat
     assert not (tmp_path / "trained").exists()
 
 
+@pytest.mark.parametrize(("allocation", "flags"), [("-N1 -n2", ""), ("-N2", "--pty")])
+def test_a_shell_in_the_first_task_starts_one_job_on_the_allocation(slurm, tmp_path, allocation, flags):
+    (tmp_path / "shell").write_text(
+        "[ $SLURM_PROCID != 0 ] || roundel run sh -c 'touch $RANK-of-$WORLD_SIZE'; :"
+    )
+    on_terminal = f"{shutil.which('script')} -qec 'srun {flags} sh shell' /dev/null"
+    job = submit(slurm, tmp_path, on_terminal, *allocation.split())
+    assert slurm.await_end(job) == ("COMPLETED", 0), output_in(tmp_path)
+    assert sorted(path.name for path in tmp_path.glob("*-of-*")) == ["0-of-2", "1-of-2"], output_in(tmp_path)
+
+
 def test_a_node_rank_that_the_batch_script_has_expanded_is_refused(slurm, tmp_path):
     line = "srun -K roundel run --nnodes 2 --node-rank $SLURM_PROCID --master-addr h1 touch trained"
     assert slurm.await_end(submit(slurm, tmp_path, line, "-N2"))[0] == "FAILED"
@@ -114,3 +128,22 @@ def test_a_launcher_under_another_is_refused(slurm, tmp_path, launcher):
     done = subprocess.run(slurm.cluster.on_head(words, tmp_path), capture_output=True, text=True, timeout=120)
     assert done.returncode != 0
     assert "has started this launcher several times" in done.stderr
+
+
+def test_nodes_run_in_apptainer_containers_on_hosts_that_lack_the_program(slurm, tmp_path):
+    image = tmp_path / "image"
+    programs = {"roundel": ROUNDEL, "train": program(WORKER), "sh": "/bin/busybox"}
+    listed = subprocess.run(["ldd", ROUNDEL, program(WORKER)], capture_output=True, text=True, check=True)
+    files = {image / "bin" / name: path for name, path in programs.items()}
+    for library in re.findall(r"(/\S+) \(0x", listed.stdout):
+        files[image / library[1:] if "/ld-" in library else image / "lib" / Path(library).name] = library
+    for copy, original in files.items():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(original, copy)
+    for folder in ("etc", "proc", "sys", "dev", "tmp", "var/tmp", "root"):
+        (image / folder).mkdir(parents=True)
+    enter = f"{ROOT}/.venv/clusters/bin/apptainer --silent exec --no-privs --home {tmp_path} {image}"
+    job = submit(slurm, tmp_path, f"srun {enter} /bin/roundel run --nproc-per-node 2 /bin/train epochs=2")
+    assert slurm.await_end(job) == ("COMPLETED", 0), output_in(tmp_path)
+    assert "running as rank 0 of 6 " in output_in(tmp_path)
+    assert f"[0]<stdout>:{undisturbed(2)}\n" in output_in(tmp_path)

@@ -128,7 +128,9 @@ def test_each_node_counts_its_own_gpus(node, tmp_path):
 
 def test_every_node_exits_with_the_failed_workers_status(node):
     command = ("sh", "-c", "[ $RANK != 1 ] || exit 42; sleep 600")
-    for result in finish(*(node(host, "--nnodes", 3, *STATIC, *command) for host in ("h1", "h2", "h3")), status=42):
+    for result in finish(
+        *(node(host, "--nnodes", 3, *STATIC, *command) for host in ("h1", "h2", "h3")), status=42
+    ):
         assert "rank 1 on h2 exited with status 42" in result.stderr
 
 
@@ -138,7 +140,10 @@ def test_a_node_with_another_key_says_what_to_copy_where_and_the_master_waits(no
     own = {"HOME": str(tmp_path / "other home")}
     (refused,) = finish(node("h2", *flags, env=own), status=125)
     copy = tmp_path / "other home/.config/roundel/key"
-    assert f"another key; copy the master's to this node, as with `scp h1:.config/roundel/key '{copy}'`" in refused.stderr
+    assert (
+        f"another key; copy the master's to this node, as with `scp h1:.config/roundel/key '{copy}'`"
+        in refused.stderr
+    )
     copy.write_bytes((tmp_path / "home/.config/roundel/key").read_bytes())
     assert finish(master, node("h2", *flags, env=own))[1].lines(1) == ["h2 1/2 0 1"]
 
@@ -193,7 +198,12 @@ def test_jobs_that_follow_each_other_at_one_address_do_not_mix(roundel, cluster,
     command = ("sh", "-c", "echo $RUN $TORCHELASTIC_RUN_ID")
     jobs = [
         roundel.start(
-            "--nnodes", 3, *STATIC, *command, env={"HOME": str(tmp_path)}, prefix=[*cluster.on_host(host, tmp_path), *loop]
+            "--nnodes",
+            3,
+            *STATIC,
+            *command,
+            env={"HOME": str(tmp_path)},
+            prefix=[*cluster.on_host(host, tmp_path), *loop],
         )
         for host in cluster.hosts
     ]
@@ -231,7 +241,16 @@ def test_a_job_that_cannot_recover_fails_on_every_node_when_one_is_lost(node, lo
 
 
 def test_an_elastic_job_grows_shrinks_and_takes_in_a_node_that_stood_by(node, tmp_path):
-    flags = ("--nnodes", "1:2", *C10D, "--rdzv-conf", "last_call_timeout=0", "--on-failure", "replace", *UNTIL)
+    flags = (
+        "--nnodes",
+        "1:2",
+        *C10D,
+        "--rdzv-conf",
+        "last_call_timeout=0",
+        "--on-failure",
+        "replace",
+        *UNTIL,
+    )
     master = node("h2", *flags)
     await_size([master], 1)
     second = node("h1", *flags)
@@ -283,11 +302,23 @@ def test_as_with_torchrun_all_workers_start_again_when_a_node_comes_or_is_lost(n
 
 
 def test_sigterm_for_the_master_ends_an_elastic_job_with_a_checkpoint(node, tmp_path):
-    flags = ("--nnodes", 2, *STATIC, "--min-np", 1, "--checkpoint-dir", "saved", "--checkpoint-interval", 3600)
+    flags = (
+        "--nnodes",
+        2,
+        *STATIC,
+        "--min-np",
+        1,
+        "--checkpoint-dir",
+        "saved",
+        "--checkpoint-interval",
+        3600,
+    )
     jobs = [node(host, *flags, *UNTIL) for host in ("h1", "h2")]
     await_size(jobs, 2)
     entrypoint(jobs[0]).kill(signal.SIGTERM)
-    (written,) = re.findall(r"has written the checkpoint of commit (\d+)", finish(*jobs, status=143)[0].stderr)
+    (written,) = re.findall(
+        r"has written the checkpoint of commit (\d+)", finish(*jobs, status=143)[0].stderr
+    )
     assert (tmp_path / "saved" / f"commit-{int(written):012}.roundel").exists()
 
 
@@ -298,3 +329,29 @@ def test_a_dry_run_says_what_the_node_would_be_and_makes_no_key(node, tmp_path):
         "h2 is one of 2 to 4 nodes, with 8 workers. It is the master at h2:29400.\n",
     ]
     assert not (tmp_path / "home").exists()
+
+
+def test_nodes_meet_over_ipv6(node, cluster):
+    def start(host):
+        cluster.run(host, f"ip address add fd77::{host[1]}/64 dev {interface(host)} nodad")
+        return node(host, "--nnodes", 2, "--rdzv-endpoint", "[fd77::1]:29500", *PLACE)
+
+    def interface(host):
+        return json.loads(cluster.run(host, f"ip -j address show to {cluster.address(host)}"))[0]["ifname"]
+
+    try:
+        assert finish(start("h1"), start("h2"))[1].lines(1) == ["h2 1/2 0 1"]
+    finally:
+        for host in ("h1", "h2"):
+            cluster.run(host, "ip -6 address flush to fd77::/64")
+
+
+def test_a_node_that_is_cut_off_without_a_word_joins_again(node, cluster, tmp_path):
+    flags = ("--nnodes", 3, *STATIC, "--min-np", 2, "--host-timeout", 3, *UNTIL)
+    jobs = [node(host, *flags) for host in ("h1", "h2", "h3")]
+    await_size(jobs, 3)
+    with cluster.firewall("h3", "iifname != lo drop"):
+        await_size(jobs, 2)
+    jobs[0].wait_for("on h3 joined", timeout=90)
+    (tmp_path / "until").touch()
+    check_exact(finish(*jobs))
