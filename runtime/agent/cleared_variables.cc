@@ -17,6 +17,7 @@
 #include "common/ancestors.h"
 #include "common/concat.h"
 #include "common/fd.h"
+#include "common/lost_launcher.h"
 #include "runtime/support/environment.h"
 
 namespace roundel::runtime {
@@ -24,22 +25,6 @@ namespace {
 
 // The kernel's PROC_PID_INIT_INO. No process is outside that namespace.
 constexpr uint64_t kFirstPidNamespace = 0xEFFFFFFC;
-
-struct Spawner {
-  std::string_view process;  ///< Its name in /proc.
-  const char* size_variable;
-  const char* launcher;
-};
-
-constexpr std::array<Spawner, 9> kSpawners{{{"roundel-agent", "HOROVOD_SIZE", "roundel"},
-                                            {"mpirun", "OMPI_COMM_WORLD_SIZE", "mpirun"},
-                                            {"mpiexec", "OMPI_COMM_WORLD_SIZE", "mpirun"},
-                                            {"orte", "OMPI_COMM_WORLD_SIZE", "mpirun"},
-                                            {"prte", "OMPI_COMM_WORLD_SIZE", "mpirun"},
-                                            {"hydra_pmi_proxy", "PMI_SIZE", "mpirun"},
-                                            {"slurmstepd", "SLURM_STEP_NUM_TASKS", "srun"},
-                                            {"torchrun", "WORLD_SIZE", "torchrun"},
-                                            {"pt_elastic", "WORLD_SIZE", "torchrun"}}};
 
 enum class Recovery { kNoAnswer, kNothingToRestore, kRestored };
 
@@ -118,34 +103,6 @@ Recovery restore_variables() noexcept try {
 // At once, before the program reads the variables or starts CUDA.
 const Recovery kRecovery = restore_variables();
 
-/// A batch script and salloc's shell are Slurm's children too.
-bool is_slurm_script(pid_t spawner) {
-  const std::string title = process_file(spawner, "cmdline");
-  return std::ranges::any_of(std::initializer_list<const char*>{".batch", ".interactive", ".extern"},
-                             [&](const char* step) { return title.find(step) != std::string::npos; });
-}
-
-/// The nearest launcher above this process, if it may have started several and its variables are gone.
-const Spawner* find_lost_launcher() {
-  pid_t child = ::getpid();
-  for (const pid_t ancestor : ancestors_of(child)) {
-    const std::string name = process_file(ancestor, "comm");
-    const auto* spawner =
-        std::ranges::find_if(kSpawners, [&](const Spawner& each) { return name.starts_with(each.process); });
-    if (spawner == kSpawners.end()) {
-      if (has_loaded_libroundel(ancestor)) return nullptr;  // This process is its helper.
-      child = ancestor;
-      continue;
-    }
-    if (spawner == kSpawners.begin() && kRecovery != Recovery::kNoAnswer) return nullptr;
-    const std::string only_one = concat('\0', spawner->size_variable, "=1", '\0');
-    const bool is_only_one = ('\0' + process_file(child, "environ")).find(only_one) != std::string::npos;
-    if (!variable(spawner->size_variable).empty() || is_only_one) return nullptr;
-    return spawner->process == "slurmstepd" && is_slurm_script(ancestor) ? nullptr : spawner;
-  }
-  return nullptr;
-}
-
 }  // namespace
 
 void report_cleared_variables() {
@@ -160,11 +117,12 @@ void report_cleared_variables() {
         "pass them on";
   } else if (!variable("ROUNDEL_AGENT").empty()) {
     return;
-  } else if (const Spawner* spawner = find_lost_launcher()) {
-    text = concat("this process runs alone, as a job of one: ", spawner->launcher,
+  } else if (const std::string launcher = find_lost_launcher();
+             !launcher.empty() && (launcher != "roundel" || kRecovery == Recovery::kNoAnswer)) {
+    text = concat("this process runs alone, as a job of one: ", launcher,
                   " has started it, but a wrapper has cleared its variables. Make the wrapper pass them on, "
                   "or put it before ",
-                  spawner->launcher, ". If each process is meant to run on its own, set ROUNDEL_ALONE=1");
+                  launcher, ". If each process is meant to run on its own, set ROUNDEL_ALONE=1");
   }
   if (!text.empty()) (void)std::fprintf(stderr, "roundel: %s\n", text.c_str());
 }
