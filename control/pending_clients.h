@@ -16,7 +16,7 @@ enum class ClientState {
   kGone,
 };
 
-/// A listener's clients that it has yet to authenticate or answer. They hold an eighth of the process's
+/// A listener's clients that it has yet to authenticate or answer. They hold a share of the process's
 /// descriptors at most. When it is full, one that has had its time makes room. Until then newcomers stay in
 /// the kernel's queue, so a crowd of true clients is served in turn. Does no I/O.
 ///
@@ -24,7 +24,9 @@ enum class ClientState {
 template <class Client>
 class PendingClients {
  public:
-  explicit PendingClients(size_t most) : most_(std::clamp<size_t>(descriptor_limit() / 8, 1, most)) {}
+  /// They are `most`, or as many as the limit of descriptors divided by `divisor` if that is less.
+  explicit PendingClients(size_t most, size_t divisor = 8)
+      : most_(std::clamp<size_t>(descriptor_limit() / divisor, 1, most)) {}
 
   /// Returns its id.
   template <class... Arguments>

@@ -40,8 +40,8 @@ class TlsHandshakes {
 
   static constexpr size_t kMost = 2048;
 
-  Ports ports_;  ///< The ids in `pending_`.
-  PendingClients<Handshake> pending_{kMost};
+  Ports ports_;                                  ///< The ids in `pending_`.
+  PendingClients<Handshake> pending_{kMost, 2};  ///< Its process has no other listener.
 };
 
 }  // namespace roundel

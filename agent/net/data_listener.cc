@@ -14,7 +14,7 @@ DataListener::DataListener(EventLoop& loop, Fd bound, std::string job_token, uin
       job_token_(std::move(job_token)),
       own_host_(own_host),
       on_link_(std::move(on_link)),
-      callers_(kMaxCallers),
+      callers_(kMaxCallers, 4),
       acceptor_(
           loop, std::move(bound), [this] { return callers_.make_room(); },
           [this](Fd connection) { admit(std::move(connection)); }) {}

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import wait_until
 from harness.elastic import ElasticJob
 
 LIMIT = 192
@@ -64,7 +65,7 @@ def crowd(addresses):
                 client.connect(address)
                 if index % 2:
                     slow.append((client, hello if is_tcp else (1000).to_bytes(len(hello), "little")))
-                elif is_tcp and index % 8 == 0:
+                elif is_tcp and index % 4 == 0:
                     with contextlib.suppress(OSError):
                         client.sendall(hello)
         dripper = threading.Thread(target=drip)
@@ -106,7 +107,7 @@ def test_every_listener_serves_while_a_crowd_is_connected(roundel, daemons):
         assert roundel.run(*daemons.flags(), "echo", "in").lines(1) == ["in"]
         assert "127.0.0.2" in roundel.run("--job", job.job.launcher.pid, subcommand="status").stdout
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://127.0.0.1:{port}/metrics", timeout=30) as page:
-            assert b"roundel_workers 2\n" in page.read()
+        url = f"http://127.0.0.1:{port}/metrics"
+        wait_until(lambda: b"roundel_workers 2\n" in opener.open(url, timeout=30).read(), "the metrics")
         assert job.size_now() == 2
         assert job.finish().verdict.count("going on") == 1
