@@ -74,6 +74,18 @@ def test_of_two_standing_agents_only_the_gpus_of_the_slots_count(ssh, gpus, visi
     assert (result.status, REFUSAL in result.stderr) == (2 * is_refused, is_refused), result
 
 
+@pytest.mark.parametrize(("visible", "status"), [(("0", "0"), 2), (("0", "1"), 0), (("", ""), 0)])
+def test_two_nodes_on_one_machine_need_gpus_of_their_own_or_none(ssh, gpus, visible, status):
+    flags = ["--nnodes", 2, "--master-addr", "head", "--key", Daemons(ssh).key]
+    nodes = [
+        ssh.start(*flags, "--node-rank", rank, "true", env=gpus.env | {"CUDA_VISIBLE_DEVICES": devices})
+        for rank, devices in enumerate(visible)
+    ]
+    for result in [node.wait() for node in nodes]:
+        assert result.status == status, result
+        assert (REFUSAL in result.stderr, WARNING in result.stderr) == (status != 0, False)
+
+
 def test_an_elastic_job_goes_on_without_an_alias_that_discovery_adds(ssh, gpus):
     job = ElasticJob(ssh, "--min-np", 1, hosts="head:2", env=gpus.env, prefix=gpus.show_all)
     job.await_size(2)
