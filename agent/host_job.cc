@@ -38,11 +38,11 @@ HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventor
       command_(setup),
       shared_input_(setup.input().empty() ? Fd() : make_memory_file(setup.input(), "keep the --stdin-file")),
       gpus_to_bind_to_(setup.bind() ? &inventory : nullptr),
-      memory_kills_(loop, cgroups_),
+      memory_kills_(loop, cgroups_, [this](const std::string& news) { remark(self_.name + news, true); }),
       links_(setup.accept_links() ? std::make_unique<Links>(loop, self_, network_of(setup), ports_of(setup))
                                   : nullptr),
       workers_(loop, setup.name(), links_.get(), to_launcher_,
-               [this](uint32_t slot) { supervisor_.kill(slot); }),
+               [this](uint32_t slot) { adopted_ ? adopted_->kill(slot) : supervisor_.kill(slot); }),
       output_(loop, setup.output_window(), setup.chunk_bytes(),
               [this](uint32_t rank, bool is_stderr, std::string data) {
                 wire::OutputChunk chunk;
@@ -53,11 +53,21 @@ HostJob::HostJob(EventLoop& loop, const wire::Setup& setup, const wire::Inventor
               }),
       supervisor_(
           loop, Duration(setup.grace_ms()), [this](uint32_t slot) { return workers_.is_member(slot); },
-          [this](uint32_t slot, Exit exit, bool stopped) { ended(slot, exit, stopped); }) {
+          [this](uint32_t slot, Exit exit, bool stopped) { ended(slot, exit, stopped); }),
+      slot_gpus_(loop, setup, to_launcher_),
+      variable_server_(loop, [this](uint32_t slot) { return workers_.is_inside_runtime(slot); }) {
+  supervisor_.share_reaping([this](pid_t child) {
+    return slot_gpus_.collect(child) || (gpu_health_ && gpu_health_->collect(child));
+  });
   workers_.set_timeouts(Duration(setup.frozen_ms()), Duration(setup.link_timeout_ms()));
   if (is_dispensable_) supervisor_.end_groups_with_their_workers();
   if (setup.frozen_ms() != 0)
     supervisor_.report_deaths_early([this](uint32_t slot, Exit exit) { ended(slot, exit, false, true); });
+  if (setup.adopts()) {
+    adopted_.emplace(loop, std::bind_front(&HostJob::adopted_worker_ended, this), [this] {
+      throw Failure(Failure::Kind::kAborted, "the adopter on ", self_.name, " has ended");
+    });
+  }
   if (setup.pick_master_port()) master_port_ = bind_master_port(setup);
   if (is_dispensable_ && GpuQuery::may_find_gpus(setup)) watch_gpus(setup);
   answer_prepared(setup);
@@ -70,7 +80,6 @@ void HostJob::watch_gpus(const wire::Setup& setup) {
     message.mutable_gpu_fault()->set_reason("its GPU " + what);
     to_launcher_(message);
   });
-  supervisor_.share_reaping([this](pid_t child) { return gpu_health_ && gpu_health_->collect(child); });
 }
 
 void HostJob::answer_prepared(const wire::Setup& setup) {
@@ -91,9 +100,11 @@ void HostJob::answer_prepared(const wire::Setup& setup) {
 void HostJob::obey(const wire::ToAgent& command) {
   wire::Refusal refusal;
   switch (command.body_case()) {
+    case wire::ToAgent::kListGpus: return slot_gpus_.list();
     case wire::ToAgent::kProbe: return probe(command.probe());
     case wire::ToAgent::kStart: return start(command.start());
     case wire::ToAgent::kFormation:
+      if (adopted_) bindings_ = find_bindings(workers_.channels().processes());
       return workers_.form(Generation::of(command), command.formation(), bindings_);
     case wire::ToAgent::kRefuse:
       refusal.set_too_early(command.refuse().too_early());
@@ -175,6 +186,7 @@ void HostJob::probe(const wire::Probe& probe) {
 void HostJob::start(const wire::Start& start) {
   master_port_.reset();
   for (const std::string& variable : start.defaults()) command_.set_default(variable);
+  if (adopted_) return adopt(start);
   plan_bindings(start);
   for (const wire::Start::Worker& worker : start.workers()) {
     if (worker.is_spare()) check_spares_gpu(worker.slot());
@@ -194,7 +206,11 @@ void HostJob::start(const wire::Start& start) {
       spawn.input = input.get();
       spawn.output = output.get();
       spawn.error = error.get();
-      workers_.channels().set_process(worker.slot(), supervisor_.start(worker.slot(), spawn));
+      const pid_t process = supervisor_.start(worker.slot(), spawn);
+      workers_.channels().set_process(worker.slot(), process);
+      variable_server_.enter(worker.slot(), process, spawn);
+      const std::string doubt = worker.rank() == 1 ? check_container_command(spawn.arguments) : "";
+      if (!doubt.empty()) remark(doubt, true);
     } catch (const Failure& failure) {
       wire::Ended refused;
       refused.set_batch(start.batch());
@@ -202,6 +218,29 @@ void HostJob::start(const wire::Start& start) {
       workers_.end(worker.slot(), concat("did not start: ", failure.what()), std::move(refused));
     }
   }
+}
+
+void HostJob::adopt(const wire::Start& start) {
+  for (const wire::Start::Worker& worker : start.workers()) {
+    batches_[worker.slot()] = start.batch();
+    std::vector<std::string> environment = workers_.expect(worker.slot(), worker.rank());
+    environment.insert(environment.end(), worker.environment().begin(), worker.environment().end());
+    adopted_->adopt(worker.slot(), command_.spawn(environment, {}).environment);
+  }
+}
+
+void HostJob::adopted_worker_ended(uint32_t slot, std::optional<Exit> exit) {
+  wire::Ended ended;
+  ended.set_batch(batches_.at(slot));
+  if (!exit) {
+    // It may have been in the middle of an operation.
+    ended.set_status(workers_.is_inside_runtime(slot) ? 1 : 0);
+    return workers_.end(slot, "was killed, or has called _exit()", std::move(ended));
+  }
+  ended.set_status(exit->status());
+  ended.set_stopped(is_stopping_ && (exit->signal == SIGTERM || exit->signal == SIGKILL));
+  if (exit->signal != 0) ended.set_signal(signal_name(exit->signal));
+  workers_.end(slot, exit->describe(), std::move(ended));
 }
 
 void HostJob::check_spares_gpu(uint32_t slot) {
@@ -275,6 +314,7 @@ void HostJob::ended(uint32_t slot, Exit exit, bool stopped, bool is_early) {
 }
 
 void HostJob::stop(const wire::Stop& stop) {
+  is_stopping_ = true;
   supervisor_.stop(signal_number(stop.signal()), [&](uint32_t slot) {
     if (stop.delay_ms().contains(slot)) return Duration(stop.delay_ms().at(slot));
     if (workers_.channels().is_being_inspected(slot)) return ControlChannels::kTimeToAnswer;

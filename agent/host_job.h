@@ -8,8 +8,10 @@
 #include <set>
 #include <string>
 
+#include "agent/adoption/adopted_workers.h"
 #include "agent/gpus/bindings.h"
 #include "agent/gpus/gpu_health.h"
+#include "agent/gpus/slot_gpus.h"
 #include "agent/host/memory_kills.h"
 #include "agent/net/links.h"
 #include "agent/process/command.h"
@@ -17,6 +19,7 @@
 #include "agent/process/input_pipe.h"
 #include "agent/process/output_pump.h"
 #include "agent/process/supervisor.h"
+#include "agent/process/variable_server.h"
 #include "agent/workers/local_workers.h"
 #include "proto/agent.pb.h"
 
@@ -40,6 +43,8 @@ class HostJob {
 
   [[nodiscard]] bool is_dispensable() const { return is_dispensable_; }
 
+  [[nodiscard]] bool has_adopted() const { return adopted_.has_value(); }
+
   /// The launcher is gone: stops the workers, and calls `done` when no process is left.
   void abandon(const std::string& reason, Callback done);
 
@@ -48,6 +53,8 @@ class HostJob {
   void watch_gpus(const wire::Setup& setup);
   void probe(const wire::Probe& probe);
   void start(const wire::Start& start);
+  void adopt(const wire::Start& start);
+  void adopted_worker_ended(uint32_t slot, std::optional<Exit> exit);
   void check_spares_gpu(uint32_t slot);
   void plan_bindings(const wire::Start& start);
   void remark(const std::string& text, bool is_warning);
@@ -78,8 +85,12 @@ class HostJob {
   std::optional<InputPipe> input_;
   OutputPump output_;
   Supervisor supervisor_;
+  std::optional<AdoptedWorkers> adopted_;  ///< If set, the supervisor has no workers.
+  bool is_stopping_ = false;
   std::optional<GpuHealth> gpu_health_;
   std::set<uint32_t> checked_spare_slots_;
+  SlotGpus slot_gpus_;
+  VariableServer variable_server_;
 };
 
 /// It says that nothing of the job is left on this host.

@@ -36,6 +36,8 @@ void LauncherLink::attach(std::string_view method, std::unique_ptr<Stream> strea
 }
 
 void LauncherLink::interrupt(int signal) {
+  // Slurm signals every process of a step, and the workers may need collectives to save their state.
+  if (job_ && job_->has_adopted()) return;
   if (is_for_workers(signal)) return job_ ? job_->pass_on(signal) : void();
   if (!job_) return end("has not set up a job");
   if (signal == SIGTERM && job_->is_dispensable()) {

@@ -13,7 +13,7 @@ inline constexpr uint32_t kMaxCores = 8192;
 
 using CoreMask = std::array<cpu_set_t, kMaxCores / CPU_SETSIZE>;
 
-/// The cores that the scheduler may run this process on, in ascending order. A cpuset bounds them too.
-[[nodiscard]] std::vector<uint32_t> allowed_cores();
+/// The cores that the scheduler may run a process on, in ascending order. A cpuset bounds them too.
+[[nodiscard]] std::vector<uint32_t> allowed_cores(pid_t process = 0);
 
 }  // namespace roundel

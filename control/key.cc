@@ -48,6 +48,10 @@ PrivateKey make_private_key() {
   return PrivateKey(key);
 }
 
+int give_no_password(char* /*buffer*/, int /*size*/, int /*is_writing*/, void* /*context*/) { return -1; }
+
+}  // namespace
+
 // It is valid for all time, so neither a wrong clock nor a date can stop a job.
 Key make_key() {
   const PrivateKey key = make_private_key();
@@ -68,10 +72,6 @@ Key make_key() {
       X509_set_pubkey(certificate, key.get()) == 1 && X509_sign(certificate, key.get(), EVP_sha256()) > 0);
   return key_of(certificate, key.get());
 }
-
-int give_no_password(char* /*buffer*/, int /*size*/, int /*is_writing*/, void* /*context*/) { return -1; }
-
-}  // namespace
 
 Key Key::parse(const std::string& name, const std::string& contents) {
   const auto open = [&] {

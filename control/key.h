@@ -17,6 +17,9 @@ struct Key {
   [[nodiscard]] static Key parse(const std::string& name, const std::string& contents);
 };
 
+/// Throws Failure.
+[[nodiscard]] Key make_key();
+
 /// Writes a new key to a new file that only its owner can read. Throws Failure.
 void write_new_key(const std::string& path);
 

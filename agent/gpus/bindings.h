@@ -22,6 +22,10 @@ class Bindings {
   Bindings(const wire::Inventory& inventory, const std::vector<uint32_t>& slots, const Numa& numa,
            const std::vector<uint32_t>& allowed);
 
+  /// As another launcher has bound them. Workers with the same cores have the same `node`.
+  Bindings(std::map<uint32_t, Binding> by_slot, uint32_t allowed_cores)
+      : by_slot_(std::move(by_slot)), allowed_cores_(allowed_cores) {}
+
   [[nodiscard]] std::optional<Binding> of(uint32_t slot) const;
 
   /// The worker's share of its node's cores, or `share`, its share of the whole host, if that is less.

@@ -132,6 +132,7 @@ std::string find_command(const wire::Setup& setup) {
 }
 
 WorkerCommand::WorkerCommand(const wire::Setup& setup) : variables_(job_variables(setup)) {
+  if (setup.adopts()) return;
   if (!setup.bundled()) check_directory(setup);
   process_ = resolve_command(setup, variables_);
   if (!setup.bundled() || can_enter(setup.directory())) process_.directory = setup.directory();

@@ -2,33 +2,24 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <sys/ioctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <memory>
 #include <utility>
 
+#include "agent/process/pidfd.h"
 #include "common/concat.h"
 
 namespace roundel::agent {
 namespace {
 
 // From linux/pidfd.h, which older systems lack.
-constexpr long kPidfdOpenCall = 434;
 constexpr int kPidfdThread = O_EXCL;
-constexpr uint64_t kPidfdInfoExit = 1 << 3;
-struct PidfdInfo {
-  uint64_t mask = kPidfdInfoExit;
-  std::array<uint32_t, 13> others{};
-  int32_t exit_code = 0;
-};
 
 constexpr size_t kWatchedThreads = 2;
 
@@ -36,11 +27,9 @@ constexpr size_t kWatchedThreads = 2;
 /// process's files in /proc, which could leave us with the last reference to its memory, and so with the
 /// work.
 int fatal_signal(const Fd& thread) {
-  PidfdInfo info;
-  if (::ioctl(thread.get(), _IOWR(0xff, 11, PidfdInfo), &info) != 0 || (info.mask & kPidfdInfoExit) == 0)
-    return 0;
+  const int status = wait_status_of(thread).value_or(0);
   // A seccomp filter may kill one thread alone.
-  return WIFSIGNALED(info.exit_code) && WTERMSIG(info.exit_code) != SIGSYS ? WTERMSIG(info.exit_code) : 0;
+  return WIFSIGNALED(status) && WTERMSIG(status) != SIGSYS ? WTERMSIG(status) : 0;
 }
 
 /// Freeing the memory takes as much CPU time as the recovery that it competes with. The process leads its own
@@ -73,7 +62,7 @@ void DeathWatch::find_threads() {
     if (entry == nullptr) return find_threads_soon();
     const pid_t id = std::atoi(entry->d_name);
     if (id <= 0 || id == process_ || threads_.contains(id)) continue;
-    Fd pidfd(static_cast<int>(::syscall(kPidfdOpenCall, id, kPidfdThread)));
+    Fd pidfd = open_pidfd(id, kPidfdThread);
     if (!pidfd && errno != ESRCH) return;
     // The number may be another PID namespace's, or have been used again.
     if (!pidfd || ::syscall(SYS_tgkill, process_, id, 0) != 0) continue;

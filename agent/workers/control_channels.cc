@@ -124,6 +124,12 @@ void ControlChannels::inspect(const wire::Inspect& request) {
   answer_inspections();
 }
 
+std::map<uint32_t, pid_t> ControlChannels::processes() const {
+  std::map<uint32_t, pid_t> processes;
+  for (const auto& [slot, worker] : slots_) processes[slot] = worker.process;
+  return processes;
+}
+
 bool ControlChannels::owes_stacks(uint32_t slot) const {
   const auto worker = slots_.find(slot);
   return worker != slots_.end() && std::ranges::any_of(worker->second.channels, [](const auto& each) {

@@ -22,6 +22,7 @@ class ControlChannels {
 
   /// Which of the slot's processes is the worker proper, from now on.
   void set_process(uint32_t slot, pid_t process) { slots_[slot].process = process; }
+  [[nodiscard]] std::map<uint32_t, pid_t> processes() const;
   void attach(uint32_t slot, const std::shared_ptr<Connection>& connection);
   /// Delivers the last news of a worker that has ended, and forgets it.
   void end(uint32_t slot);

@@ -34,15 +34,19 @@ std::vector<Host> parse_host_list(std::string_view list, Notes& notes) {
   return tally.hosts();
 }
 
+std::string own_host_name() {
+  std::array<char, kMaxNameBytes + 1> name{};
+  ::gethostname(name.data(), kMaxNameBytes);
+  return name.data();
+}
+
 bool is_local(const std::string& name) {
   if (in_addr address{}; ::inet_pton(AF_INET, name.c_str(), &address) == 1) {
     return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
   }
   const std::string listed = lowered(name);
   if (listed == "localhost" || listed == "::1" || listed == "localhost.localdomain") return true;
-  std::array<char, kMaxNameBytes + 1> buffer{};
-  if (::gethostname(buffer.data(), kMaxNameBytes) != 0) return false;
-  const std::string own = lowered(buffer.data());
+  const std::string own = lowered(own_host_name());
   return listed == own || listed == own.substr(0, own.find('.'));
 }
 

@@ -14,7 +14,8 @@ inline constexpr uint32_t kMaxSlots = 4096;  ///< On one host.
 inline constexpr uint32_t kMaxWorkers = 1 << 20;
 inline constexpr size_t kMaxNameBytes = 255;  ///< Of a host, a user or a rack.
 
-/// A host's identity is its name as listed: two names for one machine are two hosts, and SharedMachines finds them.
+/// A host's identity is its name as listed: two names for one machine are two hosts, and SharedMachines finds
+/// them.
 struct Host {
   std::string name;  ///< Without the user, and an IPv6 address without brackets.
   uint32_t slots = 0;
@@ -23,10 +24,11 @@ struct Host {
   std::string rack = {};  ///< Hosts with one label are neighbours in the ring. May be empty.
   /// If not 0, the host gets a slot for each of its GPUs, up to this many, and `slots` only if it has none.
   uint32_t gpu_slots = 0;
-  std::string incarnation = {};  ///< From discovery: it changes when a new machine takes over the name.
-  bool needs_gpu = false;        ///< With `gpu_slots`: the job fails if it has none.
+  std::string incarnation = {};      ///< From discovery: it changes when a new machine takes over the name.
+  bool needs_gpu = false;            ///< With `gpu_slots`: the job fails if it has none.
   std::vector<uint32_t> ranks = {};  ///< By slot, if another launcher has given them.
-  std::string address = {};  ///< Of a node that has registered. Its name is then only a name.
+  std::string address =
+      {};  ///< Of a node that has registered, or a listed pod. Its name is then only a name.
 
   bool operator==(const Host&) const = default;
 };

@@ -78,7 +78,8 @@ std::vector<action::Form::Member> SlotTable::arrange(const std::vector<WorkerId>
   candidates.reserve(workers.size());
   for (const WorkerId id : workers) {
     const HostState& host = hosts[id.host];
-    candidates.push_back({id, host.seniority == 0 ? UINT64_MAX : host.seniority, host.rack});
+    const uint64_t seniority = host.seniority == 0 ? UINT64_MAX : host.seniority;
+    candidates.push_back({id, host.ranks.empty() ? seniority : host.ranks.at(id.slot), host.rack});
   }
   return order_ring(std::move(candidates), first);
 }

@@ -45,7 +45,8 @@ struct HostState {
   bool draining = false;
   bool cordoned = false;
   std::string incarnation;
-  uint64_t seniority = 0;  ///< Orders the hosts of the ring, from 1; 0 outside it.
+  uint64_t seniority = 0;       ///< Orders the hosts of the ring, from 1; 0 outside it.
+  std::vector<uint32_t> ranks;  ///< As in Host.
 
   void set_slots(uint32_t count) {
     slots = count;

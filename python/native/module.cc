@@ -1,6 +1,7 @@
 // roundel._native: the C API for the package's own use. roundel/_native.pyi has its types.
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstring>
@@ -56,6 +57,20 @@ nb::bytes peek(const nb::bytes& spans) {
   return nb::bytes(joined.data(), joined.size());
 }
 
+/// Python has copied the variables before the library could restore those that a wrapper had cleared.
+void show_restored_variables() {
+  const nb::object known = nb::module_::import_("os").attr("environb");
+  if (std::getenv("ROUNDEL_AGENT") == nullptr ||
+      nb::cast<bool>(known.attr("__contains__")(nb::bytes("ROUNDEL_AGENT"))))
+    return;
+  const nb::dict all;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (const char* equals = std::strchr(*entry, '='); equals != nullptr && equals != *entry)
+      all[nb::bytes(*entry, equals - *entry)] = nb::bytes(equals + 1);
+  }
+  known.attr("update")(all);
+}
+
 void bind(nb::module_& module) {
   // Objects that a daemon thread or an exception's traceback holds at the end are no leak of ours.
   nb::set_leak_warnings(false);
@@ -105,7 +120,13 @@ void bind(nb::module_& module) {
   bind_operations(module, context);
   bind_groups(module);
   bind_state(module);
-  provide_stacks();
+  // Under mpirun and the like, a worker gets its agent only in init.
+  const auto catch_up_with_agent = [] {
+    show_restored_variables();
+    provide_stacks();
+  };
+  module.def("catch_up_with_agent", catch_up_with_agent);
+  catch_up_with_agent();
 }
 
 }  // namespace

@@ -43,6 +43,7 @@ class AgentConnection {
  public:
   /// `name` is the agent's abstract address.
   explicit AgentConnection(const std::string& name);
+  explicit AgentConnection(Fd connected) : socket_(std::move(connected)) {}
 
   /// Any thread. A lost connection is not reported here, but by receive().
   void send(const FromWorker& message);

@@ -32,10 +32,12 @@ ControlChannel& ControlChannel::get() {
   return *channel;
 }
 
-ControlChannel::ControlChannel(DescribeStacks describe) : describe_stacks_(std::move(describe)) {
+ControlChannel::ControlChannel(DescribeStacks describe) : describe_stacks_(std::move(describe)) { attach(); }
+
+void ControlChannel::attach() {
   try {
     const std::string address = agent_address();
-    if (address.empty()) return;
+    if (address.empty() || connection_) return;
     connection_ = std::make_unique<AgentConnection>(address);
   } catch (const Failure&) {
     return;  // An init says why.
@@ -44,6 +46,7 @@ ControlChannel::ControlChannel(DescribeStacks describe) : describe_stacks_(std::
   Roundel__Wire__Attach attach = ROUNDEL__WIRE__ATTACH__INIT;
   attach.key = lend(key);
   send(ROUNDEL__WIRE__FROM_WORKER__BODY_ATTACH, attach);
+  if (is_training_) report_training();
   start_quiet_thread("roundel-control", [this] { listen(); }).detach();
   ::on_exit(at_exit, this);
 }

@@ -20,6 +20,9 @@ class ControlChannel {
   /// The first call in each process connects.
   [[nodiscard]] static ControlChannel& get();
 
+  /// Connects, if the process has got an agent since then. It must overlap no other call.
+  void attach();
+
   void begin_training();
   /// Without it, training has finished if the program calls exit(0), and not in a signal's handler.
   void end_training(bool has_finished);

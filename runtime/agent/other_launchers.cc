@@ -17,11 +17,12 @@ struct Sign {
 };
 
 // SLURM_NTASKS is no sign, since a batch script's one process has it too.
-constexpr std::array<Sign, 7> kSigns{
+constexpr std::array<Sign, 8> kSigns{
     {{"OMPI_COMM_WORLD_SIZE", "mpirun"},
      {"MV2_COMM_WORLD_SIZE", "mpirun"},
      {"SLURM_STEP_NUM_TASKS", "srun"},
      {"PMI_SIZE", "mpirun"},
+     {"MPI_LOCALNRANKS", "mpirun"},
      {"JSM_NAMESPACE_SIZE", "jsrun"},
      {"HOROVOD_SIZE", "Horovod's launcher, or by a script that drops ROUNDEL_AGENT"},
      {"WORLD_SIZE", "torchrun or the like"}}};
@@ -50,8 +51,9 @@ void refuse_other_launchers() {
     const long size = std::strtol(variable(name).c_str(), nullptr, 10);
     if (size < 2) continue;
     refuse("this process is one of ", size, " started by ", launcher, " (", name,
-           " says so), and they cannot find each other. Start them with:\n  roundel run -np ", size,
-           own_command(), "\nIf each is meant to run on its own, set ROUNDEL_ALONE=1");
+           " says so), and its variables do not tell them how to find each other. Start them with:\n  "
+           "roundel run -np ",
+           size, own_command(), "\nIf each is meant to run on its own, set ROUNDEL_ALONE=1");
   }
 }
 

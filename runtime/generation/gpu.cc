@@ -65,7 +65,7 @@ void Gpu::synchronize() {
 
 Gpu::GpuExecutor& Gpu::executor() {
   if (GpuExecutor* executor = executor_.load()) return *executor;
-  return open(agent_.topology().local_rank() % nccl::count_devices());
+  return open(agent_.topology().rank_info().local_rank % nccl::count_devices());
 }
 
 Gpu::GpuExecutor& Gpu::open(int index) {

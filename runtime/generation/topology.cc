@@ -1,5 +1,6 @@
 #include "runtime/generation/topology.h"
 
+#include <map>
 #include <numeric>
 #include <utility>
 
@@ -24,8 +25,24 @@ collectives::Layout layout_of_all(const std::vector<Topology::Host>& hosts, int 
 Topology::Topology(std::vector<Host> hosts, int rank, int local_rank, int workers_on_machine)
     : hosts_(std::move(hosts)),
       world_(layout_of_all(hosts_, rank)),
-      local_rank_(local_rank),
-      workers_on_machine_(workers_on_machine) {}
+      workers_on_machine_(workers_on_machine),
+      rank_info_{.rank = rank, .size = size(), .local_rank = local_rank, .cross_size = 0} {
+  const std::string& own = host_of(rank).name;
+  std::map<std::string_view, int> workers;
+  std::vector<std::string_view> names;
+  int position = 0;
+  for (int run = 0; const Host& host : hosts_) {
+    if (!workers.contains(host.name)) names.emplace_back(host.name);
+    if (run++ == world_.host()) position = workers[own] + world_.local_index();
+    workers[host.name] += host.workers;
+  }
+  rank_info_.local_size = workers[own];
+  for (const std::string_view name : names) {
+    if (name == own) rank_info_.cross_rank = rank_info_.cross_size;
+    if (workers[name] > position) ++rank_info_.cross_size;
+    if (workers[name] != rank_info_.local_size) is_homogeneous_ = false;
+  }
+}
 
 collectives::Layout Topology::layout_of(const std::vector<int>& ranks) const {
   std::vector<int> sizes;
@@ -47,16 +64,6 @@ void Topology::check_ranks(const std::vector<int>& ranks, const std::string& wha
     refuse(what, " has rank ", *twice, " twice; list each once");
 }
 
-bool Topology::is_homogeneous() const {
-  return std::ranges::all_of(hosts_, [this](const Host& host) { return host.workers == local_size(); });
-}
-
 std::string Topology::describe(int rank) const { return concat("rank ", rank, " on ", host_of(rank).name); }
-
-int Topology::hosts_with_my_local_rank(int end) const {
-  int count = 0;
-  for (int host = 0; host < end; ++host) count += world_.host_size(host) > world_.local_index() ? 1 : 0;
-  return count;
-}
 
 }  // namespace roundel::runtime

@@ -38,14 +38,11 @@ class Topology {
 
   [[nodiscard]] int rank() const { return world_.me(); }
   [[nodiscard]] int size() const { return world_.size(); }
-  [[nodiscard]] int local_rank() const { return local_rank_; }
-  [[nodiscard]] int local_size() const { return world_.local_size(); }
-  [[nodiscard]] int cross_rank() const { return hosts_with_my_local_rank(world_.host()); }
-  [[nodiscard]] int cross_size() const { return hosts_with_my_local_rank(world_.hosts()); }
+  /// It counts a host with several runs of ranks as one, which world() does not.
   [[nodiscard]] const RankInfo& rank_info() const { return rank_info_; }
   [[nodiscard]] int workers_on_machine() const { return workers_on_machine_; }
 
-  [[nodiscard]] bool is_homogeneous() const;
+  [[nodiscard]] bool is_homogeneous() const { return is_homogeneous_; }
 
   [[nodiscard]] const collectives::Layout& world() const { return world_; }
 
@@ -62,13 +59,11 @@ class Topology {
   [[nodiscard]] std::string describe(int rank) const;
 
  private:
-  [[nodiscard]] int hosts_with_my_local_rank(int end) const;
-
   std::vector<Host> hosts_;
   collectives::Layout world_;
-  int local_rank_;
   int workers_on_machine_;
-  RankInfo rank_info_{rank(), size(), local_rank(), local_size(), cross_rank(), cross_size()};
+  RankInfo rank_info_;
+  bool is_homogeneous_ = true;
 };
 
 }  // namespace roundel::runtime

@@ -100,8 +100,7 @@ def write_system(folder):
     return arrays
 
 
-def test_deepmd_trains_and_freezes(roundel, tmp_path):
-    forces = write_system(tmp_path / "system")["force"]
+def write_deepmd_input(folder, steps):
     settings = {
         "model": {
             "type_map": ["Ar"],
@@ -117,10 +116,28 @@ def test_deepmd_trains_and_freezes(roundel, tmp_path):
         },
         "learning_rate": {"type": "exp", "start_lr": 2e-3, "stop_lr": 1e-3, "decay_steps": 50},
         "loss": {"start_pref_e": 1, "limit_pref_e": 1, "start_pref_f": 100, "limit_pref_f": 100},
-        "training": {"training_data": {"systems": ["system"], "batch_size": 2}, "numb_steps": 200, "seed": 1},
+        "training": {
+            "training_data": {"systems": ["system"], "batch_size": 2},
+            "numb_steps": steps,
+            "seed": 1,
+        },
     }
-    (tmp_path / "input.json").write_text(json.dumps(settings))
-    train = [PROGRAMS / "dp", "--tf", "train", "--skip-neighbor-stat", "input.json"]
+    (folder / "input.json").write_text(json.dumps(settings))
+    return [PROGRAMS / "dp", "--tf", "train", "--skip-neighbor-stat", "input.json"]
+
+
+def test_deepmd_logs_its_true_ranks_under_mpirun(cluster, tmp_path):
+    write_system(tmp_path / "system")
+    train = [*write_deepmd_input(tmp_path, 2), "--mpi-log", "workers", "--log-path", "train.log"]
+    mpirun = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-np", "2"]
+    without_roundel(tmp_path, *cluster.on_head([f"PYTHONPATH={BUILD / 'python'}", *mpirun, *train], tmp_path))
+    for rank in range(2):
+        assert "Scale learning rate by coef: 2" in (tmp_path / f"train_{rank}.log").read_text()
+
+
+def test_deepmd_trains_and_freezes(roundel, tmp_path):
+    forces = write_system(tmp_path / "system")["force"]
+    train = write_deepmd_input(tmp_path, 200)
     result = roundel.run("-np", 4, *train, env={"PYTHONPATH": str(BUILD / "python")}, timeout=300)
     assert "Scale learning rate by coef: 4" in result.stdout + result.stderr
     assert b"Roundel" in (tmp_path / "model.ckpt.meta").read_bytes()

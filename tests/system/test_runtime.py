@@ -6,7 +6,6 @@ import subprocess
 import pytest
 
 from harness import program
-from harness.needs import need_programs
 
 
 def test_conformance_across_ssh_hosts(ssh):
@@ -115,16 +114,12 @@ def test_init_explains_a_bad_environment(variables, advice):
     assert advice in done.stdout
 
 
-@pytest.mark.parametrize(
-    "launcher", [["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"], ["mpirun.mpich"]]
-)
-def test_processes_of_a_bare_mpirun_do_not_train_alone(cluster, tmp_path, launcher):
-    need_programs(launcher[0])
+def test_processes_that_cannot_find_each_other_are_shown_the_command_to_use():
     worker = program("endless_collectives")
-    command = cluster.on_head([*launcher, "-np", "2", str(worker), "it's", "0"], tmp_path)
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60)
+    variables = {"JSM_NAMESPACE_SIZE": "2"}
+    done = subprocess.run([worker, "it's", "0"], env=variables, capture_output=True, text=True, timeout=30)
     assert done.returncode != 0
-    assert "one of 2 started by mpirun" in done.stdout
+    assert "one of 2 started by jsrun" in done.stdout
     assert f"roundel run -np 2 {worker} 'it'\\''s' 0\n" in done.stdout
 
 

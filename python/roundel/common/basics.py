@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from roundel import _native
+from roundel.common import other_launchers, session
 from roundel.common import process_sets as sets
-from roundel.common import session
 from roundel.common.exceptions import HorovodInternalError
 
 __all__ = [
@@ -28,7 +28,8 @@ Product: Final = 5
 def init(comm: Any = None, process_sets: Sequence[sets.ProcessSet] | str | None = None) -> None:
     """Returns once every worker has called it. With no launcher, this process is a world of one.
 
-    `comm` has no effect, as in Horovod without MPI. Sets can be added later without "dynamic".
+    Under mpirun, `comm` must have all ranks; elsewhere it has no effect, as in Horovod without MPI. Sets can be
+    added later without "dynamic".
     """
     if session.context is not None:
         return
@@ -37,12 +38,19 @@ def init(comm: Any = None, process_sets: Sequence[sets.ProcessSet] | str | None 
     given = [each for each in process_sets or () if isinstance(each, sets.ProcessSet)]
     if len(given) != len(process_sets or ()):
         raise ValueError(f"process_sets must be a list of ProcessSet, or 'dynamic', not {process_sets!r}")
+    other_launchers.start_mpi_if_left_to_us()
+    given = sets.with_ranks_of_communicators(given)
+    has_agent = "ROUNDEL_AGENT" in os.environ
     try:
         session.context = _native.Context([sets.ranks_of(each) for each in given])
     except HorovodInternalError as error:
         raise ValueError(str(error)) from None
     sets.begin(given)
     publish_ranks()
+    if not has_agent:
+        _native.catch_up_with_agent()
+    if comm is not None and mpi_enabled():
+        other_launchers.check_is_whole_job(comm, rank(), size())
 
 
 @atexit.register
@@ -126,8 +134,16 @@ def mpi_built() -> bool:
 
 
 gloo_enabled = gloo_built
-mpi_enabled = ddl_built = ccl_built = rocm_built = mpi_built
+ddl_built = ccl_built = rocm_built = mpi_built
+
+
+def mpi_enabled() -> bool:
+    """Whether mpi4py would share the job. Roundel itself makes no call of MPI."""
+    return other_launchers.shares_job_with_mpi()
 
 
 def mpi_threads_supported() -> bool:
-    raise ValueError("Roundel uses no MPI; ask mpi_enabled() first")
+    """Programs ask this to learn that they may use MPI beside Horovod."""
+    if not mpi_enabled():
+        raise ValueError("Roundel uses no MPI, and mpirun has not started this job; ask mpi_enabled() first")
+    return True

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from roundel.common import session
+from roundel.common import other_launchers, session
 from roundel.common.exceptions import UsageError
 
 __all__ = ["ProcessSet", "add_process_set", "global_process_set", "remove_process_set"]
@@ -86,9 +86,24 @@ def has_peers(process_set: ProcessSet) -> bool:
 def ranks_of(process_set: ProcessSet) -> list[int]:
     if process_set.ranks is None:
         raise NotImplementedError(
-            "Roundel has no MPI, so a process set takes a list of ranks, not a communicator"
+            "a process set takes a list of ranks; a communicator can be given only to init, and under mpirun"
         )
     return process_set.ranks
+
+
+def with_ranks_of_communicators(given: Sequence[ProcessSet]) -> list[ProcessSet]:
+    """For init. Where ranks have different communicators in one place, each also registers the others'."""
+    all_sets = []
+    for process_set in given:
+        if process_set.mpi_comm is None or not other_launchers.shares_job_with_mpi():
+            all_sets.append(process_set)
+            continue
+        parts = other_launchers.distinct_ranks(process_set.mpi_comm)
+        # A rank that a split has left out gets a set that does not include it.
+        own = sorted(other_launchers.ranks_in_world(process_set.mpi_comm))
+        process_set.ranks = own or parts[0]
+        all_sets += [process_set if part == process_set.ranks else ProcessSet(part) for part in parts]
+    return all_sets
 
 
 def add_process_set(process_set: ProcessSet | Iterable[int]) -> ProcessSet:

@@ -29,7 +29,7 @@ def register() -> None:
 
 def on_import_of_torch() -> None:
     """An exception here would fail `import torch`, so this does nothing outside a job."""
-    if "ROUNDEL_AGENT" not in os.environ:
+    if "ROUNDEL_AGENT" not in os.environ and "TORCHELASTIC_RUN_ID" not in os.environ:
         return
     import torch.distributed as dist
 

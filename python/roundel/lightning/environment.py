@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from roundel.common import basics
+from roundel.common import basics, other_launchers
 
 if TYPE_CHECKING:
     from lightning.fabric.plugins.environments.cluster_environment import ClusterEnvironment
@@ -26,7 +26,7 @@ class Environment(ClusterEnvironment):
 
     @staticmethod
     def detect() -> bool:
-        return "ROUNDEL_AGENT" in os.environ
+        return other_launchers.is_worker()
 
     def world_size(self) -> int:
         return basics.size()
@@ -38,7 +38,7 @@ class Environment(ClusterEnvironment):
         return basics.local_rank()
 
     def node_rank(self) -> int:
-        return int(os.environ.get("GROUP_RANK", "0"))
+        return int(os.environ.get("GROUP_RANK") or os.environ.get("HOROVOD_CROSS_RANK", "0"))
 
     def set_world_size(self, size: int) -> None:
         pass

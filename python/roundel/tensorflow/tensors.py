@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from roundel import _native
-from roundel.common import dlpack
+from roundel.common import dlpack, other_launchers
 from roundel.common.collectives import DTYPES, Collectives, View
 
 # Or whatever converts to one. TensorFlow has no types.
@@ -96,7 +96,7 @@ class _Tensors:
 
 
 # Any other process waits for its first GPU tensor, since it may launch workers on hosts that lack this path.
-if "ROUNDEL_AGENT" in os.environ:
+if other_launchers.is_worker():
     _offer_nccl_of_wheel()
 TENSORS = _Tensors()
 collectives: Collectives[Tensor] = Collectives(TENSORS)

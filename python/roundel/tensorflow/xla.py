@@ -1,13 +1,12 @@
 """XLA cannot compile a call of Python, which is what a collective is in a graph."""
 
 import functools
-import os
 import sys
 from typing import Any
 
 import tensorflow as tf
 
-from roundel.common import process_sets, session
+from roundel.common import other_launchers, process_sets, session
 
 
 def is_compiling() -> bool:
@@ -31,7 +30,7 @@ def keep_keras_off_it() -> None:
 
     @functools.wraps(resolve)
     def unless_distributed(self: Any) -> bool:
-        if session.context is None and "HOROVOD_SIZE" in os.environ:
+        if session.context is None and other_launchers.is_worker():
             return False
         return not process_sets.has_peers(process_sets.global_process_set) and bool(resolve(self))
 

@@ -1,17 +1,17 @@
 """The callback. One cannot call train() again by itself, so importing this module wraps that method."""
 
 import functools
-import os
 from typing import Any
 
 from accelerate import PartialState
 from transformers import Trainer, TrainerCallback
 
+from roundel.common import other_launchers
 from roundel.trainers import early_group
 from roundel.trainers.commits import checked_interval
 from roundel.transformers.training import Training
 
-_IS_IN_JOB = "ROUNDEL_AGENT" in os.environ
+_IS_IN_JOB = other_launchers.is_worker()
 _IS_IMPORTED_LATE = bool(PartialState._shared_state)
 
 

@@ -1,0 +1,109 @@
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <cstdlib>
+#include <mutex>
+
+#include "common/failure.h"
+#include "common/parent_only_fd.h"
+#include "runtime/adoption/broadcast.h"
+#include "runtime/support/environment.h"
+#include "runtime/support/printable.h"
+
+namespace roundel::runtime {
+namespace {
+
+/// Version 1 of the protocol: lines of NAME=value words, each of which the launcher answers with one.
+class PmiClient {
+ public:
+  /// It is never destroyed, since the exit handler needs it.
+  static PmiClient& get() {
+    static PmiClient& client = *new PmiClient;
+    return client;
+  }
+
+  /// Returns that field of the answer.
+  std::string ask(const std::string& request, const std::string& field = "cmd") {
+    const std::lock_guard lock(mutex_);
+    const std::string answer = concat(' ', converse(request), ' ');
+    const size_t start = answer.find(concat(' ', field, '='));
+    if (start == std::string::npos ||
+        (answer.find(" rc=") != std::string::npos && answer.find(" rc=0 ") == std::string::npos)) {
+      throw Failure(Failure::Kind::kAborted, "mpirun has answered ", request.substr(0, request.find(' ')),
+                    " with", printable(answer, 200), "over PMI");
+    }
+    const size_t value = start + field.size() + 2;
+    return answer.substr(value, answer.find(' ', value) - value);
+  }
+
+ private:
+  PmiClient() : socket_(static_cast<int>(number_variable("PMI_FD", 0))), inode_(inode()) {
+    if (socket_ == 0 || inode_ == 0) {
+      refuse(
+          "mpirun has started this process, but its connection in PMI_FD is closed. Call init before "
+          "MPI_Finalize, and have a wrapper pass that descriptor on. If this process is meant to run on its "
+          "own, set ROUNDEL_ALONE=1");
+    }
+    ask("cmd=init pmi_version=1 pmi_subversion=1");
+    ::on_exit([](int status, void* self) { static_cast<PmiClient*>(self)->finalize(status); }, this);
+  }
+
+  [[nodiscard]] ino_t inode() const {
+    struct stat status {};
+    return ::fstat(socket_, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+  }
+
+  /// Reads no byte past the answer. Returns nothing if the launcher has gone.
+  [[nodiscard]] std::string converse(const std::string& request) const {
+    const std::string line = request + '\n';
+    if (::send(socket_, line.data(), line.size(), MSG_NOSIGNAL) != std::ssize(line)) return {};
+    for (std::string answer;;) {
+      pollfd readable{.fd = socket_, .events = POLLIN};
+      ::poll(&readable, 1, -1);
+      char letter = 0;
+      const ssize_t got = ::recv(socket_, &letter, 1, MSG_DONTWAIT);
+      if (got < 0 && (errno == EINTR || errno == EAGAIN)) continue;
+      if (got <= 0 || letter == '\n') return answer;
+      answer += letter;
+    }
+  }
+
+  // An MPI library that has finalized has also closed the socket.
+  void finalize(int status) {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (status == 0 && lock && depth_ == fork_depth() && inode() == inode_) (void)converse("cmd=finalize");
+  }
+
+  const int socket_;
+  const ino_t inode_;
+  const uint64_t depth_ = fork_depth();
+  std::mutex mutex_;
+};
+
+}  // namespace
+
+std::string job_name_by_pmi() { return PmiClient::get().ask("cmd=get_my_kvsname", "kvsname"); }
+
+// A value is short, and has no blanks. So the text goes in pieces, with two letters for each byte.
+std::string broadcast_by_pmi(int rank, const std::string& text) {
+  constexpr size_t kPieceLetters = 512;
+  constexpr char kEnd = '.';
+  PmiClient& pmi = PmiClient::get();
+  const std::string key = concat("kvsname=", job_name_by_pmi(), " key=roundel-");
+  std::string letters;
+  if (rank == 0) {
+    for (const unsigned char byte : text) letters += {char('a' + byte / 16), char('a' + byte % 16)};
+    letters += kEnd;
+  }
+  for (size_t at = 0; at < letters.size(); at += kPieceLetters)
+    pmi.ask(concat("cmd=put ", key, at, " value=", letters.substr(at, kPieceLetters)));
+  pmi.ask("cmd=barrier_in");
+  while (!letters.ends_with(kEnd)) letters += pmi.ask(concat("cmd=get ", key, letters.size()), "value");
+  std::string shared;
+  for (size_t at = 0; at + 2 < letters.size(); at += 2)
+    shared += static_cast<char>((letters[at] - 'a') * 16 + letters[at + 1] - 'a');
+  return shared;
+}
+
+}  // namespace roundel::runtime
