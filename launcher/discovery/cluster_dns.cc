@@ -91,8 +91,7 @@ ServiceRecords look_up_service(const std::string& service) {
       return;
     }
     const std::string pod = first_label(target.data());
-    std::string& all = records.pods[pod] = "";
-    for (const std::string& address : addresses[pod]) all += address + ' ';
+    records.pods[pod] = addresses[pod];
   });
   if (lacks_names) {
     records.trouble = concat("the Service ", service, " has more pods than fit in an answer of DNS, so some may ",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 namespace roundel::launcher {
@@ -13,7 +14,7 @@ namespace roundel::launcher {
 /// What the SRV records of a headless Service's port "roundel" say.
 struct ServiceRecords {
   /// By host name: its addresses, as far as the answer gave them.
-  std::map<std::string, std::string> pods;
+  std::map<std::string, std::set<std::string>> pods;
   std::string trouble{};  ///< For the user: why there are none, or why some may be missing.
 };
 

@@ -16,13 +16,17 @@ constexpr Duration kLookupPause{500};
 // Pods that start with the launcher need no word about the moment before they are listed.
 constexpr Duration kTimeForNames{2'000};
 
-std::vector<Host> hosts_of(const ServiceRecords& records, uint32_t slots) {
+std::vector<Host> hosts_of(const ServiceRecords& records, const std::string& domain, uint32_t slots) {
   std::vector<Host> hosts;
   for (const auto& [name, addresses] : records.pods) {
+    std::string all;
+    for (const std::string& address : addresses) all += address + ' ';
     hosts.push_back({.name = name,
                      .slots = std::max(slots, 1U),
                      .gpu_slots = slots == 0 ? kMaxSlots : 0,
-                     .incarnation = addresses});
+                     .incarnation = all,
+                     // So that dialling it asks nothing more of DNS.
+                     .address = addresses.size() == 1 ? *addresses.begin() : concat(name, '.', domain)});
   }
   // So that train-10 comes after train-9.
   std::ranges::stable_sort(hosts, {}, [](const Host& host) { return host.name.size(); });
@@ -39,11 +43,12 @@ struct ServiceWatch::Shared {
 
 ServiceWatch::ServiceWatch(EventLoop& loop, const std::string& service, uint32_t slots, Callbacks callbacks)
     : shared_(std::make_shared<Shared>()), service_(service) {
-  shared_->on_records = [this, slots, callbacks = std::move(callbacks)](ServiceRecords records) {
+  shared_->on_records = [this, slots, domain = absolute_name(service),
+                         callbacks = std::move(callbacks)](ServiceRecords records) {
     report(records.trouble);
     if (records.pods.empty()) return;
     for (const std::string& name : callbacks.connected()) records.pods.try_emplace(name);
-    callbacks.on_hosts(hosts_of(records, slots));
+    callbacks.on_hosts(hosts_of(records, domain, slots));
   };
   shared_->loop = &loop;
   std::thread([shared = shared_, service] {

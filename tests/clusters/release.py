@@ -1,5 +1,6 @@
-"""A release of the Helm chart on the test node, and the means to watch it."""
+"""A release of the Helm chart on the test cluster, and the means to watch it."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -7,7 +8,7 @@ import time
 
 from harness import ROOT, program, wait_until
 from harness.elastic import WORKER, undisturbed
-from kubernetes_node import IMAGE
+from kubernetes_cluster import IMAGE
 
 CHART = ROOT / "deploy" / "chart"
 
@@ -23,7 +24,8 @@ class Release:
         folder.chmod(0o777)
         shutil.copy(program(WORKER), folder)
 
-    def install(self, **values):
+    def install(self, lent=(), **values):
+        """`lent` are folders of this machine, which the workers' pods get at the same paths."""
         values = {
             "image": IMAGE,
             "imagePullPolicy": "Never",
@@ -33,6 +35,10 @@ class Release:
             "volumeMounts": [{"name": "shared", "mountPath": "/shared"}],
             **values,
         }
+        values["volumes"] += [{"name": f"lent-{at}", "hostPath": {"path": str(path)}} for at, path in enumerate(lent)]
+        values["volumeMounts"] += [
+            {"name": f"lent-{at}", "mountPath": str(path), "readOnly": True} for at, path in enumerate(lent)
+        ]
         self.kubernetes.run("helm", "install", self.name, CHART, "--values", "-", stdin=json.dumps(values))
 
     def scale(self, pods):
@@ -40,9 +46,26 @@ class Release:
 
     def remove(self):
         self.kubernetes.run("helm", "uninstall", self.name, "--ignore-not-found")
-        self.kubernetes.run(
-            "kubectl", "delete", "pod", "--force", "-l", f"app.kubernetes.io/instance={self.name}"
-        )
+        own = f"app.kubernetes.io/instance={self.name}"
+        self.kubernetes.run("kubectl", "delete", "pod", "--force", "--wait=false", "-l", own)
+        # A kubelet ends them after their records have gone.
+        self.wait(lambda: not self.kubernetes.get("pods", "-l", own)["items"], "the pods to be deleted")
+        self.wait(lambda: not self.processes(), "the pods to end")
+
+    def processes(self):
+        return [each for each in self.kubernetes.processes() if "KUBERNETES_PORT" in each.environment]
+
+    def workers(self):
+        """By host: the process of its test worker."""
+        return {each.environment["HOROVOD_HOSTNAME"]: each for each in self.processes() if each.name == WORKER}
+
+    def signal_container(self, process, number):
+        """Signals all processes of the container that this one is in."""
+        namespace = process.pidfd.readlink("ns/pid")
+        for each in self.processes():
+            with contextlib.suppress(OSError):
+                if each.pidfd.readlink("ns/pid") == namespace:
+                    each.kill(number)
 
     def wait(self, condition, what, timeout=120):
         def patiently():
@@ -55,9 +78,9 @@ class Release:
     def pods(self, job=None):
         return self.kubernetes.get("pods", "-l", f"job-name={job or self.name}")["items"]
 
-    def running(self, index=None):
-        """The name of the pod of that index, or else of the launcher's. None if it is not running."""
-        for pod in self.pods(f"{self.name}-launcher" if index is None else None):
+    def running(self, index=None, job="launcher"):
+        """The name of the workers' pod of that index, or else of that job's. None if it is not running."""
+        for pod in self.pods(f"{self.name}-{job}" if index is None else None):
             metadata = pod["metadata"]
             is_it = index is None or metadata["labels"]["batch.kubernetes.io/job-completion-index"] == str(
                 index
@@ -67,7 +90,11 @@ class Release:
         return None
 
     def log(self, pod):
-        return self.kubernetes.run("kubectl", "logs", pod, check=False).stdout
+        return self.kubernetes.run("kubectl", "logs", "--request-timeout=5s", pod, check=False).stdout
+
+    def follow(self, pod):
+        """Its whole log, once it has ended."""
+        return self.kubernetes.run("kubectl", "logs", "--follow", pod, timeout=400).stdout
 
     def logs(self, job=None):
         """By index."""
@@ -102,9 +129,11 @@ class Release:
 
         return self.wait(outcome, "the Job to end")
 
+    def endings(self, job=None):
+        return [pod["status"]["containerStatuses"][0]["state"]["terminated"] for pod in self.pods(job)]
+
     def exit_codes(self, job=None):
-        states = (pod["status"]["containerStatuses"][0]["state"] for pod in self.pods(job))
-        return [state["terminated"]["exitCode"] for state in states]
+        return [ending["exitCode"] for ending in self.endings(job)]
 
     def assert_exact(self, text):
         (last,) = re.findall(r"(?m)<stdout>:(epochs .*)$", text)
@@ -113,6 +142,6 @@ class Release:
 
     def describe(self):
         listing = self.kubernetes.run("kubectl", "get", "jobs,pods,events", check=False).stdout[-5000:]
-        pods = [*self.pods(), *self.pods(f"{self.name}-launcher")]
-        names = [pod["metadata"]["name"] for pod in pods]
+        pods = self.kubernetes.get("pods", "-l", f"app.kubernetes.io/instance={self.name}")["items"]
+        names = [pod["metadata"]["name"] for pod in pods if pod["status"]["phase"] != "Pending"]
         return listing + "".join(f"\n--- {name}\n{self.log(name)[-2500:]}" for name in names)

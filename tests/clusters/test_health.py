@@ -5,7 +5,7 @@ import subprocess
 
 from harness import Launcher
 from harness.daemons import Daemons
-from kubernetes_node import TOOLS
+from kubernetes_cluster import TOOLS
 
 SERVICE = """
 syntax = "proto3";

@@ -1,16 +1,21 @@
-"""The image, the manifest and the chart, on a real Kubernetes."""
+"""The image, the manifest and the chart, on a real Kubernetes of two nodes."""
 
+import concurrent.futures
 import contextlib
 import json
+import os
 import re
 import signal
+import site
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 
 from harness import ROOT, ROUNDEL
 from harness.elastic import WORKER
-from kubernetes_node import IMAGE, Kubernetes
+from kubernetes_cluster import CONTROL, IMAGE, NODES, Kubernetes
 from release import CHART, Release
 
 pytestmark = pytest.mark.timeout(600)
@@ -25,8 +30,8 @@ TRAIN = [
 
 @pytest.fixture(scope="module")
 def kubernetes(tmp_path_factory):
-    with contextlib.closing(Kubernetes(tmp_path_factory.mktemp("kubernetes"))) as node:
-        yield node
+    with contextlib.closing(Kubernetes(tmp_path_factory.mktemp("kubernetes"))) as cluster:
+        yield cluster
 
 
 @pytest.fixture
@@ -34,14 +39,6 @@ def release(kubernetes, tmp_path):
     made = Release(kubernetes, "train", tmp_path / "shared")
     yield made
     made.remove()
-
-
-def workers_in_pods(kubernetes):
-    """By host: the process of its worker."""
-    found = (process for process in kubernetes.processes() if process.name == WORKER)
-    return {
-        each.environment["HOROVOD_HOSTNAME"]: each for each in found if "KUBERNETES_PORT" in each.environment
-    }
 
 
 def test_the_plain_manifest_completes(kubernetes, release, tmp_path):
@@ -108,11 +105,7 @@ def test_an_elastic_job_survives_all_that_befalls_its_pods_and_then_all_of_them_
 
     # Without the stop, the SIGTERM that comes just before the kill would be enough for a drain.
     victim = release.running(0)
-    namespace = workers_in_pods(kubernetes)["train-0"].pidfd.readlink("ns/pid")
-    for process in kubernetes.processes():
-        with contextlib.suppress(OSError):
-            if process.pidfd.readlink("ns/pid") == namespace:
-                process.kill(signal.SIGSTOP)
+    release.signal_container(release.workers()["train-0"], signal.SIGSTOP)
     kubernetes.run("kubectl", "delete", "pod", victim, "--force", "--grace-period=0")
     status = release.await_training(3, after=status["generation"] + 1)
     assert re.search(
@@ -129,7 +122,7 @@ def test_an_elastic_job_survives_all_that_befalls_its_pods_and_then_all_of_them_
         lambda: "\nroundel_workers 4" in kubernetes.run("python3", "-c", fetch).stdout, "the metrics"
     )
 
-    workers = workers_in_pods(kubernetes)
+    workers = release.workers()
     assert len(workers) == 4
     for kill in (True, False):
         launcher = release.running()
@@ -150,7 +143,7 @@ def test_an_elastic_job_survives_all_that_befalls_its_pods_and_then_all_of_them_
         assert "took over the job, with 4 of its 4 workers" in str(later["events"])
         assert later["generation"] == status["generation"]
         assert later["commit"] > status["commit"]
-        assert workers_in_pods(kubernetes) == workers
+        assert release.workers() == workers
 
     assert (
         release.execute(release.running(), "roundel", "drain", "train-2").stdout
@@ -162,11 +155,12 @@ def test_an_elastic_job_survives_all_that_befalls_its_pods_and_then_all_of_them_
     (release.folder / "until").touch()
     assert release.await_end() == "Complete", release.describe()
     assert release.await_end("train-launcher") == "Complete", release.describe()
+    assert release.await_end("train-pod-gc") == "Complete", release.describe()
     release.assert_exact(re.sub("(?m)^", "<stdout>:", (release.folder / "output").read_text()))
     assert all(pod["status"]["phase"] in ("Succeeded", "Failed") for pod in release.pods())
     assert (release.folder / "starts").read_text() == starts
     assert len(starts.split()) == 6
-    assert not workers_in_pods(kubernetes)
+    assert not release.workers()
 
 
 def test_a_failing_elastic_job_fails_with_the_workers_status_and_is_not_run_again(release):
@@ -194,9 +188,291 @@ def test_the_chart_asks_for_gpus_and_takes_a_secret_of_ones_own(kubernetes):
     assert pod["terminationGracePeriodSeconds"] == 90
 
 
-@pytest.mark.parametrize(
-    ("values", "complaint"),
-    [("command={x}", "set `image`"), ("image=x", "set `command`"), ("image=x,command={x},gpus=8", "gpus")],
-)
-def test_the_chart_names_a_value_that_is_missing_or_unknown(kubernetes, values, complaint):
-    assert complaint in kubernetes.run("helm", "template", "a", CHART, "--set", values, check=False).stderr
+def test_the_values_of_the_first_release_give_the_same_pods(kubernetes):
+    values = Path(__file__).with_name("kubernetes") / "first_release_values.yaml"
+    manifest = kubernetes.run("helm", "template", "old", CHART, "--values", values).stdout
+    checked = kubernetes.run("kubectl", "apply", "--dry-run=server", "-o", "json", "-f", "-", stdin=manifest)
+    jobs = {each["metadata"]["name"]: each for each in json.loads(checked.stdout)["items"] if each["kind"] == "Job"}
+    workers, launcher = (jobs[name]["spec"]["template"]["spec"] for name in ("old", "old-launcher"))
+    line = "roundel pod --service old --grace-period 85 --min-np 16 --spares 8 --slots-per-host 4"
+    line += " --metrics-port 0.0.0.0:9400 --checkpoint-dir /data/run7 -- python train.py --steps 3000000"
+    for pod in (workers, launcher):
+        assert pod["containers"][0]["command"] == line.split()
+        assert pod["imagePullSecrets"] == [{"name": "registry"}]
+        assert pod["volumes"][-1]["name"] == "data"
+        assert (pod["securityContext"]["runAsUser"], pod["automountServiceAccountToken"]) == (10001, False)
+    assert workers["containers"][0]["env"] == [{"name": "NCCL_DEBUG", "value": "INFO"}]
+    assert workers["containers"][0]["resources"]["limits"] == {"amd.com/gpu": "8", "memory": "900Gi"}
+    assert (workers["nodeSelector"], workers["tolerations"][0]["key"]) == ({"pool": "gpus"}, "gpus")
+    assert "podAntiAffinity" in workers["affinity"]
+    assert not {"nodeSelector", "affinity"} & set(launcher)
+    assert launcher["containers"][0]["resources"] == {"requests": {"cpu": "1", "memory": "128Mi"}}
+    assert jobs["old"]["spec"]["backoffLimit"] == 3
+
+
+def test_a_field_that_kubernetes_does_not_know_is_refused(kubernetes, release):
+    values = "image=x,command={x},extraPodSpec.hostIpc=true"
+    done = kubernetes.run("helm", "install", release.name, CHART, "--set", values, check=False)
+    assert done.returncode != 0
+    assert "hostIpc" in done.stderr
+
+
+SITE = """
+{apiVersion: v1, kind: ServiceAccount, metadata: {name: trainer}}
+---
+{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia}, handler: runc}
+---
+{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: high}, value: 1000}
+"""
+
+
+def test_the_pytorch_example_trains_on_the_nodes_own_network_with_all_that_a_site_asks_for(kubernetes, release):
+    kubernetes.run("kubectl", "apply", "-f", "-", stdin=SITE)
+    for node in NODES:
+        kubernetes.offer(node, "rdma/hca", 8)
+    # In place of gigabytes in the image. Python reads no .pth file there, so Roundel is the image's wheel.
+    packages = site.getsitepackages()[0]
+    examples = ROOT / "examples" / "python"
+    data = os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
+    variables = {"PYTHONPATH": packages, "FASHION_MNIST": data, "OMP_NUM_THREADS": "1"}
+    script = """
+        touch ~/file && python -c 'import roundel; print(roundel.__file__)' && echo "$(hostname) $0" && exec "$@"
+    """
+    release.install(
+        lent=[packages, examples, data],
+        command=["sh", "-c", script, 0.001, "python", f"{examples}/train_torch.py", "--epochs", 1, "--batch-size", 256],
+        env=[{"name": name, "value": value} for name, value in variables.items()],
+        pods=3,
+        hostNetwork=True,
+        port=7200,
+        writableHome=True,
+        resources={"limits": {"rdma/hca": 1}},
+        serviceAccountName="trainer",
+        runtimeClassName="nvidia",
+        priorityClassName="high",
+        podAnnotations={"sidecar.istio.io/inject": False},
+        options=["--host-timeout", 60],
+        # A sidecar's status must not count as the pod's.
+        extraPodSpec={
+            "initContainers": [
+                {
+                    "name": "sidecar",
+                    "image": IMAGE,
+                    "imagePullPolicy": "Never",
+                    "restartPolicy": "Always",
+                    "command": ["sh", "-c", "trap 'exit 3' TERM; sleep inf & wait"],
+                }
+            ]
+        },
+        elastic={"enabled": True, "minWorkers": 2, "launcher": {"nodeSelector": {"kubernetes.io/hostname": NODES[1]}}},
+    )
+
+    def placed():
+        pods = release.pods()
+        running = [pod for pod in pods if pod["status"]["phase"] == "Running"]
+        return len(running) == 2 and "didn't have free ports" in str(pods) and running
+
+    running = release.wait(placed, "one pod on each node, and the third to wait for a free port")
+    # Kubernetes may remove a pod as soon as the other has ended.
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        logs = list(pool.map(release.follow, [pod["metadata"]["name"] for pod in running]))
+    assert release.await_end() == release.await_end("train-launcher") == "Complete", release.describe()
+    for pod, log in zip(running, logs, strict=True):
+        assert f"<stdout>:{pod['spec']['nodeName']} 0.001\n" in log
+        assert "<stdout>:/opt/venv/lib/python3.11/site-packages/roundel/__init__.py\n" in log
+    assert "epoch 1 is done, on 2 workers" in "".join(logs)
+    (accuracy,) = re.findall(r"test accuracy: (\S+)", "".join(logs))
+    assert float(accuracy) > 0.78
+    (launcher,) = release.pods("train-launcher")
+    assert (launcher["spec"]["nodeName"], launcher["spec"]["priority"]) == (NODES[1], 1000)
+
+
+MEMORY = {"limits": {"memory": "200Mi"}}
+
+
+def test_a_job_whose_worker_always_runs_out_of_memory_fails_and_says_why(release):
+    command = ["python", "-c", "b'x' * 400_000_000"]
+    release.install(pods=1, command=command, resources=MEMORY, elastic={"enabled": True})
+    assert release.await_end() == release.await_end("train-launcher") == "Failed"
+    for (ending,) in (release.endings(), release.endings("train-launcher")):
+        assert "out of memory (the cgroup's limit is 200 MiB)" in ending["message"]
+
+
+def test_a_job_whose_whole_container_is_always_killed_for_memory_fails_and_says_why(release):
+    """With cgroups of version 2 the kernel kills all of a container. Here it kills one process, and we the rest."""
+    hog = """if 1:
+        import os, time
+        held = b'x' * 172 * 2**20
+        while not os.path.exists('grow'): time.sleep(0.05)
+        os.remove('grow')
+        held += held
+    """
+    command = ["sh", "-c", 'python -c "$0"; exec sleep inf', hog]
+    release.install(pods=1, command=command, resources=MEMORY, elastic={"enabled": True, "backoffLimit": 1})
+    for strike in (1, 2):
+        release.wait(
+            lambda count=strike: "".join(release.logs("train-launcher")).count("train-0 is running out of memory")
+            == count,
+            "the launcher's warning",
+        )
+        (release.folder / "grow").touch()
+        (survivor,) = release.wait(lambda: [each for each in release.processes() if each.name == "sleep"], "the kill")
+        release.signal_container(survivor, signal.SIGKILL)
+    assert release.await_end() == "Failed"
+    assert [(ending["exitCode"], ending["reason"]) for ending in release.endings()] == 2 * [(137, "OOMKilled")]
+    hint = "or have ended as OOMKilled"
+    release.wait(lambda: hint in "".join(release.logs("train-launcher")).split("out of memory")[-1], "the hint")
+
+
+def test_pods_that_are_evicted_or_preempted_do_not_count_even_if_they_must_be_killed(kubernetes, release):
+    kubernetes.run("kubectl", "apply", "-f", "-", stdin=SITE)
+    kubernetes.offer(NODES[0], "example.com/gpu", 1)
+    elastic = {"enabled": True, "backoffLimit": 0}
+    release.install(
+        pods=1, command=TRAIN, gpusPerPod=1, gpuResource="example.com/gpu", gracePeriodSeconds=1, elastic=elastic
+    )
+    rival = {
+        "priorityClassName": "high",
+        "containers": [
+            {"name": "rival", "image": IMAGE, "imagePullPolicy": "Never", "resources": {"limits": {"example.com/gpu": 1}}}
+        ],
+    }
+
+    def evict(pod):
+        eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}})
+        path = f"/api/v1/namespaces/default/pods/{pod}/eviction"
+        kubernetes.run("kubectl", "create", "--raw", path, "-f", "-", stdin=eviction)
+
+    def preempt(_):
+        kubernetes.run("kubectl", "run", "rival", "--image=x", "--restart=Never", "--overrides", json.dumps({"spec": rival}))
+
+    for disrupt in (evict, preempt):
+        worker = release.wait(release.workers, "a worker")["train-0"]
+        pod = release.wait(lambda: release.running(0), "its pod")
+        release.signal_container(worker, signal.SIGSTOP)
+        disrupt(pod)
+        release.wait(lambda old=pod: release.running(0) not in (None, old), "the pod's replacement")
+    kubernetes.run("kubectl", "delete", "pod", "rival")
+    assert not kubernetes.get("job", "train")["status"].get("failed")
+
+
+def test_a_lost_node_is_replaced_with_its_launcher_and_trains_no_more_when_it_is_back(kubernetes, release):
+    kept, lost = NODES
+    with kubernetes.cordoned(kept):
+        elastic = {"enabled": True, "lostNodeSeconds": 0, "backoffLimit": 0}
+        release.install(pods=1, command=TRAIN, gracePeriodSeconds=2, elastic=elastic)
+        status = release.await_training(1)
+        release.wait(lambda: "watching" in "".join(release.logs("train-pod-gc")), "pod-gc")
+    stranded = release.processes()
+    with kubernetes.cordoned(lost):
+        release.scale(3)
+        status = release.await_training(3, after=status["generation"])
+    launcher, before = release.running(), release.workers()
+
+    with kubernetes.cut_off(lost):
+        # One worker would be enough for it to go on.
+        old = {each.pid for each in stranded if each.environment.get("ROUNDEL_POD_ROLE") == "launcher"}
+        assert old
+        release.wait(lambda: not old & {each.pid for each in release.processes()}, "the launcher to step aside")
+        release.wait(lambda: release.running() not in (None, launcher), "another launcher", timeout=180)
+        later = release.await_training(3, after=status["generation"])
+        assert "took over the job, with 2 of its 3 workers" in str(later["events"])
+        assert later["commit"] > status["commit"]
+        assert {pod["spec"]["nodeName"] for pod in release.pods()} == {kept}
+        removed = release.log(release.running(job="pod-gc"))
+        assert f"removed the pod {launcher}," in removed
+        assert "removed the pod train-0-" in removed
+        assert sum(each.name == WORKER for each in release.processes()) == 4
+
+    release.wait(lambda: before["train-0"] not in release.processes(), "the kubelet to end the old pod")
+    assert release.status()["generation"] == later["generation"]
+    assert all(release.workers()[host] == before[host] for host in ("train-1", "train-2"))
+    (release.folder / "until").touch()
+    for job in ("train", "train-launcher", "train-pod-gc"):
+        assert release.await_end(job) == "Complete", release.describe()
+    output = (release.folder / "output").read_text()
+    release.assert_exact(re.sub("(?m)^", "<stdout>:", output))
+    assert " of 1\n" not in output.partition(" of 3")[2], output
+
+
+@pytest.mark.parametrize(("is_elastic", "own_key"), [(False, False), (True, True)])
+def test_a_release_is_installed_again_while_its_old_pods_linger(kubernetes, release, tmp_path, is_elastic, own_key):
+    values = {"pods": 2, "command": TRAIN, "elastic": {"enabled": is_elastic, "minWorkers": 2}}
+    if own_key:
+        subprocess.run([ROUNDEL, "keygen", tmp_path / "key"], check=True, timeout=20)
+        kubernetes.run("kubectl", "create", "secret", "generic", "own", f"--from-file={tmp_path / 'key'}")
+        values["keySecret"] = "own"
+    # The hook holds the signal back, so the old pods go on listening under their names.
+    hook = {"lifecycle": {"preStop": {"sleep": {"seconds": 300}}}}
+    release.install(**values, gracePeriodSeconds=300, extraContainerSpec=hook)
+    old = release.wait(lambda: len(release.workers()) == 2 and release.workers(), "the first workers")
+    kubernetes.run("helm", "uninstall", release.name)
+
+    values["command"] = ["sh", "-c", f"exec ./{WORKER} epochs=2 >> again"]
+    release.install(**values)
+    assert release.await_end() == "Complete", release.describe()
+    release.assert_exact(re.sub("(?m)^", "<stdout>:", (release.folder / "again").read_text()))
+    assert release.workers() == old
+    for worker in old.values():
+        release.signal_container(worker, signal.SIGKILL)
+
+
+def queries_a_second(kubernetes):
+    """Also checks that none has left the cluster's domain."""
+    began, before = time.monotonic(), len(kubernetes.dns_queries())
+    time.sleep(3)
+    names = kubernetes.dns_queries()[before:]
+    assert all(name.endswith(".train.default.svc.cluster.local.") for name in names), set(names)
+    rate = len(names) / (time.monotonic() - began)
+    print(f"{rate:.1f} queries a second")
+    return rate
+
+
+def test_pending_pods_of_a_static_job_cost_dns_next_to_nothing(kubernetes, release):
+    release.install(pods=128, command=["true"], extraPodSpec={"schedulingGates": [{"name": "test/gate"}]})
+
+    def admit(index):
+        pods = release.wait(lambda: [each for each in release.pods() if each["spec"]["hostname"] == f"train-{index}"], "it")
+        name = pods[0]["metadata"]["name"]
+        kubernetes.run("kubectl", "patch", "pod", name, "--patch", '{"spec": {"schedulingGates": null}}')
+        return name
+
+    second = admit(1)
+    release.wait(lambda: "(its name does not resolve)" in release.log(second), "the failed lookup to be logged")
+    assert 0 < queries_a_second(kubernetes) < 5
+    admit(0)
+    release.wait(lambda: "registered with the master" in release.log(second), "the pods to meet")
+    assert queries_a_second(kubernetes) == 0
+
+
+def test_a_queued_launcher_waits_quietly_and_says_when_dns_cannot_list_all_pods(kubernetes, release):
+    # As Kueue would hold the workers' Job back.
+    release.install(
+        pods=128,
+        command=["true"],
+        queue="team",
+        extraJobSpec={"suspend": True},
+        options=["--elastic-timeout", 1],
+        elastic={"enabled": True},
+    )
+    launcher = release.wait(release.running, "the launcher")
+    release.wait(lambda: "DNS has no _roundel._tcp.train.default" in release.log(launcher), "the failed lookup")
+    assert 0 < queries_a_second(kubernetes) < 3
+    with kubernetes.without_dns():
+        release.wait(lambda: "DNS does not answer" in release.log(launcher), "the outage to be logged")
+    assert release.running() == launcher
+
+    endpoints = [{"addresses": [CONTROL], "hostname": f"{'long-' * 11}{index}"} for index in range(700)]
+    many = {
+        "apiVersion": "discovery.k8s.io/v1",
+        "kind": "EndpointSlice",
+        "metadata": {"name": "many", "labels": {"kubernetes.io/service-name": "train"}},
+        "addressType": "IPv4",
+        "ports": [{"name": "roundel", "port": 7117}],
+        "endpoints": endpoints,
+    }
+    kubernetes.run("kubectl", "create", "-f", "-", stdin=json.dumps(many))
+    try:
+        release.wait(lambda: "more pods than fit in an answer" in release.log(launcher), "the limit to be logged")
+    finally:
+        kubernetes.run("kubectl", "delete", "endpointslice", "many")

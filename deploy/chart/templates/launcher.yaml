@@ -1,35 +1,30 @@
+{{- define "roundel.launcher.pod" -}}
+restartPolicy: Never
+automountServiceAccountToken: false
+volumes:
+  {{- include "roundel.keyVolume" . | nindent 2 }}
+  {{- range .Values.elastic.launcherHasVolumes | ternary .Values.volumes list }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+
+{{- define "roundel.launcher.container" -}}
+{{- $values := include "roundel.launcherValues" . | fromJson }}
+{{- $env := list (dict "name" "ROUNDEL_POD_ROLE" "value" "launcher") }}
+name: launcher
+{{- include "roundel.entrypoint" (dict "root" . "values" $values "env" $env "ports" list "check" (list "roundel" "status")) }}
+volumeMounts:
+  - {name: key, mountPath: /etc/roundel, readOnly: true}
+  {{- range .Values.elastic.launcherHasVolumes | ternary .Values.volumeMounts list }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+
 {{- if .Values.elastic.enabled }}
-apiVersion: batch/v1
-kind: Job
-metadata:
-  name: {{ .Release.Name }}-launcher
-  labels: {{- include "roundel.labels" . | nindent 4 }}
-spec:
-  {{- include "roundel.failurePolicy" . | nindent 2 }}
-  template:
-    metadata:
-      labels:
-        {{- include "roundel.labels" . | nindent 8 }}
-        app.kubernetes.io/component: launcher
-    spec:
-      {{- include "roundel.pod" . | nindent 6 }}
-      containers:
-        - name: launcher
-          {{- include "roundel.container" . | nindent 10 }}
-          resources: {{ toJson .Values.elastic.launcherResources }}
-          env: [{name: ROUNDEL_POD_ROLE, value: launcher}]
-          {{- if .Values.probes }}
-          {{- include "roundel.probes" (list "roundel" "status") | nindent 10 }}
-          {{- end }}
-          {{- $extra := .Values.elastic.launcherHasVolumes | ternary .Values dict }}
-          volumeMounts:
-            - {name: key, mountPath: /etc/roundel, readOnly: true}
-            {{- range $extra.volumeMounts }}
-            - {{ toJson . }}
-            {{- end }}
-      volumes:
-        {{- include "roundel.keyVolume" . | nindent 8 }}
-        {{- range $extra.volumes }}
-        - {{ toJson . }}
-        {{- end }}
+{{- include "roundel.job" (dict "root" . "name" (print .Release.Name "-launcher")
+  "values" (include "roundel.launcherValues" . | fromJson)
+  "labels" (print (include "roundel.labels" .) "\napp.kubernetes.io/component: launcher")
+  "job" (include "roundel.failurePolicy" (list . "launcher"))
+  "pod" (include "roundel.launcher.pod" .)
+  "container" (include "roundel.launcher.container" .)) }}
 {{- end }}

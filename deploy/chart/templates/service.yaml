@@ -9,7 +9,5 @@ metadata:
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
-  ports: [{name: roundel, port: 7117}]
-  selector:
-    {{- include "roundel.labels" . | nindent 4 }}
-    app.kubernetes.io/component: worker
+  ports: [{name: roundel, port: {{ include "roundel.port" . }}}]
+  selector: {{- include "roundel.selector" . | nindent 4 }}

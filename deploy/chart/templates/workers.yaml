@@ -1,61 +1,70 @@
-apiVersion: batch/v1
-kind: Job
-metadata:
-  name: {{ .Release.Name | quote }}
-  labels: {{- include "roundel.labels" . | nindent 4 }}
-spec:
-  completionMode: Indexed
-  completions: {{ .Values.pods }}
-  parallelism: {{ .Values.pods }}
-  {{- if .Values.elastic.enabled }}
-  {{- include "roundel.failurePolicy" . | nindent 2 }}
-  # A pod exits with 0 only when training is over. Those that missed the news are then removed.
-  successPolicy: {rules: [{succeededCount: 1}]}
-  {{- else }}
-  backoffLimit: 0
+{{- define "roundel.workers.job" -}}
+completionMode: Indexed
+completions: {{ .Values.pods }}
+parallelism: {{ .Values.pods }}
+{{- if .Values.elastic.enabled }}
+{{ include "roundel.failurePolicy" (list . "worker") }}
+# A pod exits with 0 only when training is over. Those that missed the news are then removed.
+successPolicy: {rules: [{succeededCount: 1}]}
+{{- else }}
+backoffLimit: 0
+{{- end }}
+{{- end }}
+
+{{- define "roundel.workers.pod" -}}
+restartPolicy: Never
+automountServiceAccountToken: false
+subdomain: {{ .Release.Name | quote }}
+volumes:
+  {{- include "roundel.keyVolume" . | nindent 2 }}
+  - {name: tmp, emptyDir: {}}
+  {{- with .Values.sharedMemory }}
+  - {name: shm, emptyDir: {medium: Memory, sizeLimit: {{ quote . }}}}
   {{- end }}
-  template:
-    metadata:
-      labels:
-        {{- include "roundel.labels" . | nindent 8 }}
-        app.kubernetes.io/component: worker
-    spec:
-      {{- include "roundel.pod" . | nindent 6 }}
-      subdomain: {{ .Release.Name | quote }}
-      {{- range $field, $value := pick .Values "nodeSelector" "tolerations" "affinity" }}
-      {{- with $value }}
-      {{ $field }}: {{ toJson . }}
-      {{- end }}
-      {{- end }}
-      containers:
-        - name: worker
-          {{- include "roundel.container" . | nindent 10 }}
-          {{- $resources := deepCopy .Values.resources }}
-          {{- with .Values.gpusPerPod }}
-          {{- $resources = merge (dict "limits" (dict $.Values.gpuResource .)) $resources }}
-          {{- end }}
-          resources: {{ toJson $resources }}
-          {{- with .Values.env }}
-          env: {{ toJson . }}
-          {{- end }}
-          {{- if .Values.probes }}
-          {{- include "roundel.probes" (list "roundel" "agent" "--check" "127.0.0.1" "--key" "/etc/roundel/key") | nindent 10 }}
-          {{- end }}
-          volumeMounts:
-            - {name: key, mountPath: /etc/roundel, readOnly: true}
-            - {name: tmp, mountPath: /tmp}
-            {{- if .Values.sharedMemory }}
-            - {name: shm, mountPath: /dev/shm}
-            {{- end }}
-            {{- range .Values.volumeMounts }}
-            - {{ toJson . }}
-            {{- end }}
-      volumes:
-        {{- include "roundel.keyVolume" . | nindent 8 }}
-        - {name: tmp, emptyDir: {}}
-        {{- with .Values.sharedMemory }}
-        - {name: shm, emptyDir: {medium: Memory, sizeLimit: {{ quote . }}}}
-        {{- end }}
-        {{- range .Values.volumes }}
-        - {{ toJson . }}
-        {{- end }}
+  {{- if .Values.writableHome }}
+  - {name: writable-home, emptyDir: {}}
+  {{- end }}
+  {{- range .Values.volumes }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+
+{{- define "roundel.workers.container" -}}
+{{- $port := include "roundel.port" . }}
+{{- $env := list }}
+{{- $ports := list }}
+{{- if .Values.writableHome }}{{ $env = append $env (dict "name" "HOME" "value" "/var/home") }}{{ end }}
+{{- if .Values.hostNetwork }}
+{{- /* The host name is the node's. The scheduler gives no node two pods that declare one port. */}}
+{{- $index := dict "fieldPath" "metadata.annotations['batch.kubernetes.io/job-completion-index']" }}
+{{- $env = append $env (dict "name" "JOB_COMPLETION_INDEX" "valueFrom" (dict "fieldRef" $index)) }}
+{{- $env = append $env (dict "name" "ROUNDEL_POD_NAME" "value" (print .Release.Name "-$(JOB_COMPLETION_INDEX)")) }}
+{{- $ports = list (dict "name" "roundel" "containerPort" (int $port) "hostPort" (int $port)) }}
+{{- end }}
+{{- $check := list "roundel" "agent" "--check" (print "127.0.0.1:" $port) "--key" "/etc/roundel/key" }}
+name: worker
+{{- include "roundel.entrypoint" (dict "root" . "values" .Values "env" $env "ports" $ports "check" $check) }}
+volumeMounts:
+  - {name: key, mountPath: /etc/roundel, readOnly: true}
+  - {name: tmp, mountPath: /tmp}
+  {{- if .Values.sharedMemory }}
+  - {name: shm, mountPath: /dev/shm}
+  {{- end }}
+  {{- if .Values.writableHome }}
+  - {name: writable-home, mountPath: /var/home}
+  {{- end }}
+  {{- range .Values.volumeMounts }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+
+{{- $values := omit .Values "resources" }}
+{{- $_ := set $values "resources" (deepCopy .Values.resources) }}
+{{- with .Values.gpusPerPod }}
+{{- $_ := set $values "resources" (merge (dict "limits" (dict $.Values.gpuResource .)) $values.resources) }}
+{{- end }}
+{{- include "roundel.job" (dict "root" . "name" .Release.Name "values" $values
+  "labels" (include "roundel.selector" .)
+  "job" (include "roundel.workers.job" .)
+  "pod" (include "roundel.workers.pod" .)
+  "container" (include "roundel.workers.container" .)) }}

@@ -23,6 +23,8 @@ TEST_CASE_METHOD(Groups, "version 2: the limits of every ancestor count") {
   put("the groups/pod/job/memory.max", "max\n");
   put("the groups/pod/job/memory.events", "low 0\nhigh 0\nmax 9\noom 4\noom_kill 3\noom_group_kill 0\n");
   put("the groups/pod/job/step/cpu.max", "400000 50000\n");
+  put("the groups/pod/job/memory.stat", "anon 600\nfile 9000\nanon_thp 300\nshmem 70\nshmem_thp 5\n");
+  CHECK(Cgroups(root).memory_held() == 670);
   CHECK(quotas() == std::vector{8.0, 2.5});
   CHECK(Cgroups(root).memory_limit() == 1048576U);
   CHECK(Cgroups(root).memory_kills() == 3);
@@ -37,6 +39,8 @@ TEST_CASE_METHOD(Groups, "version 1: a container sees its own group as the root"
   put("cpu/cpu.cfs_period_us", "100000\n");
   put("memory/memory.limit_in_bytes", "9223372036854771712\n");
   put("memory/memory.oom_control", "oom_kill_disable 0\nunder_oom 0\noom_kill 7\n");
+  put("memory/memory.stat", "cache 9000\nrss 1\nshmem 2\ntotal_rss 600\ntotal_rss_huge 300\ntotal_shmem 70\n");
+  CHECK(Cgroups(root).memory_held() == 670);
   CHECK(quotas() == std::vector{1.5});
   CHECK_FALSE(Cgroups(root).memory_limit());
   CHECK(Cgroups(root).memory_kills() == 7);

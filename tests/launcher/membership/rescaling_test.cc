@@ -39,6 +39,25 @@ TEST_CASE_METHOD(Elastic, "the survivor with the newest commit becomes rank 0, a
       "\"rank 0 gave 137; going on with 2 workers from commit 6, 1 step lost, after 12 ms (9 ms for NCCL)\"");
 }
 
+TEST_CASE("when pods fall silent, the others go on only once the cluster's DNS has answered") {
+  Elastic job({.on_failure = OnFailure::kReplace, .hosts_are_pods = true});
+  const event::Listed both{{{0, "a", "", 2}, {1, "b", "", 1}}};
+  job.on(both);
+  job.pass(seconds(4));
+  const bool is_cut_off = GENERATE(false, true);
+  if (!is_cut_off) job.on(both);
+  CHECK(job.pass(seconds(2)) == "drop 1; abort 1: rank 2");
+  job.rejoin(0, 1);
+  CHECK(job.rejoin(1, 1) == (is_cut_off ? "" : "form 7.2: 0/0 0/1"));
+  if (!is_cut_off) return;
+  CHECK(job.pass(seconds(15)).empty());
+  if (GENERATE(false, true)) {
+    CHECK(job.on(both) == "form 7.2: 0/0 0/1");
+  } else {
+    CHECK(job.pass(seconds(6)) == "step aside");
+  }
+}
+
 TEST_CASE_METHOD(Elastic, "a replacement is not waited for, and is taken in at a commit") {
   exit(1, 1);
   CHECK(tick(Duration(100)) == "start");
