@@ -13,19 +13,19 @@ from harness.processes import living_processes
 # By name: the test host, and its CPUs.
 NODES = {"a": ("h1", 1), "n08": ("h2", 3), "n09": ("h3", 2)}
 GPU_NODES = {"g1": ("h1", 8), "g2": ("h2", 8), "g3": ("h3", 8)}
-# Of each of those, on two sockets. They are generic resources with no device behind them.
-GPU_TYPES = ("a100", "a100", "v100", "v100")
+# Their types. They are generic resources with no device behind them.
+GPUS = {"g1": ["a100"] * 4, "g2": ["a100"] * 4, "g3": ["a100", "a100", "v100", "v100"]}
 
 
 class Slurm:
     """The nodes' names resolve nowhere, unless in `with slurm.resolving()`."""
 
-    def __init__(self, cluster, folder, nodes, gpu_types=()):
+    def __init__(self, cluster, folder, nodes):
         self.cluster = cluster
         self.nodes = nodes
         self._folder = folder
         self._setting = f"export SLURM_CONF={folder}/slurm.conf"
-        self._configure(gpu_types)
+        self._configure()
         # All hosts have one /run, so one munged serves them.
         munge = "munged --key-file=/run/munge/key --seed-file=/run/munge/seed --log-file=/run/munge/log"
         self.run(f"mkdir -m 755 /run/munge; mungekey -k /run/munge/key; {munge}; slurmctld", "h1")
@@ -44,6 +44,24 @@ class Slurm:
 
     def start_node(self, name):
         self.run(f"mkdir -p {self._folder}/{name}; slurmd -N {name}", self.nodes[name][0])
+
+    @contextlib.contextmanager
+    def lost_node(self, name):
+        """Kills all that runs there, and tells the controller, as its SlurmdTimeout would."""
+        host = self.nodes[name][0]
+        network = self.cluster.run(host, "readlink /proc/self/ns/net").strip()
+        for process in living_processes():
+            if process.network == network and (
+                self.cluster.hosts_guest(process) or process.name.startswith("slurm")
+            ):
+                process.kill()
+        self.run(f"scontrol update NodeName={name} State=DOWN Reason=lost")
+        try:
+            yield
+        finally:
+            self.start_node(name)
+            self.run(f"scontrol update NodeName={name} State=RESUME")
+            self.await_idle()
 
     def resolving(self):
         return self.cluster.names(
@@ -86,8 +104,9 @@ class Slurm:
         variables = [f"{name}={value}" for name, value in {"PATH": self.path, **(env or {})}.items()]
         return f"cd {folder}; {shlex.join(['env', *variables, *map(str, command)])}"
 
-    def _configure(self, gpu_types):
+    def _configure(self):
         folder = self._folder
+        has_gpus = self.nodes is GPU_NODES
         settings = {
             "ClusterName": "test",
             "SlurmctldHost": "h1",
@@ -102,28 +121,31 @@ class Slurm:
             # Only the backfill scheduler starts a heterogeneous job.
             "SchedulerParameters": "batch_sched_delay=0,bf_interval=1",
             "SelectType": "select/cons_tres",
-            "SelectTypeParameters": "CR_CPU_Memory" if gpu_types else "CR_CPU",
-            "DefMemPerCPU": 100 if gpu_types else 0,
+            "SelectTypeParameters": "CR_CPU_Memory" if has_gpus else "CR_CPU",
+            "DefMemPerCPU": 100 if has_gpus else 0,
             "GresTypes": "gpu",
             "ProctrackType": "proctrack/linuxproc",
             "TaskPlugin": "task/none",
             "MailProg": "/bin/true",
         }
         lines = [f"{name}={value}" for name, value in settings.items()]
-        gres = ",".join(f"gpu:{kind}:{gpu_types.count(kind)}" for kind in dict.fromkeys(gpu_types))
+        devices = []
+        for index in range(4):
+            os.mknod(folder / f"gpu{index}", stat.S_IFCHR, os.makedev(0, index + 1))
         for name, (host, cpus) in self.nodes.items():
+            kinds = GPUS.get(name, [])
+            for index, kind in enumerate(kinds):
+                devices.append(f"NodeName={name} Name=gpu Type={kind} File={folder}/gpu{index}\n")
+            gres = ",".join(f"gpu:{kind}:{kinds.count(kind)}" for kind in dict.fromkeys(kinds))
             more = f"Sockets=2 CoresPerSocket={cpus // 2} RealMemory=8000 Gres={gres}" if gres else ""
             lines.append(f"NodeName={name} NodeHostname={host} CPUs={cpus} {more}")
         (folder / "slurm.conf").write_text("\n".join([*lines, "PartitionName=all Nodes=ALL Default=YES", ""]))
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-        with (folder / "gres.conf").open("w") as devices:
-            for index, kind in enumerate(gpu_types):
-                os.mknod(folder / f"gpu{index}", stat.S_IFCHR, os.makedev(0, index + 1))
-                devices.write(f"Name=gpu Type={kind} File={folder}/gpu{index}\n")
+        (folder / "gres.conf").write_text("".join(devices))
 
 
 @contextlib.contextmanager
-def started_slurm(tmp_path_factory, nodes, gpu_types=()):
+def started_slurm(tmp_path_factory, nodes):
     assert os.geteuid() == 0, "Slurm needs root"
     with (
         contextlib.closing(Cluster(tmp_path_factory.mktemp("hosts"))) as cluster,
@@ -131,7 +153,7 @@ def started_slurm(tmp_path_factory, nodes, gpu_types=()):
     ):
         for host in cluster.hosts:
             rules.enter_context(cluster.firewall(host, "tcp dport 22 reject"))
-        yield Slurm(cluster, tmp_path_factory.mktemp("slurm"), nodes, gpu_types)
+        yield Slurm(cluster, tmp_path_factory.mktemp("slurm"), nodes)
 
 
 def output_in(folder):
