@@ -2,9 +2,8 @@
 
 import shutil
 
-from slurm_cluster import output_in
-
 from harness import ROUNDEL, program
+from slurm_cluster import output_in
 
 
 def test_tasks_say_that_they_run_alone_but_a_batch_script_does_not(slurm, tmp_path):

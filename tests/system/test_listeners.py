@@ -98,7 +98,7 @@ def test_every_listener_serves_while_a_crowd_is_connected(roundel, daemons):
     kinds = [
         "tcp" if isinstance(each, tuple) else re.match(r"\0(\w+(-\w+(?=/))?)", each)[1] for each in addresses
     ]
-    # The metrics and the status; and of each host the standing agent, the links, the workers and their variables.
+    # Metrics and status; on each host the standing agent, the links, the workers and their variables.
     assert sorted(kinds) == [*["roundel"] * 2, "roundel-job", *["roundel-variables"] * 2, *["tcp"] * 5]
 
     with crowd(addresses):
