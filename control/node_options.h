@@ -23,9 +23,11 @@ struct NodeRendezvous {
   std::vector<std::string> master;
   /// Where this node listens if it is the master. Empty if it cannot be.
   std::string master_address{};
-  /// If set, it is the master only if this says so and that address is free. It may block and start threads.
-  std::function<bool()> is_candidate{};
+  /// Whether the master's address is this machine's. It may be null, block, and start threads.
+  std::function<bool()> is_named{};
+  bool is_elected = false;  ///< It is the master only if is_named() says so, and the port is free.
   std::vector<std::string> launcher{};  ///< The arguments with which the master starts it.
+  std::string hidden_from_launcher{};   ///< A variable that would mislead it.
 
   uint32_t least_nodes = 1;
   uint32_t most_nodes = 1;

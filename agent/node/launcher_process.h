@@ -4,6 +4,7 @@
 
 #include "common/frames.h"
 #include "control/child.h"
+#include "control/node_options.h"
 #include "proto/agent.pb.h"
 
 namespace roundel::agent {
@@ -12,8 +13,8 @@ namespace roundel::agent {
 /// thread.
 class LauncherProcess {
  public:
-  /// Throws Failure. `on_exit` may destroy it.
-  LauncherProcess(EventLoop& loop, const std::vector<std::string>& arguments,
+  /// `on_ending` comes before any node has the verdict. `on_exit` may destroy it. Throws Failure.
+  LauncherProcess(EventLoop& loop, const NodeRendezvous& rendezvous, Callback on_ending,
                   std::function<void(Exit)> on_exit);
 
   void send(const wire::Roster& roster);

@@ -44,13 +44,24 @@ void put_own_program(const NodeProgram& own, const std::string& directory, wire:
   if (!own.bind) setup.set_bind(false);
 }
 
-/// The master's address is first, if this node may be the master.
-std::vector<std::string> addresses_to_try(const NodeOptions& options) {
-  if (!options.rendezvous || options.rendezvous->master_address.empty()) return options.addresses;
+bool may_be_master(const NodeOptions& options) {
+  if (!options.rendezvous || options.rendezvous->master_address.empty()) return false;
   const NodeRendezvous& rendezvous = *options.rendezvous;
-  if (!rendezvous.is_candidate) return {rendezvous.master_address};
-  std::vector<std::string> addresses = options.addresses;
-  if (rendezvous.is_candidate()) addresses.insert(addresses.begin(), rendezvous.master_address);
+  if (!rendezvous.is_named || rendezvous.is_named()) return true;
+  if (rendezvous.is_elected) return false;
+  log(concat("--node-rank 0 makes this node the master, although ", rendezvous.master.front(),
+             " is not one of its addresses. If another node has that rank too, each starts a job of its own; "
+             "give each node its own --node-rank, or leave that out"),
+      LogLevel::kWarning);
+  return true;
+}
+
+std::vector<std::string> addresses_to_try(const NodeOptions& options, bool masters_too) {
+  if (!masters_too) return options.addresses;
+  const NodeRendezvous& rendezvous = options.rendezvous.value();
+  std::vector<std::string> addresses{rendezvous.master_address};
+  if (rendezvous.is_elected)
+    addresses.insert(addresses.end(), options.addresses.begin(), options.addresses.end());
   return addresses;
 }
 
@@ -85,10 +96,11 @@ class NodeLife {
   std::string name_ = options_.name;
   std::string instance_ = random_bytes(8);
   std::string directory_ = working_directory();
+  bool may_be_master_ = may_be_master(options_);
   Daemon::Listening listening_;
   std::optional<int> status_;
   bool has_had_job_ = false;
-  bool is_stopped_ = false;  ///< A signal has gone to the launcher.
+  bool is_stopped_ = false;  ///< The launcher has had a signal, or has come to a verdict.
   bool owes_verdict_ = false;
   uint32_t launchers_ = 0;
   Timer deadline_{loop_};
@@ -105,7 +117,7 @@ NodeLife::NodeLife(const NodeOptions& options, const std::function<NodeOutput(Ev
            [](const std::string& line) { (void)write_all(STDERR_FILENO, line); }),
       output_(open_output(loop_)),
       daemon_(loop_,
-              {.addresses = addresses_to_try(options),
+              {.addresses = addresses_to_try(options, may_be_master_),
                .key = options.key,
                .node_name = options.name,
                .hooks = {.show = output_.show, .amend = std::bind_front(&NodeLife::amend, this)}},
@@ -135,7 +147,8 @@ void NodeLife::listening(const Daemon::Listening& listening) {
                " for the launcher, which is the pod that has ROUNDEL_POD_ROLE=launcher"));
     return await_launcher(options_.patience);
   }
-  listening.address == options_.rendezvous->master_address ? be_master() : register_with_master();
+  may_be_master_&& listening.address == options_.rendezvous->master_address ? be_master()
+                                                                            : register_with_master();
 }
 
 wire::Registration NodeLife::describe() const {
@@ -187,14 +200,18 @@ void NodeLife::register_with_master() {
                                             .on_admitted = admitted,
                                             .on_lost = [this] { return master_lost(); },
                                             .on_over = std::bind_front(&NodeLife::fail, this)});
-  await_launcher(options_.rendezvous.value().timeout);
+  await_launcher(options_.is_pod ? options_.patience : options_.rendezvous.value().timeout);
 }
 
 void NodeLife::roster_changed() {
   if (status_) return;
   if (!launcher_) {
     ++launchers_;
-    launcher_.emplace(loop_, options_.rendezvous.value().launcher,
+    const auto on_ending = [this] {
+      registrar_.value().stop_admitting();
+      is_stopped_ = true;
+    };
+    launcher_.emplace(loop_, options_.rendezvous.value(), on_ending,
                       [this](Exit exit) { launcher_ended(exit); });
   }
   launcher_->send(registrar_.value().roster());
@@ -243,6 +260,8 @@ void NodeLife::await_launcher(Duration patience) {
 bool NodeLife::amend(wire::ToAgent& command) {
   for (const wire::Start::Worker& worker : command.start().workers())
     output_.place(worker.rank(), worker.slot(), name_);
+  // Only a pod gets what -x gives its launcher.
+  if (command.has_setup() && !options_.is_pod) command.mutable_setup()->clear_environment();
   if (command.has_setup()) put_own_program(options_.program, directory_, *command.mutable_setup());
   return command.has_setup();
 }
@@ -277,6 +296,7 @@ void NodeLife::job_over(const JobSession::Ending& ending) {
 
 void NodeLife::fail(int status, const std::string& reason) {
   if (status != 0 && !status_) log(reason, LogLevel::kError);
+  if (status == 0 && !has_had_job_) log("the job has succeeded without this node", LogLevel::kWarning);
   daemon_.end_jobs("has ended on the master");
   settle(status);
 }

@@ -83,7 +83,7 @@ void Registrar::hear(uint64_t id, const std::string& bytes) {
       drop(earlier->second);
     if (const std::optional<wire::Rejection> rejection = find_objection(node)) {
       const std::string line = concat("refused ", node.name(), ": ", rejection->reason());
-      if (!is_over_ && std::exchange(last_objection_, line) != line) log(line, LogLevel::kWarning);
+      if (is_admitting_ && std::exchange(last_objection_, line) != line) log(line, LogLevel::kWarning);
       entry.is_rejected = true;
       *answer.mutable_rejection() = *rejection;
       return entry.stream->send(answer.SerializeAsString());
@@ -106,7 +106,7 @@ std::optional<wire::Rejection> Registrar::find_objection(const wire::Registratio
                           int{wire::AGENT_PROTOCOL_CURRENT}, ", and this node ", node.version(),
                           ", which speaks ", node.protocol(), "; install one release on all"));
   }
-  if (is_over_) return passing("the master's job is ending");
+  if (!is_admitting_) return passing("the master's job is ending");
   if (node.job() != own.job()) {
     return passing(
         concat("the master has the job '", own.job(), "' and not '", node.job(), "'; compare --rdzv-id"));
@@ -237,6 +237,7 @@ wire::Roster Registrar::roster() const {
 }
 
 void Registrar::end(int status, const std::string& reason, Callback done) {
+  stop_admitting();
   is_over_ = true;
   on_ended_ = std::move(done);
   next_reminder_.cancel();

@@ -28,6 +28,9 @@ class Registrar {
 
   [[nodiscard]] wire::Roster roster() const;
 
+  /// A node that registers from now on is there for the next job.
+  void stop_admitting() { is_admitting_ = false; }
+
   /// Tells the nodes how the job has ended, and admits no more. `done` comes when all have heard, or soon.
   void end(int status, const std::string& reason, Callback done);
 
@@ -68,6 +71,7 @@ class Registrar {
   std::map<std::string, uint64_t> by_instance_;
   std::map<uint32_t, uint64_t> by_rank_;
   bool has_started_ = false;
+  bool is_admitting_ = true;
   bool is_over_ = false;
   bool finds_running_job_ = false;
   std::string last_objection_;

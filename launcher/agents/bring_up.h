@@ -32,7 +32,8 @@ class BringUp {
         fleet_(fleet),
         slot_count_(std::move(slot_count)),
         feed_(std::move(feed)),
-        machines_(!hosts.options().runs_on_nodes()),
+        machines_(!hosts.options().runs_on_nodes(),
+                  hosts.options().daemons && hosts.options().daemons->are_pods),
         retry_(loop) {}
 
   void connected(uint32_t host);

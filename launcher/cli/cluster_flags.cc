@@ -224,9 +224,12 @@ Options read_cluster(const Arguments& arguments, Notes& notes, std::optional<uin
     note_if_readable_by_all(arguments.text("--key"), notes);
   }
   for (const char* flag : {"--key", "--agent-port", "--job-name"}) {
-    if (arguments.has(flag) && !options.connect.daemons)
-      refuse(flag, " is for standing agents; add --agents, or leave it out");
+    if (!arguments.has(flag) || options.connect.daemons) continue;
+    // A script that starts any number of nodes has it for one too.
+    if (!arguments.has("--nnodes")) refuse(flag, " is for standing agents; add --agents, or leave it out");
+    notes.push_back(concat(flag, " has no effect with one node"));
   }
+  ::unsetenv("ROUNDEL_KEY");  // It is for nodes, and must not reach workers.
   check_srun_args_apply(arguments, options.hosts, options.connect);
   return options;
 }

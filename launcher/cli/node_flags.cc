@@ -1,5 +1,8 @@
 #include "launcher/cli/node_flags.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <array>
 #include <cmath>
 
@@ -125,7 +128,8 @@ void read_node_slots(const Arguments& arguments, NodeRendezvous& rendezvous) {
   } else if (total != nullptr && lowered(total->value) != "auto" && asks_for_recovery(arguments)) {
     const uint32_t workers =
         parse_whole(total->origin, total->value, 1, kMaxWorkers) + read_spares(arguments);
-    rendezvous.slots = std::min(kMaxSlots, (workers + rendezvous.least_nodes - 1) / rendezvous.least_nodes);
+    rendezvous.slots = std::min(kMaxSlots, (workers + rendezvous.most_nodes - 1) / rendezvous.most_nodes);
+    rendezvous.counts_gpus = rendezvous.least_nodes != rendezvous.most_nodes;
   } else {
     // torchrun starts one.
     rendezvous.counts_gpus = total != nullptr || !arguments.has("--nnodes");
@@ -155,13 +159,13 @@ bool is_task_itself() { return variable("SLURM_TASK_PID") == concat(::getpid());
 /// The step, if its other tasks start a launcher too.
 std::optional<SlurmStep> step_of_launchers() {
   std::optional<SlurmStep> step = SlurmStep::own();
-  if (!step || is_task_itself()) return step;
+  if (!step || is_task_itself() || is_masters_launcher()) return step;
   // Then the tasks are the daemons of that launcher.
   if (!variable("OMPI_COMM_WORLD_RANK").empty() || !variable("ROLE_RANK").empty()) return std::nullopt;
-  // As the shell of `srun --pty bash` is.
-  const bool may_be_alone =
-      step->task == 0 && (step->nodes.size() == 1 || !variable("SLURM_PTY_PORT").empty());
-  return may_be_alone ? std::nullopt : step;
+  // Steps that start from the shell of `srun --pty bash` inherit the variable, but not the terminal.
+  const bool is_interactive =
+      !variable("SLURM_PTY_PORT").empty() && Fd(::open("/dev/tty", O_RDONLY | O_CLOEXEC));
+  return step->task == 0 && (step->nodes.size() == 1 || is_interactive) ? std::nullopt : step;
 }
 
 }  // namespace
@@ -175,6 +179,8 @@ std::optional<NodePlace> read_node_place(Arguments& arguments, std::vector<std::
     rendezvous.least_nodes = rendezvous.most_nodes = step->nodes.size();
   }
   if (rendezvous.most_nodes == 1) return std::nullopt;
+  // The master's launcher reads this line again, as another process, and must come to the same end.
+  if (!step) rendezvous.hidden_from_launcher = "SLURM_STEP_NUM_TASKS";
   check_fits_nodes(arguments, rendezvous, step);
   // As torchrun does, it starts all workers again when a node comes.
   if (rendezvous.least_nodes != rendezvous.most_nodes && !asks_for_recovery(arguments))
@@ -204,8 +210,9 @@ std::optional<NodePlace> read_node_place(Arguments& arguments, std::vector<std::
       master.origin.empty() || (arguments.has("--node-rank") && is_static_backend(arguments));
   if (is_host.value_or(!goes_by_rank || rendezvous.rank.value_or(step ? step->task : 0) == 0))
     rendezvous.master_address = join_address(place.loopback.empty() ? "::" : master.host, master.port);
-  if (!is_host && !goes_by_rank)
-    rendezvous.is_candidate = [host = master.host]() -> bool { return find_local_hosts({{host}}).front(); };
+  if (!is_host && !master.origin.empty())
+    rendezvous.is_named = [host = master.host]() -> bool { return find_local_hosts({{host}}).front(); };
+  rendezvous.is_elected = !is_host && !goes_by_rank;
   const bool has_node_each = step && step->tasks == step->nodes.size();
   if (has_node_each && !arguments.has("--node-rank")) rendezvous.names = step->nodes;
   place.node = {.name = step && !step->own_node.empty() ? step->own_node : own_host_name(),
@@ -223,6 +230,15 @@ void check_is_only_launcher(const Arguments& arguments, Notes& notes) {
                                                {"mpirun", "MV2_COMM_WORLD_RANK"},
                                                {"jsrun", "JSM_NAMESPACE_RANK"},
                                                {"torchrun", "ROLE_RANK"}});
+  if (is_masters_launcher())
+    refuse(kNodeRoleVariable, " is set, but this is no job of several nodes; unset it");
+  if (const std::string pods = variable("PET_NNODES"); !pods.empty() && pods != "1" && pods != "1:1" &&
+                                                       !arguments.has("--nnodes") &&
+                                                       !arguments.has("hosts")) {
+    notes.push_back(concat("PET_NNODES is ", one_line(pods),
+                           ", but this job has a size of its own, so each node that runs this line trains by "
+                           "itself. For one job, add --nnodes $PET_NNODES, or use `roundel pod`"));
+  }
   std::string twice;
   if (const std::optional<SlurmStep> step = step_of_launchers()) {
     twice = concat("srun has started this launcher ", step->tasks, " times");

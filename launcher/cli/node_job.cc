@@ -39,7 +39,7 @@ std::vector<Host> presumed_hosts(const NodeRendezvous& rendezvous) {
 
 /// Only the launcher acts on these, so on another node a different value would do nothing.
 std::vector<std::string> job_wide_settings(const Arguments& arguments) {
-  std::vector<std::string_view> keys{"--num-proc", "--grace-period"};
+  std::vector<std::string_view> keys{"--num-proc", "--grace-period", "--torch-backend"};
   for (const Flag& flag : elastic_flags().flags) keys.push_back(flag.setting());
   std::erase(keys, "--slots-per-host");
   std::vector<std::string> settings;
@@ -85,7 +85,7 @@ NodeProgram own_program(const ProgramOptions& program) {
 
 Reply describe_node(const NodeOptions& node) {
   const NodeRendezvous& at = node.rendezvous.value();
-  const bool is_master = !at.master_address.empty() && (!at.is_candidate || at.is_candidate());
+  const bool is_master = !at.master_address.empty() && (!at.is_elected || at.is_named());
   return {0, concat(node.name, " is ", at.rank ? concat("node ", *at.rank) : "one", " of ", at.least_nodes,
                     at.least_nodes == at.most_nodes ? "" : concat(" to ", at.most_nodes), " nodes, with ",
                     at.counts_gpus ? "a worker for each GPU" : counted(at.slots, "worker"), ". It ",
@@ -93,6 +93,8 @@ Reply describe_node(const NodeOptions& node) {
 }
 
 }  // namespace
+
+bool is_masters_launcher() { return variable(kNodeRoleVariable) == "launcher"; }
 
 bool asks_for_recovery(const Arguments& arguments) {
   return arguments.has("--min-num-proc") || arguments.has("--on-failure") ||
@@ -104,7 +106,7 @@ Request read_node_job(Arguments& arguments, Dialect dialect, NodePlace place, No
   node.is_elastic = asks_for_recovery(arguments);
   Options options = read_connection(arguments, true);
   std::shared_ptr<Roster> roster;
-  if (node.rendezvous && variable(kNodeRoleVariable) == "launcher") roster = std::make_shared<Roster>();
+  if (node.rendezvous && is_masters_launcher()) roster = std::make_shared<Roster>();
   if (!node.is_elastic) {
     options.hosts = staff_nodes(roster ? roster->hosts() : presumed_hosts(node.rendezvous.value()),
                                 options.workers.exactly, node.is_pod ? "pod" : "node");

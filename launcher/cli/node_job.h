@@ -19,6 +19,9 @@ struct NodePlace {
   bool is_slurm_task = false;
 };
 
+/// Whether a master has started this process.
+[[nodiscard]] bool is_masters_launcher();
+
 /// Whether the flags ask for a job that goes on after a failure, in one way or another.
 [[nodiscard]] bool asks_for_recovery(const Arguments& arguments);
 

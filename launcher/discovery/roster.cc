@@ -7,6 +7,7 @@
 #include <numeric>
 #include <set>
 
+#include "control/descriptors.h"
 #include "control/node_options.h"
 
 namespace roundel::launcher {
@@ -26,6 +27,8 @@ bool Roster::read() {
   }
   return is_open;
 }
+
+void Roster::tell_master_of_end() { (void)write_all(STDIN_FILENO, "."); }
 
 std::vector<Host> Roster::hosts() const {
   std::vector<Host> hosts;
@@ -58,13 +61,20 @@ RosterWatch::RosterWatch(EventLoop& loop, Roster& roster, Callbacks callbacks)
 }
 
 void RosterWatch::list() {
-  std::vector<Host> hosts = roster_.hosts();
-  std::set<std::string> listed;
-  for (const Host& host : hosts) listed.insert((known_[host.name] = host).name);
-  for (const std::string& name : callbacks_.connected()) {
-    if (!listed.contains(name)) hosts.push_back(known_.at(name));
+  constexpr Duration kTimeToLoseNode{200};
+  const std::vector<std::string> names = callbacks_.connected();
+  std::set<std::string> unregistered(names.begin(), names.end());
+  const size_t most = roster_.latest().nodes(0).most_nodes();
+  size_t room = most - std::min(names.size(), most);
+  std::vector<Host> hosts;
+  for (const Host& host : roster_.hosts()) {
+    const bool is_connected = unregistered.erase(host.name) != 0;
+    if (!is_connected && room == 0) continue;
+    if (!is_connected) --room;
+    hosts.push_back(known_[host.name] = host);
   }
-  if (hosts.size() > listed.size()) next_listing_.start(std::chrono::milliseconds(200), [this] { list(); });
+  for (const std::string& name : unregistered) hosts.push_back(known_.at(name));
+  if (!unregistered.empty()) next_listing_.start(kTimeToLoseNode, [this] { list(); });
   callbacks_.on_hosts(hosts);
 }
 

@@ -25,6 +25,9 @@ class Roster {
   /// Takes what has arrived. Returns false if the master has gone.
   [[nodiscard]] bool read();
 
+  /// Call it before any node is given the verdict: one that then comes back is there for the next job.
+  static void tell_master_of_end();
+
  private:
   FrameReader reader_;
   wire::Roster latest_;

@@ -73,12 +73,11 @@ SharedMachines::Ruling SharedMachines::rule(uint32_t host) const {
     const auto ours = in_use(own);
     const auto theirs = in_use(other);
     if (const auto shared = std::ranges::find_first_of(ours, theirs); shared != ours.end()) {
-      ruling.refusal = concat(
+      (are_pods_ ? ruling.warning : ruling.refusal) = concat(
           both, ", and a worker of each would take ", *shared, ". ",
           are_listed_ ? "List it once, with all of its slots" : "Start one there, with all of the workers",
           ", or give each its own CUDA_VISIBLE_DEVICES. If the job uses no GPU, or shares them on purpose, "
-          "set "
-          "ROUNDEL_SHARE_GPUS=1");
+          "set ROUNDEL_SHARE_GPUS=1");
       return ruling;
     }
     if (are_listed_ && ours.empty() && theirs.empty() && own.addresses == other.addresses) {

@@ -31,7 +31,8 @@ class SharedMachines {
   };
 
   /// Pods and nodes are not listed by the user, so it is no slip if two without GPUs are one machine.
-  explicit SharedMachines(bool are_listed) : are_listed_(are_listed) {}
+  /// Kubernetes may share a GPU between pods on purpose, so they only get a warning.
+  SharedMachines(bool are_listed, bool are_pods) : are_listed_(are_listed), are_pods_(are_pods) {}
 
   /// Returns the hosts that must be asked for their GPUs now.
   [[nodiscard]] std::vector<uint32_t> enter(uint32_t host, Entry entry);
@@ -56,6 +57,7 @@ class SharedMachines {
   [[nodiscard]] Ruling rule(uint32_t host) const;
 
   bool are_listed_;
+  bool are_pods_;
   std::map<uint32_t, Known> hosts_;
   std::multimap<std::string, uint32_t> by_machine_;
   std::vector<uint32_t> waiting_;

@@ -314,6 +314,7 @@ void Job::perform(const action::StepAside& step) {
 
 void Job::perform(const action::Finish& /*finish*/) {
   const bool has_run = std::exchange(phase_, JobPhase::kFinished) == JobPhase::kRunning;
+  if (options_.elastic.roster) Roster::tell_master_of_end();
   if (has_run && !membership_.verdict().failed()) warn_of_unused_backend();
   for (uint32_t host = 0; host < fleet_.size(); ++host) {
     // A node must hear the verdict even if it has run nothing.

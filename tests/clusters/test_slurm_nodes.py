@@ -102,6 +102,13 @@ def test_a_shell_in_the_first_task_starts_one_job_on_the_allocation(slurm, tmp_p
     assert sorted(path.name for path in tmp_path.glob("*-of-*")) == ["0-of-2", "1-of-2"], output_in(tmp_path)
 
 
+@pytest.mark.parametrize("wrapper", ["", "sh -c '\"$@\"; :' -"])
+def test_a_step_from_an_interactive_shell_is_one_job(slurm, tmp_path, wrapper):
+    job = submit(slurm, tmp_path, f"SLURM_PTY_PORT=1 srun {wrapper} roundel run --nproc-per-node 2 {TRAIN}")
+    assert slurm.await_end(job) == ("COMPLETED", 0), output_in(tmp_path)
+    assert "running as rank 0 of 6 " in output_in(tmp_path)
+
+
 def test_a_node_rank_that_the_batch_script_has_expanded_is_refused(slurm, tmp_path):
     line = "srun -K roundel run --nnodes 2 --node-rank $SLURM_PROCID --master-addr h1 touch trained"
     assert slurm.await_end(submit(slurm, tmp_path, line, "-N2"))[0] == "FAILED"

@@ -100,7 +100,7 @@ def test_each_node_runs_its_own_command_in_its_own_directory_with_its_own_variab
     jobs = []
     for host in ("h1", "h2"):
         (tmp_path / host).mkdir()
-        flags = ("--nnodes", 2, *STATIC, "-x", f"GIVEN={host}")
+        flags = ("--nnodes", 2, *STATIC, "-x", f"GIVEN={host}", "-x", "OWN")
         command = ("sh", "-c", f"echo {host} ${{PWD##*/}} $OWN $GIVEN $(basename $(pwd -P))")
         env = {"OWN": host, "PWD": str(tmp_path / host)}
         jobs.append(node(host, *flags, *command, env=env, cwd=tmp_path / host))
@@ -191,6 +191,47 @@ def test_a_node_that_is_started_again_gets_its_rank_back(node):
     early.kill()
     master.wait_for("for 2 of the 3 nodes (node rank 1, node rank 2)")
     assert finish(master, start("h3", 1), start("h2", 2))[1].lines(1) == ["h3 1/3 0 1"]
+
+
+def test_a_node_that_is_back_early_waits_for_the_next_job(node, tmp_path):
+    line = ("--nnodes", 3, *STATIC, "--max-restarts", 1, "--host-timeout", 60, "--verbose", "sh", "-c")
+    master, slow = node("h1", *line, "true"), node("h3", *line, "true")
+    fast = node("h2", *line, "until [ -e go ]; do sleep 0.05; done")
+    master.wait_for("rank 2 on h3 exited with status 0")
+    entrypoint(slow).kill(signal.SIGSTOP)
+    (tmp_path / "go").touch()
+    finish(fast)
+    early = node("h2", *line, "echo second")
+    early.wait_for("the master's job is ending")
+    entrypoint(slow).kill(signal.SIGCONT)
+    finish(slow, master)
+    assert finish(node("h1", *line, "true"), early, node("h3", *line, "true"))[1].lines(1) == ["second"]
+
+
+def test_a_node_whose_port_is_the_masters_is_no_master(node):
+    flags = ("--nnodes", 2, *STATIC, "--agent-port", 29500)
+    assert finish(*(node(host, *flags, *PLACE) for host in ("h1", "h2")))[1].lines(1) == ["h2 1/2 0 1"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "warning"),
+    [
+        (
+            ("--nnodes", "1:2", "--node-rank", 0, *STATIC, "--rdzv-conf", "last_call_timeout=0"),
+            {},
+            "each starts a job of its own",
+        ),
+        (("-np", 2), {"PET_NNODES": "2"}, "each node that runs this line trains by itself"),
+    ],
+)
+def test_a_node_that_may_be_training_apart_says_so(node, flags, env, warning):
+    assert warning in finish(node("h2", *flags, "true", env=env))[0].stderr
+
+
+def test_a_line_for_any_number_of_nodes_works_for_one(node, daemons):
+    flags = ("--nnodes", 1, "--node-rank", 0, *STATIC, "--key", daemons.key)
+    (result,) = finish(node("h1", *flags, "sh", "-c", "echo ${ROUNDEL_KEY-none}", env={"ROUNDEL_KEY": "x"}))
+    assert result.lines(0) == ["none"]
 
 
 def test_jobs_that_follow_each_other_at_one_address_do_not_mix(roundel, cluster, tmp_path):

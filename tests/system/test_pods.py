@@ -177,6 +177,27 @@ def test_a_pod_with_gpus_gets_a_worker_for_each_and_warns_of_a_small_dev_shm(sta
     assert "/dev/shm has only 64 MiB" in result.stderr
 
 
+def test_pods_that_have_the_same_gpu_are_warned_of_it(start_pod, cluster, tmp_path):
+    gpus = Gpus(tmp_path)
+    gpus.give("machine", 1)
+    with cluster.names(addresses(cluster, INDEXED, ".svc")):
+        pods = [
+            start_pod(
+                index,
+                "machine",
+                {**gpus.env, **env, "ROUNDEL_POD_NAME": name},
+                "--service",
+                "svc",
+                "true",
+                script="unset CUDA_VISIBLE_DEVICES",
+            )
+            for index, (name, env) in enumerate(INDEXED.items())
+        ]
+        results = [pod.wait() for pod in pods]
+    assert [result.status for result in results] == [0, 0, 0]
+    assert "job-0 and job-1 are one machine, and a worker of each would take GPU-" in results[0].stderr
+
+
 @pytest.mark.parametrize(
     ("name", "env", "flags", "complaint"),
     [

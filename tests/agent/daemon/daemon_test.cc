@@ -20,9 +20,8 @@ TEST_CASE("a standing agent refuses another protocol, and names both") {
   const Key key = Key::parse("key", read_file(files.root + "/key"));
   EventLoop loop;
   uint16_t port = 0;
-  const Daemon daemon(
-      loop, {"127.0.0.1:0", key},
-      {.on_listening = [&](uint16_t bound, uint32_t /*slots*/, size_t /*gpus*/) { port = bound; }});
+  const Daemon daemon(loop, {{"127.0.0.1:0"}, key},
+                      {.on_listening = [&](const Daemon::Listening& at) { port = at.port; }});
   run_until(loop, [&] { return port != 0; });
 
   RpcClient client(loop);
