@@ -99,9 +99,8 @@ SlurmOptions plan_steps(const Arguments& arguments, std::vector<SlurmNode>& allo
     return slurm;
   }
   if (const std::string request = find_uninheritable_request(); !knows_gpus && !request.empty()) {
-    refuse("the job has ", one_line(request), ", and only scontrol can tell which node has how many GPUs",
-           notes.empty() ? "" : " (" + notes.back() + ')',
-           "; make it work here, or ask with --gpus-per-node or --gres");
+    refuse("the job has ", one_line(request), ", and only scontrol can tell which node has how many GPUs; ",
+           "make it work in this PATH, or ask with --gpus-per-node or --gres");
   }
   for (const SlurmNode& node : allocation) {
     const auto [step, is_new] = slurm.steps.try_emplace(node.name, node.gpu_flags);

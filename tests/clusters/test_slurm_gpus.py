@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 
+from harness import ROUNDEL
 from harness.gpus import Gpus
 from slurm_cluster import output_in
 
@@ -109,6 +110,14 @@ def test_a_heterogeneous_job_runs_on_all_its_components(gpu_slurm, tmp_path, env
     assert len(re.findall(r"<stdout>:9 3 3 g\[", output_in(tmp_path))) == 9
     status, output = gpu_slurm.salloc(tmp_path, *flags, *line, env=env)
     assert (status, workers_by_node(output)) == (0, [4, 3, 2]), output
+
+
+def test_components_that_share_a_node_or_are_another_jobs(gpu_slurm):
+    line = f"SLURM_HET_SIZE=2 SLURM_JOB_NODELIST=own[1-2] {ROUNDEL} run -np 2 --dry-run 2>&1 || true"
+    for group in range(2):
+        line = f"SLURM_JOB_ID_HET_GROUP_{group}={group + 8} SLURM_JOB_NODELIST_HET_GROUP_{group}=g1 {line}"
+    assert "heterogeneous job share the node g1" in gpu_slurm.run(f"SLURM_JOB_ID=8 {line}")
+    assert re.search(r"\n1 +own2 ", gpu_slurm.run(f"SLURM_JOB_ID=100000 {line}"))
 
 
 def test_without_scontrol_only_a_count_for_each_node_works(gpu_slurm, tmp_path, env):

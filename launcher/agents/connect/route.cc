@@ -7,6 +7,7 @@
 #include "control/own_executable.h"
 #include "control/split.h"
 #include "launcher/agents/connect/locality.h"
+#include "launcher/hosts/slurm.h"
 
 namespace roundel::launcher {
 namespace {
@@ -69,6 +70,18 @@ bool would_shape_step(const std::string& variable) {
           "SLURM_HINT",     "SLURM_EXACT",  "SLURM_EXCLUSIVE", "SLURM_CPU_BIND",     "SLURM_LABELIO",
           "SLURM_STD",      "SRUN_INPUT",   "SRUN_OUTPUT",     "SRUN_ERROR",         kSrunArgsVariable},
       begins);
+}
+
+/// For a step with --gpus, Slurm 24.11 first picks the nodes that have most, whatever --nodelist says, and
+/// then waits for ever if ours is not among them.
+void exclude_other_nodes(Route& step, const SlurmOptions& slurm) {
+  const auto counts_gpus = [](const std::string& option) { return option.starts_with("--gpus="); };
+  if (slurm.steps.size() == 1 || std::ranges::none_of(step.options, counts_gpus)) return;
+  std::vector<Host> others;
+  for (const auto& [node, options] : slurm.steps) {
+    if (node != step.host) others.push_back({node});
+  }
+  step.options.push_back("--exclude=" + format_node_list(others));
 }
 
 Route daemon_route(const Host& host, const DaemonOptions& daemons) {
@@ -181,7 +194,9 @@ std::vector<Route> plan_routes(const std::vector<Host>& hosts, const ConnectOpti
     Route& route = routes.emplace_back(is_allocated(host) ? step : is_here[index] ? local : remote);
     route.host = host.name;
     if (route.kind == Route::Kind::kSsh) route.options = ssh_options(host, options.ssh);
-    if (route.kind == Route::Kind::kSrun) route.options = step_options(host.name, options.slurm);
+    if (route.kind != Route::Kind::kSrun) continue;
+    route.options = step_options(host.name, options.slurm);
+    exclude_other_nodes(route, options.slurm);
   }
   return routes;
 }

@@ -31,7 +31,7 @@ TEST_CASE("hosts and slots are written as Slurm writes them, in their order") {
   CHECK(format_task_counts(parse_allocation("n[1-6]", "2,2,2,3,1(x2)")) == "2(x3),3,1(x2)");
 }
 
-struct Staffing {
+struct Allocated {
   std::vector<SlurmNode> nodes;
   Notes notes{};
 
@@ -41,26 +41,26 @@ struct Staffing {
 };
 
 TEST_CASE("one task a node means whole nodes, and more workers than tasks are spread") {
-  Staffing whole{{{"a", 1}, {"b", 1}}};
-  Staffing uneven{{{"a", 3}, {"b", 1}}};
+  Allocated whole{{{"a", 1}, {"b", 1}}};
+  Allocated uneven{{{"a", 3}, {"b", 1}}};
   CHECK(whole() == "a:1+gpus b:1+gpus ");
   CHECK(whole(2) == "a:1 b:1 ");
   CHECK(whole(5) == "a:3 b:2 ");
   CHECK(uneven() == "a:3 b:1 ");
   CHECK(uneven(std::nullopt, true) == "a:3+gpus b:1+gpus ");
-  CHECK(Staffing{{{"a", 8, false}, {"b", 8, false}}}() == "a:8+gpus b:8+gpus ");
+  CHECK(Allocated{{{"a", 8, false}, {"b", 8, false}}}() == "a:8+gpus b:8+gpus ");
 }
 
 TEST_CASE("tasks go where the GPUs are") {
   const auto with_tasks = [](uint32_t first, uint32_t second) {
-    return Staffing{{{.name = "a", .tasks = first, .gpus = 4}, {.name = "b", .tasks = second, .gpus = 2}}};
+    return Allocated{{{.name = "a", .tasks = first, .gpus = 4}, {.name = "b", .tasks = second, .gpus = 2}}};
   };
   CHECK(with_tasks(3, 1)() == "a:3 b:1 ");
   CHECK(with_tasks(1, 3)() == "a:2 b:2 ");
   CHECK(with_tasks(1, 5)() == "a:4 b:2 ");
   CHECK(with_tasks(1, 1)() == "a:4+gpus b:2+gpus ");
   CHECK(with_tasks(1, 1)(6) == "a:4 b:2 ");
-  Staffing surplus = with_tasks(8, 8);
+  Allocated surplus = with_tasks(8, 8);
   CHECK(surplus(16) == "a:8 b:8 ");
   CHECK(surplus(6) == "a:4 b:2 ");
   CHECK(surplus.notes.empty());
