@@ -203,7 +203,7 @@ def test_a_node_that_is_back_early_waits_for_the_next_job(node, tmp_path):
     finish(fast)
     early = node("h2", *line, "echo second")
     early.wait_for("the master's job is ending")
-    entrypoint(slow).kill(signal.SIGCONT)
+    slow.signal_group(signal.SIGCONT)  # nsenter has stopped with its child.
     finish(slow, master)
     assert finish(node("h1", *line, "true"), early, node("h3", *line, "true"))[1].lines(1) == ["second"]
 
