@@ -1,5 +1,7 @@
 #include "launcher/cli/slurm_flags.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -96,7 +98,16 @@ SlurmOptions plan_steps(const Arguments& arguments, std::vector<SlurmNode>& allo
   const bool knows_gpus = ask_for_gpus(allocation, timeout, notes);
   if (is_only_this_node(allocation) && slurm.user_flags.empty()) {
     slurm.local_node = allocation[0].name;
+    // The workers have only what this process's step has.
+    if (const std::string gpus = variable("SLURM_GPUS_ON_NODE"); is_digits(gpus))
+      allocation[0].gpus =
+          std::min(allocation[0].gpus, parse_whole("SLURM_GPUS_ON_NODE", gpus, 0, kMaxSlots));
     return slurm;
+  }
+  if (allocation.size() > 1 && variable("SLURM_TASK_PID") == concat(::getpid()) &&
+      !variable("SLURM_STEP_NODELIST").empty() && !arguments.has("hosts")) {
+    notes.push_back(concat("srun has started this launcher on one node, but it uses all ", allocation.size(),
+                           " of the Slurm job; to keep to this step's resources, add --standalone"));
   }
   if (const std::string request = find_uninheritable_request(); !knows_gpus && !request.empty()) {
     refuse("the job has ", one_line(request), ", and only scontrol can tell which node has how many GPUs; ",

@@ -99,6 +99,15 @@ def test_more_tasks_than_gpus_do_not_share_them_unless_np_says_so(gpu_slurm, tmp
     assert re.search(r"4-7 +g\d +4 +- +srun --gres=gpu:2\n", output)
 
 
+def test_a_launcher_that_is_a_steps_one_task(gpu_slurm, tmp_path, env):
+    del env["NVML_STAND_IN"]  # As with another maker's GPUs, which only Slurm counts.
+    script = f"srun -N1 -n1 --gpus=2 {RUN}"
+    assert workers_by_node(run_batch(gpu_slurm, tmp_path, env, "-N1 --gpus=4", script)) == [2]
+    output = run_batch(gpu_slurm, tmp_path, env, "-N2 --gpus=8", script)
+    assert workers_by_node(output) == [4, 4]
+    assert "it uses all 2 of the Slurm job; to keep to this step's resources, add --standalone" in output
+
+
 def test_a_heterogeneous_job_runs_on_all_its_components(gpu_slurm, tmp_path, env):
     flags = ["-N1", "-n2", "--gpus-per-task=v100:1", "--mem=300", ":", "-N2", "--gpus=7", "--exclusive"]
     sizes = 'echo "$SLURM_NTASKS $SLURM_NNODES $SLURM_JOB_NUM_NODES $SLURM_JOB_NODELIST"'
