@@ -25,6 +25,9 @@ namespace {
 
 // Beyond the timeout, so that a host which lacks a rank is the first to fail, and names it.
 constexpr Duration kTimeForOtherHosts{3'000};
+// Once this host's workers are gone. srun and MPICH take note of that only when we have closed their pipe
+// too.
+constexpr Duration kTimeForVerdict{1'000};
 // Begins a broadcast that is a failure's text, and no invitation.
 constexpr char kFailureMark = '!';
 
@@ -70,6 +73,7 @@ class Adopter {
   Log log_{LogLevel::kWarning, true, [](const std::string& line) { (void)write_all(STDERR_FILENO, line); }};
   Candidates candidates_;
   Timer next_reminder_{loop_};
+  Timer last_words_{loop_};
   Fd master_port_;  ///< Keeps it from others until the node starts.
   std::optional<Child> child_;
 };
@@ -79,7 +83,9 @@ Adopter::Adopter(const AdopterOptions& options, Fd socket)
       candidates_(loop_, std::move(socket), options.host,
                   {.on_gathered = [this] { gathered(); },
                    .on_broadcast = [this](const std::string& text) { launch(text); },
-                   .on_failure = [this](const std::string& reason) { end(reason); }}) {}
+                   .on_failure = [this](const std::string& reason) { end(reason); },
+                   .on_all_gone = [this] { last_words_.start(kTimeForVerdict, [this] { loop_.stop(); }); }}) {
+}
 
 void Adopter::run() {
   try {
@@ -102,7 +108,8 @@ void Adopter::wait(Duration waited) {
     if (waited > options_.timeout || (waited == options_.timeout && !missing.empty()))
       return end(text + "; if that is only slow, raise HOROVOD_START_TIMEOUT");
     // Of the hosts that have all their ranks, one is enough to say so.
-    if (!missing.empty() || std::ranges::count(candidates_.ranks(), 0) != 0) log(text, LogLevel::kWarning);
+    if (!missing.empty() || std::ranges::count(candidates_.ranks(), 0) != 0)
+      log(text + "; if each process is meant to run on its own, set ROUNDEL_ALONE=1", LogLevel::kWarning);
     wait(waited);
   });
 }

@@ -15,6 +15,7 @@ namespace {
 // Together less than what an agent waits for the status of a member that has hung up.
 constexpr Duration kStatusLookInterval{5};
 constexpr int kStatusLooks = 30;
+constexpr size_t kMostSilentCallers = 4096;
 
 void send_adoption(Connection& connection, wire::Adoption body) {
   wire::ToWorker message;
@@ -48,21 +49,28 @@ Candidates::Candidates(EventLoop& loop, Fd socket, std::string host, Callbacks c
     : loop_(loop),
       host_(std::move(host)),
       callbacks_(std::move(callbacks)),
+      callers_(kMostSilentCallers),
       acceptor_(
-          loop, std::move(socket), [] { return true; }, [this](Fd caller) { admit(std::move(caller)); }) {}
+          loop, std::move(socket), [this] { return callers_.make_room(); },
+          [this](Fd caller) { admit(std::move(caller)); }) {}
 
 void Candidates::admit(Fd socket) {
   if (user_at(socket.get()) != ::geteuid()) return;
-  const auto caller = callers_.insert(callers_.end(), std::make_shared<Connection>(loop_, std::move(socket)));
-  const auto hear_first = [this, caller](const std::string& bytes) {
-    const wire::Adoption message = adoption_in(bytes);
-    if (message.has_candidate()) return introduce(message.slot(), message.candidate(), *caller);
-    if (agent_) return;
-    agent_ = *caller;
-    agent_->receive([this](const std::string& more) { hear_agent(adoption_in(more)); }, [] {});
-    hear_agent(message);
-  };
-  (*caller)->receive(hear_first, [this, caller] { callers_.erase(caller); });
+  const auto connection = std::make_shared<Connection>(loop_, std::move(socket));
+  const uint64_t id = callers_.add(Caller{connection});
+  connection->receive([this, id](const std::string& bytes) { hear_first(id, adoption_in(bytes)); },
+                      [this, id] { callers_.erase(id); });
+}
+
+void Candidates::hear_first(uint64_t id, const wire::Adoption& message) {
+  const std::shared_ptr<Connection> caller = callers_.at(id).connection;
+  callers_.erase(id);
+  caller->receive([](const std::string& /*bytes*/) {}, [] {});
+  if (message.has_candidate()) return introduce(message.slot(), message.candidate(), caller);
+  if (agent_ || !message.has_adopted()) return;
+  agent_ = caller;
+  agent_->receive([this](const std::string& bytes) { hear_agent(adoption_in(bytes)); }, [] {});
+  hear_agent(message);
 }
 
 void Candidates::introduce(uint32_t slot, const wire::Candidate& candidate,
@@ -70,8 +78,8 @@ void Candidates::introduce(uint32_t slot, const wire::Candidate& candidate,
   if (const auto holder = workers_.find(slot); holder != workers_.end()) {
     const Worker& worker = holder->second;
     worker.connection->catch_up();
-    // It belongs to the next program or attempt, and tries again when this node has ended.
-    if (worker.has_ended || worker.next_look.pending()) return;
+    // It belongs to the next program or attempt, and tries again when this process has ended.
+    if (worker.has_ended || worker.next_look.pending()) return successors_.push_back(caller);
     return send_failure(*caller, concat("process ", worker.process, " is local rank ", slot, " on ", host_,
                                         " already. If this one is its child, and is meant to run on its own, "
                                         "set ROUNDEL_ALONE=1"));
@@ -83,7 +91,10 @@ void Candidates::introduce(uint32_t slot, const wire::Candidate& candidate,
   worker.process = caller->process();
   worker.pidfd = open_pidfd(worker.process);
   caller->receive([this, slot](const std::string& bytes) { hear_worker(slot, adoption_in(bytes)); },
-                  [this, slot] { look_for_status(slot, kStatusLooks); });
+                  [this, slot] {
+                    look_for_status(slot, kStatusLooks);
+                    if (++hang_ups_ == job_.local_size()) callbacks_.on_all_gone();
+                  });
   if (candidate.size() != job_.size() || candidate.local_size() != job_.local_size() ||
       candidate.can_broadcast() != job_.can_broadcast() || slot >= job_.local_size()) {
     return callbacks_.on_failure(concat(name_of(worker), " and rank ", job_.rank(),

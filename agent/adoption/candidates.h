@@ -1,13 +1,13 @@
 #pragma once
 
-#include <list>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "agent/workers/connection.h"
+#include "agent/workers/worker_listener.h"
+#include "control/pending_clients.h"
 #include "proto/worker.pb.h"
 
 namespace roundel::agent {
@@ -20,6 +20,7 @@ class Candidates {
     Callback on_gathered;
     std::function<void(const std::string& text)> on_broadcast;  ///< Once, after broadcast().
     std::function<void(const std::string& reason)> on_failure;
+    Callback on_all_gone;  ///< Their processes are.
   };
 
   /// `socket` is the one at which they meet.
@@ -38,6 +39,8 @@ class Candidates {
   void refuse(const std::string& reason);
 
  private:
+  using Caller = WorkerListener::Caller;
+
   struct Worker {
     explicit Worker(EventLoop& loop) : next_look(loop) {}
     std::shared_ptr<Connection> connection;
@@ -50,6 +53,7 @@ class Candidates {
   };
 
   void admit(Fd socket);
+  void hear_first(uint64_t id, const wire::Adoption& message);
   void introduce(uint32_t slot, const wire::Candidate& candidate, const std::shared_ptr<Connection>& caller);
   void hear_worker(uint32_t slot, const wire::Adoption& message);
   void hear_agent(wire::Adoption message);
@@ -62,9 +66,11 @@ class Candidates {
   Callbacks callbacks_;
   wire::Candidate job_;
   std::map<uint32_t, Worker> workers_;  ///< By slot.
-  std::list<std::shared_ptr<Connection>> callers_;
+  PendingClients<Caller> callers_;
+  std::vector<std::shared_ptr<Connection>> successors_;
   std::shared_ptr<Connection> agent_;
   size_t broadcasts_ = 0;
+  size_t hang_ups_ = 0;
   Acceptor acceptor_;
 };
 

@@ -18,6 +18,11 @@ namespace roundel::agent {
 /// Rendezvous or Attach, and refuses the rest. Use it on the loop's thread.
 class WorkerListener {
  public:
+  struct Caller {
+    [[nodiscard]] static ClientState state() { return ClientState::kSilent; }
+    std::shared_ptr<Connection> connection;
+  };
+
   using OnArrival = std::function<void(uint32_t slot, const wire::FromWorker& first,
                                        std::shared_ptr<Connection> connection)>;
 
@@ -31,11 +36,6 @@ class WorkerListener {
   static void refuse(Connection& connection, const std::string& reason, wire::Refusal kind = {});
 
  private:
-  struct Caller {
-    [[nodiscard]] static ClientState state() { return ClientState::kSilent; }
-    std::shared_ptr<Connection> connection;
-  };
-
   void admit(Fd socket);
   void check(uint64_t id, const std::string& first_message);
 

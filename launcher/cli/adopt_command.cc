@@ -98,6 +98,8 @@ Request read_adopted_node(Arguments& arguments, const AdoptedHost& own, std::spa
     const auto port = static_cast<int>(parse_whole("the master's port", own.master.front(), 1, kMaxPort));
     for (const std::string& address : std::span(own.master).subspan(1))
       rendezvous.master.push_back(join_address(address, port));
+    if (arguments.has("--master-addr"))
+      rendezvous.master = {join_address(arguments.text("--master-addr"), port)};
     if (own.has_rank_0()) rendezvous.master_address = join_address("::", port);
   }
   return read_node_job(arguments, Dialect::kRoundel, std::move(place), notes);

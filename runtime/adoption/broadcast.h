@@ -3,7 +3,7 @@
 #include <string>
 
 // What the launchers of MPI offer their processes for a first exchange. An MPI library in this process may
-// use the same before or afterwards. Once used, each is closed at exit(0), or the launcher would call that
+// use the same before or afterwards. Once used, each is finalized at exit(0), or the launcher would call the
 // exit abnormal. All throw Failure.
 
 namespace roundel::runtime {

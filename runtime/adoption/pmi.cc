@@ -37,6 +37,14 @@ class PmiClient {
     return answer.substr(value, answer.find(' ', value) - value);
   }
 
+  /// Unless an MPI library has, which then has also closed the socket.
+  static void finalize_after_success() {
+    PmiClient* const self = succeeded_;
+    if (self == nullptr || self->depth_ != fork_depth() || self->inode() != self->inode_) return;
+    if (const std::unique_lock lock(self->mutex_, std::try_to_lock); lock)
+      (void)self->converse("cmd=finalize");
+  }
+
  private:
   PmiClient() : socket_(static_cast<int>(number_variable("PMI_FD", 0))), inode_(inode()) {
     if (socket_ == 0 || inode_ == 0) {
@@ -46,7 +54,9 @@ class PmiClient {
           "own, set ROUNDEL_ALONE=1");
     }
     ask("cmd=init pmi_version=1 pmi_subversion=1");
-    ::on_exit([](int status, void* self) { static_cast<PmiClient*>(self)->finalize(status); }, this);
+    ::on_exit(
+        [](int status, void* self) { succeeded_ = status == 0 ? static_cast<PmiClient*>(self) : nullptr; },
+        this);
   }
 
   [[nodiscard]] ino_t inode() const {
@@ -69,17 +79,15 @@ class PmiClient {
     }
   }
 
-  // An MPI library that has finalized has also closed the socket.
-  void finalize(int status) {
-    const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (status == 0 && lock && depth_ == fork_depth() && inode() == inode_) (void)converse("cmd=finalize");
-  }
-
+  static inline PmiClient* succeeded_ = nullptr;
   const int socket_;
   const ino_t inode_;
   const uint64_t depth_ = fork_depth();
   std::mutex mutex_;
 };
+
+// After all exit handlers, since newer releases of MPICH finalize in one.
+[[gnu::destructor]] void finalize_pmi() { PmiClient::finalize_after_success(); }
 
 }  // namespace
 

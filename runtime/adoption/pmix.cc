@@ -1,9 +1,11 @@
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdint>
 #include <cstdlib>
 
+#include "common/ancestors.h"
 #include "common/failure.h"
 #include "common/parent_only_fd.h"
 #include "runtime/adoption/broadcast.h"
@@ -38,14 +40,35 @@ struct PmixInfo {
   PmixValue value{};
 };
 
-// An MPI library that has loaded the same one shares its connection, since PMIx counts the calls of init.
+/// The one that the launcher has loaded, which it may have brought along where no search would find it.
+std::string find_launchers_pmix() {
+  for (const pid_t ancestor : ancestors_of(::getpid())) {
+    const std::string maps = process_file(ancestor, "maps");
+    const size_t name = maps.find("/libpmix.so");
+    if (name == std::string::npos) continue;
+    const size_t path = maps.find('/', maps.rfind('\n', name) + 1);
+    return maps.substr(path, maps.find('\n', name) - path);
+  }
+  return {};
+}
+
+// An MPI library that is using the same one shares its connection, since PMIx counts the calls of init.
+void* load_pmix() {
+  constexpr const char* kName = "libpmix.so.2";
+  constexpr int kFlags = RTLD_NOW | RTLD_GLOBAL;
+  if (const std::string named = variable("ROUNDEL_PMIX_LIBRARY"); !named.empty()) {
+    if (void* library = ::dlopen(named.c_str(), kFlags)) return library;
+    refuse("cannot load ROUNDEL_PMIX_LIBRARY: ", ::dlerror());
+  }
+  if (void* library = ::dlopen(kName, kFlags | RTLD_NOLOAD)) return library;
+  if (const std::string path = find_launchers_pmix(); !path.empty()) {
+    if (void* library = ::dlopen(path.c_str(), kFlags)) return library;
+  }
+  return ::dlopen(kName, kFlags);
+}
+
 void* pmix_library() {
-  static void* const library = [] {
-    const std::string named = variable("ROUNDEL_PMIX_LIBRARY");
-    void* loaded = ::dlopen(named.empty() ? "libpmix.so.2" : named.c_str(), RTLD_NOW | RTLD_GLOBAL);
-    if (loaded == nullptr && !named.empty()) refuse("cannot load ROUNDEL_PMIX_LIBRARY: ", ::dlerror());
-    return loaded;
-  }();
+  static void* const library = load_pmix();
   return library;
 }
 
@@ -60,6 +83,7 @@ void call_pmix(const char* name, Arguments... arguments) {
                 ". If no other rank has failed, set ROUNDEL_PMIX_LIBRARY to the launcher's own libpmix.so");
 }
 
+// No sooner, since a later MPI_Init fails or hangs if this process has disconnected once.
 void finalize_pmix_at_exit() {
   static const uint64_t depth = fork_depth();
   const auto finalize = [](int status, void* /*nothing*/) {
@@ -74,7 +98,10 @@ void finalize_pmix_at_exit() {
 
 }  // namespace
 
-bool has_pmix() { return !variable("PMIX_NAMESPACE").empty() && pmix_library() != nullptr; }
+bool has_pmix() {
+  return !variable("PMIX_NAMESPACE").empty() && variable("ROUNDEL_PMIX_LIBRARY") != "none" &&
+         pmix_library() != nullptr;
+}
 
 std::string broadcast_by_pmix(int rank, const std::string& text) {
   static constexpr std::array<char, 512> kKey{"roundel.master"};
@@ -88,8 +115,6 @@ std::string broadcast_by_pmix(int rank, const std::string& text) {
   const PmixInfo collect{.key = {"pmix.collect"}, .value = {.type = kPmixBool, .data = {.flag = true}}};
   call_pmix("PMIx_Fence", nullptr, size_t{0}, &collect, size_t{1});
   finalize_pmix_at_exit();
-  if (rank == 0) return text;
-
   process.rank = 0;
   PmixValue* value = nullptr;
   call_pmix("PMIx_Get", &process, kKey.data(), nullptr, size_t{0}, &value);

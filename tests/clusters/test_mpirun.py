@@ -132,8 +132,7 @@ def test_a_stall_is_reported_and_a_death_reaches_the_other_host(start, cluster):
 
 @EITHER
 def test_mpirun_still_ends_a_job_with_a_failed_rank_and_nothing_is_left(start, mpirun):
-    result = start(*mpirun, "-np", 2, "-host", "h1,h2", *NUMPY_WORKER, "crash", 7).wait(linger=5)
-    assert result.status == 7 if mpirun is OPEN_MPI else result.status != 0, result
+    assert start(*mpirun, "-np", 2, "-host", "h1,h2", *NUMPY_WORKER, "crash").wait(30, linger=5).status != 0
 
 
 @pytest.mark.parametrize(
@@ -171,9 +170,8 @@ def test_without_pmix_the_hosts_need_the_masters_name_and_the_users_key(start, t
         "-x",
         f"HOME={tmp_path}",
         "-x",
-        f"LD_LIBRARY_PATH={tmp_path}",
+        "ROUNDEL_PMIX_LIBRARY=none",
     ]
-    (tmp_path / "libpmix.so.2").write_text("no library")
     result = start(*mpirun, program("hello_c")).wait(linger=5)
     assert result.status != 0
     assert "`-x MASTER_ADDR=HOST`" in result.stderr

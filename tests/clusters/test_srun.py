@@ -2,6 +2,7 @@
 
 import shlex
 import signal
+import sys
 
 import pytest
 
@@ -52,10 +53,10 @@ def test_workers_can_use_collectives_after_a_signal_to_the_step(slurm, tmp_path)
 
 
 def test_srun_still_ends_a_step_with_a_failed_rank(slurm, tmp_path):
-    script = f"srun --kill-on-bad-exit {WORKER} crash 7"
+    script = f"srun --kill-on-bad-exit {WORKER} crash"
     job = slurm.submit(tmp_path, "-w", "n08,n09", "-n2", "--wrap", script, env={"HOME": tmp_path})
-    assert slurm.await_end(job)[0] == "FAILED"
-    assert "task 1: Exited with exit code 7" in output_in(tmp_path)
+    wait_until(lambda: "task 1: Killed" in output_in(tmp_path), lambda: output_in(tmp_path), 30)
+    assert slurm.await_end(job)[0] != "COMPLETED"
     wait_until(lambda: not slurm.processes_of(job), lambda: slurm.processes_of(job))
 
 
@@ -65,6 +66,13 @@ def test_the_master_names_the_ranks_of_a_node_that_never_comes(slurm, tmp_path):
     job = slurm.submit(tmp_path, "-w", "n08,n09", "--ntasks-per-node=2", "--wrap", script, env=variables)
     assert slurm.await_end(job)[0] == "FAILED"
     assert "ranks 2-3 did not come within 2 s" in output_in(tmp_path)
+
+
+def test_a_torchrun_in_each_task_is_a_job_of_its_own_and_says_so(slurm, tmp_path):
+    torchrun = f"{sys.executable} -m torch.distributed.run --standalone --nproc-per-node 2 --no-python"
+    output = run(slurm, tmp_path, "-w n08,n09 -n2", f"srun {torchrun} {program('hello_c')}")
+    assert output.count("of 2: sum 3") == 4
+    assert "srun has started torchrun 2 times, but this job has 1 of them" in output
 
 
 def test_a_heterogeneous_step_is_one_job(slurm, tmp_path):

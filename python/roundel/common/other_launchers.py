@@ -1,11 +1,14 @@
 """Workers that mpirun, srun or torchrun has started. The library forms their job, in runtime/adoption/."""
 
 import atexit
+import contextlib
+import importlib
 import os
 import sys
 from typing import Any
 
 _SIZES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_has_started_mpi = False
 
 
 def _is_alone() -> bool:
@@ -25,14 +28,33 @@ def shares_job_with_mpi() -> bool:
 
 
 def start_mpi_if_left_to_us() -> None:
-    """Horovod's init calls MPI_Init, so programs tell mpi4py not to."""
-    mpi4py: Any = sys.modules.get("mpi4py")
-    if mpi4py is None or mpi4py.rc.initialize or not shares_job_with_mpi():
+    """Horovod's init calls MPI_Init, so programs tell mpi4py not to, or import it only afterwards."""
+    global _has_started_mpi
+    if not shares_job_with_mpi():
         return
-    mpi = _mpi()
-    if not mpi.Is_initialized():
-        mpi.Init_thread()
-        atexit.register(lambda: mpi.Is_finalized() or mpi.Finalize())
+    if "mpi4py.MPI" not in sys.modules and _would_be_too_late_for_mpi():
+        with contextlib.suppress(ImportError, RuntimeError):  # There is no mpi4py, or it finds no MPI.
+            importlib.import_module("mpi4py").rc.initialize = False
+            _mpi()
+        if "mpi4py.MPI" not in sys.modules or _mpi().get_vendor()[0] != "Open MPI":
+            return
+    mpi4py = sys.modules.get("mpi4py")
+    if mpi4py is not None and not mpi4py.rc.initialize and not _mpi().Is_initialized():
+        _mpi().Init_thread()
+        _has_started_mpi = True
+
+
+def _would_be_too_late_for_mpi() -> bool:
+    """Open MPI 5 cannot start once the library has used PMIx, as it does between hosts."""
+    has_hosts = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") != os.environ.get("OMPI_COMM_WORLD_SIZE")
+    return has_hosts and "PRTE_LAUNCHED" in os.environ and "horovod" in sys.modules
+
+
+# It runs after the shutdown, or it would wait for ranks that wait for this one in an operation.
+@atexit.register
+def _finalize_mpi() -> None:
+    if _has_started_mpi and not hasattr(sys, "last_value") and not _mpi().Is_finalized():
+        _mpi().Finalize()
 
 
 def ranks_in_world(comm: Any) -> list[int]:
@@ -62,4 +84,4 @@ def check_is_whole_job(comm: Any, rank: int, size: int) -> None:
 
 
 def _mpi() -> Any:
-    return __import__("mpi4py.MPI").MPI
+    return importlib.import_module("mpi4py.MPI")

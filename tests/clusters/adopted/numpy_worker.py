@@ -54,6 +54,8 @@ def twice():
 def beside_mpi(order):
     import mpi4py
 
+    import horovod  # noqa: F401
+
     mpi4py.rc.initialize = order != "left-to-init"
     if order != "mpi-first":
         hvd.init()
@@ -91,12 +93,12 @@ def loop():
     train()
 
 
-def crash(status):
+def crash():
     """Rank 1 fails while the others wait for something that Roundel cannot interrupt."""
     hvd.init()
     hvd.barrier()
     if hvd.rank() == 1:
-        sys.exit(int(status))
+        signal.raise_signal(signal.SIGKILL)
     signal.pause()
 
 
