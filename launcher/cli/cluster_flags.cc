@@ -52,13 +52,24 @@ bool read_binding(const Arguments& arguments) {
 }
 
 std::vector<Host> hosts_in_allocation(const Arguments& arguments, const WorkerCount& count,
-                                      const std::vector<SlurmNode>& nodes, Notes& notes) {
+                                      std::vector<SlurmNode> nodes, Notes& notes) {
+  const uint32_t gpus = keep_nodes_with_gpus(nodes, notes);
   const bool grows = asks_for_changing_size(arguments);
   const std::optional<uint32_t> most =
       grows ? arguments.whole("--max-num-proc", 1, kMaxWorkers) : std::nullopt;
   const uint32_t spares = read_spares(arguments);
   std::optional<uint32_t> workers = most ? most : count.exactly;
   if (workers) *workers += spares;
+  if (gpus != 0 && count.exactly > gpus) {
+    notes.push_back(
+        concat("-np asks for ", *count.exactly, " workers, but the Slurm job has GPUs for ", gpus));
+  } else if (gpus != 0 && workers > gpus) {
+    if (spares != 0 && count.exactly.value_or(1) + spares > gpus) {
+      refuse("the Slurm job has GPUs for ", gpus, " workers, which leaves too few for --spares ", spares,
+             "; lower -np, or ask Slurm for more");
+    }
+    workers = gpus;
+  }
   std::vector<Host> hosts = staff_allocation(nodes, workers, count.one_per_gpu, notes);
   return count.exactly && !grows && spares == 0 ? fill_slots(std::move(hosts), *count.exactly) : hosts;
 }

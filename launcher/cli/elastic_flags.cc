@@ -141,6 +141,8 @@ void read_elastic(const Arguments& arguments, Dialect dialect, Options& options,
   policy.discovers = options.hosts.empty();
   if (policy.discovers) elastic.discovery_script = arguments.text("hosts");
   elastic.slots_per_host = arguments.whole("--slots-per-host", 1, kMaxSlots).value_or(0);
+  if (elastic.slots_per_host != 0 && !policy.discovers && !options.connect.runs_on_nodes())
+    notes.emplace_back("--slots-per-host has no effect without --host-discovery-script; use -np or --max-np");
   read_sizes(arguments, options);
   if (policy.on_failure == OnFailure::kBanHost && options.hosts.size() == 1) {
     refuse("a failure would ban the only host; give two or more hosts, or use --on-failure replace");

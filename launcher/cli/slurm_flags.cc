@@ -22,6 +22,8 @@ constexpr ReservedFlags kReservedForStep[] = {
      "each step is one task on one node, beside any other steps; choose the workers with -np or -H"},
     {"--gres --gpus --gpus-per-node --gpus-per-socket --gpus-per-task --tres-per-task",
      "each step gets the job's GPUs on its node; give that flag to sbatch or salloc"},
+    {"--exact --gpu-bind --tres-bind",
+     "all of a node's workers share its step, which needs all its resources"},
     {"--input --output --error --label --pty",
      "a step's streams connect its agent to the launcher; --output-filename saves the workers' output"},
     {"--multi-prog --bcast --test-only --help --usage --version", "srun would not start the agent"}};
@@ -79,6 +81,12 @@ std::vector<std::string> read_srun_args(const Arguments& arguments) {
   return words;
 }
 
+/// As in a sweep, and not at the shell of `srun --pty` or salloc.
+bool is_in_unattended_step() {
+  return !variable("SLURM_STEP_NODELIST").empty() &&
+         (variable("SLURM_PTY_PORT").empty() || variable("SLURM_TASK_PID") == concat(::getpid()));
+}
+
 /// As srun describes a heterogeneous job to a step that spans it.
 std::vector<std::string> describe_all_components(const std::vector<SlurmNode>& allocation) {
   std::vector<Host> hosts;
@@ -104,8 +112,7 @@ SlurmOptions plan_steps(const Arguments& arguments, std::vector<SlurmNode>& allo
           std::min(allocation[0].gpus, parse_whole("SLURM_GPUS_ON_NODE", gpus, 0, kMaxSlots));
     return slurm;
   }
-  if (allocation.size() > 1 && variable("SLURM_TASK_PID") == concat(::getpid()) &&
-      !variable("SLURM_STEP_NODELIST").empty() && !arguments.has("hosts")) {
+  if (allocation.size() > 1 && is_in_unattended_step() && !arguments.has("hosts")) {
     notes.push_back(concat("srun has started this launcher on one node, but it uses all ", allocation.size(),
                            " of the Slurm job; to keep to this step's resources, add --standalone"));
   }

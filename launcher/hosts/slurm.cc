@@ -40,7 +40,7 @@ void add_component(const std::string& suffix, std::optional<uint32_t> component,
       [&](const char* name) { return !own(name).empty(); });
   const std::string job_id = own("SLURM_JOB_ID");
   for (Host& host : parse_allocation(nodes, has_counts ? own("SLURM_TASKS_PER_NODE") : ""))
-    allocation.push_back({std::move(host.name), host.slots, were_asked_for, job_id, component});
+    allocation.push_back({std::move(host.name), host.slots, has_counts && were_asked_for, job_id, component});
 }
 
 /// "n08" is "n" and "08". The number is empty if there is none that brackets could hold.
@@ -143,6 +143,20 @@ std::vector<uint32_t> deal(uint32_t count, const std::vector<uint32_t>& limits) 
   return shares;
 }
 
+uint32_t keep_nodes_with_gpus(std::vector<SlurmNode>& allocation, Notes& notes) {
+  uint32_t gpus = 0;
+  std::vector<Host> without;
+  for (const SlurmNode& node : allocation) {
+    gpus += node.gpus;
+    if (node.gpus == 0) without.push_back({node.name});
+  }
+  if (gpus == 0 || without.empty()) return gpus;
+  notes.push_back(concat("no worker runs on ", one_line(format_node_list(without)),
+                         ", where the Slurm job has no GPU; to use every node, list them with -H"));
+  std::erase_if(allocation, [](const SlurmNode& node) { return node.gpus == 0; });
+  return gpus;
+}
+
 std::vector<Host> staff_allocation(const std::vector<SlurmNode>& allocation, std::optional<uint32_t> workers,
                                    bool one_per_gpu, Notes& notes) {
   std::vector<Host> hosts;
@@ -167,7 +181,7 @@ std::vector<Host> staff_allocation(const std::vector<SlurmNode>& allocation, std
     }
     return hosts;
   }
-  if (std::ranges::count(gpus, 0U) != 0 || workers > all_gpus)
+  if (all_gpus == 0 || workers > all_gpus)
     return workers > tasks ? spread(std::move(hosts), *workers) : hosts;
   if (tasks_have_gpus && workers <= tasks) return hosts;
   if (!workers && tasks > all_gpus) {

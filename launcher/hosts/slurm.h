@@ -13,7 +13,7 @@ namespace roundel::launcher {
 struct SlurmNode {
   std::string name;
   uint32_t tasks = 1;
-  bool tasks_were_asked_for = true;  ///< Otherwise Slurm counts one for each CPU.
+  bool tasks_were_asked_for = true;  ///< Otherwise Slurm counts one for each CPU, or they are unknown.
   std::string job_id{};              ///< Each component of a heterogeneous job has its own.
   std::optional<uint32_t> component{};
   uint32_t gpus = 0;                     ///< 0 also if they are not known.
@@ -37,6 +37,9 @@ struct SlurmNode {
 
 /// Hands out `count` things one at a time to each taker in turn, up to its limit.
 [[nodiscard]] std::vector<uint32_t> deal(uint32_t count, const std::vector<uint32_t>& limits);
+
+/// Drops the nodes that have no GPU if others have, since workers must be alike. Returns the count of GPUs.
+uint32_t keep_nodes_with_gpus(std::vector<SlurmNode>& allocation, Notes& notes);
 
 /// The slots for a job in that allocation. One task a node, or no word of tasks, is how people ask for whole
 /// nodes, so then each gets a slot per GPU. Slurm places tasks by CPUs, so they are moved to where the GPUs

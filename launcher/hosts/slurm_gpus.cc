@@ -124,7 +124,8 @@ void enter_component(JobRecord& record, const std::vector<SlurmNode*>& nodes) {
   for (const SlurmNode* node : nodes) {
     Resources& held = record.held[node->name];
     held.gpus = as_asked_for(record, held);
-    const uint64_t for_tasks = uint64_t{record.per_task.gpu_count()} * node->tasks;
+    const uint64_t for_tasks =
+        node->tasks_were_asked_for ? uint64_t{record.per_task.gpu_count()} * node->tasks : 0;
     counts.push_back(std::min<uint64_t>(held.gpu_count(), for_tasks != 0 ? for_tasks : kMaxSlots));
   }
   if (const uint32_t total = record.per_job.gpu_count()) counts = deal(total, counts);

@@ -202,6 +202,7 @@ def test_flags_for_the_steps_can_give_workers_other_programs(slurm, tmp_path, im
     [
         ("--srun-args='--container-image ubuntu'", 2, "'ubuntu' is no long flag; write each as --NAME or"),
         ("--srun-args=--lab", 2, "--srun-args cannot have --lab: a step's streams connect its agent"),
+        ("--srun-args=--gpu-bind=single:1", 2, "cannot have --gpu-bind: all of a node's workers share"),
         ("--srun-args=--ntasks=2", 2, "cannot have --ntasks: each step is one task on one node"),
         ("--srun-args=--comment=\\'", 2, "--srun-args has a ' that is not closed"),
         ("--srun-args=--no-kill --standalone", 2, "--srun-args can have no effect, since"),

@@ -99,11 +99,31 @@ def test_more_tasks_than_gpus_do_not_share_them_unless_np_says_so(gpu_slurm, tmp
     assert re.search(r"4-7 +g\d +4 +- +srun --gres=gpu:2\n", output)
 
 
+def test_no_flag_makes_workers_share_gpus_in_silence(gpu_slurm, tmp_path, env):
+    script = (
+        f"roundel run --min-np 4 -np 8 --max-np 16 --slots-per-host 2 sh -c {shlex.quote(SHOW)}; "
+        "roundel run -np 8 --spares 1 --dry-run; echo status $?; roundel run -np 9 --dry-run"
+    )
+    output = run_batch(gpu_slurm, tmp_path, env, "-N2 --gpus-per-node=4", script)
+    assert workers_by_node(output) == [4, 4]
+    assert "--slots-per-host has no effect" in output
+    assert re.search(r"GPUs for 8 workers, which leaves too few for --spares 1; .*\nstatus 2\n", output)
+    assert "-np asks for 9 workers, but the Slurm job has GPUs for 8" in output
+
+
+def test_a_component_without_gpus_gets_no_worker(gpu_slurm, tmp_path, env):
+    flags = ["-N2", "-n8", "--gres=gpu:4", "--exclude=g3", ":", "-n2", "--exclude=g1,g2"]
+    status, output = gpu_slurm.salloc(tmp_path, *flags, *shlex.split(RUN), env=env)
+    assert (status, workers_by_node(output)) == (0, [4, 4]), output
+    assert "no worker runs on g3, where the Slurm job has no GPU" in output
+
+
 def test_a_launcher_that_is_a_steps_one_task(gpu_slurm, tmp_path, env):
     del env["NVML_STAND_IN"]  # As with another maker's GPUs, which only Slurm counts.
     script = f"srun -N1 -n1 --gpus=2 {RUN}"
     assert workers_by_node(run_batch(gpu_slurm, tmp_path, env, "-N1 --gpus=4", script)) == [2]
-    output = run_batch(gpu_slurm, tmp_path, env, "-N2 --gpus=8", script)
+    script = f"srun -N1 -n1 --ntasks-per-node=1 sh -c {shlex.quote(RUN + '; exit')}"
+    output = run_batch(gpu_slurm, tmp_path, env, "-N2 --ntasks-per-node=4 --gpus-per-task=1", script)
     assert workers_by_node(output) == [4, 4]
     assert "it uses all 2 of the Slurm job; to keep to this step's resources, add --standalone" in output
 
