@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <filesystem>
 
 #include "common/ancestors.h"
 #include "common/concat.h"
@@ -35,6 +36,18 @@ bool is_slurm_script(pid_t spawner) {
                              [&](const char* step) { return title.find(step) != std::string::npos; });
 }
 
+/// Only then has libroundel this thread.
+bool is_member_of_job(pid_t process) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator thread(concat("/proc/", process, "/task"), error), end;
+       !error && thread != end; thread.increment(error)) {
+    if (process_file(process, concat("task/", thread->path().filename().native(), "/comm")) ==
+        "roundel-agent\n")
+      return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::string find_lost_launcher() {
@@ -44,7 +57,7 @@ std::string find_lost_launcher() {
     const auto* spawner =
         std::ranges::find_if(kSpawners, [&](const Spawner& each) { return name.starts_with(each.process); });
     if (spawner == kSpawners.end()) {
-      if (has_loaded_libroundel(ancestor)) return {};
+      if (is_member_of_job(ancestor)) return {};
       child = ancestor;
       continue;
     }

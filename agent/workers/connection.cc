@@ -1,5 +1,7 @@
 #include "agent/workers/connection.h"
 
+#include <sys/ioctl.h>
+
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -26,6 +28,11 @@ void Connection::send(std::string body, Fd descriptor) {
   if (!open_) return;
   writer_.push({std::move(body), std::move(descriptor)});
   flush();
+}
+
+size_t Connection::unread_bytes() const {
+  int bytes = 0;
+  return ::ioctl(socket_.get(), FIONREAD, &bytes) == 0 ? bytes : 0;
 }
 
 void Connection::close() {

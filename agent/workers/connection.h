@@ -27,6 +27,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   [[nodiscard]] pid_t process() const { return process_at(socket_.get()); }
 
+  [[nodiscard]] size_t unread_bytes() const;
+
   /// Ends the connection. No callback follows.
   void close();
 

@@ -19,7 +19,9 @@ namespace roundel::agent {
 class WorkerListener {
  public:
   struct Caller {
-    [[nodiscard]] static ClientState state() { return ClientState::kSilent; }
+    [[nodiscard]] ClientState state() const {
+      return connection->unread_bytes() != 0 ? ClientState::kHeard : ClientState::kSilent;
+    }
     std::shared_ptr<Connection> connection;
   };
 

@@ -28,11 +28,12 @@ constexpr uint64_t kFirstPidNamespace = 0xEFFFFFFC;
 
 enum class Recovery { kNoAnswer, kNothingToRestore, kRestored };
 
-/// The sockets of the agents that are among `ancestors`, or that this PID namespace would hide there.
+/// The sockets of the nearest agent among `ancestors`, and of those that this PID namespace would hide there.
 std::set<std::string> find_variable_sockets(const std::vector<pid_t>& ancestors) {
   const uint64_t own = pid_namespace();
   const auto is_agent = [](pid_t each) { return process_file(each, "comm") == "roundel-agent\n"; };
-  if (own == kFirstPidNamespace && std::ranges::none_of(ancestors, is_agent)) return {};
+  const auto nearest = std::ranges::find_if(ancestors, is_agent);
+  if (own == kFirstPidNamespace && nearest == ancestors.end()) return {};
   std::set<std::string> names;
   const std::string mark = concat(" @", kVariableSocketPrefix);
   std::ifstream sockets("/proc/net/unix");
@@ -42,7 +43,7 @@ std::set<std::string> find_variable_sockets(const std::vector<pid_t>& ancestors)
     pid_t agent = 0;
     if (at == std::string::npos || std::sscanf(&line[at + mark.size()], "%llu/%d", &space, &agent) != 2)
       continue;
-    if (space == own ? std::ranges::count(ancestors, agent) != 0 : own != kFirstPidNamespace)
+    if (nearest != ancestors.end() ? space == own && agent == *nearest : space != own)
       names.insert(line.substr(at + 2));
   }
   return names;
@@ -113,12 +114,12 @@ void report_cleared_variables() {
     text =
         "a wrapper has cleared this worker's variables. It got the job's back, such as RANK and "
         "CUDA_VISIBLE_DEVICES, but only when it loaded Roundel; to have them from its start, make the "
-        "wrapper "
-        "pass them on";
+        "wrapper pass them on";
   } else if (!variable("ROUNDEL_AGENT").empty()) {
     return;
   } else if (const std::string launcher = find_lost_launcher();
-             !launcher.empty() && (launcher != "roundel" || kRecovery == Recovery::kNoAnswer)) {
+             !launcher.empty() && (launcher != "roundel" || kRecovery == Recovery::kNoAnswer ||
+                                   std::ranges::any_of(ancestors_of(::getpid()), has_loaded_libroundel))) {
     text = concat("this process runs alone, as a job of one: ", launcher,
                   " has started it, but a wrapper has cleared its variables. Make the wrapper pass them on, "
                   "or put it before ",

@@ -25,7 +25,9 @@ def test_a_worker_gets_the_jobs_variables_back_and_its_helpers_run_alone(roundel
     result = roundel.run("-np", 2, *wrapper, sys.executable, "-c", WORKER, env=env)
     for rank in range(2):
         assert result.lines(rank) == ["helper 1", "helper 1", f"2 {rank} -1 False"]
-    assert result.stderr.count("\n") == 1
+        # Before its parent has joined, a helper may be the program itself, below a wrapper that imports Roundel.
+        assert sum("this process runs alone" in line for line in result.lines(rank, "stderr")) == 1
+    assert result.stderr.count("\n") == 3
 
 
 def test_below_torchrun_they_say_that_they_run_alone(tmp_path, request):

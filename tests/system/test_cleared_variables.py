@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import program
+from harness import ROUNDEL, program
 from harness.needs import AS_ROOT, need_namespaces, need_programs, need_root
 
 HELLO = program("hello_c")
@@ -28,6 +28,11 @@ def test_they_find_their_agent(ssh, wrapper):
     result = ssh.run("-np", 3, "-H", "h1:2,h2:1", *wrapper, HELLO)
     assert [result.lines(rank) for rank in range(3)] == [[f"rank {rank} of 3: sum 6"] for rank in range(3)]
     assert result.stderr.count(RESTORED) == 2
+
+
+def test_below_two_launchers_they_join_the_inner_job(roundel):
+    result = roundel.run("-np", 1, ROUNDEL, "run", "-np", 4, "--no-tags", "env", "-i", HELLO)
+    assert sorted(result.lines(0)) == [f"rank {rank} of 4: sum 10" for rank in range(4)]
 
 
 def test_one_that_is_meant_to_run_alone_does(roundel):
