@@ -2,8 +2,8 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include <atomic>
 #include <cstdlib>
-#include <mutex>
 
 #include "common/failure.h"
 #include "common/parent_only_fd.h"
@@ -25,8 +25,10 @@ class PmiClient {
 
   /// Returns that field of the answer.
   std::string ask(const std::string& request, const std::string& field = "cmd") {
-    const std::lock_guard lock(mutex_);
+    if (awaits_answer_.exchange(true))
+      throw Failure(Failure::Kind::kAborted, "an earlier init has failed, and init cannot be tried again");
     const std::string answer = concat(' ', converse(request), ' ');
+    awaits_answer_ = false;
     const size_t start = answer.find(concat(' ', field, '='));
     if (start == std::string::npos ||
         (answer.find(" rc=") != std::string::npos && answer.find(" rc=0 ") == std::string::npos)) {
@@ -41,8 +43,7 @@ class PmiClient {
   static void finalize_after_success() {
     PmiClient* const self = succeeded_;
     if (self == nullptr || self->depth_ != fork_depth() || self->inode() != self->inode_) return;
-    if (const std::unique_lock lock(self->mutex_, std::try_to_lock); lock)
-      (void)self->converse("cmd=finalize");
+    if (!self->awaits_answer_) (void)self->converse("cmd=finalize");
   }
 
  private:
@@ -83,7 +84,7 @@ class PmiClient {
   const int socket_;
   const ino_t inode_;
   const uint64_t depth_ = fork_depth();
-  std::mutex mutex_;
+  std::atomic<bool> awaits_answer_ = false;  ///< It stays set when the barrier has timed out.
 };
 
 // After all exit handlers, since newer releases of MPICH finalize in one.

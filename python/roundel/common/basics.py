@@ -28,8 +28,8 @@ Product: Final = 5
 def init(comm: Any = None, process_sets: Sequence[sets.ProcessSet] | str | None = None) -> None:
     """Returns once every worker has called it. With no launcher, this process is a world of one.
 
-    Under mpirun, `comm` must have all ranks; elsewhere it has no effect, as in Horovod without MPI. Sets can be
-    added later without "dynamic".
+    Under mpirun, `comm` must have all ranks; elsewhere it has no effect, as in Horovod without MPI. Sets can
+    be added later without "dynamic".
     """
     if session.context is not None:
         return
