@@ -46,6 +46,13 @@ Arguments read_adoption_flags(const std::string& program) try {
   refuse("in ROUNDEL_OPTIONS, which takes only the flags that docs/mpirun.md lists: ", failure.what());
 }
 
+/// As stall reports come, if the user has said when.
+Duration reminder_interval() {
+  const std::string text = variable("HOROVOD_STALL_CHECK_TIME_SECONDS");
+  const int seconds = is_digits(text) && text.size() < 7 ? std::stoi(text) : 0;
+  return std::chrono::seconds(seconds > 0 ? seconds : 60);
+}
+
 std::string name_in_job() {
   const std::string slurm = variable("SLURMD_NODENAME");
   return slurm.empty() ? own_host_name() : slurm;
@@ -91,7 +98,7 @@ Request read_adopted_node(Arguments& arguments, const AdoptedHost& own, std::spa
   rendezvous.rank = std::ranges::min(own.ranks);
   rendezvous.ranks = own.ranks;
   rendezvous.slots = own.ranks.size();
-  rendezvous.quiet_time = kAdoptionReminderInterval;
+  rendezvous.quiet_time = reminder_interval();
   if (own.master.empty()) {
     find_master(arguments, own, place);
   } else {
@@ -125,14 +132,20 @@ void check_each_rank_is_once(const Options& options, const AdoptedHost& own) {
   }
 }
 
+// An mpirun within Slurm has a step too, whose tasks are its daemons.
 void note_several_torchruns(Notes& notes) {
-  const std::optional<SlurmStep> step = SlurmStep::own();
   const std::string nodes = variable("GROUP_WORLD_SIZE");
-  if (!step || !is_digits(nodes) || step->tasks <= parse_whole("GROUP_WORLD_SIZE", nodes, 1, kMaxWorkers))
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    const std::string copies = variable(name);
+    if (!is_digits(copies) || !is_digits(nodes)) continue;
+    if (parse_whole(name, copies, 0, kMaxWorkers) > parse_whole("GROUP_WORLD_SIZE", nodes, 0, kMaxWorkers)) {
+      notes.push_back(
+          concat("torchrun has been started ", copies, " times (", name, " says so), but this job has ",
+                 nodes, " of them, so the others train apart from it. For one job, give torchrun --nnodes ",
+                 copies, " and one --rdzv-endpoint"));
+    }
     return;
-  notes.push_back(concat("srun has started torchrun ", step->tasks, " times, but this job has ", nodes,
-                         " of them, so the others train apart from it. For one job, give torchrun --nnodes ",
-                         step->tasks, " and one --rdzv-endpoint"));
+  }
 }
 
 }  // namespace
@@ -147,6 +160,7 @@ Request parse_adopt(const std::string& socket_name) {
       .socket_name = socket_name,
       .host = name_in_job(),
       .timeout = has_timeout ? options.connect.start_timeout : DaemonOptions().launcher_timeout,
+      .reminder_interval = reminder_interval(),
       .interfaces = network.interfaces,
       .first_port = static_cast<uint16_t>(port.value_or(network.ports.first)),
       .last_port = static_cast<uint16_t>(port.value_or(network.ports.last))};
@@ -160,6 +174,8 @@ Request parse_adopted_job(std::span<const std::string> words, Notes& notes) {
   for (const std::string_view rank : fields_of(words[3], ','))
     own.ranks.push_back(parse_whole("a rank", rank, 0, own.size - 1));
   Arguments arguments = read_adoption_flags(words[1]);
+  if (const std::optional<SlurmStep> step = SlurmStep::own(); step && own.has_rank_0())
+    step->note_unused_components(notes);
   Request request = own.ranks.size() == own.size ? read_adopted_host(arguments, own, notes)
                                                  : read_adopted_node(arguments, own, words, notes);
   if (auto* node = std::get_if<ServeNode>(&request)) {

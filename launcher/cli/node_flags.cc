@@ -182,6 +182,7 @@ std::optional<NodePlace> read_node_place(Arguments& arguments, std::vector<std::
   // The master's launcher reads this line again, as another process, and must come to the same end.
   if (!step) rendezvous.hidden_from_launcher = "SLURM_STEP_NUM_TASKS";
   check_fits_nodes(arguments, rendezvous, step);
+  if (step && step->task == 0) step->note_unused_components(notes);
   // As torchrun does, it starts all workers again when a node comes.
   if (rendezvous.least_nodes != rendezvous.most_nodes && !asks_for_recovery(arguments))
     arguments.fall_back("--max-restarts", {"0", "--max-restarts"});

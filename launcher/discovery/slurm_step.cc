@@ -2,6 +2,9 @@
 
 #include <netdb.h>
 
+#include <algorithm>
+#include <set>
+
 #include "launcher/hosts/slurm.h"
 #include "launcher/text/values.h"
 
@@ -17,6 +20,19 @@ std::optional<SlurmStep> SlurmStep::own() {
   for (const Host& node : parse_allocation(variable("SLURM_STEP_NODELIST"), ""))
     step.nodes.push_back(node.name);
   return step;
+}
+
+void SlurmStep::note_unused_components(Notes& notes) const {
+  if (variable("SLURM_HET_SIZE").empty()) return;
+  std::set<uint32_t> all;
+  std::set<uint32_t> used;
+  for (const SlurmNode& node : read_allocation()) {
+    all.insert(node.component.value_or(0));
+    if (std::ranges::count(nodes, node.name) != 0) used.insert(node.component.value_or(0));
+  }
+  if (used.size() == all.size()) return;
+  notes.push_back(concat("this step has ", used.size(), " of the heterogeneous job's ", all.size(),
+                         " components; to train on all, give srun --het-group=0-", all.size() - 1));
 }
 
 uint16_t SlurmStep::port() const {

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "launcher/text/refusal.h"
+
 namespace roundel::launcher {
 
 /// The step of Slurm in which srun has started this process as one of several tasks.
@@ -18,6 +20,9 @@ struct SlurmStep {
   /// Reads the variables. Nothing if there is no such step, or if this is a worker of Roundel's, which has
   /// such variables too. Throws Failure.
   [[nodiscard]] static std::optional<SlurmStep> own();
+
+  /// Without --het-group, srun uses only the first component of a heterogeneous job.
+  void note_unused_components(Notes& notes) const;
 
   /// One that the steps before and after this one do not get, below the kernel's ephemeral ports.
   [[nodiscard]] uint16_t port() const;

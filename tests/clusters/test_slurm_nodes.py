@@ -49,10 +49,15 @@ def test_steps_side_by_side_are_separate_jobs(slurm, tmp_path):
     assert [output_in(tmp_path).count(f":{step} 3\n") for step in (0, 1)] == [3, 3]
 
 
-def test_a_heterogeneous_step_is_one_job(slurm, tmp_path):
-    job = submit(slurm, tmp_path, f"srun --het-group=0,1 roundel run {TRAIN}", "-N1", ":", "-N2")
+@pytest.mark.parametrize("launcher", ["roundel run", ""])
+@pytest.mark.parametrize(("flags", "size"), [("--het-group=0-1", 3), ("", 2)])
+def test_a_heterogeneous_step_is_one_job_and_says_if_it_lacks_a_component(
+    slurm, tmp_path, launcher, flags, size
+):
+    job = submit(slurm, tmp_path, f"srun {flags} {launcher} {program(WORKER)} epochs=1", "-N2", ":", "-N1")
     assert slurm.await_end(job) == ("COMPLETED", 0), output_in(tmp_path)
-    assert "running as rank 0 of 3 " in output_in(tmp_path)
+    assert f"running as rank 0 of {size} " in output_in(tmp_path)
+    assert output_in(tmp_path).count("to train on all, give srun --het-group=0-1") == 3 - size
 
 
 def test_an_elastic_job_goes_on_without_a_task(slurm, tmp_path):
