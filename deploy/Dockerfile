@@ -30,7 +30,9 @@ RUN case "$CUDA" in \
 
 # With the same flags, so that the compiler's cache has nearly all of it.
 FROM build AS wheel
+ARG CUDA=no
 RUN .venv/bin/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir /wheel \
+      --config-settings=cmake.define.ROUNDEL_CUDA="$([ "$CUDA" = yes ] && echo ON || echo OFF)" \
       --config-settings=cmake.define.ROUNDEL_WARNINGS_AS_ERRORS=ON .
 
 FROM ${BASE} AS system

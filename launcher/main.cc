@@ -76,7 +76,8 @@ int carry_out(const launcher::ServeNode& request) {
 int carry_out(const AdopterOptions& options) { return agent::serve_adopter(options); }
 
 int carry_out(const launcher::PodGc& task) {
-  agent::fork_under_init();
+  // A container's first process gets no signal that it has no handler for.
+  ::signal(SIGTERM, [](int number) { ::_exit(kSignalledStatus + number); });
   return launcher::run_pod_gc(task);
 }
 

@@ -15,7 +15,8 @@ constexpr Duration kRecent{10'000};
 
 }  // namespace
 
-MemoryKills::MemoryKills(EventLoop& loop, const Cgroups& cgroups, std::function<void(const std::string&)> warn)
+MemoryKills::MemoryKills(EventLoop& loop, const Cgroups& cgroups,
+                         std::function<void(const std::string&)> warn)
     : cgroups_(cgroups),
       warn_(cgroups.memory_limit() ? std::move(warn) : nullptr),
       count_(cgroups.memory_kills()),
@@ -44,8 +45,9 @@ void MemoryKills::warn_if_nearly_full() {
   const std::optional<uint64_t> limit = cgroups_.memory_limit();
   const uint64_t held = cgroups_.memory_held();
   if (!limit || held < *limit / 10 * 9) return;
-  std::exchange(warn_, nullptr)(concat(" is running out of memory: it holds ", held >> 20, " of the ", *limit >> 20,
-                                       " MiB that its cgroup allows, beyond which the kernel kills"));
+  std::exchange(warn_,
+                nullptr)(concat(" is running out of memory: it holds ", held >> 20, " of the ", *limit >> 20,
+                                " MiB that its cgroup allows, beyond which the kernel kills"));
 }
 
 }  // namespace roundel::agent

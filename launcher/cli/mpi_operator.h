@@ -10,7 +10,8 @@ namespace roundel::launcher {
 /// Whether this is such a launcher's pod. Its hosts may then still be starting.
 [[nodiscard]] bool is_under_mpi_operator();
 
-/// There, supplies the hosts, their slots and a start timeout that lasts for pods, unless the flags give them.
+/// There, supplies the hosts, their slots and a start timeout that lasts for pods, unless the flags give
+/// them.
 void fall_back_on_mpi_operator(Arguments& arguments, Notes& notes);
 
 }  // namespace roundel::launcher

@@ -75,7 +75,7 @@ FlagGroups pod_flags() {
                   {"--slots-per-host", "N", "Workers in each pod (default: one per GPU, or else 1)"},
                   {"--service", "NAME",
                    "The pods' headless Service (default: ROUNDEL_SERVICE, or this pod's subdomain)"},
-                  {"--queued", "", "An elastic job's launcher waits without limit for its first pod"},
+                  {"--queued", "", "An elastic job's launcher waits without limit while it has no pod"},
                   {"--key", "FILE", "From `roundel keygen` (default: /etc/roundel/key)"}}});
   return groups;
 }

@@ -46,13 +46,15 @@ void for_each_record(ns_msg& message, ns_sect section, Visit visit) {
 
 std::string explain_failed_lookup(const std::string& service, const std::string& name, int error) {
   if (error == HOST_NOT_FOUND || error == NO_DATA) {
-    return concat("waiting for pods of the Service ", service, ", since DNS has no ", name,
-                  ". `kubectl get pods` shows whether they are pending, or have ended as OOMKilled. The Service "
-                  "must be headless, publish addresses that are not ready, and have a port named roundel");
+    return concat(
+        "waiting for pods of the Service ", service, ", since DNS has no ", name,
+        ". `kubectl get pods` shows whether they are pending, or have ended as OOMKilled. The Service "
+        "must be headless, publish addresses that are not ready, and have a port named roundel");
   }
-  return concat("DNS does not answer for ", name,
-                ", so no pod can join; check the cluster's DNS, and that this pod may reach port 53 by both UDP "
-                "and TCP");
+  return concat(
+      "DNS does not answer for ", name,
+      ", so no pod can join; check the cluster's DNS, and that this pod may reach port 53 by both UDP "
+      "and TCP");
 }
 
 }  // namespace
@@ -94,11 +96,13 @@ ServiceRecords look_up_service(const std::string& service) {
     records.pods[pod] = addresses[pod];
   });
   if (lacks_names) {
-    records.trouble = concat("the Service ", service, " has more pods than fit in an answer of DNS, so some may ",
-                             "never join; use fewer and larger pods, or shorter names for the job and its namespace");
+    records.trouble =
+        concat("the Service ", service, " has more pods than fit in an answer of DNS, so some may ",
+               "never join; use fewer and larger pods, or shorter names for the job and its namespace");
   } else if (records.pods.size() == kMostEndpoints) {
-    records.trouble = concat("DNS lists exactly ", kMostEndpoints, " pods of the Service ", service,
-                             ", which is the limit of one that reads Endpoints; any further pods cannot join");
+    records.trouble =
+        concat("DNS lists exactly ", kMostEndpoints, " pods of the Service ", service,
+               ", which is the limit of one that reads Endpoints; any further pods cannot join");
   } else if (records.pods.empty()) {
     records.trouble = explain_failed_lookup(service, name, NO_DATA);
   }

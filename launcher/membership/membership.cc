@@ -243,12 +243,18 @@ void Membership::handle(const event::HostLost& lost) {
   }
   const bool had_veteran = !veterans.empty();
 
-  // It is as likely that we are cut off, and that the workers train on.
-  if (has_peers_ && had_veteran && slots_.counts().veterans == 0 && rendezvous_.has_formed() &&
-      staffing_.tolerates_loss() && !recovery_.is_winding_down()) {
-    return lifecycle_.step_aside(lost.reason +
-                                 ", and no other host holds the state. A new launcher takes over the "
-                                 "workers if they live, and otherwise resumes from a checkpoint");
+  // It is as likely that we are cut off, and that the workers train on. Pods are replaced even if they had
+  // not begun to, and must then find a launcher.
+  const bool may_go_on = rendezvous_.has_formed() || (policy_.hosts_are_pods && policy_.rescales());
+  if (has_peers_ && had_veteran && slots_.counts().veterans == 0 && may_go_on && staffing_.tolerates_loss() &&
+      !recovery_.is_winding_down()) {
+    return lifecycle_.step_aside(concat(
+        lost.reason,
+        ", and no other host holds the state. A new launcher takes over the workers if they live, and "
+        "otherwise "
+        "resumes from a checkpoint",
+        policy_.hosts_are_pods ? ". If `kubectl get pods` shows OOMKilled, raise the pods' memory limit"
+                               : ""));
   }
   last_loss_ = lost;
   if (policy_.is_static() || staffing_.cannot_start() || (had_veteran && !staffing_.tolerates_loss()))
@@ -354,7 +360,8 @@ void Membership::weigh_isolation(bool has_silent_host, Duration limit) {
   // Longer than a few lost queries take, and shorter than Kubernetes needs to notice a lost node.
   constexpr Duration kTimeForDns{20'000};
   if (!lifecycle_.is_training()) return isolated_since_.reset();
-  if (has_silent_host && !isolated_since_ && step_.now - last_listed_ > limit / 2) isolated_since_ = step_.now;
+  if (has_silent_host && !isolated_since_ && step_.now - last_listed_ > limit / 2)
+    isolated_since_ = step_.now;
   if (!isolated_since_ || step_.now - *isolated_since_ < kTimeForDns) return;
   lifecycle_.step_aside(
       "pods and the cluster's DNS have fallen silent together, so this launcher's node may be cut off; it "

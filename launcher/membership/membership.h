@@ -105,7 +105,8 @@ class Membership {
   bool needs_staffing_ = false;  ///< At the end of the event in hand, and not only at the next tick.
   std::optional<event::HostLost> last_loss_;
   Time last_listed_;
-  /// Pods have fallen silent, and so has the cluster's DNS. Until that is heard again, nothing starts or forms.
+  /// Pods have fallen silent, and so has the cluster's DNS. Until that is heard again, nothing starts or
+  /// forms.
   std::optional<Time> isolated_since_;
 };
 

@@ -41,7 +41,7 @@ struct Policy {
   Duration patience{600'000};  ///< With too few slots, for a worker to start, and for a checkpoint.
   /// They are listed by a Kubernetes Service, twice a second while the cluster's DNS can be reached.
   bool hosts_are_pods = false;
-  bool is_queued = false;  ///< The patience counts only from when there is a slot.
+  bool is_queued = false;  ///< The patience does not count while there is no slot at all.
   std::optional<uint32_t> reset_limit;
   uint32_t max_restarts = 0;
   std::optional<Cooldown> cooldown;  ///< Without one, a ban lasts for good.

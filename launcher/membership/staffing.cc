@@ -187,7 +187,7 @@ bool Staffing::tolerates_loss() const {
 void Staffing::lack_slots(uint32_t have, uint32_t need) {
   const std::string lack = concat("the job has ", have, " of the ", need, " slots that it needs");
   if (can_never_have(need)) return lifecycle_.give_up(lack + ", and no more can come");
-  if (policy_.is_queued && have == 0 && is_preparing()) short_since_.reset();
+  if (policy_.is_queued && have == 0) short_since_.reset();
   const Time since = short_since_.emplace(short_since_.value_or(step_.now));
   const int64_t patience = whole_seconds(policy_.patience);
   // Nothing is said of a moment without a worker that is being replaced.

@@ -30,6 +30,7 @@ Fd connect_to(const std::string& host, const std::string& port) {
     throw Failure(Failure::Kind::kSystem, "cannot find the API server ", host, ": ", ::gai_strerror(error));
   const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(found, ::freeaddrinfo);
   Fd socket(::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (socket.get() < 0) throw_errno("make a socket");
   for (const int direction : {SO_SNDTIMEO, SO_RCVTIMEO})
     ::setsockopt(socket.get(), SOL_SOCKET, direction, &kCallTimeout, sizeof kCallTimeout);
   if (::connect(socket.get(), found->ai_addr, found->ai_addrlen) == 0) return socket;
@@ -68,7 +69,8 @@ std::string ApiClient::exchange(const std::string& request) const {
   }
   std::string answer;
   std::array<char, 16'384> piece{};
-  while (::SSL_read_ex(session.get(), piece.data(), piece.size(), &size) == 1) answer.append(piece.data(), size);
+  while (::SSL_read_ex(session.get(), piece.data(), piece.size(), &size) == 1)
+    answer.append(piece.data(), size);
   return answer;
 }
 
@@ -76,10 +78,10 @@ ApiClient::Answer ApiClient::call(const Request& request) const {
   std::string path = request.path;
   path.replace(path.find("{}"), 2, namespace_);
   // With HTTP/1.0 the body is all that follows the head. The kubelet renews the token's file.
-  const std::string text = exchange(concat(request.method, ' ', path, " HTTP/1.0\r\nAuthorization: Bearer ",
-                                           account_file("token"), "\r\nContent-Length: ", request.body.size(),
-                                           "\r\n", request.header, request.header.empty() ? "" : "\r\n",
-                                           "\r\n", request.body));
+  const std::string text =
+      exchange(concat(request.method, ' ', path, " HTTP/1.0\r\nAuthorization: Bearer ", account_file("token"),
+                      "\r\nContent-Length: ", request.body.size(), "\r\n", request.header,
+                      request.header.empty() ? "" : "\r\n", "\r\n", request.body));
   const size_t end_of_head = text.find("\r\n\r\n");
   const size_t date = text.find("\r\nDate: ");
   std::tm time{};

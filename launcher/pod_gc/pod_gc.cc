@@ -34,7 +34,8 @@ bool is_overdue(const Json& metadata, std::time_t now) {
 void remove_pod(const ApiClient& api, const std::string& name, const std::string& uid) {
   const std::string path = "/api/v1/namespaces/{}/pods/" + name;
   const Json patch{
-      {"metadata", {{"uid", uid}, {"$deleteFromPrimitiveList/finalizers", {"batch.kubernetes.io/job-tracking"}}}}};
+      {"metadata",
+       {{"uid", uid}, {"$deleteFromPrimitiveList/finalizers", {"batch.kubernetes.io/job-tracking"}}}}};
   (void)api.call({"PATCH", path, patch.dump(), "Content-Type: application/strategic-merge-patch+json"});
   const Json options{{"gracePeriodSeconds", 0}, {"preconditions", {{"uid", uid}}}};
   (void)api.call({"DELETE", path, options.dump(), "Content-Type: application/json"});
@@ -76,7 +77,8 @@ class Collector {
     // From the server's cache, and the metadata alone.
     const ApiClient::Answer answer = api_.call(
         {.method = "GET",
-         .path = "/api/v1/namespaces/{}/pods?resourceVersion=0&labelSelector=batch.kubernetes.io/job-name=" + job,
+         .path =
+             "/api/v1/namespaces/{}/pods?resourceVersion=0&labelSelector=batch.kubernetes.io/job-name=" + job,
          .header = "Accept: application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"});
     const Json list = Json::parse(answer.body);
     for (const Json& pod : list.at("items")) {
@@ -98,7 +100,8 @@ class Collector {
 }  // namespace
 
 int run_pod_gc(const PodGc& task) {
-  const Log lines(LogLevel::kInfo, true, [](const std::string& line) { (void)write_all(STDERR_FILENO, line); });
+  const Log lines(LogLevel::kInfo, true,
+                  [](const std::string& line) { (void)write_all(STDERR_FILENO, line); });
   Collector collector(task);
   std::string trouble;
   for (bool has_jobs = collector.look(); has_jobs;) {

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -120,6 +121,9 @@ class Kubernetes:
 
         for group in self._groups:
             wait_until(lambda top=group: removed(top), f"{group} to be empty", 60)
+        # Each holds the images, and pytest keeps the folders of its last runs.
+        for node in NODES:
+            shutil.rmtree(self._folder / node / "private" / "var" / "lib", ignore_errors=True)
 
     def _make_cgroups(self):
         """Below our own, so that their limits still hold."""

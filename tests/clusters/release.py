@@ -35,7 +35,9 @@ class Release:
             "volumeMounts": [{"name": "shared", "mountPath": "/shared"}],
             **values,
         }
-        values["volumes"] += [{"name": f"lent-{at}", "hostPath": {"path": str(path)}} for at, path in enumerate(lent)]
+        values["volumes"] += [
+            {"name": f"lent-{at}", "hostPath": {"path": str(path)}} for at, path in enumerate(lent)
+        ]
         values["volumeMounts"] += [
             {"name": f"lent-{at}", "mountPath": str(path), "readOnly": True} for at, path in enumerate(lent)
         ]
@@ -57,7 +59,9 @@ class Release:
 
     def workers(self):
         """By host: the process of its test worker."""
-        return {each.environment["HOROVOD_HOSTNAME"]: each for each in self.processes() if each.name == WORKER}
+        return {
+            each.environment["HOROVOD_HOSTNAME"]: each for each in self.processes() if each.name == WORKER
+        }
 
     def signal_container(self, process, number):
         """Signals all processes of the container that this one is in."""

@@ -97,7 +97,20 @@ def test_the_launcher_takes_the_workers_metadata_and_identity_but_not_their_hard
 
 
 def test_every_word_of_the_command_stays_text(tmp_path):
-    words = ["no", "010", "1e3", "null", "", "a: b #c", "two\n  lines\n", "a  " * 50, 0.001, 1e-8, -3, 3_000_000]
+    words = [
+        "no",
+        "010",
+        "1e3",
+        "null",
+        "",
+        "a: b #c",
+        "two\n  lines\n",
+        "a  " * 50,
+        0.001,
+        1e-8,
+        -3,
+        3_000_000,
+    ]
     command = pod_of(jobs(tmp_path, command=words)["train"])["containers"][0]["command"]
     assert command[-len(words) :] == [*words[:-4], "0.001", "1e-8", "-3", "3000000"]
 

@@ -192,9 +192,13 @@ def test_the_values_of_the_first_release_give_the_same_pods(kubernetes):
     values = Path(__file__).with_name("kubernetes") / "first_release_values.yaml"
     manifest = kubernetes.run("helm", "template", "old", CHART, "--values", values).stdout
     checked = kubernetes.run("kubectl", "apply", "--dry-run=server", "-o", "json", "-f", "-", stdin=manifest)
-    jobs = {each["metadata"]["name"]: each for each in json.loads(checked.stdout)["items"] if each["kind"] == "Job"}
+    jobs = {
+        each["metadata"]["name"]: each
+        for each in json.loads(checked.stdout)["items"]
+        if each["kind"] == "Job"
+    }
     workers, launcher = (jobs[name]["spec"]["template"]["spec"] for name in ("old", "old-launcher"))
-    line = "roundel pod --service old --grace-period 85 --min-np 16 --spares 8 --slots-per-host 4"
+    line = "roundel pod --service old --grace-period 85 --min-np 16 --slots-per-host 4"
     line += " --metrics-port 0.0.0.0:9400 --checkpoint-dir /data/run7 -- python train.py --steps 3000000"
     for pod in (workers, launcher):
         assert pod["containers"][0]["command"] == line.split()
@@ -226,7 +230,9 @@ SITE = """
 """
 
 
-def test_the_pytorch_example_trains_on_the_nodes_own_network_with_all_that_a_site_asks_for(kubernetes, release):
+def test_the_pytorch_example_trains_on_the_nodes_own_network_with_all_that_a_site_asks_for(
+    kubernetes, release
+):
     kubernetes.run("kubectl", "apply", "-f", "-", stdin=SITE)
     for node in NODES:
         kubernetes.offer(node, "rdma/hca", 8)
@@ -240,7 +246,18 @@ def test_the_pytorch_example_trains_on_the_nodes_own_network_with_all_that_a_sit
     """
     release.install(
         lent=[packages, examples, data],
-        command=["sh", "-c", script, 0.001, "python", f"{examples}/train_torch.py", "--epochs", 1, "--batch-size", 256],
+        command=[
+            "sh",
+            "-c",
+            script,
+            0.001,
+            "python",
+            f"{examples}/train_torch.py",
+            "--epochs",
+            1,
+            "--batch-size",
+            256,
+        ],
         env=[{"name": name, "value": value} for name, value in variables.items()],
         pods=3,
         hostNetwork=True,
@@ -264,7 +281,11 @@ def test_the_pytorch_example_trains_on_the_nodes_own_network_with_all_that_a_sit
                 }
             ]
         },
-        elastic={"enabled": True, "minWorkers": 2, "launcher": {"nodeSelector": {"kubernetes.io/hostname": NODES[1]}}},
+        elastic={
+            "enabled": True,
+            "minWorkers": 2,
+            "launcher": {"nodeSelector": {"kubernetes.io/hostname": NODES[1]}},
+        },
     )
 
     def placed():
@@ -287,22 +308,22 @@ def test_the_pytorch_example_trains_on_the_nodes_own_network_with_all_that_a_sit
     assert (launcher["spec"]["nodeName"], launcher["spec"]["priority"]) == (NODES[1], 1000)
 
 
-MEMORY = {"limits": {"memory": "200Mi"}}
+MEMORY = {"limits": {"memory": "400Mi"}}
 
 
 def test_a_job_whose_worker_always_runs_out_of_memory_fails_and_says_why(release):
-    command = ["python", "-c", "b'x' * 400_000_000"]
+    command = ["python", "-c", "b'x' * 800_000_000"]
     release.install(pods=1, command=command, resources=MEMORY, elastic={"enabled": True})
     assert release.await_end() == release.await_end("train-launcher") == "Failed"
     for (ending,) in (release.endings(), release.endings("train-launcher")):
-        assert "out of memory (the cgroup's limit is 200 MiB)" in ending["message"]
+        assert "out of memory (the cgroup's limit is 400 MiB)" in ending["message"]
 
 
 def test_a_job_whose_whole_container_is_always_killed_for_memory_fails_and_says_why(release):
     """With cgroups of version 2 the kernel kills all of a container. Here it kills one process, and we the rest."""
     hog = """if 1:
         import os, time
-        held = b'x' * 172 * 2**20
+        held = b'x' * 366 * 2**20
         while not os.path.exists('grow'): time.sleep(0.05)
         os.remove('grow')
         held += held
@@ -311,17 +332,22 @@ def test_a_job_whose_whole_container_is_always_killed_for_memory_fails_and_says_
     release.install(pods=1, command=command, resources=MEMORY, elastic={"enabled": True, "backoffLimit": 1})
     for strike in (1, 2):
         release.wait(
-            lambda count=strike: "".join(release.logs("train-launcher")).count("train-0 is running out of memory")
-            == count,
+            lambda count=strike: (
+                "".join(release.logs("train-launcher")).count("train-0 is running out of memory") == count
+            ),
             "the launcher's warning",
         )
         (release.folder / "grow").touch()
-        (survivor,) = release.wait(lambda: [each for each in release.processes() if each.name == "sleep"], "the kill")
+        (survivor,) = release.wait(
+            lambda: [each for each in release.processes() if each.name == "sleep"], "the kill"
+        )
         release.signal_container(survivor, signal.SIGKILL)
     assert release.await_end() == "Failed"
-    assert [(ending["exitCode"], ending["reason"]) for ending in release.endings()] == 2 * [(137, "OOMKilled")]
-    hint = "or have ended as OOMKilled"
-    release.wait(lambda: hint in "".join(release.logs("train-launcher")).split("out of memory")[-1], "the hint")
+    assert [(ending["exitCode"], ending["reason"]) for ending in release.endings()] == 2 * [
+        (137, "OOMKilled")
+    ]
+    hint = "If `kubectl get pods` shows OOMKilled, raise the pods' memory limit"
+    release.wait(lambda: "".join(release.logs("train-launcher")).count(hint) == 2, "each launcher's hint")
 
 
 def test_pods_that_are_evicted_or_preempted_do_not_count_even_if_they_must_be_killed(kubernetes, release):
@@ -329,12 +355,22 @@ def test_pods_that_are_evicted_or_preempted_do_not_count_even_if_they_must_be_ki
     kubernetes.offer(NODES[0], "example.com/gpu", 1)
     elastic = {"enabled": True, "backoffLimit": 0}
     release.install(
-        pods=1, command=TRAIN, gpusPerPod=1, gpuResource="example.com/gpu", gracePeriodSeconds=1, elastic=elastic
+        pods=1,
+        command=TRAIN,
+        gpusPerPod=1,
+        gpuResource="example.com/gpu",
+        gracePeriodSeconds=1,
+        elastic=elastic,
     )
     rival = {
         "priorityClassName": "high",
         "containers": [
-            {"name": "rival", "image": IMAGE, "imagePullPolicy": "Never", "resources": {"limits": {"example.com/gpu": 1}}}
+            {
+                "name": "rival",
+                "image": IMAGE,
+                "imagePullPolicy": "Never",
+                "resources": {"limits": {"example.com/gpu": 1}},
+            }
         ],
     }
 
@@ -344,7 +380,15 @@ def test_pods_that_are_evicted_or_preempted_do_not_count_even_if_they_must_be_ki
         kubernetes.run("kubectl", "create", "--raw", path, "-f", "-", stdin=eviction)
 
     def preempt(_):
-        kubernetes.run("kubectl", "run", "rival", "--image=x", "--restart=Never", "--overrides", json.dumps({"spec": rival}))
+        kubernetes.run(
+            "kubectl",
+            "run",
+            "rival",
+            "--image=x",
+            "--restart=Never",
+            "--overrides",
+            json.dumps({"spec": rival}),
+        )
 
     for disrupt in (evict, preempt):
         worker = release.wait(release.workers, "a worker")["train-0"]
@@ -373,7 +417,9 @@ def test_a_lost_node_is_replaced_with_its_launcher_and_trains_no_more_when_it_is
         # One worker would be enough for it to go on.
         old = {each.pid for each in stranded if each.environment.get("ROUNDEL_POD_ROLE") == "launcher"}
         assert old
-        release.wait(lambda: not old & {each.pid for each in release.processes()}, "the launcher to step aside")
+        release.wait(
+            lambda: not old & {each.pid for each in release.processes()}, "the launcher to step aside"
+        )
         release.wait(lambda: release.running() not in (None, launcher), "another launcher", timeout=180)
         later = release.await_training(3, after=status["generation"])
         assert "took over the job, with 2 of its 3 workers" in str(later["events"])
@@ -395,8 +441,58 @@ def test_a_lost_node_is_replaced_with_its_launcher_and_trains_no_more_when_it_is
     assert " of 1\n" not in output.partition(" of 3")[2], output
 
 
+@pytest.mark.long
+def test_a_job_that_its_queue_suspends_resumes_from_its_checkpoint(kubernetes, release):
+    options = ["--checkpoint-dir", "saved", "--elastic-timeout", 20]
+    elastic = {"enabled": True, "minWorkers": 2, "backoffLimit": 0}
+    release.install(command=TRAIN, queue="team", options=options, gracePeriodSeconds=10, elastic=elastic)
+    commit = release.await_training(2)["commit"]
+    kubernetes.run("kubectl", "patch", "job", "train", "--patch", '{"spec": {"suspend": true}}')
+    release.wait(lambda: not release.pods(), "the pods to go")
+    kubernetes.run("kubectl", "patch", "job", "train", "--patch", '{"spec": {"suspend": false}}')
+    release.await_training(2)
+    (resumed,) = re.findall(r"resumed from the checkpoint of commit (\d+)", release.log(release.running()))
+    assert int(resumed) >= commit
+    (release.folder / "until").touch()
+    assert release.await_end() == "Complete", release.describe()
+
+
+@pytest.mark.long
+def test_a_static_job_that_loses_a_node_fails(kubernetes, release):
+    release.install(pods=2, command=TRAIN, hostNetwork=True, options=["--host-timeout", 5])
+    release.wait(lambda: len(release.workers()) == 2, "the workers")
+    (second,) = (pod for pod in release.pods() if pod["spec"]["hostname"] == "train-1")
+    first, node = release.running(0), second["spec"]["nodeName"]
+
+    def conditions():
+        return [each["type"] for each in kubernetes.get("job", "train")["status"].get("conditions", [])]
+
+    with kubernetes.cut_off(node):
+        assert release.wait(conditions, "the Job to fail") == ["FailureTarget"]
+        assert "train-1 has been silent for 5 s" in release.log(first)
+    assert release.await_end() == "Failed"
+
+
+@pytest.mark.long
+def test_without_pod_gc_a_lost_nodes_pod_is_replaced_once_the_node_is_out_of_service(kubernetes, release):
+    elastic = {"enabled": True, "lostNodeSeconds": 0, "replaceLostPods": False}
+    with kubernetes.cordoned(NODES[0]):
+        release.install(pods=1, command=TRAIN, gracePeriodSeconds=1, elastic=elastic)
+        release.await_training(1)
+    taint = "node.kubernetes.io/out-of-service=lost:NoExecute"
+    with kubernetes.cut_off(NODES[1]):
+        release.wait(lambda: not release.running(), "the launcher's eviction")
+        kubernetes.run("kubectl", "taint", "node", NODES[1], taint)
+        try:
+            release.await_training(1)
+        finally:
+            kubernetes.run("kubectl", "taint", "node", NODES[1], f"{taint}-")
+
+
 @pytest.mark.parametrize(("is_elastic", "own_key"), [(False, False), (True, True)])
-def test_a_release_is_installed_again_while_its_old_pods_linger(kubernetes, release, tmp_path, is_elastic, own_key):
+def test_a_release_is_installed_again_while_its_old_pods_linger(
+    kubernetes, release, tmp_path, is_elastic, own_key
+):
     values = {"pods": 2, "command": TRAIN, "elastic": {"enabled": is_elastic, "minWorkers": 2}}
     if own_key:
         subprocess.run([ROUNDEL, "keygen", tmp_path / "key"], check=True, timeout=20)
@@ -432,13 +528,17 @@ def test_pending_pods_of_a_static_job_cost_dns_next_to_nothing(kubernetes, relea
     release.install(pods=128, command=["true"], extraPodSpec={"schedulingGates": [{"name": "test/gate"}]})
 
     def admit(index):
-        pods = release.wait(lambda: [each for each in release.pods() if each["spec"]["hostname"] == f"train-{index}"], "it")
+        pods = release.wait(
+            lambda: [each for each in release.pods() if each["spec"]["hostname"] == f"train-{index}"], "it"
+        )
         name = pods[0]["metadata"]["name"]
         kubernetes.run("kubectl", "patch", "pod", name, "--patch", '{"spec": {"schedulingGates": null}}')
         return name
 
     second = admit(1)
-    release.wait(lambda: "(its name does not resolve)" in release.log(second), "the failed lookup to be logged")
+    release.wait(
+        lambda: "(its name does not resolve)" in release.log(second), "the failed lookup to be logged"
+    )
     assert 0 < queries_a_second(kubernetes) < 5
     admit(0)
     release.wait(lambda: "registered with the master" in release.log(second), "the pods to meet")
@@ -456,7 +556,9 @@ def test_a_queued_launcher_waits_quietly_and_says_when_dns_cannot_list_all_pods(
         elastic={"enabled": True},
     )
     launcher = release.wait(release.running, "the launcher")
-    release.wait(lambda: "DNS has no _roundel._tcp.train.default" in release.log(launcher), "the failed lookup")
+    release.wait(
+        lambda: "DNS has no _roundel._tcp.train.default" in release.log(launcher), "the failed lookup"
+    )
     assert 0 < queries_a_second(kubernetes) < 3
     with kubernetes.without_dns():
         release.wait(lambda: "DNS does not answer" in release.log(launcher), "the outage to be logged")
@@ -473,6 +575,8 @@ def test_a_queued_launcher_waits_quietly_and_says_when_dns_cannot_list_all_pods(
     }
     kubernetes.run("kubectl", "create", "-f", "-", stdin=json.dumps(many))
     try:
-        release.wait(lambda: "more pods than fit in an answer" in release.log(launcher), "the limit to be logged")
+        release.wait(
+            lambda: "more pods than fit in an answer" in release.log(launcher), "the limit to be logged"
+        )
     finally:
         kubernetes.run("kubectl", "delete", "endpointslice", "many")

@@ -29,7 +29,11 @@ def addresses(cluster):
 def test_the_hostfile_of_each_mpi_gives_the_hosts(operator):
     ssh, cluster, variables = operator
     with cluster.names(addresses(cluster)):
-        for kind in [(OPEN_MPI, "{} slots=2"), ("I_MPI_HYDRA_HOST_FILE", "{}:2"), ("HYDRA_HOST_FILE", "{}:2")]:
+        for kind in [
+            (OPEN_MPI, "{} slots=2"),
+            ("I_MPI_HYDRA_HOST_FILE", "{}:2"),
+            ("HYDRA_HOST_FILE", "{}:2"),
+        ]:
             result = ssh.run("-np", 3, "hostname", env=variables(*kind))
             assert [result.lines(rank) for rank in range(3)] == [["h1"], ["h1"], ["h2"]]
     assert ssh.run("-H", "h3", "hostname", env=variables()).lines(0) == ["h3"]

@@ -70,7 +70,8 @@ void LoginLink::close(Callback done) {
 void LoginLink::begin() {
   deadline_.start(timeout_, [this] {
     fail(concat("no agent answered on ", route_.host, " within ", timeout_.count(), " s",
-                hindrance_.empty() ? "" : ": ", hindrance_, "; check that the host is up, or raise --start-timeout"));
+                hindrance_.empty() ? "" : ": ", hindrance_,
+                "; check that the host is up, or raise --start-timeout"));
   });
   attempt();
 }

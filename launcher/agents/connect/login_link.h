@@ -15,9 +15,9 @@ namespace roundel::launcher {
 /// tries again after a failure that may pass.
 class LoginLink final : public AgentLink {
  public:
-  /// `timeout` counts from its turn. With `awaits_host`, a login is tried for all of that time while the host's
-  /// name or its sshd is missing. No callback comes from the constructor. Throws Failure if a local agent
-  /// cannot be started.
+  /// `timeout` counts from its turn. With `awaits_host`, a login is tried for all of that time while the
+  /// host's name or its sshd is missing. No callback comes from the constructor. Throws Failure if a local
+  /// agent cannot be started.
   LoginLink(EventLoop& loop, RpcClient& client, LoginQueue& queue, Route route, std::chrono::seconds timeout,
             bool awaits_host, Callbacks callbacks);
 

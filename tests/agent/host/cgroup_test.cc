@@ -39,7 +39,8 @@ TEST_CASE_METHOD(Groups, "version 1: a container sees its own group as the root"
   put("cpu/cpu.cfs_period_us", "100000\n");
   put("memory/memory.limit_in_bytes", "9223372036854771712\n");
   put("memory/memory.oom_control", "oom_kill_disable 0\nunder_oom 0\noom_kill 7\n");
-  put("memory/memory.stat", "cache 9000\nrss 1\nshmem 2\ntotal_rss 600\ntotal_rss_huge 300\ntotal_shmem 70\n");
+  put("memory/memory.stat",
+      "cache 9000\nrss 1\nshmem 2\ntotal_rss 600\ntotal_rss_huge 300\ntotal_shmem 70\n");
   CHECK(Cgroups(root).memory_held() == 670);
   CHECK(quotas() == std::vector{1.5});
   CHECK_FALSE(Cgroups(root).memory_limit());
