@@ -70,6 +70,8 @@ struct NodeOptions {
   NodeProgram program{};
 
   bool is_pod = false;
+  /// From SIGTERM until an elastic pod leaves, drained or not.
+  std::optional<Duration> drain_timeout{};
   bool is_elastic = false;           ///< The job may go on without this node.
   bool outlives_launcher = false;    ///< Its workers do, so the master replaces a launcher that is killed.
   bool awaits_new_launcher = false;  ///< It stays when it has lost both its launcher and its workers.
@@ -78,14 +80,12 @@ struct NodeOptions {
   bool ignores_signals = false;  ///< Stopping the workers is left to the launcher that has started them.
 };
 
-/// Ranks may well take some seconds longer than others to call init.
-inline constexpr Duration kAdoptionReminderInterval{60'000};
-
 /// For agent/adoption/, which gathers the workers that mpirun, srun or torchrun has started on this host.
 struct AdopterOptions {
   std::string socket_name;
   std::string host;
-  Duration timeout{0};  ///< For the other workers to call init.
+  Duration timeout{0};            ///< For the other workers to call init.
+  Duration reminder_interval{0};  ///< Until it says whom the workers wait for, in init or at their exit.
   // Where it may listen as the master.
   std::vector<std::string> interfaces{};
   uint16_t first_port = 0;

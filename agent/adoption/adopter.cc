@@ -63,6 +63,7 @@ class Adopter {
 
  private:
   void wait(Duration waited);
+  void remind_of_exit();
   void gathered();
   [[nodiscard]] std::string invite();
   void launch(const std::string& invitation);
@@ -84,6 +85,7 @@ Adopter::Adopter(const AdopterOptions& options, Fd socket)
                   {.on_gathered = [this] { gathered(); },
                    .on_broadcast = [this](const std::string& text) { launch(text); },
                    .on_failure = [this](const std::string& reason) { end(reason); },
+                   .on_first_success = [this] { remind_of_exit(); },
                    .on_all_gone = [this] { last_words_.start(kTimeForVerdict, [this] { loop_.stop(); }); }}) {
 }
 
@@ -99,7 +101,7 @@ void Adopter::run() {
 void Adopter::wait(Duration waited) {
   const Duration step = waited >= options_.timeout
                             ? kTimeForOtherHosts
-                            : std::min(kAdoptionReminderInterval, options_.timeout - waited);
+                            : std::min(options_.reminder_interval, options_.timeout - waited);
   next_reminder_.start(step, [this, waited = waited + step] {
     const std::string missing = candidates_.describe_missing();
     const std::string text =
@@ -111,6 +113,17 @@ void Adopter::wait(Duration waited) {
     if (!missing.empty() || std::ranges::count(candidates_.ranks(), 0) != 0)
       log(text + "; if each process is meant to run on its own, set ROUNDEL_ALONE=1", LogLevel::kWarning);
     wait(waited);
+  });
+}
+
+void Adopter::remind_of_exit() {
+  next_reminder_.start(options_.reminder_interval, [this] {
+    const std::string running = candidates_.describe_ranks(false);
+    log(concat("the exit of ", candidates_.describe_ranks(true), " on ", options_.host, " has waited ",
+               whole_seconds(options_.reminder_interval), " s for ",
+               running.empty() ? "the ranks of other hosts" : running,
+               " to end too. Files and sockets that were left open stay open until then"),
+        LogLevel::kWarning);
   });
 }
 

@@ -1,7 +1,9 @@
 #include "agent/adoption/candidates.h"
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <utility>
 
 #include "agent/process/pidfd.h"
 #include "common/concat.h"
@@ -120,6 +122,15 @@ std::string Candidates::describe_missing() const {
   return concat(job_.local_size() == job_.size() ? "" : "local ", list_ranks(slots), " on ", host_);
 }
 
+std::string Candidates::describe_ranks(bool have_ended) const {
+  std::vector<int> ranks;
+  for (const auto& [slot, worker] : workers_) {
+    if (worker.has_ended == have_ended) ranks.push_back(static_cast<int>(worker.rank));
+  }
+  std::ranges::sort(ranks);
+  return ranks.empty() ? "" : list_ranks(ranks);
+}
+
 void Candidates::broadcast(const std::string& text) {
   for (const auto& [slot, worker] : workers_) {
     wire::Adoption message;
@@ -135,7 +146,10 @@ void Candidates::refuse(const std::string& reason) {
 }
 
 void Candidates::hear_worker(uint32_t slot, const wire::Adoption& message) {
-  if (message.has_exited()) return ended(slot, message.exited());
+  if (message.has_exited()) {
+    if (message.exited().code() == 0 && !std::exchange(has_success_, true)) callbacks_.on_first_success();
+    return ended(slot, message.exited());
+  }
   if (message.has_failure()) return callbacks_.on_failure(message.failure());
   // No worker may go on, perhaps to MPI_Init, while its thread still uses the launcher's connection.
   if (message.has_broadcast() && ++broadcasts_ == workers_.size())

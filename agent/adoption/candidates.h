@@ -20,7 +20,8 @@ class Candidates {
     Callback on_gathered;
     std::function<void(const std::string& text)> on_broadcast;  ///< Once, after broadcast().
     std::function<void(const std::string& reason)> on_failure;
-    Callback on_all_gone;  ///< Their processes are.
+    Callback on_first_success;  ///< That worker now waits for the job's end.
+    Callback on_all_gone;       ///< Their processes are.
   };
 
   /// `socket` is the one at which they meet.
@@ -32,6 +33,8 @@ class Candidates {
   [[nodiscard]] std::vector<uint32_t> ranks() const;
   /// "rank 3", or empty if all are there.
   [[nodiscard]] std::string describe_missing() const;
+  /// Likewise those that have ended, or those that have not.
+  [[nodiscard]] std::string describe_ranks(bool have_ended) const;
 
   /// Has the workers take part in their launcher's broadcast. Only rank 0's text counts.
   void broadcast(const std::string& text);
@@ -71,6 +74,7 @@ class Candidates {
   std::shared_ptr<Connection> agent_;
   size_t broadcasts_ = 0;
   size_t hang_ups_ = 0;
+  bool has_success_ = false;
   Acceptor acceptor_;
 };
 

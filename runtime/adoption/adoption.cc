@@ -58,11 +58,13 @@ void begin_broadcast(const AdopterConnection& adopter, const Origin& origin, con
 }
 
 void take_variables(const Roundel__Wire__Adopted& adopted) {
+  std::map<std::string, std::string> values;
   for (const std::string_view entry : std::span(adopted.variables, adopted.n_variables)) {
     const std::string name(entry.substr(0, entry.find('=')));
     if (name.size() < entry.size() && variable(name.c_str()).empty())
-      ::setenv(name.c_str(), &entry[name.size() + 1], 1);
+      values[name] = entry.substr(name.size() + 1);
   }
+  set_variables(values);
 }
 
 // Slurm ends all that a step has on a node with the last task there, and a container ends with its command.
@@ -113,8 +115,9 @@ bool await_adoption(const AdopterConnection& adopter, const Origin& origin, bool
 }  // namespace
 
 void set_rank_variables(const RankInfo& place) {
-  const auto set = [](int value, std::initializer_list<const char*> names) {
-    for (const char* name : names) ::setenv(name, concat(value).c_str(), 1);
+  std::map<std::string, std::string> values;
+  const auto set = [&](int value, std::initializer_list<const char*> names) {
+    for (const char* name : names) values[name] = concat(value);
   };
   set(place.rank, {"HOROVOD_RANK", "RANK"});
   set(place.size, {"HOROVOD_SIZE", "WORLD_SIZE"});
@@ -122,6 +125,7 @@ void set_rank_variables(const RankInfo& place) {
   set(place.local_size, {"HOROVOD_LOCAL_SIZE", "LOCAL_WORLD_SIZE"});
   set(place.cross_rank, {"HOROVOD_CROSS_RANK"});
   set(place.cross_size, {"HOROVOD_CROSS_SIZE"});
+  set_variables(values);
 }
 
 bool seek_adoption() {

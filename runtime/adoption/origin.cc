@@ -1,7 +1,10 @@
 #include "runtime/adoption/origin.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
+#include "common/ancestors.h"
 #include "common/failure.h"
 #include "runtime/adoption/broadcast.h"
 #include "runtime/support/environment.h"
@@ -21,6 +24,19 @@ std::string values_of(VariableNames names) {
   return values;
 }
 
+/// A worker's child inherits its variables, and would take its rank if it were the first to call init.
+void refuse_child_of_worker(const char* rank) {
+  const std::string same_rank = concat('\0', rank, '=', variable(rank), '\0');
+  for (const pid_t ancestor : ancestors_of(::getpid())) {
+    if (('\0' + process_file(ancestor, "environ")).find(same_rank) == std::string::npos) continue;
+    if (!has_loaded_libroundel(ancestor)) continue;
+    refuse("process ", ancestor, ", which has started this one, has loaded Roundel, and so is rank ",
+           variable(rank),
+           " itself. If this one is meant to run on its own, set ROUNDEL_ALONE=1; if it is the worker, keep "
+           "Roundel's import out of that process");
+  }
+}
+
 /// From the variables for the rank, the size and the local rank.
 std::optional<Origin> read_place(const char* launcher, const char* rank, const char* size,
                                  const char* local_rank, uint64_t local_size) {
@@ -35,6 +51,7 @@ std::optional<Origin> read_place(const char* launcher, const char* rank, const c
            origin.size, ", and local rank ", origin.local_rank, " of ", local_size, "; leave them as ",
            launcher, " has set them");
   }
+  refuse_child_of_worker(rank);
   return origin;
 }
 
@@ -56,11 +73,24 @@ std::optional<Origin> from_open_mpi() {
   return origin;
 }
 
+// Asking the launcher would use up PMI, which serves one program of each rank.
+std::string identify_hydra_job() {
+  for (const pid_t ancestor : ancestors_of(::getpid())) {
+    if (process_file(ancestor, "comm") == "hydra_pmi_proxy\n") return concat(pid_namespace(), '/', ancestor);
+  }
+  return job_name_by_pmi();
+}
+
 std::optional<Origin> from_hydra() {
+  if (are_all_set({"PMI_PORT"})) {
+    refuse(
+        "with -pmi-port, mpirun does not tell its processes their ranks; leave that flag out. If each is "
+        "meant to run on its own, set ROUNDEL_ALONE=1");
+  }
   auto origin =
       read_place("mpirun", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", number_variable("MPI_LOCALNRANKS", 0));
   if (!origin || !are_all_set({"PMI_FD"})) return std::nullopt;
-  origin->identity = job_name_by_pmi();
+  origin->identity = identify_hydra_job();
   if (origin->local_size < origin->size) origin->broadcast = broadcast_by_pmi;
   return origin;
 }

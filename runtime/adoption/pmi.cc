@@ -2,9 +2,11 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 
+#include "common/ancestors.h"
 #include "common/failure.h"
 #include "common/parent_only_fd.h"
 #include "runtime/adoption/broadcast.h"
@@ -13,6 +15,8 @@
 
 namespace roundel::runtime {
 namespace {
+
+constexpr const char* kBarrier = "cmd=barrier_in";
 
 /// Version 1 of the protocol: lines of NAME=value words, each of which the launcher answers with one.
 class PmiClient {
@@ -29,6 +33,11 @@ class PmiClient {
       throw Failure(Failure::Kind::kAborted, "an earlier init has failed, and init cannot be tried again");
     const std::string answer = concat(' ', converse(request), ' ');
     awaits_answer_ = false;
+    if (answer == "  ") {
+      throw Failure(Failure::Kind::kAborted,
+                    "mpirun does not answer over PMI. On several hosts it serves only "
+                    "one program of each rank, so give each program its own mpirun");
+    }
     const size_t start = answer.find(concat(' ', field, '='));
     if (start == std::string::npos ||
         (answer.find(" rc=") != std::string::npos && answer.find(" rc=0 ") == std::string::npos)) {
@@ -48,7 +57,7 @@ class PmiClient {
 
  private:
   PmiClient() : socket_(static_cast<int>(number_variable("PMI_FD", 0))), inode_(inode()) {
-    if (socket_ == 0 || inode_ == 0) {
+    if (!leads_to_launcher()) {
       refuse(
           "mpirun has started this process, but its connection in PMI_FD is closed. Call init before "
           "MPI_Finalize, and have a wrapper pass that descriptor on. If this process is meant to run on its "
@@ -60,18 +69,29 @@ class PmiClient {
         this);
   }
 
+  /// If a wrapper has closed it, the number may be that of the program's own socket by now.
+  [[nodiscard]] bool leads_to_launcher() const {
+    ucred peer{};
+    socklen_t size = sizeof peer;
+    if (::getsockopt(socket_, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid == uid_t(-1))
+      return false;
+    // 0 is outside this PID namespace.
+    return peer.pid == 0 || std::ranges::count(ancestors_of(::getpid()), peer.pid) != 0;
+  }
+
   [[nodiscard]] ino_t inode() const {
     struct stat status {};
     return ::fstat(socket_, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
   }
 
-  /// Reads no byte past the answer. Returns nothing if the launcher has gone.
+  /// Reads no byte past the answer. Returns nothing if the launcher has gone, or is silent.
   [[nodiscard]] std::string converse(const std::string& request) const {
+    const int patience_ms = request == kBarrier ? -1 : 60'000;
     const std::string line = request + '\n';
     if (::send(socket_, line.data(), line.size(), MSG_NOSIGNAL) != std::ssize(line)) return {};
     for (std::string answer;;) {
       pollfd readable{.fd = socket_, .events = POLLIN};
-      ::poll(&readable, 1, -1);
+      if (::poll(&readable, 1, patience_ms) == 0) return {};
       char letter = 0;
       const ssize_t got = ::recv(socket_, &letter, 1, MSG_DONTWAIT);
       if (got < 0 && (errno == EINTR || errno == EAGAIN)) continue;
@@ -107,7 +127,7 @@ std::string broadcast_by_pmi(int rank, const std::string& text) {
   }
   for (size_t at = 0; at < letters.size(); at += kPieceLetters)
     pmi.ask(concat("cmd=put ", key, at, " value=", letters.substr(at, kPieceLetters)));
-  pmi.ask("cmd=barrier_in");
+  pmi.ask(kBarrier);
   while (!letters.ends_with(kEnd)) letters += pmi.ask(concat("cmd=get ", key, letters.size()), "value");
   std::string shared;
   for (size_t at = 0; at + 2 < letters.size(); at += 2)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from adopted import NUMPY_WORKER, TORCH_WORKER, check_training
-from harness import ROUNDEL, Job, program, wait_until
+from harness import ROUNDEL, Job, program, python, wait_until
 from harness.elastic import WORKER, undisturbed
 from harness.fixtures import cluster  # noqa: F401
 
@@ -179,6 +179,38 @@ def test_without_pmix_the_hosts_need_the_masters_name_and_the_users_key(start, t
         succeed(start(*mpirun, "-x", "MASTER_ADDR=h1", program("hello_c"))).stdout.count("of 2: sum 3") == 2
     )
     assert (tmp_path / ".config" / "roundel" / "key").exists()
+
+
+@EITHER
+def test_programs_follow_each_other_on_one_host_also_below_a_wrapper(start, mpirun):
+    wrapper = f"import subprocess\nfor _ in range(2): subprocess.run(['{program('hello_c')}'], check=True)"
+    assert succeed(start(*mpirun, "-np", 2, *python(wrapper))).stdout.count("of 2: sum 3") == 4
+
+
+@pytest.mark.parametrize(
+    ("words", "error"),
+    [
+        ([*NUMPY_WORKER, "reuse_pmi_fd"], "its connection in PMI_FD is closed"),
+        (["-pmi-port", *NUMPY_WORKER, "train"], "with -pmi-port"),
+        (["sh", "-c", '"$@" train && "$@" train', "-", *NUMPY_WORKER], "its own mpirun"),
+    ],
+)
+def test_several_hosts_of_mpich_are_refused_without_its_pmi(start, words, error):
+    result = start(*MPICH, "-np", 2, "-host", "h1,h2", *words).wait(30, linger=5)
+    assert result.status != 0
+    assert error in result.stderr
+
+
+def test_a_rank_that_waits_at_its_exit_says_for_whom(start, tmp_path):
+    job = start(*MPICH, "-np", 2, *NUMPY_WORKER, "linger", HOROVOD_STALL_CHECK_TIME_SECONDS=1)
+    job.wait_for("the exit of rank 0 on head has waited 1 s for rank 1 to end too")
+    (tmp_path / "stop").touch()
+    succeed(job)
+
+
+def test_a_torchrun_in_each_rank_is_a_job_of_its_own_and_says_so(start):
+    torchrun = [*TORCHRUN, "--standalone", "--nproc-per-node", 2, "--no-python", program("hello_c")]
+    assert "torchrun has been started 2 times (PMI_SIZE" in succeed(start(*MPICH, "-np", 2, *torchrun)).stderr
 
 
 def test_each_process_runs_alone_if_it_is_meant_to(start):

@@ -72,7 +72,7 @@ def test_a_torchrun_in_each_task_is_a_job_of_its_own_and_says_so(slurm, tmp_path
     torchrun = f"{sys.executable} -m torch.distributed.run --standalone --nproc-per-node 2 --no-python"
     output = run(slurm, tmp_path, "-w n08,n09 -n2", f"srun {torchrun} {program('hello_c')}")
     assert output.count("of 2: sum 3") == 4
-    assert "srun has started torchrun 2 times, but this job has 1 of them" in output
+    assert "2 times (SLURM_STEP_NUM_TASKS says so), but this job has 1 of them" in output
 
 
 def test_a_heterogeneous_step_is_one_job(slurm, tmp_path):

@@ -40,6 +40,8 @@ def train(**more):
 
 
 def twice():
+    early = subprocess.run([sys.executable, __file__, "train"], stderr=subprocess.PIPE, text=True)
+    assert "which has started this one, has loaded Roundel" in early.stderr, early.stderr
     hvd.init()
     child = subprocess.run([sys.executable, __file__, "train"], stderr=subprocess.PIPE, text=True)
     assert "has joined already" in child.stderr, child.stderr
@@ -103,12 +105,24 @@ def crash():
     signal.pause()
 
 
+def linger():
+    """Rank 1 ends when there is a file `stop`."""
+    train()
+    while hvd.rank() == 1 and not Path("stop").exists():
+        threading.Event().wait(0.01)
+
+
+def reuse_pmi_fd():
+    ours, _theirs = socket.socketpair()
+    os.dup2(ours.fileno(), int(os.environ["PMI_FD"]))
+    hvd.init()
+
+
 def finish_apart(last):
     """One rank goes on until the others are at their exit."""
     train()
     rank, size = hvd.rank(), hvd.size()
     hvd.shutdown()
-    Path(f"done{rank}").touch()
     if rank != int(last):
         return
     status = [Path(hvd.__file__).parent / "bin" / "roundel", "status", "--json"]
