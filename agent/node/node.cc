@@ -1,6 +1,7 @@
 #include "agent/node/node.h"
 
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #include "agent/daemon/daemon.h"
 #include "agent/node/launcher_process.h"
@@ -104,6 +105,7 @@ class NodeLife {
   bool owes_verdict_ = false;
   uint32_t launchers_ = 0;
   Timer deadline_{loop_};
+  Timer end_of_drain_{loop_};
   std::optional<LauncherProcess> launcher_;
   Daemon daemon_;
   std::optional<Registrar> registrar_;  ///< On the master. The others have the next.
@@ -271,6 +273,14 @@ void NodeLife::signalled(int number) {
   if (launcher_ && !is_for_workers(number)) {
     is_stopped_ = true;
     return launcher_->signal(number);
+  }
+  if (number == SIGTERM && options_.drain_timeout && !end_of_drain_.pending()) {
+    end_of_drain_.start(*options_.drain_timeout, [this] {
+      log(concat(name_, " leaves before it has drained, since its grace period is ending"),
+          LogLevel::kWarning);
+      // Its workers end with the container. Kubernetes must not have to kill that.
+      ::_exit(status_.value_or(kSteppedAsideStatus));
+    });
   }
   daemon_.signal(number);
   if (daemon_.is_stopping() && daemon_.is_idle())

@@ -42,9 +42,9 @@ elastic:
   backoffLimit: 6
   # How long pods stay on a node that Kubernetes has marked unreachable or not ready.
   lostNodeSeconds: 60
-  # Runs `roundel pod-gc`, with a Role that may list, patch and delete the namespace's pods. Without it, a lost node's
-  # pods are replaced only when the node is deleted or marked out of service. Turn it off if you may not make Roles.
-  replaceLostPods: true
+  # Turn it on if you may make Roles. It runs `roundel pod-gc`, which may list, patch and delete the namespace's pods.
+  # Without it, a lost node's pods are replaced only when the node is deleted or marked out of service.
+  replaceLostPods: false
   # Gives the launcher's pod `volumes` too, for options such as --result-file and --config-file.
   launcherHasVolumes: false
   launcherResources:

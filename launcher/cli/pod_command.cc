@@ -114,6 +114,9 @@ Request parse_pod(std::span<const std::string> words, Notes& notes) {
                   .default_key = kDefaultKey,
                   .service = here.service,
                   .is_launcher = launches};
+  if (const std::string limit = variable("ROUNDEL_DRAIN_TIMEOUT"); is_elastic && !limit.empty())
+    place.node.drain_timeout =
+        std::chrono::seconds(parse_whole("ROUNDEL_DRAIN_TIMEOUT", limit, 1, INT32_MAX));
   if (!is_elastic) {
     NodeRendezvous& rendezvous = place.node.rendezvous.emplace(meet_at_first_pod(arguments, here));
     rendezvous.launcher = {"roundel", "pod"};

@@ -359,9 +359,23 @@ void Membership::handle(const event::Tick& /*tick*/) {
 void Membership::weigh_isolation(bool has_silent_host, Duration limit) {
   // Longer than a few lost queries take, and shorter than Kubernetes needs to notice a lost node.
   constexpr Duration kTimeForDns{20'000};
+  // One on this node, such as NodeLocal DNSCache, answers for a while longer.
+  constexpr Duration kLifeOfDnsCache{60'000};
   if (!lifecycle_.is_training()) return isolated_since_.reset();
-  if (has_silent_host && !isolated_since_ && step_.now - last_listed_ > limit / 2)
+  if (has_silent_host) last_silence_ = step_.now;
+  const Duration quiet = std::chrono::duration_cast<Duration>(step_.now - last_listed_);
+  if (has_silent_host && !isolated_since_ && quiet > limit / 2) isolated_since_ = step_.now;
+  if (last_silence_ && !isolated_since_ && quiet > kTimeForDns &&
+      last_listed_ < *last_silence_ + kLifeOfDnsCache) {
+    // The job may have gone on meanwhile, and would do so without a launcher too.
     isolated_since_ = step_.now;
+    const std::string reason = "the cluster's DNS has fallen silent soon after pods did";
+    if (!policy_.rescales()) {
+      staffing_.restart(reason);
+    } else if (rendezvous_.has_formed() && !rendezvous_.has_failed()) {
+      recovery_.abort_generation(reason);
+    }
+  }
   if (!isolated_since_ || step_.now - *isolated_since_ < kTimeForDns) return;
   lifecycle_.step_aside(
       "pods and the cluster's DNS have fallen silent together, so this launcher's node may be cut off; it "

@@ -105,6 +105,7 @@ class Membership {
   bool needs_staffing_ = false;  ///< At the end of the event in hand, and not only at the next tick.
   std::optional<event::HostLost> last_loss_;
   Time last_listed_;
+  std::optional<Time> last_silence_;  ///< When a host was last given up for that.
   /// Pods have fallen silent, and so has the cluster's DNS. Until that is heard again, nothing starts or
   /// forms.
   std::optional<Time> isolated_since_;

@@ -2,15 +2,15 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <set>
 #include <thread>
 #include <utility>
 
 #include <nlohmann/json.hpp>
 
-#include "common/failure.h"
+#include "common/concat.h"
 #include "control/descriptors.h"
+#include "control/event_loop.h"
 #include "control/log.h"
 #include "launcher/pod_gc/api_client.h"
 
@@ -20,6 +20,8 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::chrono::seconds kLookPause{5};
+// A Job that is missing may be about to be made, or have ended and been removed before this pod began.
+constexpr Duration kTimeForJobs{60'000};
 // For a kubelet that is well to kill the pod and report that.
 constexpr std::time_t kSecondsToReport = 10;
 
@@ -48,38 +50,37 @@ class Collector {
   /// Returns whether any Job is left. Throws.
   bool look() {
     for (const std::string& job : std::set(unfinished_)) {
-      if (has_ended(job)) {
-        log(concat("the Job ", job, " has ended"));
-        unfinished_.erase(job);
-      } else {
-        collect(job);
-      }
+      if (look_at(job)) continue;
+      log(concat("the Job ", job, seen_.contains(job) ? " has ended" : " does not exist"));
+      unfinished_.erase(job);
     }
     return !unfinished_.empty();
   }
 
  private:
-  // Kubernetes gives these conditions only to a Job that has no pod left.
-  bool has_ended(const std::string& job) {
-    const ApiClient::Answer answer = api_.call({"GET", "/apis/batch/v1/namespaces/{}/jobs/" + job});
-    if (answer.status == 404) {
-      if (!seen_.contains(job)) refuse("there is no Job ", job, " in this namespace");
-      return true;
+  /// Returns whether it may yet have pods.
+  bool look_at(const std::string& name) {
+    const ApiClient::Answer answer = api_.call({"GET", "/apis/batch/v1/namespaces/{}/jobs/" + name});
+    if (answer.status == 404) return !seen_.contains(name) && time_since(begun_) < kTimeForJobs;
+    if (seen_.insert(name).second) log(concat("watching the pods of the Job ", name));
+    const Json job = Json::parse(answer.body);
+    // Kubernetes gives these conditions only to a Job that has no pod left.
+    for (const Json& each : job.at("status").value("conditions", Json::array())) {
+      if ((each.at("type") == "Complete" || each.at("type") == "Failed") && each.at("status") == "True")
+        return false;
     }
-    if (seen_.insert(job).second) log(concat("watching the pods of the Job ", job));
-    const Json conditions = Json::parse(answer.body).at("status").value("conditions", Json::array());
-    return std::ranges::any_of(conditions, [](const Json& each) {
-      return (each.at("type") == "Complete" || each.at("type") == "Failed") && each.at("status") == "True";
-    });
+    collect(job.at("metadata").at("uid"));
+    return true;
   }
 
-  void collect(const std::string& job) {
+  void collect(const std::string& job_uid) {
     // From the server's cache, and the metadata alone.
-    const ApiClient::Answer answer = api_.call(
-        {.method = "GET",
-         .path =
-             "/api/v1/namespaces/{}/pods?resourceVersion=0&labelSelector=batch.kubernetes.io/job-name=" + job,
-         .header = "Accept: application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"});
+    const ApiClient::Answer answer =
+        api_.call({.method = "GET",
+                   .path = "/api/v1/namespaces/{}/pods?resourceVersion=0&labelSelector=batch.kubernetes.io/"
+                           "controller-uid=" +
+                           job_uid,
+                   .header = "Accept: application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"});
     const Json list = Json::parse(answer.body);
     for (const Json& pod : list.at("items")) {
       const Json& metadata = pod.at("metadata");
@@ -92,6 +93,7 @@ class Collector {
   }
 
   ApiClient api_;
+  Time begun_ = steady_now();
   std::set<std::string> unfinished_;
   std::set<std::string> seen_;
   std::set<std::string> removed_;  ///< Another's finalizer may keep them listed.

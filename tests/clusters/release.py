@@ -43,8 +43,8 @@ class Release:
         ]
         self.kubernetes.run("helm", "install", self.name, CHART, "--values", "-", stdin=json.dumps(values))
 
-    def scale(self, pods):
-        self.kubernetes.run("helm", "upgrade", self.name, CHART, "--reuse-values", "--set", f"pods={pods}")
+    def upgrade(self, setting):
+        self.kubernetes.run("helm", "upgrade", self.name, CHART, "--reuse-values", "--set", setting)
 
     def remove(self):
         self.kubernetes.run("helm", "uninstall", self.name, "--ignore-not-found")

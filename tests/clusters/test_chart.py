@@ -75,25 +75,31 @@ def test_a_sites_values_reach_the_job_the_pod_and_the_container(tmp_path, name, 
     assert job["spec"]["ttlSecondsAfterFinished"] == 0
     for field, value in {**SHARED, **PLACEMENT, **SITE["extraPodSpec"]}.items():
         assert pod[field] == value
-    assert (pod["tolerations"][0], pod["dnsPolicy"]) == (SITE["tolerations"][0], "ClusterFirstWithHostNet")
+    assert (pod["tolerations"][-1], pod["dnsPolicy"]) == (SITE["tolerations"][0], "ClusterFirstWithHostNet")
     (container,) = pod["containers"]
     assert (container["tty"], container["envFrom"]) == (True, SITE["envFrom"])
     assert [port["containerPort"] for port in container["ports"]] == [7117, 6006][name != "train" :]
 
 
 def test_the_launcher_takes_the_workers_metadata_and_identity_but_not_their_hardware(tmp_path):
-    made = jobs(tmp_path, **SITE, elastic={"enabled": True})
+    made = jobs(tmp_path, **SITE, elastic={"enabled": True, "replaceLostPods": True})
     for name in ("train-launcher", "train-pod-gc"):
         assert_has_sites_metadata(made[name])
         assert not {*PLACEMENT, "hostIPC"} & set(pod_of(made[name]))
     assert SHARED.items() <= pod_of(made["train-launcher"]).items()
     assert pod_of(made["train-pod-gc"])["serviceAccountName"] == "train-pod-gc"
 
-    elastic = {"enabled": True, "replaceLostPods": False, "launcher": {"podAnnotations": {}, "queue": ""}}
+    elastic = {"enabled": True, "launcher": {"podAnnotations": {}, "queue": ""}}
     made = jobs(tmp_path, **SITE, elastic=elastic)
     assert set(made) == {"train", "train-launcher"}
     assert "annotations" not in made["train-launcher"]["spec"]["template"]["metadata"]
     assert "kueue.x-k8s.io/queue-name" not in made["train-launcher"]["metadata"]["labels"]
+
+
+def test_a_toleration_of_everything_does_not_keep_pods_on_a_lost_node(tmp_path):
+    own = [{"operator": "Exists"}, {"key": "node.kubernetes.io/not-ready", "operator": "Exists"}]
+    first, *rest = pod_of(jobs(tmp_path, tolerations=own, elastic={"enabled": True})["train"])["tolerations"]
+    assert (first["key"], first["tolerationSeconds"], rest) == ("node.kubernetes.io/unreachable", 60, own)
 
 
 def test_every_word_of_the_command_stays_text(tmp_path):
@@ -102,6 +108,8 @@ def test_every_word_of_the_command_stays_text(tmp_path):
         "010",
         "1e3",
         "null",
+        "<no value>",
+        "a\x85b",
         "",
         "a: b #c",
         "two\n  lines\n",

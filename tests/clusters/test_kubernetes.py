@@ -112,7 +112,7 @@ def test_an_elastic_job_survives_all_that_befalls_its_pods_and_then_all_of_them_
         r"(agent on train-0|train-0 has been silent).*going on with 2 workers", release.log(launcher)
     )
 
-    release.scale(4)
+    release.upgrade("pods=4")
     status = release.await_training(4, after=status["generation"])
     address = kubernetes.get("pod", launcher)["status"]["podIP"]
     fetch = (
@@ -155,7 +155,6 @@ def test_an_elastic_job_survives_all_that_befalls_its_pods_and_then_all_of_them_
     (release.folder / "until").touch()
     assert release.await_end() == "Complete", release.describe()
     assert release.await_end("train-launcher") == "Complete", release.describe()
-    assert release.await_end("train-pod-gc") == "Complete", release.describe()
     release.assert_exact(re.sub("(?m)^", "<stdout>:", (release.folder / "output").read_text()))
     assert all(pod["status"]["phase"] in ("Succeeded", "Failed") for pod in release.pods())
     assert (release.folder / "starts").read_text() == starts
@@ -197,6 +196,8 @@ def test_the_values_of_the_first_release_give_the_same_pods(kubernetes):
         for each in json.loads(checked.stdout)["items"]
         if each["kind"] == "Job"
     }
+    # Whoever may edit a namespace can make these.
+    assert {each["kind"] for each in json.loads(checked.stdout)["items"]} == {"Service", "Job"}
     workers, launcher = (jobs[name]["spec"]["template"]["spec"] for name in ("old", "old-launcher"))
     line = "roundel pod --service old --grace-period 85 --min-np 16 --slots-per-host 4"
     line += " --metrics-port 0.0.0.0:9400 --checkpoint-dir /data/run7 -- python train.py --steps 3000000"
@@ -205,9 +206,9 @@ def test_the_values_of_the_first_release_give_the_same_pods(kubernetes):
         assert pod["imagePullSecrets"] == [{"name": "registry"}]
         assert pod["volumes"][-1]["name"] == "data"
         assert (pod["securityContext"]["runAsUser"], pod["automountServiceAccountToken"]) == (10001, False)
-    assert workers["containers"][0]["env"] == [{"name": "NCCL_DEBUG", "value": "INFO"}]
+    assert workers["containers"][0]["env"][-1] == {"name": "NCCL_DEBUG", "value": "INFO"}
     assert workers["containers"][0]["resources"]["limits"] == {"amd.com/gpu": "8", "memory": "900Gi"}
-    assert (workers["nodeSelector"], workers["tolerations"][0]["key"]) == ({"pool": "gpus"}, "gpus")
+    assert (workers["nodeSelector"], workers["tolerations"][-1]["key"]) == ({"pool": "gpus"}, "gpus")
     assert "podAntiAffinity" in workers["affinity"]
     assert not {"nodeSelector", "affinity"} & set(launcher)
     assert launcher["containers"][0]["resources"] == {"requests": {"cpu": "1", "memory": "128Mi"}}
@@ -400,16 +401,27 @@ def test_pods_that_are_evicted_or_preempted_do_not_count_even_if_they_must_be_ki
     assert not kubernetes.get("job", "train")["status"].get("failed")
 
 
+def test_a_deleted_pod_that_cannot_drain_in_time_does_not_count(kubernetes, release):
+    elastic = {"enabled": True, "backoffLimit": 0}
+    release.install(pods=1, command=TRAIN, gracePeriodSeconds=4, elastic=elastic)
+    release.await_training(1)
+    # It alone holds the state, so it stays for as long as it can.
+    kubernetes.run("kubectl", "delete", "pod", release.running(0))
+    status = kubernetes.get("job", "train")["status"]
+    assert not any(map(status.get, ("failed", "uncountedTerminatedPods", "conditions"))), status
+
+
 def test_a_lost_node_is_replaced_with_its_launcher_and_trains_no_more_when_it_is_back(kubernetes, release):
     kept, lost = NODES
     with kubernetes.cordoned(kept):
         elastic = {"enabled": True, "lostNodeSeconds": 0, "backoffLimit": 0}
         release.install(pods=1, command=TRAIN, gracePeriodSeconds=2, elastic=elastic)
         status = release.await_training(1)
+        release.upgrade("elastic.replaceLostPods=true")
         release.wait(lambda: "watching" in "".join(release.logs("train-pod-gc")), "pod-gc")
     stranded = release.processes()
     with kubernetes.cordoned(lost):
-        release.scale(3)
+        release.upgrade("pods=3")
         status = release.await_training(3, after=status["generation"])
     launcher, before = release.running(), release.workers()
 
@@ -475,7 +487,7 @@ def test_a_static_job_that_loses_a_node_fails(kubernetes, release):
 
 @pytest.mark.long
 def test_without_pod_gc_a_lost_nodes_pod_is_replaced_once_the_node_is_out_of_service(kubernetes, release):
-    elastic = {"enabled": True, "lostNodeSeconds": 0, "replaceLostPods": False}
+    elastic = {"enabled": True, "lostNodeSeconds": 0}
     with kubernetes.cordoned(NODES[0]):
         release.install(pods=1, command=TRAIN, gracePeriodSeconds=1, elastic=elastic)
         release.await_training(1)
@@ -493,7 +505,11 @@ def test_without_pod_gc_a_lost_nodes_pod_is_replaced_once_the_node_is_out_of_ser
 def test_a_release_is_installed_again_while_its_old_pods_linger(
     kubernetes, release, tmp_path, is_elastic, own_key
 ):
-    values = {"pods": 2, "command": TRAIN, "elastic": {"enabled": is_elastic, "minWorkers": 2}}
+    values = {
+        "pods": 2,
+        "command": TRAIN,
+        "elastic": {"enabled": is_elastic, "minWorkers": 2, "replaceLostPods": True},
+    }
     if own_key:
         subprocess.run([ROUNDEL, "keygen", tmp_path / "key"], check=True, timeout=20)
         kubernetes.run("kubectl", "create", "secret", "generic", "own", f"--from-file={tmp_path / 'key'}")

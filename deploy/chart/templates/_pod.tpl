@@ -32,6 +32,9 @@ roundel/installation: {{ quote . }}
 {{- kindIs "string" . | ternary . (toJson .) }}
 {{- end }}
 
+{{/* YAML would take this one character of JSON for the end of a line. */}}
+{{- define "roundel.json" }}{{ toJson . | replace "\u0085" "\\u0085" }}{{ end }}
+
 {{- define "roundel.port" }}{{ .Values.port | default 7117 }}{{ end }}
 
 {{/* The line that every pod runs. An elastic job's must not depend on `pods`, since a Job's pods cannot change. */}}
@@ -53,7 +56,7 @@ roundel/installation: {{ quote . }}
 {{- with .Values.workersPerPod }}{{ $words = concat $words (list "--slots-per-host" .) }}{{ end }}
 {{- with .Values.metricsPort }}{{ $words = concat $words (list "--metrics-port" (printf "0.0.0.0:%d" (int .))) }}{{ end }}
 {{- range concat $words .Values.options (list "--") .Values.command }}
-- {{ include "roundel.text" . | replace "$" "$$" | toJson }}
+- {{ include "roundel.text" . | replace "$" "$$" | include "roundel.json" }}
 {{- end }}
 {{- end }}
 
@@ -103,7 +106,10 @@ annotations:
 {{- if eq $field "ports" }}{{ $value = concat ($fields.ports | default list) $value }}{{ end }}
 {{- $_ := set $fields $field $value }}
 {{- end }}
-{{- toYaml $fields }}
+{{- /* As JSON, since Helm erases "<no value>" from what a template gives. */}}
+{{- range $field, $value := $fields }}
+{{ $field }}: {{ include "roundel.json" $value }}
+{{- end }}
 {{- end }}
 
 {{/*
@@ -119,12 +125,12 @@ metadata:
   name: {{ .name | quote }}
   {{- include "roundel.metadata" (list $labels .values.labels .values.annotations) | indent 2 }}
 spec:
-  {{- include "roundel.extend" (list .job .values.extraJobSpec "extraJobSpec") | nindent 2 }}
+  {{- include "roundel.extend" (list .job .values.extraJobSpec "extraJobSpec") | indent 2 }}
   template:
     metadata:
       {{- include "roundel.metadata" (list .labels .values.podLabels .values.podAnnotations) | indent 6 }}
     spec:
-      {{- include "roundel.extend" (list (include "roundel.pod" .) .values.extraPodSpec "extraPodSpec") | nindent 6 }}
+      {{- include "roundel.extend" (list (include "roundel.pod" .) .values.extraPodSpec "extraPodSpec") | indent 6 }}
       containers:
         - {{ include "roundel.extend" (list (include "roundel.container" .) .values.extraContainerSpec "extraContainerSpec") | indent 10 | trim }}
 {{- end }}
@@ -148,9 +154,13 @@ dnsPolicy: ClusterFirstWithHostNet
 {{- end }}
 {{- $tolerations := .values.tolerations | default list }}
 {{- if and $all.elastic.enabled (hasKey $all.elastic "lostNodeSeconds") }}
-{{- /* The first that matches a taint counts, so the user's own come first. */}}
-{{- range list "unreachable" "not-ready" }}
-{{- $tolerations = append $tolerations (dict "key" (print "node.kubernetes.io/" .) "operator" "Exists" "effect" "NoExecute" "tolerationSeconds" $all.elastic.lostNodeSeconds) }}
+{{- $named := list }}
+{{- range $tolerations }}{{ if ne (get . "effect") "NoSchedule" }}{{ $named = append $named .key }}{{ end }}{{ end }}
+{{- /* The first that matches a taint counts, and one without a key matches all. */}}
+{{- range list "node.kubernetes.io/not-ready" "node.kubernetes.io/unreachable" }}
+{{- if not (has . $named) }}
+{{- $tolerations = prepend $tolerations (dict "key" . "operator" "Exists" "effect" "NoExecute" "tolerationSeconds" $all.elastic.lostNodeSeconds) }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- with $tolerations }}

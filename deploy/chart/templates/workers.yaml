@@ -34,6 +34,10 @@ volumes:
 {{- $env := list }}
 {{- $ports := list }}
 {{- if .Values.writableHome }}{{ $env = append $env (dict "name" "HOME" "value" "/var/home") }}{{ end }}
+{{- if .Values.elastic.enabled }}
+{{- /* The kill at the end of the grace period would count as a failure. */}}
+{{- $env = append $env (dict "name" "ROUNDEL_DRAIN_TIMEOUT" "value" (max 1 (sub .Values.gracePeriodSeconds 3) | toString)) }}
+{{- end }}
 {{- if .Values.hostNetwork }}
 {{- /* The host name is the node's. The scheduler gives no node two pods that declare one port. */}}
 {{- $index := dict "fieldPath" "metadata.annotations['batch.kubernetes.io/job-completion-index']" }}

@@ -58,6 +58,26 @@ TEST_CASE("when pods fall silent, the others go on only once the cluster's DNS h
   }
 }
 
+TEST_CASE("a job that has gone on without silent pods is halted if DNS falls silent within a minute") {
+  Elastic job({.on_failure = OnFailure::kReplace, .hosts_are_pods = true});
+  const auto pass_with_dns = [&](int time) {
+    for (; time > 0; --time) {
+      job.on(event::Listed{{{0, "a", "", 2}, {1, "b", "", 1}}});
+      job.pass(seconds(1));
+    }
+  };
+  pass_with_dns(6);
+  job.rejoin(0, 1);
+  REQUIRE(job.rejoin(1, 1) == "form 7.2: 0/0 0/1");
+  const bool is_soon = GENERATE(true, false);
+  pass_with_dns(is_soon ? 30 : 70);
+  CHECK(job.pass(seconds(21)) == (is_soon ? "abort 2: rank 0" : ""));
+  if (!is_soon) return;
+  job.rejoin(0, 2);
+  CHECK(job.rejoin(1, 2).empty());
+  CHECK(job.pass(seconds(20)) == "step aside");
+}
+
 TEST_CASE_METHOD(Elastic, "a replacement is not waited for, and is taken in at a commit") {
   exit(1, 1);
   CHECK(tick(Duration(100)) == "start");
