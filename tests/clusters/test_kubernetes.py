@@ -243,7 +243,8 @@ def test_the_pytorch_example_trains_on_the_nodes_own_network_with_all_that_a_sit
     data = os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
     variables = {"PYTHONPATH": packages, "FASHION_MNIST": data, "OMP_NUM_THREADS": "1"}
     script = """
-        touch ~/file && python -c 'import roundel; print(roundel.__file__)' && echo "$(hostname) $0" && exec "$@"
+        touch ~/file && python -c 'import roundel; print(roundel.__file__)' &&
+        echo "$(hostname) $0" && exec "$@"
     """
     release.install(
         lent=[packages, examples, data],
@@ -321,7 +322,7 @@ def test_a_job_whose_worker_always_runs_out_of_memory_fails_and_says_why(release
 
 
 def test_a_job_whose_whole_container_is_always_killed_for_memory_fails_and_says_why(release):
-    """With cgroups of version 2 the kernel kills all of a container. Here it kills one process, and we the rest."""
+    """With cgroup v2 the kernel kills a whole container. Here it kills one process, and we the rest."""
     hog = """if 1:
         import os, time
         held = b'x' * 366 * 2**20

@@ -1,4 +1,4 @@
-"""The launcher's pod of Kubeflow's mpi-operator, imitated: its variables and files, and hosts that start late."""
+"""Kubeflow's mpi-operator, imitated: its launcher's variables and files, and hosts that start late."""
 
 import pytest
 
