@@ -208,7 +208,7 @@ std::string Registrar::describe_missing() const {
   if (!rendezvous_.ranks.empty()) return list_ranks(find_missing_ranks());
   constexpr size_t kMostNamed = 4;
   const size_t missing = rendezvous_.least_nodes - std::min<size_t>(rendezvous_.least_nodes, by_name_.size());
-  const std::string count = concat(missing, " of the ", rendezvous_.least_nodes, " nodes");
+  std::string count = concat(missing, " of the ", rendezvous_.least_nodes, " nodes");
   if (by_rank_.size() != by_name_.size() || rendezvous_.least_nodes != rendezvous_.most_nodes) return count;
   std::string list;
   for (uint32_t rank = 0, named = 0; rank < rendezvous_.most_nodes && named < kMostNamed; ++rank) {
