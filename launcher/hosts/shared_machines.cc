@@ -69,7 +69,8 @@ SharedMachines::Ruling SharedMachines::rule(uint32_t host) const {
   for (const uint32_t neighbour : neighbours(host)) {
     const Known& other = hosts_.at(neighbour);
     if (!other.is_accepted || own.gpus.value().may_share || other.gpus.value().may_share) continue;
-    const std::string both = concat(other.name, " and ", own.name, " are one machine");
+    const std::string both = concat(hosts_.at(std::min(host, neighbour)).name, " and ",
+                                    hosts_.at(std::max(host, neighbour)).name, " are one machine");
     const auto ours = in_use(own);
     const auto theirs = in_use(other);
     if (const auto shared = std::ranges::find_first_of(ours, theirs); shared != ours.end()) {

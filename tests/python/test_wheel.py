@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, Job, program
-from harness.needs import AS_ROOT, PATH, need, need_namespaces
+from harness.needs import AS_ROOT, PATH, need, need_namespaces, need_programs
 
 pytestmark = pytest.mark.timeout(1200)
 EXAMPLE = ROOT / "examples" / "python" / "train_torch.py"
@@ -110,6 +110,15 @@ def test_one_wheel_serves_every_python_and_needs_no_framework_or_library_of_the_
         outside = re.findall(r"=> /(?:usr/)?lib/\S*/(\S+)", output_of("ldd", tmp_path / "roundel" / binary))
         names = {name.partition(".")[0] for name in outside}
         assert {"libc"} <= names <= {"libc", "libm", "libdl", "librt", "libpthread", "libresolv", "libgcc_s"}
+
+
+def test_under_mpirun_the_wheel_finds_its_own_command(wheel, cluster, tmp_path, request):
+    need_programs("mpirun.mpich")
+    python = install(tmp_path / "environment", wheel) / "python"
+    source = "import horovod.numpy as hvd; hvd.init(); print(hvd.allgather_object(hvd.rank()))"
+    command = [shutil.which("mpirun.mpich"), "-np", 2, python, "-c", source]
+    result = start(command, {"PATH": "/usr/bin:/bin"}, tmp_path, request, cluster).wait(linger=10)
+    assert (result.status, result.stdout.count("[0, 1]")) == (0, 2), result
 
 
 def test_the_wheel_trains_the_example_on_two_hosts_and_survives_a_kill(wheel, cluster, tmp_path, request):

@@ -137,7 +137,7 @@ def pods_behind(launcher, line):
     for name, text in scripts.items():
         (launcher.directory / name).write_text(text)
         (launcher.directory / name).chmod(0o755)
-    return {"OMPI_MCA_plm_rsh_agent": str(launcher.directory / "kubexec.sh")}
+    return {"OMPI_MCA_plm_rsh_agent": str(launcher.directory / "kubexec.sh"), "ROUNDEL_SHARE_GPUS": "1"}
 
 
 @pytest.mark.parametrize("words", ["${POD_NAME}", '-i "${POD_NAME}"'])

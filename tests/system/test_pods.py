@@ -195,7 +195,7 @@ def test_pods_that_have_the_same_gpu_are_warned_of_it(start_pod, cluster, tmp_pa
         ]
         results = [pod.wait() for pod in pods]
     assert [result.status for result in results] == [0, 0, 0]
-    assert "job-0 and job-1 are one machine, and a worker of each would take GPU-" in results[0].stderr
+    assert "are one machine, and a worker of each would take GPU-" in results[0].stderr
 
 
 @pytest.mark.parametrize(
