@@ -26,6 +26,24 @@ TEST_CASE("ranks with 5, 7, 9 and more batches of sparse and dense gradients") {
   require_usable(job);
 }
 
+TEST_CASE("the last to join is the one that has done the most, whatever the clocks say", "[cpu]") {
+  const Context job;
+  std::vector<int> token{1};
+  if (job.rank() != 0) {
+    job.recv(token, 0);
+    REQUIRE(job.join() == 0);
+    return;
+  }
+  std::vector<int> sum{1};
+  int32_t last = -1;
+  Request batch = job.allreduce_async(sum, sum);
+  Request joined = job.join_async(&last);
+  for (int rank = 1; rank < job.size(); ++rank) job.send(token, rank);
+  batch.wait();
+  joined.wait();
+  REQUIRE(last == 0);
+}
+
 TEST_CASE("a joined rank changes no reduction, whatever the operator and scale") {
   const Context job;
   const int joiner = job.size() == 1 ? -1 : 0;

@@ -1,7 +1,9 @@
 #include "runtime/engine/execution/executor.h"
 
 #include <algorithm>
+#include <array>
 #include <tuple>
+#include <utility>
 
 #include "collectives/algorithms/algorithms.h"
 #include "collectives/algorithms/chain.h"
@@ -49,6 +51,7 @@ InlinePayload Executor::as_inline_payload(const Operation& operation) const {
 void Executor::run(const Operations& operations, Trace* trace) {
   space_.trace = trace;
   items_.clear();
+  for (const Operation* operation : operations) missed_ += operation->stand_in ? 1 : 0;
   for (Operation* operation : operations) list_items(*operation);
   space_.gpu = gpu_run_.get();
   run_items();
@@ -129,13 +132,18 @@ void Executor::run_alike(Items items) {
   }
 }
 
-// The last to join has waited least. That needs no common clock, if all look at theirs right after an
-// exchange.
+// The last to join has missed the fewest operations, and so has the newest weights. Of several such, it has
+// waited least. That needs no common clock, if all look at theirs right after an exchange, but a rank that is
+// off its core just then seems to have waited longer.
 void Executor::finish_join(const Operation& join) {
   space_.group.exchange(0);
-  const uint64_t waited = join.waited(Clock::now());
-  const std::vector<uint64_t> all = collectives::gather_numbers(space_.group, {&waited, 1});
-  const auto last = static_cast<int>(std::min_element(all.begin(), all.end()) - all.begin());
+  const std::array<uint64_t, 2> own{std::exchange(missed_, 0), join.waited(Clock::now())};
+  const std::vector<uint64_t> all = collectives::gather_numbers(space_.group, own);
+  const auto lead_of = [&](size_t member) { return std::pair(all[2 * member], all[2 * member + 1]); };
+  int last = 0;
+  for (int member = 1; member < space_.layout().size(); ++member) {
+    if (lead_of(member) < lead_of(last)) last = member;
+  }
   if (join.last_to_join != nullptr) *join.last_to_join = space_.layout().rank(last);
 }
 

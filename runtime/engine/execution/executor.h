@@ -41,6 +41,7 @@ class Executor {
   Gpu* gpu_;
   collectives::nccl::GroupInfo group_info_;
   std::unique_ptr<GpuRun> gpu_run_;
+  uint64_t missed_ = 0;  ///< Operations that have run without this rank since it joined.
   bool has_used_gpu_ = false;
   uint64_t threshold_ = 0;
   bool fuse_groups_with_others_ = true;
