@@ -241,13 +241,16 @@ void check_is_only_launcher(const Arguments& arguments, Notes& notes) {
                            "itself. For one job, add --nnodes $PET_NNODES, or use `roundel pod`"));
   }
   std::string twice;
+  const char* sign = "SLURM_STEP_NUM_TASKS";
   if (const std::optional<SlurmStep> step = step_of_launchers()) {
     twice = concat("srun has started this launcher ", step->tasks, " times");
   } else if (variable("ROUNDEL_AGENT").empty()) {
     // Rank 0 may be the only one that starts a launcher.
     for (const auto& [launcher, name] : kSigns) {
-      if (const std::string rank = variable(name); is_digits(rank) && rank != "0")
+      if (const std::string rank = variable(name); is_digits(rank) && rank != "0") {
         twice = concat(launcher, " has started this launcher several times (", name, " is ", rank, ')');
+        sign = name;
+      }
     }
   }
   if (twice.empty()) {
@@ -266,7 +269,8 @@ void check_is_only_launcher(const Arguments& arguments, Notes& notes) {
                            "; with --standalone, each runs a job of its own on the GPUs that it sees");
   refuse(twice,
          ", and each would start the whole job; call it once, by itself, or once on each node with "
-         "--nnodes. If each is meant to run a job of its own, add --standalone");
+         "--nnodes. If each is meant to run a job of its own, ",
+         arguments.has("hosts") ? concat("unset ", sign) : "add --standalone");
 }
 
 }  // namespace roundel::launcher

@@ -170,12 +170,12 @@ def test_pet_variables_yield_to_flags_and_leave_roundels_own_commands_alone(roun
     variables = shown(roundel.run("--role", "flag", "show", env=env), 1)["variables"]
     assert [variables[name] for name in ("ROLE_NAME", "TORCHELASTIC_MAX_RESTARTS")] == ["flag", "4"]
     env["PET_NNODES"] = "2"
-    assert "PET_NNODES is '2', but" in roundel.run("show", env=env, status=2).stderr
+    assert "a job of several nodes needs a master" in roundel.run("show", env=env, status=2).stderr
     assert roundel.run("-np", 1, "printenv", "ROLE_NAME", env=env).stdout == "[0]<stdout>:default\n"
 
 
 def test_torchruns_variables_describe_a_job_of_several_hosts_and_not_an_enclosing_one(roundel):
-    outer = {"TORCHELASTIC_USE_AGENT_STORE": "True", "TORCHELASTIC_RUN_ID": "outer", "ROLE_RANK": "7"}
+    outer = {"TORCHELASTIC_USE_AGENT_STORE": "True", "TORCHELASTIC_RUN_ID": "outer", "ROLE_RANK": "0"}
     result = roundel.run("-H", "localhost:2,127.0.0.2:1", "show.py", env=outer)
     first, _, last = ranks = [shown(result, rank)["variables"] for rank in range(3)]
     names = ["ROLE_RANK", "ROLE_WORLD_SIZE", "GROUP_WORLD_SIZE", "TORCHELASTIC_USE_AGENT_STORE"]
