@@ -1,6 +1,7 @@
 #pragma once
 
 #include "launcher/cli/arguments.h"
+#include "launcher/text/refusal.h"
 
 // Kubeflow's mpi-operator makes a launcher's pod beside the workers' pods, and names their hostfile in the
 // variable that the job's MPI would read.

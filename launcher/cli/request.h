@@ -57,7 +57,8 @@ struct DryRun {
 };
 
 /// What the command line asks for. Options are a job to run.
-using Request = std::variant<Reply, Options, DryRun, CheckBuild, DoctorOptions, ServeAgent, ServeDaemon,
-                             CheckDaemon, MakeKey, ServeNode, StatusQuery, CheckpointTask, PodGc, ListGpus, AdopterOptions>;
+using Request =
+    std::variant<Reply, Options, DryRun, CheckBuild, DoctorOptions, ServeAgent, ServeDaemon, CheckDaemon,
+                 MakeKey, ServeNode, StatusQuery, CheckpointTask, PodGc, ListGpus, AdopterOptions>;
 
 }  // namespace roundel::launcher

@@ -25,7 +25,7 @@ def test_a_worker_gets_the_jobs_variables_back_and_its_helpers_run_alone(roundel
     result = roundel.run("-np", 2, *wrapper, sys.executable, "-c", WORKER, env=env)
     for rank in range(2):
         assert result.lines(rank) == ["helper 1", "helper 1", f"2 {rank} -1 False"]
-        # Before its parent has joined, a helper may be the program itself, below a wrapper that imports Roundel.
+        # Before its parent has joined, it may be the program, below a wrapper that imports Roundel.
         assert sum("this process runs alone" in line for line in result.lines(rank, "stderr")) == 1
     assert result.stderr.count("\n") == 3
 

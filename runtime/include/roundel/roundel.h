@@ -460,7 +460,8 @@ ROUNDEL_API roundel_status roundel_barrier_async(roundel_context* context, const
 /* For a rank that has run out of work: finishes once every member has joined. Meanwhile this rank adds
  * nothing to the others' allreduces and allgathers, and counts as having entered their barriers. An average
  * still divides by N. Their other operations fail as a mismatch. `last_rank` may be NULL; it gets the rank
- * that joined last, the same on all: one that has taken part in the most operations. The options' name is not used. */
+ * that joined last, the same on all: one that has taken part in the most operations. The options' name is not
+ * used. */
 ROUNDEL_API roundel_status roundel_join(roundel_context* context, const roundel_options* options,
                                         int32_t* last_rank);
 ROUNDEL_API roundel_status roundel_join_async(roundel_context* context, const roundel_options* options,
