@@ -1,6 +1,6 @@
 # build/bench/time_<library>: the same compiled timing loop, linked with one back end each.
-set(sources timing/allreduce.cc timing/core_probe.cc timing/main.cc timing/ramp.cc timing/resident_memory.cc
-            timing/timing_loop.cc timing/transfers.cc)
+set(sources timing/allreduce.cc timing/common_clock.cc timing/core_probe.cc timing/main.cc timing/ramp.cc
+            timing/resident_memory.cc timing/shared_memory.cc timing/timing_loop.cc timing/transfers.cc)
 add_library(timing_loop OBJECT ${sources})
 roundel_unify(timing ${sources})
 target_link_libraries(timing_loop PRIVATE roundel_common)

@@ -1,6 +1,7 @@
 """The cases, each with its target."""
 
 import dataclasses
+from collections.abc import Mapping
 
 from comparison import tuning
 from comparison.case import Case, Point
@@ -32,6 +33,11 @@ _ALLREDUCES = {form: f"allreduce/{form}" for form in ("in-place", "out-of-place"
 _IN_PLACE = {"in-place": "allreduce/in-place"}
 _OTHER_OPERATIONS = {name: name for name in ("broadcast", "allgather", "reducescatter", "alltoall")}
 _MIDDLE_SIZES = (64 * KIB, 256 * KIB, MIB, 4 * MIB, 16 * MIB)
+_EVERY_SIZE = (8, 64, 256, KIB, 4 * KIB, 16 * KIB, *_MIDDLE_SIZES, 64 * MIB)
+
+
+def _also_rewritten(forms: Mapping[str, str]) -> dict[str, str]:
+    return {form + how: workload + how for form, workload in forms.items() for how in ("", "/rewritten")}
 
 
 def _level(_: Point) -> float:
@@ -44,7 +50,7 @@ def _allreduce_target(point: Point) -> float | None:
         return 1.0
     if point.size <= 16 * MIB:
         return 2.5
-    return 1.5 if point.size == 128 * MIB else None
+    return 1.5 if point.size == 128 * MIB else 1.0
 
 
 def _shared_target(point: Point) -> float | None:
@@ -54,9 +60,7 @@ def _shared_target(point: Point) -> float | None:
 
 def _tcp_target(point: Point) -> float | None:
     assert point.size is not None
-    if point.size <= MIB:
-        return 1.0
-    return 1.25 if point.size >= 16 * MIB else None
+    return 1.25 if point.size >= 16 * MIB else 1.0
 
 
 _COLLECTIVE_CASES = (
@@ -65,8 +69,8 @@ _COLLECTIVE_CASES = (
         title="float32 sum, 2 ranks of one host",
         layout=_PAIR,
         rounds=5,
-        forms=_ALLREDUCES,
-        sizes=(8, KIB, *_MIDDLE_SIZES, 128 * MIB),
+        forms=_also_rewritten(_ALLREDUCES),
+        sizes=_EVERY_SIZE,
         tuning=tuning.for_allreduce,
         beside_copy=True,
         target=_allreduce_target,
@@ -87,34 +91,38 @@ _COLLECTIVE_CASES = (
         title="float32 sum, 2 hosts with a rank each",
         layout=_TCP_PAIR,
         rounds=3,
-        forms=_ALLREDUCES,
-        sizes=(8, KIB, 64 * KIB, MIB, 16 * MIB, 64 * MIB),
+        forms=_also_rewritten(_ALLREDUCES),
+        sizes=_EVERY_SIZE,
         tuning=tuning.for_allreduce,
         target=_tcp_target,
     ),
-    *(
-        CollectiveCase(
-            name=name,
-            title=f"float32 sum, {where}",
-            layout=layout,
-            rounds=3,
-            forms=_IN_PLACE,
-            sizes=(8, KIB, 64 * KIB, MIB, 16 * MIB),
-            tuning=tuning.for_allreduce,
-            target=_level,
-        )
-        for name, where, layout in (
-            ("four", "4 ranks of one host", Layout(slots=4)),
-            ("2+2", "2 hosts with 2 ranks each", Layout(hosts=2, slots=2)),
-        )
+    CollectiveCase(
+        name="four",
+        title="float32 sum, 4 ranks of one host",
+        layout=Layout(slots=4),
+        rounds=3,
+        forms=_IN_PLACE,
+        sizes=(8, KIB, 64 * KIB, MIB, 16 * MIB),
+        tuning=tuning.for_allreduce,
+        target=_level,
+    ),
+    CollectiveCase(
+        name="2+2",
+        title="float32 sum, 2 hosts with 2 ranks each",
+        layout=Layout(hosts=2, slots=2),
+        rounds=3,
+        forms=_also_rewritten(_ALLREDUCES),
+        sizes=_EVERY_SIZE,
+        tuning=tuning.for_allreduce,
+        target=_tcp_target,
     ),
     CollectiveCase(
         name="operations",
         title="the other operations, 2 ranks of one host",
         layout=_PAIR,
         rounds=5,
-        forms=_OTHER_OPERATIONS,
-        sizes=(MIB, 16 * MIB),
+        forms=_also_rewritten(_OTHER_OPERATIONS),
+        sizes=_EVERY_SIZE,
         tuning=tuning.for_other_operations,
         target=_level,
     ),
@@ -123,8 +131,8 @@ _COLLECTIVE_CASES = (
         title="the other operations, 2 hosts with a rank each",
         layout=_TCP_PAIR,
         rounds=3,
-        forms=_OTHER_OPERATIONS,
-        sizes=(MIB, 16 * MIB),
+        forms=_also_rewritten(_OTHER_OPERATIONS),
+        sizes=_EVERY_SIZE,
         tuning=tuning.for_other_operations,
         target=_level,
     ),

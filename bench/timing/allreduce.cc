@@ -38,9 +38,14 @@ class Allreduce final : public Workload {
   }
 
   void prepare() override {
+    if (!in_place_) std::ranges::for_each(outputs_, spoil);
+    rewrite(1);
+  }
+
+  void rewrite(float scale) override {
+    unit_ = kUnit * scale;
     for (size_t t = 0; t < inputs_.size(); ++t) {
-      if (!in_place_) spoil(outputs_[t]);
-      fill_ramp(inputs_[t], kUnit * static_cast<float>((t + 1) * (backend_.rank() + 1)));
+      fill_ramp(inputs_[t], unit_ * static_cast<float>((t + 1) * (backend_.rank() + 1)));
     }
   }
 
@@ -54,7 +59,7 @@ class Allreduce final : public Workload {
 
   void verify(size_t runs) const override {
     const double ranks = backend_.size();
-    const double first_sum = kUnit * ranks * (ranks + 1) / 2;
+    const double first_sum = unit_ * ranks * (ranks + 1) / 2;
     const double growth = in_place_ ? std::pow(ranks, runs - 1) : 1;
     size_t wrong = 0;
     for (size_t t = 0; t < outputs_.size(); ++t) {
@@ -66,6 +71,7 @@ class Allreduce final : public Workload {
  private:
   Backend& backend_;
   bool in_place_;
+  float unit_ = kUnit;
   std::vector<Buffer> buffers_;
   std::vector<std::span<float>> inputs_;
   std::vector<std::span<float>> outputs_;

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 
 #include "backend.h"
 
@@ -15,9 +16,6 @@ class CoreProbe {
  public:
   /// Every rank must construct one. They must share the folder for temporary files.
   explicit CoreProbe(Backend& backend);
-  ~CoreProbe();
-  CoreProbe(const CoreProbe&) = delete;
-  CoreProbe& operator=(const CoreProbe&) = delete;
 
   /// The seconds that a cache line takes there and back. Both ranks must call it together. A job of another
   /// size gets 0.
@@ -27,7 +25,7 @@ class CoreProbe {
   void bounce();
 
   int rank_;
-  std::atomic<uint64_t>* hops_ = nullptr;  // Shared. Even while it is rank 0's turn.
+  std::shared_ptr<std::atomic<uint64_t>> hops_;  // Shared. Even while it is rank 0's turn.
   uint64_t bounces_ = 0;
 };
 

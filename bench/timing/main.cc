@@ -32,6 +32,9 @@ constexpr const char* kUsage =
        time_LIBRARY once                       join, do one checked allreduce and leave
        time_LIBRARY idle FILE                  between two allreduces, all ranks wait for a lock on FILE
        time_LIBRARY waiting FILE               only rank 0 does, and the others wait for it in the second
+A WORKLOAD is timed back to back, unless it ends in one of these:
+       /rewritten   call by call, with the input written anew before each; all ranks must be on one machine
+       /sustained   as the mean of one long batch, for busy cores; not for a sum in place, which would overflow
 )";
 
 using MakeWorkload = std::function<std::unique_ptr<Workload>(Backend&, size_t count)>;
@@ -54,14 +57,24 @@ const std::map<std::string, MakeWorkload> kWorkloads = {
     {"copy", make_copy},
 };
 
+const std::map<std::string, Method> kMethods = {{"/rewritten", Method::kRewritten},
+                                                {"/sustained", Method::kSustained}};
+
 struct Point {
-  std::string workload;
+  std::string name;  // The workload's, and then the method's.
+  std::string workload = name;
+  Method method = Method::kBackToBack;
   size_t bytes = 0;
 };
 
 Point parse_point(const std::string& text) {
   const size_t colon = text.find(':');
   Point point{text.substr(0, colon)};
+  for (const auto& [suffix, method] : kMethods) {
+    if (!point.name.ends_with(suffix)) continue;
+    point.workload.resize(point.name.size() - suffix.size());
+    point.method = method;
+  }
   if (!kWorkloads.contains(point.workload)) {
     std::string known;
     for (const auto& entry : kWorkloads) known += " " + entry.first;
@@ -111,12 +124,12 @@ std::vector<Point> parse_points(std::span<const std::string> arguments) {
 }
 
 void report(Backend& backend, const std::vector<Point>& points,
-            const std::function<void(Workload&, std::ostream&)>& print_figures) {
+            const std::function<void(Workload&, Method, std::ostream&)>& print_figures) {
   // Held back, since output wakes the launcher, which would take a core from the ranks being timed.
   std::ostringstream results;
-  for (const auto& [name, bytes] : points) {
+  for (const auto& [name, workload, method, bytes] : points) {
     results << "result " << backend.size() << ' ' << name << ' ' << bytes << ' ';
-    print_figures(*kWorkloads.at(name)(backend, bytes / sizeof(float)), results);
+    print_figures(*kWorkloads.at(workload)(backend, bytes / sizeof(float)), method, results);
     results << '\n';
   }
   if (backend.rank() == 0) std::cout << results.str() << std::flush;
@@ -124,9 +137,9 @@ void report(Backend& backend, const std::vector<Point>& points,
 
 void time_points(const std::vector<Point>& points) {
   const std::unique_ptr<Backend> backend = join_job();
-  CoreProbe probe(*backend);
-  report(*backend, points, [&](Workload& workload, std::ostream& line) {
-    const Measurement measured = measure(*backend, probe, workload);
+  TimingLoop loop(*backend);
+  report(*backend, points, [&](Workload& workload, Method method, std::ostream& line) {
+    const Measurement measured = loop.measure(workload, method);
     line << measured.run << ' ' << measured.core_round_trip << ' ' << measured.runs;
   });
 }
@@ -135,7 +148,7 @@ void time_points(const std::vector<Point>& points) {
 void weigh_points(const std::vector<Point>& points) {
   const size_t before_joining = resident_bytes();
   const std::unique_ptr<Backend> backend = join_job();
-  report(*backend, points, [&](Workload& workload, std::ostream& line) {
+  report(*backend, points, [&](Workload& workload, Method /*method*/, std::ostream& line) {
     reset_peak_resident_bytes();
     const double seconds = time_batch(*backend, workload, 1);
     const auto ours = static_cast<double>(before_joining + workload.buffer_bytes());

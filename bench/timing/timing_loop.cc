@@ -8,23 +8,13 @@ namespace timing {
 namespace {
 
 constexpr double kWarmUpSeconds = 0.002;
-constexpr double kBatchSeconds = 0.004;
-constexpr double kMeasuringSeconds = 0.02;
+constexpr double kBatchSeconds = 0.002;
+constexpr double kMeasuringSeconds = 0.01;
 constexpr size_t kFewestBatches = 3;
+// Some dozens of the scheduler's time slices.
+constexpr double kSustainedSeconds = 0.15;
 
-/// Returns how many runs make a batch.
-size_t warm_up(Backend& backend, Workload& workload) {
-  // The first run pays for connections and page faults, and is not counted.
-  time_batch(backend, workload, 1);
-  size_t runs = 1;
-  for (double spent = 0; spent < kWarmUpSeconds;) {
-    const double seconds = time_batch(backend, workload, runs);
-    spent += seconds;
-    runs =
-        std::clamp<size_t>(static_cast<size_t>(kBatchSeconds / seconds * runs), 1, workload.longest_batch());
-  }
-  return runs;
-}
+double in_seconds(Clock::duration duration) { return std::chrono::duration<double>(duration).count(); }
 
 double median(std::vector<double>& values) {
   std::ranges::sort(values);
@@ -36,22 +26,73 @@ double median(std::vector<double>& values) {
 double time_batch(Backend& backend, Workload& workload, size_t runs) {
   workload.prepare();
   backend.barrier();
-  const auto start = std::chrono::steady_clock::now();
+  const Clock::time_point start = Clock::now();
   for (size_t i = 0; i < runs; ++i) workload.run();
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   // Before verifying, which would otherwise compete for memory with a rank that is still being timed.
-  const double slowest = backend.maximum(elapsed.count());
+  const double slowest = backend.maximum(in_seconds(Clock::now() - start));
   workload.verify(runs);
   return slowest;
 }
 
-Measurement measure(Backend& backend, CoreProbe& probe, Workload& workload) {
-  const size_t runs = warm_up(backend, workload);
+TimingLoop::Batch TimingLoop::run_batch(Workload& workload, Method method, size_t runs) {
+  if (method != Method::kRewritten) {
+    const double seconds = time_batch(backend_, workload, runs);
+    return {.timed = seconds, .whole = seconds};
+  }
+  CommonClock& clock = clock_ ? *clock_ : clock_.emplace(backend_);
+  workload.prepare();
+  const Clock::time_point begun = clock.latest(Clock::now());
+  Clock::time_point ended = begun;
+  Clock::duration timed{};
+  for (size_t i = 1; i <= runs; ++i) {
+    if (i > 1) workload.rewrite(static_cast<float>(i));
+    const Clock::time_point start = clock.start_together();
+    workload.run();
+    const Clock::time_point returned = Clock::now();
+    // The library's own, since an MPI may return with data that it sends only during its next call.
+    backend_.barrier();
+    ended = clock.latest(returned);
+    timed += ended - start;
+  }
+  workload.verify(1);
+  return {.timed = in_seconds(timed), .whole = in_seconds(ended - begun)};
+}
+
+/// Returns how many runs make a batch.
+size_t TimingLoop::warm_up(Workload& workload, Method method) {
+  // The first run pays for connections and page faults, and is not counted.
+  run_batch(workload, method, 1);
+  size_t runs = 1;
+  for (double spent = 0; spent < kWarmUpSeconds;) {
+    const double seconds = run_batch(workload, method, runs).whole;
+    spent += seconds;
+    runs =
+        std::clamp<size_t>(static_cast<size_t>(kBatchSeconds / seconds * runs), 1, workload.longest_batch());
+  }
+  return runs;
+}
+
+/// One batch, with no pause in which a wait for a core could hide. Shorter ones find its length.
+Measurement TimingLoop::sustain(Workload& workload) {
+  time_batch(backend_, workload, 1);
+  for (size_t runs = 4;;) {
+    const double seconds = time_batch(backend_, workload, runs);
+    if (seconds >= kSustainedSeconds) return {.run = seconds / runs, .core_round_trip = 0, .runs = runs};
+    // By small factors, since a batch that fitted into one time slice says little of a longer one.
+    runs = static_cast<size_t>(runs * std::clamp(1.3 * kSustainedSeconds / seconds, 1.5, 4.0));
+  }
+}
+
+Measurement TimingLoop::measure(Workload& workload, Method method) {
+  if (method == Method::kSustained) return sustain(workload);
+  CoreProbe& probe = probe_ ? *probe_ : probe_.emplace(backend_);
+  const size_t runs = warm_up(workload, method);
   std::vector<double> batches;
   std::vector<double> round_trips;
-  for (double spent = 0; batches.size() < kFewestBatches || spent < kMeasuringSeconds;
-       spent += batches.back()) {
-    batches.push_back(time_batch(backend, workload, runs));
+  for (double spent = 0; batches.size() < kFewestBatches || spent < kMeasuringSeconds;) {
+    const Batch batch = run_batch(workload, method, runs);
+    spent += batch.whole;
+    batches.push_back(batch.timed);
     round_trips.push_back(probe.round_trip());
   }
   return {

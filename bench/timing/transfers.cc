@@ -38,8 +38,13 @@ class Transfer final : public Workload {
   [[nodiscard]] size_t longest_batch() const override { return kLongestBatch; }
 
   void prepare() override {
-    spoil(output_);
-    for (size_t i = 0; i < sent_.size(); ++i) fill_ramp(input_.subspan(i * block_, block_), sent_[i]);
+    if (!expected_.empty()) spoil(output_);
+    rewrite(1);
+  }
+
+  void rewrite(float scale) override {
+    scale_ = scale;
+    for (size_t i = 0; i < sent_.size(); ++i) fill_ramp(input_.subspan(i * block_, block_), scale * sent_[i]);
   }
 
   void run() override { call_(input_, output_); }
@@ -48,7 +53,7 @@ class Transfer final : public Workload {
     const Steps& steps = expected_.empty() ? sent_ : expected_;
     size_t wrong = 0;
     for (size_t i = 0; i < steps.size(); ++i)
-      wrong += count_wrong(output_.subspan(i * block_, block_), steps[i]);
+      wrong += count_wrong(output_.subspan(i * block_, block_), scale_ * steps[i]);
     require_none_wrong(wrong, output_.size(), rank_);
   }
 
@@ -58,6 +63,7 @@ class Transfer final : public Workload {
   Steps sent_;
   Steps expected_;
   Call call_;
+  float scale_ = 1;
   std::optional<Buffer> input_buffer_;
   std::optional<Buffer> output_buffer_;
   std::span<float> input_;

@@ -15,6 +15,8 @@ class Workload {
   [[nodiscard]] virtual size_t longest_batch() const = 0;
 
   virtual void prepare() = 0;
+  /// Writes the input anew, as prepare() did but `scale` times as large. Runs are then counted from here.
+  virtual void rewrite(float scale) = 0;
   /// The only part that is timed.
   virtual void run() = 0;
   /// Throws unless every element is what `runs` runs should have left.
