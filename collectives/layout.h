@@ -7,7 +7,7 @@
 namespace roundel::collectives {
 
 /// Who is in a group, and where. A member is a position in `ranks`; the members of a host are consecutive,
-/// and the first of them is its leader, which speaks for it over TCP.
+/// and the first of them is its leader, which speaks for it in Group::exchange().
 class Layout {
  public:
   /// `ranks` is sorted, and `host_sizes` adds up to their number. `me` is a member.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <optional>
 #include <span>
+#include <vector>
 
 #include "collectives/group.h"
 #include "collectives/slices.h"
@@ -8,6 +10,13 @@
 // The collective operations of a group. Each picks its method from the layout and the size alone, so all
 // members pick the same. Extra memory does not grow with the tensor.
 namespace roundel::collectives {
+
+inline constexpr int kEveryMember = -1;
+
+/// What allreduce() would give to Group::exchange(), or reducescatter() on a member whose part is `kept`. It
+/// is of kind kNone if they would do otherwise.
+[[nodiscard]] InlinePayload inline_reduction(Group& group, const Reduction& reduction, const std::byte* input,
+                                             std::byte* output, size_t count, std::optional<Slice> kept = {});
 
 /// Every member gets the same bits. `output` is `input`, or apart from it.
 void allreduce(Group& group, const Reduction& reduction, const std::byte* input, std::byte* output,
@@ -27,9 +36,10 @@ void reducescatter(Group& group, const Reduction& reduction, const std::byte* in
 void adasum(Group& group, const Reduction& reduction, const std::byte* input, std::byte* output, size_t count,
             Scratch& scratch);
 
-/// Sends to and receives from each member, by its entry in `pairs`. `longest` bounds every buffer, and is the
-/// same on all members. With a `root`, as in a gather or a scatter, all bytes go to or from that member.
-void alltoall(Group& group, std::span<const SendRecv> pairs, size_t longest, int root = Group::kEveryMember);
+/// Sends to and receives from each member, by its entry in `pairs`. Each side's lie in one array. `longest`
+/// bounds every buffer, and is the same on all members. With a `root`, as in a gather or a scatter, all bytes
+/// go to or from that member.
+void alltoall(Group& group, std::span<const SendRecv> pairs, size_t longest, int root = kEveryMember);
 
 /// Only the root, a member, needs an input.
 void broadcast(Group& group, const std::byte* input, std::byte* output, size_t bytes, int root);

@@ -1,61 +1,99 @@
 #include "collectives/tcp/doubling.h"
 
-#include <array>
-#include <utility>
+#include <algorithm>
 
 #include "collectives/kernels/reduce.h"
 
 namespace roundel::collectives::tcp {
 
-Doubling::Doubling(Mesh& mesh, size_t capacity) : mesh_(mesh), capacity_(capacity) {
-  // Each message ends a cache line, so that its payload begins one.
-  const size_t stride = kCacheLine + round_up(capacity, kCacheLine);
-  std::byte* first = memory_.reserve(2 * stride) + kCacheLine - sizeof(Message);
-  ours_ = new (first) Message{};
-  theirs_ = new (first + stride) Message{};
-}
-
-void Doubling::run(const InlinePayload& inlined) {
-  using Kind = DoublingStep::Kind;
-  for (const auto& [kind, host] : mesh_.steps()) {
-    transfer(mesh_.to_host(host), kind != Kind::kTakeResult, kind != Kind::kGiveResult);
-    if (kind == Kind::kSwap) merge(inlined, mesh_.layout().host() < host);
-    if (kind == Kind::kTakeResult) std::swap(ours_, theirs_);
-  }
-}
-
-void Doubling::transfer(Link& link, bool sends, bool receives) {
-  const auto* out = reinterpret_cast<const std::byte*>(ours_);
-  auto* in = reinterpret_cast<std::byte*>(theirs_);
-  const size_t to_send = sends ? sizeof(Message) + ours_->bytes : 0;
-  size_t to_receive = receives ? sizeof(Message) : 0;
-  size_t sent = 0;
-  size_t received = 0;
-  LinkWaiter waiter = mesh_.waiter();
-  while (sent < to_send || received < to_receive) {
-    const size_t before = sent + received;
-    sent += link.send(out + sent, to_send - sent);
-    received += link.receive(in + received, to_receive - received);
-    if (received == sizeof(Message)) {
-      if (theirs_->bytes > capacity_) throw Interrupted(link.peer(), "it sent a malformed message");
-      to_receive = sizeof(Message) + theirs_->bytes;
+Doubling::Doubling(Mesh& mesh, const Layout& layout, int rounds, size_t capacity)
+    : mesh_(mesh),
+      layout_(layout),
+      rounds_(schedules::exchange_rounds(layout.hosts(), layout.host(), rounds)),
+      capacity_(round_up(capacity, kCacheLine)) {
+  std::vector<int> peers;
+  for (schedules::ExchangeRound& round : rounds_) {
+    for (std::vector<int>* hosts : {&round.sources, &round.targets}) {
+      for (int& each : *hosts) peers.push_back(each = layout.leader(each));
     }
-    const LinkWaiter::Interest interest{&link, sent < to_send, received < to_receive};
-    waiter.after_pass(sent + received != before, {&interest, 1});
+    headers_.resize(std::max(headers_.size(), round.sources.size()));
   }
+  std::erase(peers, layout.me());
+  mesh.connect(peers);
+  for (const schedules::ExchangeRound& round : rounds_) {
+    for (const int source : round.sources) {
+      if (source != layout.me())
+        sockets_.push_back({sources_.emplace_back(&mesh.link(source))->fd(), POLLIN, 0});
+    }
+  }
+  (void)memory_.reserve((2 + headers_.size()) * capacity_);
 }
 
-void Doubling::merge(const InlinePayload& inlined, bool ours_first) {
-  if (ours_->agreed == 0 || theirs_->agreed == 0 || ours_->digest != theirs_->digest) {
-    *ours_ = {};
-  } else if (inlined.kind == InlinePayload::Kind::kReduce) {
-    // Both sides take the operands in one order, so that they get the same bits.
-    std::array<const std::byte*, 2> sources{ours_->payload(), theirs_->payload()};
-    if (!ours_first) std::swap(sources[0], sources[1]);
-    reduce(inlined.reduction.middle(), sources, inlined.count, ours_->payload());
-  } else if (theirs_->bytes != 0) {
-    std::swap(ours_, theirs_);
+bool Doubling::has_news() {
+  return std::ranges::any_of(sources_, &Link::has_read_ahead) ||
+         ::poll(sockets_.data(), sockets_.size(), 0) > 0;
+}
+
+Doubling::Message Doubling::run(Message ours, const InlinePayload& inlined) {
+  const Reduction& whole = inlined.reduction;
+  for (size_t index = 0; index < rounds_.size(); ++index) {
+    swap_messages(rounds_[index], ours);
+    const auto agrees = [&](const Message& each) { return each.agreed && each.digest == ours.digest; };
+    if (!std::ranges::all_of(heard_, agrees)) {
+      ours = {};
+      continue;
+    }
+    const bool is_last = index + 1 == rounds_.size();
+    const bool has_inputs = index == 0 && layout_.largest_host() == 1;
+    const Reduction step =
+        has_inputs ? (is_last ? whole : whole.first()) : (is_last ? whole.last() : whole.middle());
+    ours.payload = merge(inlined, step, buffer((index + 1) % 2));
   }
+  return ours;
+}
+
+void Doubling::swap_messages(const schedules::ExchangeRound& round, const Message& ours) {
+  sent_ = {ours.digest, ours.agreed ? 1U : 0U, static_cast<uint32_t>(ours.payload.size())};
+  for (const int target : round.targets) {
+    mesh_.send(target, std::as_bytes(std::span(&sent_, 1)), sending_);
+    mesh_.send(target, ours.payload, sending_);
+  }
+  mesh_.flush();
+  for (size_t index = 0; index < round.sources.size(); ++index) {
+    if (round.sources[index] != layout_.me())
+      mesh_.receive(round.sources[index], std::as_writable_bytes(std::span(&headers_[index], 1)), receiving_);
+  }
+  mesh_.wait([this] { return receiving_ == 0; });
+  heard_.assign(round.sources.size(), ours);
+  for (size_t index = 0; index < round.sources.size(); ++index) {
+    const int source = round.sources[index];
+    if (source == layout_.me()) continue;
+    const auto [digest, agreed, bytes] = headers_[index];
+    if (bytes > capacity_) throw Interrupted(layout_.rank(source), "it sent a malformed message");
+    const std::span<std::byte> payload(buffer(2 + index), bytes);
+    mesh_.receive(source, payload, receiving_);
+    heard_[index] = {digest, agreed != 0, payload};
+  }
+  mesh_.wait([this] { return receiving_ + sending_ == 0; });
+}
+
+// All hosts of a part take the terms in one order, so they get the same bits.
+std::span<const std::byte> Doubling::merge(const InlinePayload& inlined, const Reduction& reduction,
+                                           std::byte* to) {
+  if (inlined.kind == InlinePayload::Kind::kReduce) {
+    terms_.clear();
+    for (const Message& each : heard_) terms_.push_back(each.payload.data());
+    if (inlined.count != 0) reduce(reduction, terms_, inlined.count, to);
+    return {to, inlined.count * size_of(reduction.output)};
+  }
+  size_t bytes = 0;
+  for (const Message& each : heard_) {
+    if (each.payload.size() > capacity_ - bytes)
+      throw Interrupted(Interrupted::kNoPeer, "a message is malformed");
+    copy_bytes(to + bytes, each.payload.data(), each.payload.size());
+    bytes += each.payload.size();
+  }
+  return {to, bytes};
 }
 
 }  // namespace roundel::collectives::tcp

@@ -1,42 +1,72 @@
 #pragma once
 
+#include <poll.h>
+
 #include <cstdint>
+#include <span>
+#include <vector>
 
 #include "collectives/inline_payload.h"
+#include "collectives/schedules/pattern.h"
 #include "collectives/scratch.h"
 #include "collectives/tcp/mesh.h"
 
 namespace roundel::collectives::tcp {
 
 /// The part of Group::exchange() between hosts: each host's first rank combines the digests and inline
-/// payloads by recursive doubling.
+/// payloads by recursive doubling. Unlike a schedule's, these messages say how long they are, since the
+/// members may disagree.
 class Doubling {
  public:
-  /// What some hosts have to say. The payload follows it, in memory and on the wire.
-  struct alignas(16) Message {
-    uint64_t digest;
-    uint32_t agreed;  ///< 0 once two digests have differed. There is no payload then.
-    uint32_t bytes;
-
-    [[nodiscard]] std::byte* payload() { return reinterpret_cast<std::byte*>(this + 1); }
+  /// What some hosts have to say.
+  struct Message {
+    uint64_t digest = 0;
+    bool agreed = false;  ///< Not once two digests have differed. There is no payload then.
+    std::span<const std::byte> payload{};
   };
 
-  Doubling(Mesh& mesh, size_t capacity);
+  /// Makes its links.
+  Doubling(Mesh& mesh, const Layout& layout, int rounds, size_t capacity);
 
-  /// This host's message before run(), and all hosts' after. A payload to reduce is in the working type.
-  [[nodiscard]] Message& message() { return *ours_; }
+  /// Room for this host's payload.
+  [[nodiscard]] std::byte* buffer() const { return buffer(0); }
 
-  void run(const InlinePayload& inlined);
+  /// Turns this host's message into that of all, which is valid until the next call. A payload to reduce is
+  /// the member's own input if no host has several, and otherwise in the working type. It comes back
+  /// finished.
+  [[nodiscard]] Message run(Message ours, const InlinePayload& inlined);
+
+  /// The sockets on which an exchange can begin, and whether one of them has something to read.
+  [[nodiscard]] const std::vector<pollfd>& sockets() const { return sockets_; }
+  [[nodiscard]] bool has_news();
 
  private:
-  void transfer(Link& link, bool sends, bool receives);
-  void merge(const InlinePayload& inlined, bool ours_first);
+  struct Header {
+    uint64_t digest;
+    uint32_t agreed;
+    uint32_t bytes;
+  };
+
+  /// Two for merged payloads, which take turns, and then one for each source of a round.
+  [[nodiscard]] std::byte* buffer(size_t index) const { return memory_.data() + index * capacity_; }
+  /// Leaves what each source has said in `heard_`.
+  void swap_messages(const schedules::ExchangeRound& round, const Message& ours);
+  [[nodiscard]] std::span<const std::byte> merge(const InlinePayload& inlined, const Reduction& reduction,
+                                                 std::byte* to);
 
   Mesh& mesh_;
+  const Layout& layout_;
+  std::vector<schedules::ExchangeRound> rounds_;
   size_t capacity_;
   Scratch memory_;
-  Message* ours_;
-  Message* theirs_;
+  std::vector<Link*> sources_;
+  std::vector<pollfd> sockets_;
+  Header sent_{};
+  std::vector<Header> headers_;
+  std::vector<Message> heard_;
+  std::vector<const std::byte*> terms_;
+  int sending_ = 0;
+  int receiving_ = 0;
 };
 
 }  // namespace roundel::collectives::tcp

@@ -50,8 +50,16 @@ void Link::check_path() const {
 }
 
 size_t Link::send(const std::byte* data, size_t bytes) {
-  if (bytes == 0) return 0;
-  const ssize_t sent = ::send(fd(), data, bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
+  iovec whole{const_cast<std::byte*>(data), bytes};
+  return bytes == 0 ? 0 : send({&whole, 1});
+}
+
+size_t Link::send(std::span<iovec> pieces) {
+  if (pieces.empty()) return 0;
+  msghdr message{};
+  message.msg_iov = pieces.data();
+  message.msg_iovlen = pieces.size();
+  const ssize_t sent = ::sendmsg(fd(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
   if (sent >= 0) return static_cast<size_t>(sent);
   if (errno == EAGAIN || errno == EINTR) return 0;
   throw Interrupted(peer_, errno_text(errno));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/uio.h>
+
 #include <array>
 #include <chrono>
 #include <cstddef>
@@ -18,6 +20,7 @@ class Link {
 
   /// Each returns how many bytes it moved, which may be none.
   [[nodiscard]] size_t send(const std::byte* data, size_t bytes);
+  [[nodiscard]] size_t send(std::span<iovec> pieces);
   [[nodiscard]] size_t receive(std::byte* data, size_t bytes);
 
   /// Whether bytes are at hand that the socket no longer reports.

@@ -1,76 +1,129 @@
 #include "collectives/tcp/mesh.h"
 
 #include <algorithm>
-#include <bit>
+#include <array>
+#include <utility>
 
 namespace roundel::collectives::tcp {
+namespace {
 
-std::vector<DoublingStep> doubling_steps(int host, int hosts) {
-  using Kind = DoublingStep::Kind;
-  const int core = static_cast<int>(std::bit_floor(static_cast<unsigned>(hosts)));
-  // An extra host swaps with its partner, where a one-way message would do, so that it too learns that an
-  // exchange has begun.
-  if (host >= core) return {{Kind::kSwap, host - core}, {Kind::kTakeResult, host - core}};
-  std::vector<DoublingStep> steps;
-  const bool has_extra = host + core < hosts;
-  if (has_extra) steps.push_back({Kind::kSwap, host + core});
-  for (int distance = 1; distance < core; distance *= 2) steps.push_back({Kind::kSwap, host ^ distance});
-  if (has_extra) steps.push_back({Kind::kGiveResult, host + core});
-  return steps;
+// For one link in one pass. It is short enough to keep the other direction, and the other links, busy.
+constexpr size_t kBytesPerTurn = size_t{256} << 10;
+
+template <class Queue, class Span>
+void enqueue(Queue& queue, Span bytes, int& unfinished) {
+  if (!queue.empty() && queue.back().unfinished == &unfinished) {
+    Span& last = queue.back().rest;
+    if (last.data() + last.size() == bytes.data()) {
+      last = {last.data(), last.size() + bytes.size()};
+      return;
+    }
+  }
+  queue.push_back({bytes, &unfinished});
+  ++unfinished;
 }
+
+template <class Queue>
+void dequeue(Queue& queue, size_t bytes) {
+  while (bytes != 0) {
+    auto& [rest, unfinished] = queue.front();
+    const size_t taken = std::min(bytes, rest.size());
+    bytes -= taken;
+    rest = rest.subspan(taken);
+    if (!rest.empty()) return;
+    --*unfinished;
+    queue.pop_front();
+  }
+}
+
+}  // namespace
 
 Mesh::Mesh(const Layout& layout, std::string label, Provider& provider, const Alarm& alarm, bool crowded)
-    : layout_(layout), label_(std::move(label)), provider_(provider), alarm_(alarm), crowded_(crowded) {
-  const int hosts = layout.hosts();
-  if (hosts == 1 || !layout.is_leader()) return;
-  steps_ = doubling_steps(layout.host(), hosts);
-  std::vector<int> members{layout.leader((layout.host() + 1) % hosts),
-                           layout.leader((layout.host() + hosts - 1) % hosts)};
-  for (const DoublingStep& step : steps_) members.push_back(layout.leader(step.host));
-  connect(members);
-  if (hosts == 2) {
-    const int other = layout.rank(members[0]);
-    second_link_.emplace(std::move(provider_.links(label_ + " bulk", {&other, 1})[0]), other,
-                         provider_.link_timeout());
-  }
-  for (const DoublingStep& step : steps_) {
-    if (step.kind == DoublingStep::Kind::kSwap)
-      partner_sockets_.push_back({to_host(step.host).fd(), POLLIN, 0});
-  }
-}
+    : layout_(layout), label_(std::move(label)), provider_(provider), alarm_(alarm), crowded_(crowded) {}
 
 void Mesh::connect(std::span<const int> members) {
   std::vector<int> missing(members.begin(), members.end());
-  std::erase_if(missing, [this](int member) { return links_.contains(member); });
+  std::erase_if(missing, [this](int member) { return channels_.contains(member); });
   std::sort(missing.begin(), missing.end());
   missing.erase(std::unique(missing.begin(), missing.end()), missing.end());
+  if (missing.empty()) return;
 
   std::vector<int> ranks(missing.size());
   std::transform(missing.begin(), missing.end(), ranks.begin(),
                  [this](int member) { return layout_.rank(member); });
   std::vector<Fd> sockets = provider_.links(label_, ranks);
   for (size_t i = 0; i < missing.size(); ++i)
-    links_.try_emplace(missing[i], std::move(sockets[i]), ranks[i], provider_.link_timeout());
+    channels_.try_emplace(missing[i], std::move(sockets[i]), ranks[i], provider_.link_timeout());
 }
 
-Mesh::Neighbours Mesh::neighbours(bool bulk) {
-  const int hosts = layout_.hosts();
-  Link& next = to_host((layout_.host() + 1) % hosts);
-  if (!bulk || !second_link_) return {next, to_host((layout_.host() + hosts - 1) % hosts)};
-  return layout_.host() == 0 ? Neighbours{*second_link_, next} : Neighbours{next, *second_link_};
+Mesh::Channel& Mesh::busy_channel(int member) {
+  Channel& channel = channels_.at(member);
+  if (!std::exchange(channel.is_busy, true)) busy_.push_back(&channel);
+  return channel;
 }
 
-bool Mesh::partner_has_sent() {
-  if (steps_.empty()) return false;
-  for (const DoublingStep& step : steps_) {
-    if (to_host(step.host).has_read_ahead()) return true;
+void Mesh::send(int member, std::span<const std::byte> bytes, int& unfinished) {
+  if (bytes.empty()) return;
+  Channel& channel = busy_channel(member);
+  enqueue(channel.out, bytes, unfinished);
+  if (!std::exchange(channel.is_unflushed, true)) unflushed_.push_back(&channel);
+}
+
+void Mesh::receive(int member, std::span<std::byte> bytes, int& unfinished) {
+  if (!bytes.empty()) enqueue(busy_channel(member).in, bytes, unfinished);
+}
+
+void Mesh::flush() {
+  for (Channel* channel : unflushed_) {
+    channel->is_unflushed = false;
+    write(*channel);
   }
-  return ::poll(partner_sockets_.data(), partner_sockets_.size(), 0) > 0;
+  unflushed_.clear();
+}
+
+bool Mesh::write(Channel& channel) {
+  std::array<iovec, 256> pieces;
+  size_t count = 0;
+  size_t bytes = 0;
+  for (const auto& transfer : channel.out) {
+    if (count == pieces.size() || bytes == kBytesPerTurn) break;
+    const size_t length = std::min(transfer.rest.size(), kBytesPerTurn - bytes);
+    pieces[count++] = {const_cast<std::byte*>(transfer.rest.data()), length};
+    bytes += length;
+  }
+  const size_t sent = channel.link.send({pieces.data(), count});
+  dequeue(channel.out, sent);
+  return sent != 0;
+}
+
+bool Mesh::read(Channel& channel) {
+  bool moved = false;
+  do {
+    if (channel.in.empty()) break;
+    const std::span<std::byte> rest = channel.in.front().rest;
+    const size_t got = channel.link.receive(rest.data(), std::min(rest.size(), kBytesPerTurn));
+    dequeue(channel.in, got);
+    moved = moved || got != 0;
+  } while (channel.link.has_read_ahead());
+  return moved;
+}
+
+bool Mesh::progress() {
+  bool moved = false;
+  interests_.clear();
+  std::erase_if(busy_, [&](Channel* channel) {
+    if (write(*channel)) moved = true;
+    if (read(*channel)) moved = true;
+    channel->is_busy = !channel->out.empty() || !channel->in.empty();
+    if (channel->is_busy) interests_.push_back({&channel->link, !channel->out.empty(), !channel->in.empty()});
+    return !channel->is_busy;
+  });
+  // With nothing left, there is nothing to sleep on either.
+  return moved || busy_.empty();
 }
 
 void Mesh::close() {
-  for (auto& [member, link] : links_) link.close();
-  if (second_link_) second_link_->close();
+  for (auto& [member, channel] : channels_) channel.link.close();
 }
 
 }  // namespace roundel::collectives::tcp

@@ -1,77 +1,78 @@
 #pragma once
 
-#include <poll.h>
-
+#include <deque>
 #include <map>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "collectives/layout.h"
 #include "collectives/provider.h"
-#include "collectives/scratch.h"
 #include "collectives/tcp/link.h"
 
 namespace roundel::collectives::tcp {
 
-/// One step of recursive doubling between hosts.
-struct DoublingStep {
-  enum class Kind : uint8_t {
-    kSwap,        ///< Both send what they know, and merge.
-    kGiveResult,  ///< To a host beyond the largest power of two, which sat out the swaps in between.
-    kTakeResult,
-  };
-  Kind kind;
-  int host;
-};
-
-/// The steps after which `host` has heard, at some remove, from each of `hosts` exactly once.
-[[nodiscard]] std::vector<DoublingStep> doubling_steps(int host, int hosts);
-
-/// This rank's connections within a group. A leader has one to each neighbour on the ring of hosts and to
-/// each partner in recursive doubling; other ranks start with none. One thread at a time.
+/// This rank's links within a group, and the transfers that are under way on them. On each link, those of one
+/// direction run in the order in which they were begun. One thread at a time.
 class Mesh {
  public:
   Mesh(const Layout& layout, std::string label, Provider& provider, const Alarm& alarm, bool crowded);
 
   /// Adds links to those of these members that have none. They must do the same for this rank.
   void connect(std::span<const int> members);
+  [[nodiscard]] Link& link(int member) { return channels_.at(member).link; }
 
-  [[nodiscard]] Link& to_member(int member) { return links_.at(member); }
-  [[nodiscard]] Link& to_host(int host) { return to_member(layout_.leader(host)); }
+  /// Each counts the transfer in `unfinished` until its end. Bytes move only in flush() and wait().
+  void send(int member, std::span<const std::byte> bytes, int& unfinished);
+  void receive(int member, std::span<std::byte> bytes, int& unfinished);
 
-  struct Neighbours {
-    Link& next;
-    Link& previous;
-  };
-  /// On the ring. Two hosts use one connection for both, which lets data carry the acknowledgements. With
-  /// `bulk`, which must be the same on both, they use two, so that sending and receiving share no socket's
-  /// lock.
-  [[nodiscard]] Neighbours neighbours(bool bulk = false);
-
-  [[nodiscard]] const Layout& layout() const { return layout_; }
-  [[nodiscard]] std::span<const DoublingStep> steps() const { return steps_; }
-  [[nodiscard]] LinkWaiter waiter() const { return {alarm_, crowded_}; }
-  [[nodiscard]] Scratch& landing() { return landing_; }
-
-  /// The sockets of the doubling partners, and whether one of them has something to read.
-  [[nodiscard]] const std::vector<pollfd>& partner_sockets() const { return partner_sockets_; }
-  [[nodiscard]] bool partner_has_sent();
+  /// Gives the kernel what it will take of the sends that were begun since the last call.
+  void flush();
+  /// Keeps all transfers moving until `done()`, or until none is left. Only a socket or the alarm ends a
+  /// sleep.
+  template <class Done>
+  void wait(Done done) {
+    for (LinkWaiter waiter(alarm_, crowded_); !busy_.empty() && !done();) {
+      const bool moved = progress();
+      waiter.after_pass(moved, interests_);
+    }
+  }
 
   void close();
 
  private:
+  template <class Byte>
+  struct Transfer {
+    std::span<Byte> rest;
+    int* unfinished;
+  };
+
+  struct Channel {
+    Channel(Fd socket, int peer, std::chrono::milliseconds timeout)
+        : link(std::move(socket), peer, timeout) {}
+
+    Link link;
+    std::deque<Transfer<const std::byte>> out;
+    std::deque<Transfer<std::byte>> in;
+    bool is_busy = false;
+    bool is_unflushed = false;
+  };
+
+  [[nodiscard]] Channel& busy_channel(int member);
+  /// These return whether any bytes moved.
+  bool progress();
+  static bool write(Channel& channel);
+  static bool read(Channel& channel);
+
   const Layout& layout_;
   std::string label_;
   Provider& provider_;
   const Alarm& alarm_;
   bool crowded_;
-  std::vector<DoublingStep> steps_;
-  std::map<int, Link> links_;
-  std::optional<Link> second_link_;  ///< Between the leaders of two hosts.
-  std::vector<pollfd> partner_sockets_;
-  Scratch landing_;  ///< Where bytes arrive that are about to be reduced.
+  std::map<int, Channel> channels_;
+  std::vector<Channel*> busy_;
+  std::vector<Channel*> unflushed_;
+  std::vector<LinkWaiter::Interest> interests_;
 };
 
 }  // namespace roundel::collectives::tcp

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "collectives/wait/backoff.h"
 #include "common/concat.h"
 #include "common/quiet_thread.h"
 

@@ -10,7 +10,7 @@ namespace {
 using collectives::InlinePayload;
 
 // Changes with anything that ranks send each other or keep in shared memory.
-constexpr uint64_t kDataProtocol = 4;
+constexpr uint64_t kDataProtocol = 5;
 
 }  // namespace
 
@@ -42,11 +42,7 @@ bool Rounds::run_if_all_agree(const Operations& pending) {
   }
   uint64_t digest = 0;
   for (const Operation* operation : pending) digest += operation->hash;
-  const InlinePayload inlined =
-      pending.size() == 1 ? executor_.as_inline_payload(*pending[0]) : InlinePayload{};
-  if (!group_.exchange(digest, inlined)) return false;
-  if (inlined.kind == InlinePayload::Kind::kNone) executor_.run(pending);
-  return true;
+  return executor_.run_if_all_agree(digest, pending);
 }
 
 const Operations& Rounds::negotiate_and_run(const Operations& pending) {

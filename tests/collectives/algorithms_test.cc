@@ -1,5 +1,6 @@
 #include "collectives/algorithms/algorithms.h"
 
+#include "collectives/schedules/planner.h"
 #include "common/concat.h"
 #include "tests/support/cluster.h"
 #include "tests/support/reference.h"
@@ -124,6 +125,62 @@ TEST_CASE("allgather joins uneven and empty parts in member order") {
     Bytes output(all.size());
     collectives::allgather(group, all.data() + offsets[group.layout().me()], output.data(), offsets);
     expect(output == all, concat("all parts of about ", unit, " bytes"));
+  });
+}
+
+TEST_CASE("reducescatter gives each member its part, also where some get nothing") {
+  Cluster cluster(GENERATE(from_range(varied_layouts())));
+  const size_t unit = GENERATE(2, 50'001);
+  const Reduction reduction{DataType::kBfloat16, DataType::kBfloat16, Operator::kSum, 1, 2, 0.25};
+  std::vector<size_t> offsets{0};
+  for (size_t member = 0; member < static_cast<size_t>(cluster.size()); ++member)
+    offsets.push_back(offsets.back() + (member + 2) % 3 * unit);
+  std::vector<Bytes> inputs(cluster.size());
+  for (size_t rank = 0; rank < inputs.size(); ++rank)
+    inputs[rank] = sample_values(reduction.input, offsets.back(), rank);
+  const Bytes all = reference_reduce(reduction, inputs);
+  cluster.run_group([&](Group& group) {
+    const int me = group.layout().me();
+    const Bytes wanted(all.data() + 2 * offsets[me], all.data() + 2 * offsets[me + 1]);
+    Bytes output(wanted.size());
+    collectives::reducescatter(group, reduction, inputs[me].data(), output.data(), offsets);
+    expect(output == wanted, concat("its part of about ", unit, " elements"));
+  });
+}
+
+TEST_CASE("alltoall delivers uneven and empty blocks by each route") {
+  struct Case {
+    Hosts hosts;
+    size_t unit;
+    int hops;
+  };
+  const auto [hosts, unit, hops] = GENERATE(Case{{2, 1, 2}, 200'001, 0}, Case{{4, 5, 4, 4, 4, 4}, 3, 1},
+                                            Case{Hosts(43, 1), 3, 2}, Case{{70, 1, 65}, 301, 1});
+  Cluster cluster(hosts);
+  const auto length = [&, unit = unit](size_t from, size_t to) { return (from + 2 * to) % 3 * unit; };
+  const Bytes source = random_bytes(2 * unit + cluster.size() * (cluster.size() + 1), 5);
+  const auto block = [&](size_t from, size_t to) {
+    return std::span(source).subspan(from * cluster.size() + to, length(from, to));
+  };
+  cluster.run_group([&, unit = unit, hops = hops](Group& group) {
+    expect(group.planner().plan_alltoall(2 * unit, collectives::kEveryMember).hops == hops, "another route");
+    const int me = group.layout().me();
+    for (const int root : {collectives::kEveryMember, cluster.size() - 2}) {
+      const auto takes_part = [&](int other) {
+        return root == collectives::kEveryMember || root == me || root == other;
+      };
+      Bytes wanted;
+      Bytes output(2 * unit * cluster.size());
+      std::vector<collectives::SendRecv> pairs(cluster.size());
+      for (int other = 0; other < cluster.size(); ++other) {
+        if (!takes_part(other)) continue;
+        pairs[other] = {block(me, other), std::span(output).subspan(wanted.size(), length(other, me))};
+        wanted.insert(wanted.end(), block(other, me).begin(), block(other, me).end());
+      }
+      wanted.resize(output.size());
+      collectives::alltoall(group, pairs, 2 * unit, root);
+      expect(output == wanted, concat("every block, with root ", root));
+    }
   });
 }
 

@@ -1,6 +1,9 @@
 #include <latch>
+#include <set>
 
 #include "collectives/algorithms/algorithms.h"
+#include "collectives/schedules/pattern.h"
+#include "collectives/shm/local_group.h"
 #include "tests/support/cluster.h"
 
 namespace roundel::tests {
@@ -37,9 +40,28 @@ TEST_CASE("one differing digest fails an exchange on all, writes nothing, and le
           InlinePayload::Kind::kReduce, bytes, bytes, values.size(), {DataType::kInt32, DataType::kInt32}};
       expect(!group.exchange(values.size(), inlined), "disagreement");
       expect(values[0] == 1, "the output to be untouched");
-      inlined.count = 3;
+      inlined.count = inlined.kept.count = 3;
       expect(group.exchange(3, inlined), "agreement");
       expect(values[2] == cluster.size(), "the sum");
+    }
+  });
+}
+
+TEST_CASE("an exchange gathers payloads of any length up to the limit") {
+  Cluster cluster(GENERATE(Hosts{3}, Hosts{17}, Hosts{3, 1, 2}, Hosts(11, 1)));
+  cluster.run_group([&](Group& group) {
+    const auto payload_of = [&](int member) {
+      return std::string(member % 3 == 0 ? group.gather_limit() : member - 1,
+                         static_cast<char>('a' + member));
+    };
+    const std::string own = payload_of(group.layout().me());
+    expect(group.exchange(
+               1, {InlinePayload::Kind::kGather, std::as_bytes(std::span(own)).data(), nullptr, own.size()}),
+           "agreement");
+    for (int member = 0; member < cluster.size(); ++member) {
+      const std::span<const std::byte> got = group.gathered()[member];
+      expect(std::string(reinterpret_cast<const char*>(got.data()), got.size()) == payload_of(member),
+             "each payload");
     }
   });
 }
@@ -117,28 +139,36 @@ TEST_CASE("a member that has closed, and lives on, interrupts those that only se
   });
 }
 
-TEST_CASE("recursive doubling counts every host exactly once") {
-  using collectives::tcp::DoublingStep;
-  const int hosts = GENERATE(range(2, 20));
-  // Plays all hosts' steps, each as soon as its partner is at the matching one.
-  std::vector<std::vector<DoublingStep>> steps(hosts);
-  std::vector<std::vector<int>> heard(hosts, std::vector<int>(hosts));
+TEST_CASE("an exchange's rounds count every host exactly once") {
+  using collectives::schedules::exchange_rounds;
+  const int hosts = GENERATE(range(2, 40), 127, 1000);
+  const int rounds = GENERATE(1, 2, 3, 6);
+  if (hosts > 40 && rounds == 1) return;
+  std::vector<std::vector<collectives::schedules::ExchangeRound>> plans;
+  std::vector<collectives::Slice> heard;
   for (int host = 0; host < hosts; ++host) {
-    steps[host] = collectives::tcp::doubling_steps(host, hosts);
-    heard[host][host] = 1;
+    plans.push_back(exchange_rounds(hosts, host, rounds));
+    heard.push_back({static_cast<size_t>(host), 1});
   }
-  for (int pass = 0; pass < hosts * 8; ++pass) {
-    const int host = pass % hosts;
-    if (steps[host].empty() || steps[host][0].kind == DoublingStep::Kind::kTakeResult) continue;
-    const auto [kind, partner] = steps[host][0];
-    if (steps[partner].empty() || steps[partner][0].host != host) continue;
-    for (int from = 0; kind == DoublingStep::Kind::kSwap && from < hosts; ++from) {
-      heard[host][from] += heard[partner][from];
+  for (int round = 0; round < rounds; ++round) {
+    const std::vector<collectives::Slice> before = heard;
+    std::multiset<std::pair<int, int>> sent;
+    std::multiset<std::pair<int, int>> received;
+    bool is_in_order = true;
+    for (int host = 0; host < hosts; ++host) {
+      const auto& [sources, targets] = plans[host][round];
+      for (const int target : targets) sent.emplace(host, target);
+      heard[host] = {before[sources[0]].first, 0};
+      for (const int source : sources) {
+        if (source != host) received.emplace(source, host);
+        is_in_order = is_in_order && before[source].first == heard[host].end();
+        heard[host].count += before[source].count;
+      }
     }
-    heard[partner] = heard[host];
-    for (const int done : {host, partner}) steps[done].erase(steps[done].begin());
+    CHECK(is_in_order);
+    CHECK((sent == received));
   }
-  CHECK(heard == std::vector(hosts, std::vector(hosts, 1)));
+  CHECK(std::ranges::count(heard, hosts, &collectives::Slice::count) == hosts);
 }
 
 }  // namespace

@@ -1,8 +1,7 @@
 #include "runtime/engine/execution/batch.h"
 
 #include <numeric>
-
-#include "collectives/algorithms/algorithms.h"
+#include <utility>
 
 namespace roundel::runtime {
 
@@ -15,6 +14,16 @@ std::vector<collectives::Slice> Workspace::blocks(std::span<const size_t> length
   for (size_t member = 0; member < lengths.size(); ++member)
     slices[member] = {starts[traits.position_of(member)], lengths[member]};
   return slices;
+}
+
+std::vector<uint64_t> Workspace::gather_numbers(std::span<const uint64_t> values) {
+  if (!std::exchange(has_gathered, false)) return collectives::gather_numbers(group, values);
+  std::vector<uint64_t> all(layout().size() * values.size());
+  for (uint64_t* to = all.data(); const std::span<const std::byte> each : group.gathered()) {
+    std::memcpy(to, each.data(), values.size_bytes());
+    to += values.size();
+  }
+  return all;
 }
 
 void Workspace::exchange(Item& item, std::span<const collectives::SendRecv> pairs, size_t longest, int root) {

@@ -2,8 +2,7 @@
 
 #include <span>
 
-#include "collectives/group.h"
-#include "collectives/slices.h"
+#include "collectives/algorithms/algorithms.h"
 #include "runtime/engine/execution/gpu_run.h"
 #include "runtime/engine/operation.h"
 #include "runtime/timeline/trace.h"
@@ -42,6 +41,9 @@ struct Workspace {
   size_t item_limit = 0;   ///< Larger tensors travel alone.
   collectives::Scratch fused{};
   std::vector<collectives::Part> parts{};
+  /// The round's exchange has gathered what its one operation would ask for first, and the group is unused
+  /// since.
+  bool has_gathered = false;
   Trace* trace = nullptr;  ///< While the timeline is being recorded.
   GpuRun* gpu = nullptr;   ///< While a round has tensors on the GPU. They are planned there, and run later.
 
@@ -52,9 +54,12 @@ struct Workspace {
   /// Where blocks of these lengths lie when they follow the program's order. Both are by member.
   [[nodiscard]] std::vector<collectives::Slice> blocks(std::span<const size_t> lengths) const;
 
+  /// As in algorithms.h, unless the round's exchange has brought them.
+  [[nodiscard]] std::vector<uint64_t> gather_numbers(std::span<const uint64_t> values);
+
   /// An alltoall for one item, on its device. See algorithms.h.
   void exchange(Item& item, std::span<const collectives::SendRecv> pairs, size_t longest,
-                int root = collectives::Group::kEveryMember);
+                int root = collectives::kEveryMember);
   void allocate_output(Item& item, size_t rows);
 
   /// Calls `run(batch, bytes)` for consecutive items that fit into the fusion buffer, or for one alone. GPU

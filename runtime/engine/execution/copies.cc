@@ -30,7 +30,7 @@ class Gather {
     std::vector<uint64_t> mine;
     mine.reserve(items.size());
     for (const Item& item : items) mine.push_back(item.buffers().rows);
-    rows_ = collectives::gather_numbers(space.group, mine);
+    rows_ = space.gather_numbers(mine);
   }
 
   void run() {

@@ -31,6 +31,9 @@ void exchange_rows(Workspace& space, Item& item, const Rows& sent, const Rows& r
   space.exchange(item, pairs, most_rows * row_bytes);
 }
 
+// Each member gets the square of this many numbers.
+constexpr size_t kMostGatheredSplits = 256;
+
 /// What an alltoall's sender tells one receiver.
 struct Notice {
   size_t rows;
@@ -38,14 +41,15 @@ struct Notice {
 };
 
 /// By sender.
-std::vector<Notice> exchange_sizes(collectives::Group& group, const Rows& splits, bool on_gpu) {
+std::vector<Notice> exchange_sizes(Workspace& space, const Rows& splits, bool on_gpu) {
   const size_t members = splits.size();
   std::vector<Notice> received(members);
-  // Round the ring. An alltoall would connect every pair of ranks, and only data on the CPU needs that.
-  if (on_gpu) {
-    const std::vector<uint64_t> all = collectives::gather_numbers(group, splits);
+  // An alltoall needs more links than an allgather, and only data on the CPU needs those anyway.
+  if (space.has_gathered || (on_gpu && members <= kMostGatheredSplits)) {
+    const std::vector<uint64_t> all = space.gather_numbers(splits);
+    const size_t most_rows = std::ranges::max(all);
     for (size_t member = 0; member < members; ++member)
-      received[member].rows = all[member * members + group.layout().me()];
+      received[member] = {all[member * members + space.layout().me()], most_rows};
     return received;
   }
   const size_t own_most = std::ranges::max(splits);
@@ -56,7 +60,7 @@ std::vector<Notice> exchange_sizes(collectives::Group& group, const Rows& splits
     pairs[member] = {std::as_bytes(std::span(&sent[member], 1)),
                      std::as_writable_bytes(std::span(&received[member], 1))};
   }
-  collectives::alltoall(group, pairs, sizeof(Notice));
+  collectives::alltoall(space.group, pairs, sizeof(Notice));
   return received;
 }
 
@@ -65,7 +69,7 @@ void run_alltoall(Workspace& space, Item& item) {
   const Rows sent = by_member(space, operation.splits);
   Rows received;
   size_t most_rows = 0;
-  for (const Notice& notice : exchange_sizes(space.group, sent, item.type().on_gpu)) {
+  for (const Notice& notice : exchange_sizes(space, sent, item.type().on_gpu)) {
     if (operation.received_splits != nullptr)
       operation.received_splits[space.traits.position_of(received.size())] =
           static_cast<int64_t>(notice.rows);
@@ -94,17 +98,12 @@ Failure explain_splits(Workspace& space, const Description& description, const R
                  expected(), unit, " from rank ", from)};
 }
 
-// Each member adds a hash of all that it sends, and takes away one of all that it expects.
 void run_alltoall_into(Workspace& space, Item& item) {
   Operation& operation = *item.operation;
   const Rows sent = by_member(space, operation.splits);
   const Rows received = by_member(space, operation.expected_splits);
-  const uint64_t me = space.layout().me();
-  std::array<uint64_t, 2> own{0, std::ranges::max(sent)};
-  for (uint64_t member = 0; member < sent.size(); ++member) {
-    own[0] += mix(mix(0, me << 32 | member), sent[member]) - mix(mix(0, member << 32 | me), received[member]);
-  }
-  const Rows all = collectives::gather_numbers(space.group, own);
+  const std::array<uint64_t, 2> own = summarize_splits(space, operation);
+  const Rows all = space.gather_numbers(own);
   uint64_t balance = 0;
   size_t most_rows = 0;
   for (size_t at = 0; at < all.size(); at += own.size()) {
@@ -116,6 +115,19 @@ void run_alltoall_into(Workspace& space, Item& item) {
 }
 
 }  // namespace
+
+// Each member adds a hash of all that it sends, and takes away one of all that it expects.
+std::array<uint64_t, 2> summarize_splits(const Workspace& space, const Operation& operation) {
+  const uint64_t me = space.layout().me();
+  std::array<uint64_t, 2> summary{};
+  for (uint64_t member = 0; member < operation.splits.size(); ++member) {
+    const uint64_t sent = operation.splits[space.traits.position_of(member)];
+    const uint64_t expected = operation.expected_splits[space.traits.position_of(member)];
+    summary[0] += mix(mix(0, me << 32 | member), sent) - mix(mix(0, member << 32 | me), expected);
+    summary[1] = std::max(summary[1], sent);
+  }
+  return summary;
+}
 
 void run_alltoalls(Workspace& space, Items items) {
   for (Item& item : items)

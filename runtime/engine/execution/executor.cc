@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "collectives/algorithms/algorithms.h"
-#include "collectives/algorithms/chain.h"
 #include "common/concat.h"
 #include "runtime/engine/execution/copies.h"
 #include "runtime/engine/execution/exchanges.h"
@@ -27,25 +26,15 @@ void Executor::set_fusion(uint64_t threshold, bool fuse_groups_with_others) {
   fuse_groups_with_others_ = fuse_groups_with_others;
 }
 
-InlinePayload Executor::as_inline_payload(const Operation& operation) const {
-  const Terms& terms = operation.description.terms;
-  const bool reduces = terms.kind == Kind::kAllreduce && terms.op != ReduceOp::kAdasum;
-  // Whether an operation rides along depends on timing too.
-  if (operation.buffers.size() != 1 || terms.alone != 0 || (!reduces && terms.kind != Kind::kBroadcast))
-    return {};
-  const TensorType& tensor = operation.description.tensors[0];
-  const size_t bytes = tensor.bytes();
-  if (tensor.on_gpu || bytes > space_.group.inline_limit()) return {};
-  const Buffers& buffers = operation.buffers[0];
-  const collectives::Layout& layout = space_.layout();
-  if (reduces) {
-    const collectives::Reduction reduction = reduction_of(terms, tensor.element, layout.size());
-    if (collectives::needs_chain(space_.group, reduction)) return {};
-    return {InlinePayload::Kind::kReduce, buffers.input, buffers.output, bytes / size_of(reduction.input),
-            reduction};
-  }
-  return {InlinePayload::Kind::kSpread, layout.rank(layout.me()) == terms.root ? buffers.input : nullptr,
-          buffers.output, bytes};
+bool Executor::run_if_all_agree(uint64_t digest, const Operations& operations) {
+  const InlinePayload inlined = operations.size() == 1 ? inliner_.payload(*operations[0]) : InlinePayload{};
+  if (!space_.group.exchange(digest, inlined)) return false;
+  const bool has_gathered = inlined.kind == InlinePayload::Kind::kGather;
+  if (has_gathered ? inliner_.finish_gathered(*operations[0]) : inlined.kind != InlinePayload::Kind::kNone)
+    return true;
+  space_.has_gathered = has_gathered;
+  run(operations);
+  return true;
 }
 
 void Executor::run(const Operations& operations, Trace* trace) {

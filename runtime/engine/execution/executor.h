@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/engine/execution/batch.h"
+#include "runtime/engine/execution/inliner.h"
 #include "runtime/generation/gpu.h"
 
 namespace roundel::runtime {
@@ -17,8 +18,8 @@ class Executor {
   /// `threshold` is the most bytes that may travel as one. Both must be the same on all members.
   void set_fusion(uint64_t threshold, bool fuse_groups_with_others);
 
-  /// For an operation that is small enough to travel with the round's digest. Of kind kNone for any other.
-  [[nodiscard]] collectives::InlinePayload as_inline_payload(const Operation& operation) const;
+  /// Exchanges digests, and runs the operations if all are equal. Returns whether they were.
+  [[nodiscard]] bool run_if_all_agree(uint64_t digest, const Operations& operations);
 
   /// Every member passes the same operations, in any order.
   void run(const Operations& operations, Trace* trace = nullptr);
@@ -38,6 +39,7 @@ class Executor {
   void finish_join(const Operation& join);
 
   Workspace space_;
+  Inliner inliner_{space_};
   Gpu* gpu_;
   collectives::nccl::GroupInfo group_info_;
   std::unique_ptr<GpuRun> gpu_run_;
