@@ -17,11 +17,29 @@ set_target_properties(elastic_steps PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_
 add_custom_target(timing_programs)
 add_dependencies(timing_programs numbered_lines elastic_steps)
 
+find_package(Threads REQUIRED)
+foreach(program delay_line probe_links)
+  add_executable(${program} network/${program}.cc)
+  target_link_libraries(${program} PRIVATE roundel_common Threads::Threads)
+  set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(timing_programs ${program})
+endforeach()
+
+add_library(mpich_yield MODULE timing/mpich_yield.cc)
+target_link_libraries(mpich_yield PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(mpich_yield PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_dependencies(timing_programs mpich_yield)
+
 if(ROUNDEL_BUILD_LAUNCHER)
   add_executable(rescale_cost elastic/rescale_cost.cc)
   target_link_libraries(rescale_cost PRIVATE roundel_launcher_membership)
   set_target_properties(rescale_cost PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_dependencies(timing_programs rescale_cost)
+
+  add_executable(formation_cost elastic/formation_cost.cc elastic/stand_in_agents.cc)
+  roundel_unify(formation elastic/formation_cost.cc elastic/stand_in_agents.cc)
+  target_link_libraries(formation_cost PRIVATE roundel_launcher_agents)
+  set_target_properties(formation_cost PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endif()
 
 function(roundel_add_timing_program library backend dependency)

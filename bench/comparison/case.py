@@ -88,6 +88,10 @@ class Case(ABC):
     def variants(self, library: Library) -> Sequence[Variant]:
         return [DEFAULTS]
 
+    def part_for(self, variant: Variant) -> "Case":
+        """What the variant runs of this case."""
+        return self
+
     @abstractmethod
     def jobs(self, library: Library, variant: Variant) -> list[Job]:
         """What one round runs."""
@@ -98,6 +102,10 @@ class Case(ABC):
 
     def gauges(self, point: Point, best: Best, first: Best) -> list[Gauge]:
         """`first` is of the case's first point."""
+        return []
+
+    def conditions(self, best: Best) -> list[Gauge]:
+        """What was measured of the setting itself, with no library. `best` is of the first point."""
         return []
 
     def with_sizes(self, sizes: Sequence[int]) -> "Case":

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from comparison import tuning
 from comparison.case import Case, Point
-from comparison.collective_cases import CollectiveCase, ShapedCase
+from comparison.collective_cases import BusyCase, CollectiveCase, DelayedCase, ShapedCase
 from comparison.commit_cases import ShardedCommitCase, UpdateCase
 from comparison.footprint_cases import MemoryCase, RestCase
 from comparison.kill_cases import NEXT_STEP, RESTARTS, TORCHFT, UNDISTURBED, KillCase
@@ -111,7 +111,7 @@ _COLLECTIVE_CASES = (
         title="float32 sum, 2 hosts with 2 ranks each",
         layout=Layout(hosts=2, slots=2),
         rounds=3,
-        forms=_also_rewritten(_ALLREDUCES),
+        forms=_also_rewritten(_IN_PLACE),
         sizes=_EVERY_SIZE,
         tuning=tuning.for_allreduce,
         target=_tcp_target,
@@ -135,6 +135,27 @@ _COLLECTIVE_CASES = (
         sizes=_EVERY_SIZE,
         tuning=tuning.for_other_operations,
         target=_level,
+    ),
+    DelayedCase(
+        name="delayed",
+        title="float32 sum, 16 hosts with a rank each, 1 ms from any to any other",
+        layout=Layout(hosts=16, delay_microseconds=1000),
+        rounds=3,
+        forms=_also_rewritten(_IN_PLACE),
+        sizes=(8, 64, 512, 4 * KIB, 16 * KIB, *_MIDDLE_SIZES),
+        tuning=tuning.for_delayed_links,
+        target=_level,
+    ),
+    BusyCase(
+        name="busy",
+        title="float32 sum, 2 ranks of one host, beside as many busy processes as cores",
+        layout=_PAIR,
+        rounds=3,
+        forms={"out-of-place": "allreduce/out-of-place/sustained"},
+        sizes=(8, 4 * KIB, 64 * KIB, MIB),
+        tuning=tuning.for_busy_cores,
+        target=_level,
+        most_of_passive=1.5,
     ),
     CollectiveCase(
         name="async",

@@ -1,17 +1,21 @@
 """Cases that are timed inside the job, by the workloads of bench/timing."""
 
+import contextlib
 import dataclasses
+import os
 import re
 import statistics
+import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from comparison.build_folder import bench_program
 from comparison.case import Best, Case, Gauge, Point, Sample
 from comparison.failure import Failure
 from comparison.hosts import TCP_PAYLOAD_SHARE, Traffic, traffic
 from comparison.job import Job
 from comparison.layout import Layout
-from comparison.libraries import DEFAULTS, ROUNDEL, Library, Variant
+from comparison.libraries import DEFAULTS, LIBRARIES, PASSIVE, ROUNDEL, Library, Roundel, Variant
 from comparison.sizes import MIB
 
 _COPY = "copy"
@@ -72,7 +76,11 @@ class CollectiveCase(WorkloadCase):
     beside_copy: bool = False
 
     def variants(self, library: Library) -> Sequence[Variant]:
-        return [DEFAULTS] if library is ROUNDEL else self.tuning(library, self.layout)
+        choices = [DEFAULTS] if isinstance(library, Roundel) else self.tuning(library, self.layout)
+        return [variant for variant in choices if any(map(variant.suits, self.sizes))]
+
+    def part_for(self, variant: Variant) -> Case:
+        return self.with_sizes([size for size in self.sizes if variant.suits(size)])
 
     def jobs(self, library: Library, variant: Variant) -> list[Job]:
         copies = [f"{_COPY}:{size}" for size in self.sizes if self.beside_copy and library is ROUNDEL]
@@ -119,3 +127,42 @@ class ShapedCase(CollectiveCase):
             Gauge("of link", percent, "%", at_least=self.least_percent_of_link),
             Gauge("with headers", percent / TCP_PAYLOAD_SHARE, "%"),
         ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DelayedCase(CollectiveCase):
+    """On links with a delay. In each round the links themselves are measured too, after Roundel's job."""
+
+    def jobs(self, library: Library, variant: Variant) -> list[Job]:
+        probes = [Job([bench_program("probe_links")], {})] if library is ROUNDEL else []
+        return [*super().jobs(library, variant), *probes]
+
+    def measure(self, jobs: Sequence[Job]) -> dict[Point, Sample]:
+        samples = super().measure(jobs)
+        lines = [line.split() for probe in jobs[1:] for line in probe.run().output.splitlines()]
+        readings = {name: float(figure) for name, figure in lines}
+        return {point: dataclasses.replace(sample, readings=readings) for point, sample in samples.items()}
+
+    def conditions(self, best: Best) -> list[Gauge]:
+        ours = best[ROUNDEL]
+        return [Gauge(name, statistics.median(ours.readings(name)), "") for name in ours.samples[0].readings]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BusyCase(CollectiveCase):
+    """Beside a spinning process for each usable CPU, none of them bound to one."""
+
+    # Roundel's time, divided by its time with a wait that sleeps at once.
+    most_of_passive: float
+    libraries: Sequence[Library] = (ROUNDEL, PASSIVE, *LIBRARIES[1:])
+
+    def measure(self, jobs: Sequence[Job]) -> dict[Point, Sample]:
+        spin = ["setpriv", "--pdeathsig", "KILL", "sh", "-c", "while :; do :; done"]
+        with contextlib.ExitStack() as stack:
+            for _ in os.sched_getaffinity(0):
+                stack.callback(stack.enter_context(subprocess.Popen(spin)).kill)
+            return super().measure(jobs)
+
+    def gauges(self, point: Point, best: Best, first: Best) -> list[Gauge]:
+        times = best[ROUNDEL].median / best[PASSIVE].median
+        return [Gauge("of passive", times, "x", at_most=self.most_of_passive)]

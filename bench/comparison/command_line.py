@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
+from comparison.build_folder import ROOT
 from comparison.case import Case
 from comparison.catalogue import CASES, PYTHON_CASES
 from comparison.core_distance import rows_by_core_distance
 from comparison.document import describe_case
 from comparison.failure import Failure
-from comparison.libraries import ROOT
 from comparison.loopback import confine_to_loopback
 from comparison.machine import describe_machine
 from comparison.rounds import measure_case

@@ -45,11 +45,12 @@ def describe_case(
         "rounds": case.rounds,
         "commands": {
             library.name: {
-                variant.name: list(map(str, case.jobs(library, variant)))
+                variant.name: list(map(str, case.part_for(variant).jobs(library, variant)))
                 for variant in case.variants(library)
             }
             for library in case.libraries
         },
+        "conditions": {gauge.name: gauge.value for gauge in case.conditions(rows[0].best)},
         "rows": [_describe_row(row, rows[0]) for row in rows],
         "series": [_describe_series(point, one) for point, series in measured.items() for one in series],
     }

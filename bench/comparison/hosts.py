@@ -12,13 +12,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from comparison.build_folder import bench_program
 from comparison.failure import Failure
 from comparison.job import Job
-from comparison.layout import HEAD_ADDRESS, Layout
+from comparison.layout import HEAD_ADDRESS, SUBNET, Layout
 
 # The folder of the `ssh` through which launchers reach the hosts, and the variable that tells it of them.
 REMOTE_SHELL = Path(__file__).resolve().parents[1] / "remote_shell"
 _HOSTS_VARIABLE = "BENCH_HOSTS"
+_DELAY_LINE_VARIABLE = "BENCH_DELAY_LINE"  # Its process, for probe_links.
 
 # The share of the bytes on a link that TCP can fill: a 1500-byte packet holds 1448, and tbf also counts the
 # 14 bytes of its Ethernet header.
@@ -31,6 +33,23 @@ mount -t sysfs sysfs /sys
 echo ready
 read -r _
 """
+
+# All of a host's packets go by way of the switch's own address, where they can be held. TCP is set as for a
+# long link that loses nothing, with open windows and no pacing, so that no call is slowed by earlier ones.
+_DELAYED_HOST_SCRIPT = f"""
+echo reno > /proc/sys/net/ipv4/tcp_congestion_control
+echo 0 > /proc/sys/net/ipv4/tcp_slow_start_after_idle
+echo 4096 16777216 33554432 > /proc/sys/net/ipv4/tcp_rmem
+echo 4096 16777216 33554432 > /proc/sys/net/ipv4/tcp_wmem
+ip route add {SUBNET}.0/25 via {HEAD_ADDRESS} initcwnd 10000 initrwnd 10000
+"""
+
+_ROUTER_SCRIPT = """
+cd /proc/sys/net/ipv4/conf
+echo 1 > switch/forwarding
+echo 0 | tee all/send_redirects switch/send_redirects
+"""
+_HOLD_RULE = "FORWARD --jump NFQUEUE --queue-num 0"
 
 
 @dataclass(frozen=True)
@@ -78,6 +97,24 @@ def _host(name: str, address: str, bits_per_second: int | None) -> Iterator[int]
 
 
 @contextlib.contextmanager
+def _delay_line(microseconds: int) -> Iterator[None]:
+    """Holds each packet that the switch routes. Those from and to the launcher pass at once."""
+    command = [bench_program("delay_line"), str(microseconds)]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True) as line:
+        assert line.stdout is not None
+        if (answer := line.stdout.readline().strip()) != "ready":
+            raise Failure(f"cannot delay the links, which needs netfilter's queue in the kernel: {answer}")
+        _shell(f"{_ROUTER_SCRIPT}iptables --append {_HOLD_RULE}")
+        os.environ[_DELAY_LINE_VARIABLE] = str(line.pid)
+        try:
+            yield
+        finally:
+            del os.environ[_DELAY_LINE_VARIABLE]
+            _shell(f"iptables --delete {_HOLD_RULE}")
+
+
+@contextlib.contextmanager
 def hosts_of(layout: Layout) -> Iterator[None]:
     """Makes the layout's hosts, if it has several. Call confine_to_loopback() first."""
     with contextlib.ExitStack() as stack:
@@ -85,9 +122,13 @@ def hosts_of(layout: Layout) -> Iterator[None]:
             _shell("ip link add switch up type bridge")
             stack.callback(_shell, "ip link delete switch")
             _shell(f"ip address add {HEAD_ADDRESS}/24 dev switch")
+            if layout.delay_microseconds:
+                stack.enter_context(_delay_line(layout.delay_microseconds))
             words = []
             for index, address in enumerate(layout.addresses):
                 holder = stack.enter_context(_host(f"host{index + 1}", address, layout.link_bits_per_second))
+                if layout.delay_microseconds:
+                    _shell(_DELAYED_HOST_SCRIPT, holder)
                 words.append(f"{address}:{holder}:{_cores(index, layout.hosts)}")
             os.environ[_HOSTS_VARIABLE] = " ".join(words)
             stack.callback(os.environ.pop, _HOSTS_VARIABLE)

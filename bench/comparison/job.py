@@ -13,6 +13,7 @@ from comparison.failure import Failure
 from comparison.pidfd import open_pollable
 
 _GRACE_SECONDS = 5
+_SECONDS_AFTER_LAST_WORDS = 0.5
 
 # Gets the launcher's process id and the output so far.
 Watch = Callable[[int, bytes], None]
@@ -95,7 +96,7 @@ def _read_until_exit(
             if watch:
                 watch(launcher.pid, bytes(output))
             if done := last_words is not None and last_words in output:
-                deadline = min(deadline, time.perf_counter() + _GRACE_SECONDS)
+                deadline = min(deadline, time.perf_counter() + _SECONDS_AFTER_LAST_WORDS)
             if (left := deadline - time.perf_counter()) <= 0:
                 raise _HangsAtExit(output.decode(errors="replace")) if done else TimeoutError
             ready, _, _ = select.select(waiting, [], [], min(left, watch_seconds))

@@ -11,11 +11,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from comparison.build_folder import ROOT
 from comparison.case import Best, Case, Gauge, Point, Sample
 from comparison.failure import Failure
 from comparison.job import Job
 from comparison.layout import Layout
-from comparison.libraries import ROOT, ROUNDEL, Library, Roundel, Variant
+from comparison.libraries import ROUNDEL, Library, Roundel, Variant
 from comparison.processes import hold_descendant
 from comparison.python_cases import ENVIRONMENT, PROGRAMS, PYTHON, Torchrun, version_of
 from comparison.step_log import StepLog, batches_at, seconds_to_next_step

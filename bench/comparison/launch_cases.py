@@ -5,11 +5,12 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from comparison.build_folder import bench_program
 from comparison.case import Best, Case, Gauge, Point, Sample, Series
 from comparison.failure import Failure
 from comparison.job import Job
 from comparison.layout import Layout
-from comparison.libraries import OPEN_MPI, ROUNDEL, Library, Variant, bench_program
+from comparison.libraries import OPEN_MPI, ROUNDEL, Library, Variant
 from comparison.processes import PeakMemory
 
 _PEAK = "launcher_peak_bytes"

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from comparison.machine import usable_cores
 
+SUBNET = "10.77.0"
 # The launcher's address, on the switch that joins the hosts.
-HEAD_ADDRESS = "10.77.0.254"
+HEAD_ADDRESS = f"{SUBNET}.254"
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Layout:
     hosts: int = 1
     slots: int = 1  # On each host.
     link_bits_per_second: int | None = None  # In each direction. None leaves the links unshaped.
+    delay_microseconds: int = 0  # Of each packet from one host to another.
 
     @property
     def ranks(self) -> int:
@@ -27,7 +29,7 @@ class Layout:
     @property
     def addresses(self) -> list[str]:
         """Empty for this machine alone."""
-        return [f"10.77.0.{number}" for number in range(1, self.hosts + 1)] if self.hosts > 1 else []
+        return [f"{SUBNET}.{number}" for number in range(1, self.hosts + 1)] if self.hosts > 1 else []
 
     @property
     def host_list(self) -> str:

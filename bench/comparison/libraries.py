@@ -1,19 +1,16 @@
 """The libraries that are compared, and how each is launched."""
 
+import math
 import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from comparison.failure import Failure
+from comparison.build_folder import BUILD, bench_program
 from comparison.hosts import REMOTE_SHELL
 from comparison.job import Job
 from comparison.layout import HEAD_ADDRESS, Layout
-
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("ROUNDEL_BUILD_DIR", ROOT / "build")).resolve()
 
 
 @dataclass(frozen=True)
@@ -23,16 +20,15 @@ class Variant:
     name: str
     options: Sequence[str] = ()  # For its launcher.
     environment: Mapping[str, str] = field(default_factory=dict)
+    # The sizes at which it can be the fastest, so that no time goes into the others.
+    least_bytes: float = 0
+    most_bytes: float = math.inf
+
+    def suits(self, size: int) -> bool:
+        return self.least_bytes <= size <= self.most_bytes
 
 
 DEFAULTS = Variant("defaults")
-
-
-def bench_program(name: str) -> str:
-    path = BUILD / "bench" / name
-    if not path.exists():
-        raise Failure(f"{path} is missing. Run scripts/setup bench.")
-    return str(path)
 
 
 class Library(ABC):
@@ -76,6 +72,22 @@ class Roundel(Library):
         return ["-H", layout.host_list] if layout.addresses else []
 
 
+class PassiveRoundel(Roundel):
+    """With a wait that sleeps at once."""
+
+    name = "passive"
+    title = "Roundel, passive"
+
+    def launcher(self) -> list[str]:
+        return ["env", "ROUNDEL_WAIT_POLICY=passive", *super().launcher()]
+
+    def timing_program(self) -> str:
+        return ROUNDEL.timing_program()
+
+    def version(self) -> str:
+        return ROUNDEL.version()
+
+
 class OpenMpi(Library):
     name = "openmpi"
     title = "Open MPI"
@@ -109,6 +121,7 @@ class Mpich(Library):
 
 
 ROUNDEL = Roundel()
+PASSIVE = PassiveRoundel()
 OPEN_MPI = OpenMpi()
 MPICH = Mpich()
 LIBRARIES = (ROUNDEL, OPEN_MPI, MPICH)

@@ -11,12 +11,13 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from comparison.build_folder import ROOT
 from comparison.case import Best, Case, Gauge, Point, Sample
 from comparison.collective_cases import WorkloadCase
 from comparison.failure import Failure
 from comparison.job import Job
 from comparison.layout import Layout
-from comparison.libraries import ROOT, ROUNDEL, Library, Variant
+from comparison.libraries import ROUNDEL, Library, Variant
 from comparison.processes import hold_descendant
 
 STEP, KILL, JOIN = "time added to a step", "kill", "join"

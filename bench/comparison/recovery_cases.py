@@ -12,12 +12,13 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from comparison.build_folder import bench_program
 from comparison.case import Best, Case, Gauge, Point, Sample
 from comparison.failure import Failure
 from comparison.hosts import REMOTE_SHELL, set_link
 from comparison.job import Job
 from comparison.layout import Layout
-from comparison.libraries import ROUNDEL, Library, Variant, bench_program
+from comparison.libraries import ROUNDEL, Library, Variant
 from comparison.pidfd import Pidfd
 from comparison.processes import hold_descendant
 

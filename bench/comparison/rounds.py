@@ -11,24 +11,23 @@ from comparison.hosts import hosts_of
 def measure_case(case: Case, announce: Callable[[str], None]) -> dict[Point, list[Series]]:
     """Each round runs every variant of every library once, so that a slow spell of the machine hits all."""
     entrants = [
-        (library, variant, case.jobs(library, variant))
+        (library, variant, part, part.jobs(library, variant))
         for library in case.libraries
         for variant in case.variants(library)
+        for part in [case.part_for(variant)]
     ]
-    samples: dict[Point, list[list[Sample]]] = defaultdict(lambda: [[] for _ in entrants])
+    samples: list[dict[Point, list[Sample]]] = [defaultdict(list) for _ in entrants]
     # A new order in each round, so that none always follows the same other.
     orders = random.Random(0)
     with hosts_of(case.layout):
         for number in range(1, case.rounds + 1):
             announce(f"{case.name}: round {number} of {case.rounds}")
-            for index, (_, _, jobs) in orders.sample(list(enumerate(entrants)), len(entrants)):
-                for point, sample in case.measure(jobs).items():
-                    samples[point][index].append(sample)
+            for index, (_, _, part, jobs) in orders.sample(list(enumerate(entrants)), len(entrants)):
+                for point, sample in part.measure(jobs).items():
+                    samples[index][point].append(sample)
 
-    return {
-        point: [
-            Series(library, variant.name, each)
-            for (library, variant, _), each in zip(entrants, by_entrant, strict=True)
-        ]
-        for point, by_entrant in samples.items()
-    }
+    measured = defaultdict(list)
+    for (library, variant, _, _), by_point in zip(entrants, samples, strict=True):
+        for point, each in by_point.items():
+            measured[point].append(Series(library, variant.name, each))
+    return dict(measured)

@@ -55,4 +55,6 @@ def format_table(case: Case, rows: Sequence[Row]) -> str:
     if case.rivals:
         rivals = " and ".join(rival.title for rival in case.rivals)
         heading += f"; ratio against {'the better of ' if len(case.rivals) > 1 else ''}{rivals}"
-    return "\n".join([heading, *("  ".join(line).rstrip() for line in zip(*padded, strict=True))])
+    lines = ["  ".join(line).rstrip() for line in zip(*padded, strict=True)]
+    conditions = [f"{gauge.name}: {gauge.value:.3g}{gauge.unit}" for gauge in case.conditions(rows[0].best)]
+    return "\n".join([heading, *lines, *conditions])

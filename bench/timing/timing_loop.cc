@@ -7,10 +7,11 @@
 namespace timing {
 namespace {
 
-constexpr double kWarmUpSeconds = 0.002;
 constexpr double kBatchSeconds = 0.002;
 constexpr double kMeasuringSeconds = 0.01;
+constexpr double kBarriersPerBatch = 8;
 constexpr size_t kFewestBatches = 3;
+constexpr double kEnoughSeconds = 0.2;  // However few batches that is.
 // Some dozens of the scheduler's time slices.
 constexpr double kSustainedSeconds = 0.15;
 
@@ -58,18 +59,13 @@ TimingLoop::Batch TimingLoop::run_batch(Workload& workload, Method method, size_
   return {.timed = in_seconds(timed), .whole = in_seconds(ended - begun)};
 }
 
-/// Returns how many runs make a batch.
-size_t TimingLoop::warm_up(Workload& workload, Method method) {
-  // The first run pays for connections and page faults, and is not counted.
-  run_batch(workload, method, 1);
-  size_t runs = 1;
-  for (double spent = 0; spent < kWarmUpSeconds;) {
-    const double seconds = run_batch(workload, method, runs).whole;
-    spent += seconds;
-    runs =
-        std::clamp<size_t>(static_cast<size_t>(kBatchSeconds / seconds * runs), 1, workload.longest_batch());
-  }
-  return runs;
+double TimingLoop::batch_seconds(Method method) {
+  if (method != Method::kBackToBack) return kBatchSeconds;
+  // Ranks leave a barrier at different times, which must be little beside a batch that starts there.
+  backend_.barrier();
+  const Clock::time_point start = Clock::now();
+  backend_.barrier();
+  return std::max(kBatchSeconds, kBarriersPerBatch * backend_.maximum(in_seconds(Clock::now() - start)));
 }
 
 /// One batch, with no pause in which a wait for a core could hide. Shorter ones find its length.
@@ -86,14 +82,26 @@ Measurement TimingLoop::sustain(Workload& workload) {
 Measurement TimingLoop::measure(Workload& workload, Method method) {
   if (method == Method::kSustained) return sustain(workload);
   CoreProbe& probe = probe_ ? *probe_ : probe_.emplace(backend_);
-  const size_t runs = warm_up(workload, method);
+  // The first run pays for connections and page faults, and is not counted.
+  run_batch(workload, method, 1);
+  const double length = batch_seconds(method);
+  size_t runs = 1;
   std::vector<double> batches;
   std::vector<double> round_trips;
-  for (double spent = 0; batches.size() < kFewestBatches || spent < kMeasuringSeconds;) {
+  for (double spent = 0; spent < (batches.size() < kFewestBatches ? kEnoughSeconds : kMeasuringSeconds);) {
     const Batch batch = run_batch(workload, method, runs);
     spent += batch.whole;
     batches.push_back(batch.timed);
     round_trips.push_back(probe.round_trip());
+    const size_t fitting =
+        std::min(static_cast<size_t>(length / batch.whole * runs), workload.longest_batch());
+    // Batches that were much too short were the warm-up.
+    if (fitting >= 2 * runs) {
+      runs = fitting;
+      spent = 0;
+      batches.clear();
+      round_trips.clear();
+    }
   }
   return {
       .run = median(batches) / runs, .core_round_trip = median(round_trips), .runs = runs * batches.size()};

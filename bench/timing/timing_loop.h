@@ -43,7 +43,7 @@ class TimingLoop {
   };
 
   Batch run_batch(Workload& workload, Method method, size_t runs);
-  size_t warm_up(Workload& workload, Method method);
+  double batch_seconds(Method method);
   Measurement sustain(Workload& workload);
 
   Backend& backend_;

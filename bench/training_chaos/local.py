@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from comparison.build_folder import ROOT
 from comparison.job import Job
-from comparison.libraries import ROOT, ROUNDEL
+from comparison.libraries import ROUNDEL
 from comparison.python_cases import ENVIRONMENT, PROGRAMS, PYTHON
 from training_chaos.plan import Scenario
 

@@ -13,14 +13,14 @@ debian_packages() {
     python) echo python3 python3-venv python3-dev ca-certificates ;;
     demo) debian_packages product && echo dataset-fashion-mnist ;;
     wheel) debian_packages product && debian_packages python ;;
-    bench) debian_packages demo && echo python3 libopenmpi-dev openmpi-bin libmpich-dev mpich ;;
+    bench) debian_packages demo && echo python3 libopenmpi-dev openmpi-bin libmpich-dev mpich iproute2 iptables ;;
     test | python-bench | elastic-bench)
-      debian_packages bench && debian_packages python && echo curl git openssh-server openssh-client iproute2 nftables zsh fish
+      debian_packages bench && debian_packages python && echo curl git openssh-server openssh-client nftables zsh fish
       ;;
     frameworks) debian_packages test && echo default-jre-headless libquadmath0 ;;
     clusters)
       debian_packages test && echo slurmctld slurmd slurm-client munge \
-        containerd runc containernetworking-plugins iptables busybox-static buildah debootstrap openssl
+        containerd runc containernetworking-plugins busybox-static buildah debootstrap openssl
       ;;
     lint) debian_packages test && echo clang-format clang-tidy-22 shellcheck ;;
     fuzz) debian_packages demo && echo clang libclang-rt-dev ;;

@@ -4,12 +4,13 @@ import importlib
 
 import pytest
 
+from comparison.build_folder import ROOT
 from comparison.case import Point, Sample, Series
 from comparison.catalogue import PYTHON_CASES
 from comparison.command_line import main
 from comparison.failure import Failure
 from comparison.job import Job
-from comparison.libraries import DEFAULTS, ROOT
+from comparison.libraries import DEFAULTS
 from comparison.results import Row
 from comparison.sizes import MIB
 
