@@ -1,5 +1,6 @@
 #include "runtime/generation/context.h"
 
+#include "collectives/wait/backoff.h"
 #include "common/concat.h"
 #include "runtime/support/environment.h"
 #include "runtime/support/printable.h"
@@ -9,7 +10,16 @@ namespace {
 
 constexpr uint64_t kDefaultFusionThreshold = uint64_t{128} << 20;
 
+collectives::Backoff::Policy wait_policy_from_environment() {
+  const std::string name = variable("ROUNDEL_WAIT_POLICY");
+  if (name.empty() || name == "adaptive") return collectives::Backoff::Policy::kAdaptive;
+  if (name != "passive")
+    refuse("ROUNDEL_WAIT_POLICY is ", in_quotes(name), "; set it to adaptive or passive");
+  return collectives::Backoff::Policy::kPassive;
+}
+
 Rounds::Settings settings_for_rounds(const Context::Settings& settings) {
+  collectives::Backoff::set_policy(wait_policy_from_environment());
   return {.fusion_threshold = settings.fusion_threshold
                                   ? *settings.fusion_threshold
                                   : number_variable("HOROVOD_FUSION_THRESHOLD", kDefaultFusionThreshold),

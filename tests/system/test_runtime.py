@@ -105,6 +105,7 @@ def test_init_fails_when_a_rank_ends_without_joining(roundel):
             {"HOROVOD_FUSION_THRESHOLD": "64MB"},
             "HOROVOD_FUSION_THRESHOLD is '64MB'; set it to a whole number",
         ),
+        ({"ROUNDEL_WAIT_POLICY": "sleep"}, "ROUNDEL_WAIT_POLICY is 'sleep'; set it to adaptive or passive"),
     ],
 )
 def test_init_explains_a_bad_environment(variables, advice):
