@@ -36,7 +36,7 @@ void allreduce(Group& group, const Reduction& reduction, const std::byte* input,
       inlined.count != 0) {
     group.exchange(0, inlined);
   } else if (layout.hosts() == 1) {
-    shm::reduce(group.local(), reduction, input, output, count, shm::Receivers::kAll);
+    shm::reduce(group.local(), reduction, input, output, count);
   } else {
     group.run(*group.planner().allreduce(layout.me(), reduction, count, needs_order(group, reduction)), input,
               output);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -10,22 +11,35 @@ namespace roundel::collectives {
 
 using Sources = std::span<const std::byte* const>;
 
+/// Streaming stores bypass the cache, which spares reading the lines that they fill. That pays for an output
+/// that would not stay in the cache, and is not also an input.
+enum class Stores : uint8_t { kCached, kStreaming };
+
+[[nodiscard]] constexpr Stores stores_for(size_t output_bytes) {
+  return output_bytes >= size_t{8} << 20 ? Stores::kStreaming : Stores::kCached;
+}
+
 /// Combines `count` elements of one or more sources, left to right, into `output` and, if given, into `copy`.
 ///
 /// Uses the widest vectors that the processor has, and gives the same bits with any. An output may be one of
 /// the sources when both have the same type. Integers wrap; scaled ones are truncated towards zero and
-/// clamped. Min and max pass a NaN on, and count -0 as less than +0.
+/// clamped. Min and max pass a NaN on, and count -0 as less than +0. `stores` is a hint for `output`.
 void reduce(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
-            std::byte* copy = nullptr);
+            std::byte* copy = nullptr, Stores stores = Stores::kCached);
 
-/// Copies `buffer` to `taken`, and `put` to `buffer`, in one pass. The three do not overlap.
-void replace(std::byte* taken, std::byte* buffer, const std::byte* put, size_t bytes);
+/// Copies `buffer` to `taken`, and `put` to `buffer`, in one pass. The three do not overlap. `stores` is
+/// for `taken`.
+void replace(std::byte* taken, std::byte* buffer, const std::byte* put, size_t bytes, Stores stores);
+
+/// copy_bytes(), with a choice of stores.
+void copy_bytes(std::byte* to, const std::byte* from, size_t bytes, Stores stores);
 
 /// The functions above, for one instruction set.
 struct Kernel {
   const char* name;
   decltype(&collectives::reduce) reduce;
   decltype(&collectives::replace) replace;
+  void (*stream)(std::byte* to, const std::byte* from, size_t bytes);
 };
 
 /// Those that this processor can run, best first.

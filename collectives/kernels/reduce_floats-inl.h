@@ -6,11 +6,14 @@
 #define ROUNDEL_REDUCE_FLOATS_INL_H_
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <array>
 #include <type_traits>
 
+#include "collectives/kernels/cache.h"
 #include "collectives/kernels/float16.h"
 #include "collectives/kernels/reduce.h"
 
@@ -85,7 +88,9 @@ HWY_INLINE size_t reduce_vectors(D d, const Reduction& reduction, Sources source
   if (count - at < Unroll * lanes) return at;
   const auto prescale = hn::Set(d, static_cast<T>(reduction.prescale));
   const auto postscale = hn::Set(d, static_cast<T>(reduction.postscale / reduction.divisor));
+  const WritePrefetcher prefetcher(copy, Unroll > 1 && copy != nullptr ? count * sizeof(Out) : 0);
   for (; count - at >= Unroll * lanes; at += Unroll * lanes) {
+    prefetcher.reach(at * sizeof(Out), Unroll * lanes * sizeof(Out));
     std::array<hn::Vec<D>, Unroll> totals;
     for (size_t v = 0; v < Unroll; ++v) {
       totals[v] = hn::Mul(load_widened<In>(d, sources[0], at + v * lanes), prescale);
@@ -105,16 +110,17 @@ HWY_INLINE size_t reduce_vectors(D d, const Reduction& reduction, Sources source
 }
 
 /// The commonest reduction, with nothing left to decide inside its loop. Returns where it stopped.
-template <class T, bool Copies>
-HWY_INLINE size_t add_pair(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
-                           std::byte* copy) {
+template <class T, bool Copies, Stores How>
+HWY_INLINE size_t add_pair(const Reduction& reduction, Sources sources, size_t at, size_t count,
+                           std::byte* output, std::byte* copy) {
   const hn::ScalableTag<T> d;
   const size_t lanes = hn::Lanes(d);
   const auto postscale = hn::Set(d, static_cast<T>(reduction.postscale / reduction.divisor));
   const std::byte* a = sources[0];
   const std::byte* b = sources[1];
-  size_t at = 0;
+  const WritePrefetcher prefetcher(copy, Copies ? count * sizeof(T) : 0);
   for (; count - at >= 2 * lanes; at += 2 * lanes) {
+    prefetcher.reach(at * sizeof(T), 2 * lanes * sizeof(T));
     const auto low = hn::Mul(hn::Add(load_widened<T>(d, a, at), load_widened<T>(d, b, at)), postscale);
     const auto high =
         hn::Mul(hn::Add(load_widened<T>(d, a, at + lanes), load_widened<T>(d, b, at + lanes)), postscale);
@@ -122,22 +128,37 @@ HWY_INLINE size_t add_pair(const Reduction& reduction, Sources sources, size_t c
       store_narrowed<T>(d, low, copy, at);
       store_narrowed<T>(d, high, copy, at + lanes);
     }
-    store_narrowed<T>(d, low, output, at);
-    store_narrowed<T>(d, high, output, at + lanes);
+    if constexpr (How == Stores::kStreaming) {
+      hn::Stream(low, d, reinterpret_cast<T*>(output) + at);
+      hn::Stream(high, d, reinterpret_cast<T*>(output) + at + lanes);
+    } else {
+      store_narrowed<T>(d, low, output, at);
+      store_narrowed<T>(d, high, output, at + lanes);
+    }
   }
+  if constexpr (How == Stores::kStreaming) hwy::FlushStream();
   return at;
+}
+
+template <class T>
+HWY_INLINE size_t add_pair(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
+                           std::byte* copy, Stores stores) {
+  if (copy == nullptr) return add_pair<T, false, Stores::kCached>(reduction, sources, 0, count, output, copy);
+  if (stores == Stores::kCached || bytes_to_next_line(output) % sizeof(T) != 0)
+    return add_pair<T, true, Stores::kCached>(reduction, sources, 0, count, output, copy);
+  const size_t head = std::min(count, bytes_to_next_line(output) / sizeof(T));
+  reduce_vectors<T, T, Operator::kSum, 1>(hn::CappedTag<T, 1>(), reduction, sources, 0, head, output, copy);
+  return add_pair<T, true, Stores::kStreaming>(reduction, sources, head, count, output, copy);
 }
 
 template <class In, class Out, Operator Op>
 HWY_NOINLINE void reduce_floats_with(const Reduction& reduction, Sources sources, size_t count,
-                                     std::byte* output, std::byte* copy) {
+                                     std::byte* output, std::byte* copy, [[maybe_unused]] Stores stores) {
   using T = std::conditional_t<std::is_same_v<In, double>, double, float>;
   size_t done = 0;
   if constexpr (Op == Operator::kSum && std::is_same_v<In, T> && std::is_same_v<Out, T>) {
-    if (sources.size() == 2 && reduction.prescale == 1) {
-      done = copy == nullptr ? add_pair<T, false>(reduction, sources, count, output, copy)
-                             : add_pair<T, true>(reduction, sources, count, output, copy);
-    }
+    if (sources.size() == 2 && reduction.prescale == 1)
+      done = add_pair<T>(reduction, sources, count, output, copy, stores);
   }
   done = reduce_vectors<In, Out, Op, 4>(hn::ScalableTag<T>(), reduction, sources, done, count, output, copy);
   reduce_vectors<In, Out, Op, 1>(hn::CappedTag<T, 1>(), reduction, sources, done, count, output, copy);
@@ -145,12 +166,12 @@ HWY_NOINLINE void reduce_floats_with(const Reduction& reduction, Sources sources
 
 template <class In, class Out = In>
 void reduce_floats(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
-                   std::byte* copy) {
+                   std::byte* copy, Stores stores) {
   auto* kernel = reduce_floats_with<In, Out, Operator::kSum>;
   if (reduction.op == Operator::kMin) kernel = reduce_floats_with<In, Out, Operator::kMin>;
   if (reduction.op == Operator::kMax) kernel = reduce_floats_with<In, Out, Operator::kMax>;
   if (reduction.op == Operator::kProduct) kernel = reduce_floats_with<In, Out, Operator::kProduct>;
-  kernel(reduction, sources, count, output, copy);
+  kernel(reduction, sources, count, output, copy, stores);
 }
 
 }  // namespace roundel::collectives::HWY_NAMESPACE

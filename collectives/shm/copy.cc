@@ -3,27 +3,37 @@
 #include <array>
 
 #include "collectives/shm/exchange_buffers.h"
+#include "collectives/shm/pipeline.h"
 
 namespace roundel::collectives::shm {
 namespace {
 
 using InHeap = LocalGroup::InHeap;
 
-// The first piece is copied in before anything is copied out, so short tensors want short pieces. Beside a
-// network transfer that gain is nothing, while each piece costs ranks that share a core a switch.
-size_t piece_bytes(const LocalGroup& local, size_t total) {
-  if (local.has_remote_peers()) return LocalGroup::kBoxBytes;
-  return std::clamp(round_up(total / 16, kCacheLine), LocalGroup::kBoxBytes / 8, LocalGroup::kBoxBytes);
-}
+constexpr size_t kGatheredPieceBytes = size_t{256} << 10;
 
 /// Returns false, having written no output, if some rank's tensors are in the heap.
 bool broadcast_staged(LocalGroup& local, const std::byte* input, std::byte* output, size_t bytes, int root) {
-  const size_t piece = piece_bytes(local, bytes);
-  for (size_t at = 0; at < bytes; at += piece) {
+  const bool is_root = local.me() == root;
+  const bool along_chain = Pipeline::wants_chain(local, bytes);
+  const size_t piece = Pipeline::piece_bytes(local, bytes);
+  const Stores stores = stores_for(bytes);
+
+  // Where all read from the root, the first piece rides on the step that opens the pipeline.
+  const size_t head = along_chain ? 0 : std::min(piece, bytes);
+  if (is_root) copy_bytes(local.outbox(), input, head);
+  if (local.publish(LocalGroup::HeapTensors{}) != InHeap::kNone) return false;
+  copy_bytes(output, is_root ? input : local.inbox(root), head, stores);
+  if (head == bytes) return true;
+  Pipeline pipeline(local);
+  if (head != 0) pipeline.advance();
+
+  for (size_t at = head; at < bytes; at += piece) {
     const size_t length = std::min(piece, bytes - at);
-    if (local.me() == root) copy_bytes(local.outbox(), input + at, length);
-    if (local.publish(LocalGroup::HeapTensors{}) != InHeap::kNone) return false;
-    copy_bytes(output + at, local.me() == root ? input + at : local.inbox(root), length);
+    const auto fill = [&](std::byte* slot) { copy_bytes(slot, input + at, length); };
+    const auto drain = [&](const std::byte* from) { copy_bytes(output + at, from, length, stores); };
+    pipeline.spread(root, along_chain, length, fill, drain);
+    if (is_root) drain(input + at);
   }
   return true;
 }
@@ -57,13 +67,16 @@ void allgather(LocalGroup& local, const std::byte* input, std::byte* output,
   if (local.size() == 2)
     return alltoall(local, std::array<SendRecv, 2>{{{own, part(0)}, {own, part(1)}}}, longest);
 
-  for (size_t at = 0; at < longest; at += LocalGroup::kBoxBytes) {
-    const std::span<const std::byte> sent = piece_of(own, at, LocalGroup::kBoxBytes);
+  const Stores stores = stores_for(offsets.back() - offsets.front());
+  for (size_t at = 0; at < longest; at += kGatheredPieceBytes) {
+    const std::span<const std::byte> sent = piece_of(own, at, kGatheredPieceBytes);
     copy_bytes(local.outbox(), sent.data(), sent.size());
     local.publish();
-    for (int rank = 0; rank < local.size(); ++rank) {
-      const std::span<std::byte> to = piece_of(part(rank), at, LocalGroup::kBoxBytes);
-      copy_bytes(to.data(), rank == me ? sent.data() : local.inbox(rank), to.size());
+    // Each begins with another box, so that no cache serves all at once.
+    for (int turn = 0; turn < local.size(); ++turn) {
+      const int rank = (me + turn) % local.size();
+      const std::span<std::byte> to = piece_of(part(rank), at, kGatheredPieceBytes);
+      copy_bytes(to.data(), rank == me ? sent.data() : local.inbox(rank), to.size(), stores);
     }
   }
 }
@@ -71,7 +84,10 @@ void allgather(LocalGroup& local, const std::byte* input, std::byte* output,
 void alltoall(LocalGroup& local, std::span<const SendRecv> pairs, size_t longest) {
   const SendRecv& own = pairs[local.me()];
   if (local.size() == 1) return copy_bytes(own.in.data(), own.out.data(), own.in.size());
-  ExchangeBuffers buffers(local);
+  size_t received = 0;
+  for (const SendRecv& pair : pairs) received += pair.in.size();
+  const Stores stores = stores_for(received);
+  ExchangeBuffers buffers(local, longest, stores);
   const size_t step = buffers.capacity();
   for (size_t at = 0;; at += step) {
     for (int peer = 0; peer < local.size(); ++peer) {
@@ -82,7 +98,7 @@ void alltoall(LocalGroup& local, std::span<const SendRecv> pairs, size_t longest
     }
     if (at >= longest) return;
     const std::span<const std::byte> kept = piece_of(own.out, at, step);
-    copy_bytes(piece_of(own.in, at, step).data(), kept.data(), kept.size());
+    copy_bytes(piece_of(own.in, at, step).data(), kept.data(), kept.size(), stores);
     buffers.swap();
   }
 }

@@ -16,10 +16,10 @@ namespace roundel::collectives::shm {
 /// line also makes an empty trip back, which takes up to 2.7 times as long.
 class ExchangeBuffers {
  public:
-  explicit ExchangeBuffers(LocalGroup& local)
-      : local_(local),
-        capacity_(
-            std::min(kMostBytes, LocalGroup::kBoxBytes / (local.size() - 1) / kCacheLine * kCacheLine)) {}
+  /// A pair has at most `longest` bytes to move in each direction, which is the same on all ranks. `stores`
+  /// is for what is taken.
+  ExchangeBuffers(LocalGroup& local, size_t longest, Stores stores)
+      : local_(local), capacity_(capacity_for(local, longest)), stores_(stores) {}
 
   [[nodiscard]] size_t capacity() const { return capacity_; }
 
@@ -46,14 +46,20 @@ class ExchangeBuffers {
                     size_t at = 0) const {
     std::byte* buffer = with(peer) + at;
     const size_t both = std::min(taken.size(), put.size());
-    if (both != 0) replace(taken.data(), buffer, put.data(), both);
-    copy_bytes(taken.data() + both, buffer + both, taken.size() - both);
+    if (both != 0) replace(taken.data(), buffer, put.data(), both, stores_);
+    copy_bytes(taken.data() + both, buffer + both, taken.size() - both, stores_);
     copy_bytes(buffer + both, put.data() + both, put.size() - both);
   }
 
  private:
-  // A buffer, with its part of the input and of the output, stays in a core's own cache.
-  static constexpr size_t kMostBytes = size_t{64} << 10;
+  // A buffer stays in a core's own cache, and its barrier costs next to nothing.
+  static constexpr size_t kMostBytes = size_t{256} << 10;
+
+  // No more than is needed, so that a small operation of many ranks touches few pages.
+  [[nodiscard]] static size_t capacity_for(const LocalGroup& local, size_t longest) {
+    const size_t room = local.box_bytes() / (local.size() - 1) / kCacheLine * kCacheLine;
+    return std::min({kMostBytes, room, round_up(std::max<size_t>(longest, 1), kCacheLine)});
+  }
 
   [[nodiscard]] size_t offset(int owner, int peer) const {
     return (peer < owner ? peer : peer - 1) * capacity_;
@@ -61,6 +67,7 @@ class ExchangeBuffers {
 
   LocalGroup& local_;
   size_t capacity_;
+  Stores stores_;
   bool swapped_ = false;
 };
 

@@ -9,7 +9,14 @@ namespace {
 
 constexpr size_t kPageBytes = 4096;
 
-uint32_t tag_for(int peer) { return static_cast<uint32_t>(peer + 1); }
+constexpr uint32_t kAsleep = 1;
+// Up to here each rank polls all others, which takes one trip of a cache line where the tree takes two.
+constexpr int kMostWithoutTree = 8;
+
+// 32 KiB for each peer, up to 64 ranks.
+size_t box_bytes_for(size_t ranks) {
+  return std::clamp(ranks * (32 << 10), LocalGroup::kSmallestBox, size_t{2} << 20);
+}
 
 std::shared_ptr<Mapping> map_segment(Provider& provider, const std::string& label, size_t bytes, int users) {
   return users == 1 ? std::make_shared<Mapping>(bytes) : provider.segment(label, bytes, users);
@@ -17,39 +24,61 @@ std::shared_ptr<Mapping> map_segment(Provider& provider, const std::string& labe
 
 }  // namespace
 
-// The segment: the count of sleepers, each rank's flags, two mailboxes per rank and for the leader's report,
-// and two boxes per rank.
+// The sets are the sleepers for each rank, for kAnyone and for kLastToArrive, and the ranks that have closed.
+// Each rank has two boxes and two mailboxes, and so has the leader's report two mailboxes.
+LocalGroup::Offsets::Offsets(int ranks, size_t mailbox_stride)
+    : set_stride(round_up(RankSet::words_for(ranks) * sizeof(RankSet::Word), kApart)),
+      flags(sizeof(Header)),
+      nodes(flags + ranks * sizeof(RankFlags)),
+      sets(nodes + CombiningTree::nodes_for(ranks) * sizeof(CombiningTree::Node)),
+      mailboxes(sets + (ranks + 3) * set_stride),
+      boxes(round_up(mailboxes + 2 * mailbox_stride * (ranks + 1), kPageBytes)) {}
+
 LocalGroup::LocalGroup(const Layout& layout, size_t mailbox_capacity, const std::string& label,
                        Provider& provider, Alarm& alarm, bool crowded)
     : ranks_(layout.ranks().begin() + layout.leader(layout.host()),
              layout.ranks().begin() + layout.leader(layout.host() + 1)),
       size_(layout.local_size()),
       me_(layout.local_index()),
-      has_remote_peers_(layout.hosts() > 1),
       crowded_(crowded),
+      box_bytes_(box_bytes_for(size_)),
       mailbox_stride_(round_up(sizeof(Mailbox) + mailbox_capacity, kApart)),
+      offsets_(size_, mailbox_stride_),
       provider_(provider),
       alarm_(alarm),
-      mapping_(map_segment(provider, label, boxes_offset() + 2 * kBoxBytes * size_, size_)),
-      sleepers_(reinterpret_cast<std::atomic<uint32_t>*>(mapping_->data())),
-      flags_(reinterpret_cast<RankFlags*>(mapping_->data() + kApart)),
-      mailboxes_(reinterpret_cast<std::byte*>(flags_ + size_)),
-      boxes_(mapping_->data() + boxes_offset()),
+      mapping_(map_segment(provider, label, offsets_.boxes + 2 * box_bytes_ * size_, size_)),
+      header_(at<Header>(0)),
+      flags_(at<RankFlags>(offsets_.flags)),
+      mailboxes_(at<std::byte>(offsets_.mailboxes)),
+      boxes_(at<std::byte>(offsets_.boxes)),
       subscription_(alarm, flags_[me_].futex),
       sources_(size_),
       reached_(size_) {}
 
-size_t LocalGroup::boxes_offset() const {
-  return round_up(kApart + size_ * sizeof(RankFlags) + 2 * mailbox_stride_ * (size_ + 1), kPageBytes);
+int LocalGroup::meet(bool is_in_heap) {
+  alarm_.throw_if_raised();
+  ++step_;
+  if (size_ > kMostWithoutTree) return meet_in_tree(is_in_heap);
+  announce(flags_[me_].step, step_);
+  int in_heap = is_in_heap ? 1 : 0;
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer == me_) continue;
+    await(peer, flags_[peer].step, step_);
+    in_heap += flags_[peer].in_heap[step_ % 2].found() ? 1 : 0;
+  }
+  return in_heap;
 }
 
-void LocalGroup::publish() {
-  alarm_.throw_if_raised();
-  announce(flags_[me_].step, ++step_);
-  for (int peer = 0; peer < size_; ++peer) {
-    if (peer != me_) await(peer, flags_[peer].step, step_);
+int LocalGroup::meet_in_tree(bool is_in_heap) {
+  const CombiningTree tree(at<CombiningTree::Node>(offsets_.nodes), size_);
+  if (const auto votes = tree.arrive(me_, is_in_heap)) {
+    header_->votes = *votes;
+    header_->step.store(step_);
+    wake_sleepers(kLastToArrive);
+  } else {
+    await(kLastToArrive, header_->step, step_);
   }
-  long_wait_ = false;
+  return static_cast<int>(header_->votes);
 }
 
 LocalGroup::HeapTensors LocalGroup::find_in_heap(std::span<const std::byte> input,
@@ -66,9 +95,7 @@ LocalGroup::HeapTensors LocalGroup::find_in_heap(std::span<const std::byte> inpu
 
 LocalGroup::InHeap LocalGroup::publish(const HeapTensors& own) {
   flags_[me_].in_heap[(step_ + 1) % 2] = own;
-  publish();
-  int found = 0;
-  for (int rank = 0; rank < size_; ++rank) found += flags_[rank].in_heap[step_ % 2].found() ? 1 : 0;
+  const int found = meet(own.found());
   if (found == 0) return InHeap::kNone;
   return found == size_ ? InHeap::kAll : InHeap::kSome;
 }
@@ -91,43 +118,37 @@ void LocalGroup::release_heap_tensors() {
   try {
     publish();
   } catch (const Interrupted&) {
-    flags_[me_].has_taken_back.store(true);
+    header_->taken_back_by.store(me_ + 1);
     throw;
   }
-  for (int peer = 0; peer < size_; ++peer) {
-    if (flags_[peer].has_taken_back.load()) throw Interrupted(ranks_[peer], "it has given up");
-  }
+  if (const int by = header_->taken_back_by.load(); by != 0)
+    throw Interrupted(ranks_[by - 1], "it has given up");
 }
 
 void LocalGroup::close() {
-  flags_[me_].closed.store(true);
-  wake_sleepers();
+  closed().insert(me_);
+  for (const int peer : {me_, kAnyone, kLastToArrive}) wake_sleepers(peer);
 }
 
 int LocalGroup::departed(int peer) const {
-  const int first = peer == kAnyone ? 0 : peer;
-  const int end = peer == kAnyone ? size_ : peer + 1;
-  for (int rank = first; rank < end; ++rank) {
-    if (flags_[rank].closed.load() || alarm_.departed(ranks_[rank])) return ranks_[rank];
+  const int end = peer < 0 ? size_ : peer + 1;
+  for (int rank = std::max(peer, 0); rank < end; ++rank) {
+    if (closed().contains(rank) || alarm_.departed(ranks_[rank])) return ranks_[rank];
   }
   return Interrupted::kNoPeer;
 }
 
-void LocalGroup::wake_sleepers() {
-  for (int peer = 0; peer < size_; ++peer) {
-    const uint32_t tag = flags_[peer].futex.tag();
-    if (tag == tag_for(me_) || tag == tag_for(kAnyone)) flags_[peer].futex.wake();
-  }
-}
-
-LocalGroup::Sleeper::Sleeper(LocalGroup& local, int peer) : local_(local), tag_(tag_for(peer)) {
-  local_.sleepers_->fetch_add(1);
-  local_.flags_[local_.me_].futex.arm(tag_);
+LocalGroup::Sleeper::Sleeper(LocalGroup& local, int peer)
+    : futex_(local.flags_[local.me_].futex), sleepers_(local.sleepers(peer)), me_(local.me_) {
+  futex_.arm(kAsleep);
+  sleepers_.insert(me_);
 }
 
 LocalGroup::Sleeper::~Sleeper() {
-  local_.flags_[local_.me_].futex.disarm();
-  local_.sleepers_->fetch_sub(1);
+  sleepers_.erase(me_);
+  futex_.disarm();
 }
+
+void LocalGroup::Sleeper::sleep() const { futex_.sleep(kAsleep); }
 
 }  // namespace roundel::collectives::shm

@@ -10,6 +10,8 @@
 
 #include "collectives/layout.h"
 #include "collectives/provider.h"
+#include "collectives/shm/combining_tree.h"
+#include "collectives/shm/rank_set.h"
 #include "collectives/wait/alarm.h"
 #include "collectives/wait/backoff.h"
 
@@ -32,9 +34,11 @@ struct alignas(32) Mailbox {
 /// inbox until its own next publish(). Two buffers alternate, so no rank waits for its readers, and what a
 /// peer writes into a rank's inbox is in that rank's outbox one step later. Mailboxes alternate in the same
 /// way.
+///
+/// A box is first written by its owner, so the kernel puts its pages on the owner's NUMA node.
 class LocalGroup {
  public:
-  static constexpr size_t kBoxBytes = size_t{256} << 10;
+  static constexpr size_t kSmallestBox = size_t{512} << 10;
   static constexpr int kAnyone = -2;
 
   /// Where in the heap a rank's tensors are, so that the others can work on them there.
@@ -56,13 +60,15 @@ class LocalGroup {
 
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] int me() const { return me_; }
-  [[nodiscard]] bool has_remote_peers() const { return has_remote_peers_; }
 
+  /// Grows with the number of ranks, so that each peer's part of it stays large.
+  [[nodiscard]] size_t box_bytes() const { return box_bytes_; }
   [[nodiscard]] std::byte* outbox() const { return box(me_, step_ + 1); }
   [[nodiscard]] std::byte* inbox(int from) const { return box(from, step_); }
-  void publish();
-  /// The next publish() waits for the network. Where cores are short, even yielding would delay that.
-  void expect_long_wait() { long_wait_ = crowded_; }
+  void publish() { (void)meet(false); }
+
+  /// How many pieces the rank has passed on, in all pipelines so far: see pipeline.h.
+  [[nodiscard]] std::atomic<uint64_t>& progress(int rank) const { return flags_[rank].progress; }
 
   /// The result is found() only if both tensors lie in the heap. `output` may be empty.
   [[nodiscard]] HeapTensors find_in_heap(std::span<const std::byte> input, std::span<std::byte> output);
@@ -84,7 +90,8 @@ class LocalGroup {
   /// Sets a counter that others wait for.
   void announce(std::atomic<uint64_t>& counter, uint64_t value) {
     counter.store(value);
-    if (sleepers_->load() != 0) wake_sleepers();
+    wake_sleepers(me_);
+    wake_sleepers(kAnyone);
   }
 
   /// Waits until `peer` has announced at least `value`.
@@ -99,7 +106,7 @@ class LocalGroup {
   template <class Ready, class BeforeSleep>
   void wait_for(int peer, Ready ready, BeforeSleep before_sleep) {
     Backoff backoff(crowded_);
-    while (!long_wait_ && backoff.pause()) {
+    while (backoff.pause()) {
       if (ready()) return;
     }
     for (;;) {
@@ -127,12 +134,31 @@ class LocalGroup {
   // Processors fetch cache lines in pairs.
   static constexpr size_t kApart = 128;
 
+  /// In place of a peer: whichever rank is the last to arrive at the combining tree.
+  static constexpr int kLastToArrive = -1;
+
+  struct Header {
+    alignas(kApart) std::atomic<uint64_t> step;  ///< The latest that has passed the combining tree.
+    uint32_t votes;                              ///< In that step.
+    /// One more than a rank that has taken its tensors back without waiting for the others, or 0.
+    alignas(kApart) std::atomic<int> taken_back_by;
+  };
   struct RankFlags {
     alignas(kApart) std::atomic<uint64_t> step;
     std::array<HeapTensors, 2> in_heap;
-    std::atomic<bool> has_taken_back;  ///< Its tensors, without waiting for the others.
+    alignas(kApart) std::atomic<uint64_t> progress;
     alignas(kApart) Futex futex;
-    std::atomic<bool> closed;
+  };
+  /// Where the parts of the segment begin.
+  struct Offsets {
+    Offsets(int ranks, size_t mailbox_stride);
+
+    size_t set_stride;
+    size_t flags;
+    size_t nodes;
+    size_t sets;
+    size_t mailboxes;
+    size_t boxes;
   };
 
   /// Counts this rank as asleep while it lives.
@@ -142,32 +168,46 @@ class LocalGroup {
     Sleeper(const Sleeper&) = delete;
     Sleeper& operator=(const Sleeper&) = delete;
     ~Sleeper();
-    void sleep() const { local_.flags_[local_.me_].futex.sleep(tag_); }
+    void sleep() const;
 
    private:
-    LocalGroup& local_;
-    uint32_t tag_;
+    Futex& futex_;
+    RankSet sleepers_;
+    int me_;
   };
 
-  [[nodiscard]] std::byte* box(int rank, uint64_t step) const {
-    return boxes_ + (2 * static_cast<size_t>(rank) + step % 2) * kBoxBytes;
+  template <class T>
+  [[nodiscard]] T* at(size_t offset) const {
+    return reinterpret_cast<T*>(mapping_->data() + offset);
   }
-  [[nodiscard]] size_t boxes_offset() const;
-  /// The job rank of `peer` if it has left, or of any that has for kAnyone.
+  [[nodiscard]] std::byte* box(int rank, uint64_t step) const {
+    return boxes_ + (2 * static_cast<size_t>(rank) + step % 2) * box_bytes_;
+  }
+  /// Those that sleep until `peer`, which may be kAnyone or kLastToArrive, announces something.
+  [[nodiscard]] RankSet sleepers(int peer) const {
+    return {at<RankSet::Word>(offsets_.sets + (peer - kAnyone) * offsets_.set_stride), size_};
+  }
+  [[nodiscard]] RankSet closed() const { return sleepers(size_); }
+  void wake_sleepers(int peer) const {
+    sleepers(peer).for_each([this](int rank) { flags_[rank].futex.wake(); });
+  }
+  /// The barrier between two steps. Returns how many ranks' tensors are in the heap, if all have told.
+  [[nodiscard]] int meet(bool is_in_heap);
+  [[nodiscard]] int meet_in_tree(bool is_in_heap);
+  /// The job rank of `peer` if it has left, or of any that has if `peer` is no rank.
   [[nodiscard]] int departed(int peer) const;
-  void wake_sleepers();
 
   std::vector<int> ranks_;
   int size_;
   int me_;
-  bool has_remote_peers_;
   bool crowded_;
-  bool long_wait_ = false;
+  size_t box_bytes_;
   size_t mailbox_stride_;
+  Offsets offsets_;
   Provider& provider_;
   Alarm& alarm_;
   std::shared_ptr<Mapping> mapping_;
-  std::atomic<uint32_t>* sleepers_;
+  Header* header_;
   RankFlags* flags_;
   std::byte* mailboxes_;
   std::byte* boxes_;

@@ -13,14 +13,13 @@ namespace roundel::collectives {
 /// lost.
 class Futex {
  public:
-  /// `tag` is not 0, and tells wakers what the sleeper waits for.
+  /// `tag` is not 0.
   void arm(uint32_t tag) { word_.store(tag); }
   void disarm() { word_.store(0); }
   /// May return early.
   void sleep(uint32_t tag);
   void sleep(uint32_t tag, std::chrono::seconds longest);
 
-  [[nodiscard]] uint32_t tag() const { return word_.load(); }
   void wake() {
     if (word_.load() != 0 && word_.exchange(0) != 0) wake_sleeper();
   }

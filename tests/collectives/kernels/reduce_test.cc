@@ -1,5 +1,7 @@
 #include "collectives/kernels/reduce.h"
 
+#include <algorithm>
+#include <array>
 #include <catch2/catch.hpp>
 #include <cmath>
 #include <cstring>
@@ -11,6 +13,7 @@ namespace {
 
 using collectives::Operator;
 using collectives::Reduction;
+using collectives::Stores;
 
 /// The first element that differs, or -1. All NaNs count as equal.
 int64_t first_difference(DataType type, const Bytes& got, const Bytes& wanted) {
@@ -32,7 +35,8 @@ void check_every_kernel(const Reduction& reduction, const std::vector<Bytes>& in
   for (const collectives::Kernel& kernel : collectives::supported_kernels()) {
     Bytes output(wanted.size());
     Bytes copy(wanted.size());
-    kernel.reduce(reduction, sources, wanted.size() / size_of(reduction.output), output.data(), copy.data());
+    kernel.reduce(reduction, sources, wanted.size() / size_of(reduction.output), output.data(), copy.data(),
+                  Stores::kCached);
     INFO(kernel.name << ", type " << static_cast<int>(reduction.input) << ", op "
                      << static_cast<int>(reduction.op));
     REQUIRE(first_difference(reduction.output, output, wanted) == -1);
@@ -70,15 +74,39 @@ TEST_CASE("every kernel scales and divides as the reference does") {
   }
 }
 
-TEST_CASE("every kernel replaces a buffer's bytes") {
-  const size_t bytes = GENERATE(1, 64, 129, 5000);
+/// What `write` leaves in `bytes` bytes that begin `skew` after a cache line's start. It must touch no
+/// others.
+template <class Write>
+Bytes written_at(size_t skew, size_t bytes, Write write) {
+  Bytes room(bytes + 256);
+  std::byte* begin = room.data() + 64 + -reinterpret_cast<uintptr_t>(room.data()) % 64 + skew;
+  write(begin);
+  Bytes written(begin, begin + bytes);
+  std::fill_n(begin, bytes, std::byte{0});
+  CHECK((room == Bytes(room.size())));
+  return written;
+}
+
+TEST_CASE("every kernel replaces, copies and adds at any alignment, with either kind of stores") {
+  const size_t bytes = GENERATE(4, 64, 132, 9000);
+  const size_t skew = GENERATE(0, 4, 48);
+  const Stores stores = GENERATE(Stores::kCached, Stores::kStreaming);
+  const Reduction average{DataType::kFloat32, DataType::kFloat32, Operator::kSum, 2};
+  const Bytes own = inexact_values(DataType::kFloat32, bytes / 4, 1);
+  const Bytes other = inexact_values(DataType::kFloat32, bytes / 4, 2);
+  const Bytes wanted = reference_reduce(average, {own, other});
   for (const collectives::Kernel& kernel : collectives::supported_kernels()) {
-    const Bytes put = random_bytes(bytes, 1);
-    Bytes buffer = random_bytes(bytes, 2);
-    Bytes taken(bytes);
-    kernel.replace(taken.data(), buffer.data(), put.data(), bytes);
-    CHECK((taken == random_bytes(bytes, 2)));
-    CHECK((buffer == put));
+    INFO(kernel.name);
+    Bytes buffer = other;
+    const auto add = [&](std::byte* to) {
+      const std::array<const std::byte*, 2> sources{own.data(), buffer.data()};
+      kernel.reduce(average, sources, bytes / 4, to, buffer.data(), stores);
+    };
+    CHECK((written_at(skew, bytes, add) == wanted));
+    const auto replace = [&](std::byte* to) { kernel.replace(to, buffer.data(), own.data(), bytes, stores); };
+    CHECK((written_at(skew + 1, bytes, replace) == wanted));
+    CHECK((written_at(skew + 1, bytes, [&](std::byte* to) { kernel.stream(to, buffer.data(), bytes); }) ==
+           own));
   }
 }
 
