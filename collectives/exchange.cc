@@ -95,7 +95,7 @@ std::span<const std::byte> Exchange::merge_mailboxes(const InlinePayload& inline
   std::byte* merged = doubling_->buffer();
   if (inlined.kind == InlinePayload::Kind::kReduce) {
     if (layout_.largest_host() == 1) return inlined.input_bytes();
-    const Reduction reduction = layout_.hosts() == 1 ? inlined.reduction : inlined.reduction.first();
+    const Reduction reduction = inlined.reduction.first();
     reduce_mailboxes(inlined, reduction, {0, inlined.count}, merged);
     return {merged, inlined.count * size_of(reduction.output)};
   }
@@ -119,36 +119,45 @@ bool Exchange::lead(uint64_t digest, const InlinePayload& inlined) {
   post(digest, {});  // Only to tell the host's other ranks that an exchange has begun.
   tcp::Doubling::Message ours;
   if (read_mailboxes(digest)) ours = {digest, true, merge_mailboxes(inlined)};
-  const tcp::Doubling::Message all = doubling_->run(ours, inlined);
+  const bool agreed = doubling_->run(ours, inlined);
   if (local_.size() > 1) {
     shm::Mailbox& report = local_.mailbox(local_.size(), sequence_);
-    copy_bytes(report.payload(), all.payload.data(), all.payload.size());
-    report.digest = all.agreed ? 1 : 0;
-    report.bytes = all.payload.size();
+    report.bytes = agreed ? doubling_->finish(inlined, {0, inlined.count}, report.payload()).size() : 0;
+    report.digest = agreed ? 1 : 0;
     local_.announce(report.sequence, sequence_);
+    return follow(inlined);
   }
-  if (all.agreed) take(inlined, all.payload);
-  return all.agreed;
+  if (agreed && inlined.kind == InlinePayload::Kind::kGather) {
+    list_gathered(doubling_->parts());
+  } else if (agreed) {
+    doubling_->finish(inlined, inlined.kept, inlined.output);
+  }
+  return agreed;
 }
 
 bool Exchange::follow(const InlinePayload& inlined) {
   shm::Mailbox& report = local_.mailbox(local_.size(), sequence_);
   local_.await(0, report.sequence, sequence_);
   if (report.digest == 0) return false;
-  take(inlined, {report.payload(), report.bytes});
+  const std::span<const std::byte> result(report.payload(), report.bytes);
+  if (inlined.kind == InlinePayload::Kind::kGather) {
+    list_gathered({&result, 1});
+  } else {
+    const auto kept = inlined.kept.of(result.data(), size_of(inlined.reduction.output));
+    copy_bytes(inlined.output, kept.data(), kept.size());
+  }
   return true;
 }
 
-void Exchange::take(const InlinePayload& inlined, std::span<const std::byte> result) {
-  if (inlined.kind != InlinePayload::Kind::kGather) {
-    const auto kept = inlined.kept.of(result.data(), size_of(inlined.reduction.output));
-    return copy_bytes(inlined.output, kept.data(), kept.size());
-  }
-  for (std::span<const std::byte>& each : gathered_) {
-    Length length = 0;
-    std::memcpy(&length, result.data(), sizeof length);
-    each = result.subspan(sizeof length, length);
-    result = result.subspan(sizeof length + round_up(length, sizeof length));
+void Exchange::list_gathered(std::span<const std::span<const std::byte>> parts) {
+  auto next = gathered_.begin();
+  for (std::span<const std::byte> rest : parts) {
+    while (!rest.empty()) {
+      Length length = 0;
+      std::memcpy(&length, rest.data(), sizeof length);
+      *next++ = rest.subspan(sizeof length, length);
+      rest = rest.subspan(sizeof length + round_up(length, sizeof length));
+    }
   }
 }
 

@@ -34,7 +34,7 @@ class Exchange {
   [[nodiscard]] std::span<const std::byte> merge_mailboxes(const InlinePayload& inlined);
   bool lead(uint64_t digest, const InlinePayload& inlined);
   bool follow(const InlinePayload& inlined);
-  void take(const InlinePayload& inlined, std::span<const std::byte> result);
+  void list_gathered(std::span<const std::span<const std::byte>> parts);
 
   const Layout& layout_;
   shm::LocalGroup& local_;

@@ -12,6 +12,9 @@
 namespace roundel::collectives {
 namespace {
 
+// What is gathered comes with its sizes, which should not push a power of two over the limit.
+constexpr size_t kRoomForSizes = 256;
+
 std::optional<schedules::Planner> planner_for(const Layout& layout) {
   if (layout.hosts() == 1) return std::nullopt;
   return std::make_optional<schedules::Planner>(layout);
@@ -28,9 +31,9 @@ struct Group::Transports {
   Transports(const Layout& layout, const std::string& label, Provider& provider, Alarm& alarm, bool crowded)
       : planner(planner_for(layout)),
         inline_limit(planner ? planner->inline_limit() : inline_limit_on_one_host(layout)),
-        local(layout, inline_limit, label, provider, alarm, crowded),
+        local(layout, inline_limit + kRoomForSizes, label, provider, alarm, crowded),
         mesh(layout, label, provider, alarm, crowded),
-        exchange(layout, local, mesh, planner ? planner->exchange_rounds() : 0, inline_limit),
+        exchange(layout, local, mesh, planner ? planner->exchange_rounds() : 0, inline_limit + kRoomForSizes),
         interpreter(layout, label, provider, local, mesh) {}
 
   std::optional<schedules::Planner> planner;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "collectives/algorithms/algorithms.h"
 #include "collectives/schedules/planner.h"
 #include "collectives/shm/reduce.h"
@@ -20,7 +22,7 @@ bool needs_order(const Group& group, const Reduction& reduction) {
 InlinePayload inline_reduction(Group& group, const Reduction& reduction, const std::byte* input,
                                std::byte* output, size_t count, std::optional<Slice> kept) {
   // Where a member keeps only its own part, the whole is more than it needs to be sent.
-  const size_t limit = kept ? group.inline_limit() / 2 : group.inline_limit();
+  const size_t limit = kept ? std::min<size_t>(group.inline_limit() / 2, 48 << 10) : group.inline_limit();
   if (count * size_of(reduction.input) > limit) return {};
   if (needs_order(group, reduction) &&
       (group.layout().largest_host() > 1 || group.planner().exchange_rounds() > 1))

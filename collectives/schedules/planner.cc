@@ -54,6 +54,21 @@ int widening_of(const Reduction& reduction) {
 
 }  // namespace
 
+Workload allreduce_work(const Layout& layout, const Reduction& reduction, size_t count) {
+  const size_t bytes = count * size_of(reduction.input);
+  return {bytes, divide_up(bytes, layout.hosts()), widening_of(reduction), true, true};
+}
+
+Workload reducescatter_work(const Layout& layout, const Reduction& reduction, std::span<const size_t> offsets) {
+  const size_t size = size_of(reduction.input);
+  return {offsets.back() * size, longest_gap(host_offsets(layout, offsets)) * size, widening_of(reduction), true,
+          false};
+}
+
+Workload allgather_work(const Layout& layout, std::span<const size_t> offsets) {
+  return {offsets.back(), longest_gap(host_offsets(layout, offsets)), 1, false, true};
+}
+
 Planner::Planner(const Layout& layout, const Machine& machine)
     : layout_(layout), machine_(machine), most_rails_(kMostRails) {
   const int hosts = layout.hosts();
@@ -78,7 +93,7 @@ Planner::Planner(const Layout& layout, const Machine& machine)
 size_t Planner::inline_limit() {
   // Every member of a host has mailboxes of this size, and the first reads them all.
   size_t bytes =
-      std::clamp<size_t>(std::bit_floor((size_t{256} << 10) / layout_.largest_host()), 1 << 10, 64 << 10);
+      std::max<size_t>(std::bit_floor((size_t{256} << 10) / layout_.largest_host()), 1 << 10);
   const double check = estimate_exchange(machine_, layout_, exchange_rounds_, 0);
   for (; bytes > 1 << 10; bytes /= 2) {
     const Workload work{bytes, divide_up(bytes, layout_.hosts()), 1, true, true};
@@ -172,38 +187,35 @@ AlltoallPlan Planner::plan_alltoall(size_t longest, int root) const {
 }
 
 // A slab is under way in each round, and all of them share the memory.
-std::unique_ptr<Schedule> Planner::chain(int member, const Reduction& reduction, size_t count,
-                                         Slice kept) const {
+Cut Planner::plan_chain(const Reduction& reduction, size_t count) const {
   const size_t window = std::min(2 * layout_.hosts() + 1, Pipeline::kLargestWindow);
   const size_t room = Pipeline::shared_limit(layout_) / 2 / (layout_.largest_host() + 1) / window;
   const size_t bytes = count * size_of(working_type(reduction.input));
   const int rails = bytes >= kLongestMessage ? most_rails_ : 1;
   const size_t slabs = std::max<size_t>(divide_up(bytes, std::min(room, kLongestMessage)), 1);
-  return schedules::chain({layout_, member}, {slabs, rails, static_cast<int>(std::min(window, slabs))},
-                          reduction, count, kept);
+  return {slabs, rails, static_cast<int>(std::min(window, slabs))};
 }
 
 std::unique_ptr<Schedule> Planner::allreduce(int member, const Reduction& reduction, size_t count,
                                              bool in_order) {
-  if (in_order && !can_add_directly()) return chain(member, reduction, count, {0, count});
-  const size_t bytes = count * size_of(reduction.input);
-  const Workload work{bytes, divide_up(bytes, layout_.hosts()), widening_of(reduction), true, true};
-  return schedules::allreduce({layout_, member}, plan(work, in_order), reduction, count);
+  if (in_order && !can_add_directly())
+    return chain({layout_, member}, plan_chain(reduction, count), reduction, count, {0, count});
+  return schedules::allreduce({layout_, member}, plan(allreduce_work(layout_, reduction, count), in_order),
+                              reduction, count);
 }
 
 std::unique_ptr<Schedule> Planner::reducescatter(int member, const Reduction& reduction,
                                                  std::span<const size_t> offsets, bool in_order) {
-  if (in_order && !can_add_directly())
-    return chain(member, reduction, offsets.back(), between(offsets, member, member + 1));
-  const size_t size = size_of(reduction.input);
-  const Workload work{offsets.back() * size, longest_gap(host_offsets(layout_, offsets)) * size,
-                      widening_of(reduction), true, false};
-  return schedules::reducescatter({layout_, member}, plan(work, in_order), reduction, offsets);
+  if (in_order && !can_add_directly()) {
+    return chain({layout_, member}, plan_chain(reduction, offsets.back()), reduction, offsets.back(),
+                 between(offsets, member, member + 1));
+  }
+  const PatternPlan& chosen = plan(reducescatter_work(layout_, reduction, offsets), in_order);
+  return schedules::reducescatter({layout_, member}, chosen, reduction, offsets);
 }
 
 std::unique_ptr<Schedule> Planner::allgather(int member, std::span<const size_t> offsets) {
-  const Workload work{offsets.back(), longest_gap(host_offsets(layout_, offsets)), 1, false, true};
-  return schedules::allgather({layout_, member}, plan(work), offsets);
+  return schedules::allgather({layout_, member}, plan(allgather_work(layout_, offsets)), offsets);
 }
 
 // Each root's trees have links of their own. Where those could grow too many, other roots than the usual one

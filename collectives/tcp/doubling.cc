@@ -34,25 +34,25 @@ bool Doubling::has_news() {
          ::poll(sockets_.data(), sockets_.size(), 0) > 0;
 }
 
-Doubling::Message Doubling::run(Message ours, const InlinePayload& inlined) {
-  const Reduction& whole = inlined.reduction;
-  for (size_t index = 0; index < rounds_.size(); ++index) {
-    swap_messages(rounds_[index], ours);
-    const auto agrees = [&](const Message& each) { return each.agreed && each.digest == ours.digest; };
-    if (!std::ranges::all_of(heard_, agrees)) {
+bool Doubling::run(Message ours, const InlinePayload& inlined) {
+  parts_.assign(1, ours.payload);
+  for (size_t round = 0; round < rounds_.size(); ++round) {
+    if (!swap_messages(rounds_[round], ours)) {
       ours = {};
-      continue;
+    } else if (round + 1 < rounds_.size()) {
+      const Reduction step = has_inputs(round) ? inlined.reduction.first() : inlined.reduction.middle();
+      ours.payload = merge(inlined, step, {0, inlined.count}, buffer((round + 1) % 2));
     }
-    const bool is_last = index + 1 == rounds_.size();
-    const bool has_inputs = index == 0 && layout_.largest_host() == 1;
-    const Reduction step =
-        has_inputs ? (is_last ? whole : whole.first()) : (is_last ? whole.last() : whole.middle());
-    ours.payload = merge(inlined, step, buffer((index + 1) % 2));
   }
-  return ours;
+  return ours.agreed;
 }
 
-void Doubling::swap_messages(const schedules::ExchangeRound& round, const Message& ours) {
+std::span<const std::byte> Doubling::finish(const InlinePayload& inlined, Slice kept, std::byte* to) {
+  return merge(inlined, has_inputs(rounds_.size() - 1) ? inlined.reduction : inlined.reduction.last(), kept,
+               to);
+}
+
+bool Doubling::swap_messages(const schedules::ExchangeRound& round, const Message& ours) {
   sent_ = {ours.digest, ours.agreed ? 1U : 0U, static_cast<uint32_t>(ours.payload.size())};
   for (const int target : round.targets) {
     mesh_.send(target, std::as_bytes(std::span(&sent_, 1)), sending_);
@@ -64,7 +64,8 @@ void Doubling::swap_messages(const schedules::ExchangeRound& round, const Messag
       mesh_.receive(round.sources[index], std::as_writable_bytes(std::span(&headers_[index], 1)), receiving_);
   }
   mesh_.wait([this] { return receiving_ == 0; });
-  heard_.assign(round.sources.size(), ours);
+  parts_.assign(round.sources.size(), ours.payload);
+  bool all_agree = ours.agreed;
   for (size_t index = 0; index < round.sources.size(); ++index) {
     const int source = round.sources[index];
     if (source == layout_.me()) continue;
@@ -72,26 +73,27 @@ void Doubling::swap_messages(const schedules::ExchangeRound& round, const Messag
     if (bytes > capacity_) throw Interrupted(layout_.rank(source), "it sent a malformed message");
     const std::span<std::byte> payload(buffer(2 + index), bytes);
     mesh_.receive(source, payload, receiving_);
-    heard_[index] = {digest, agreed != 0, payload};
+    parts_[index] = payload;
+    all_agree = all_agree && agreed != 0 && digest == ours.digest;
   }
   mesh_.wait([this] { return receiving_ + sending_ == 0; });
+  return all_agree;
 }
 
 // All hosts of a part take the terms in one order, so they get the same bits.
 std::span<const std::byte> Doubling::merge(const InlinePayload& inlined, const Reduction& reduction,
-                                           std::byte* to) {
+                                           Slice kept, std::byte* to) {
   if (inlined.kind == InlinePayload::Kind::kReduce) {
+    if (kept.count == 0) return {};
     terms_.clear();
-    for (const Message& each : heard_) terms_.push_back(each.payload.data());
-    if (inlined.count != 0) reduce(reduction, terms_, inlined.count, to);
-    return {to, inlined.count * size_of(reduction.output)};
+    for (const auto& part : parts_) terms_.push_back(kept.of(part.data(), size_of(reduction.input)).data());
+    reduce(reduction, terms_, kept.count, to);
+    return {to, kept.count * size_of(reduction.output)};
   }
   size_t bytes = 0;
-  for (const Message& each : heard_) {
-    if (each.payload.size() > capacity_ - bytes)
-      throw Interrupted(Interrupted::kNoPeer, "a message is malformed");
-    copy_bytes(to + bytes, each.payload.data(), each.payload.size());
-    bytes += each.payload.size();
+  for (const auto& part : parts_) {
+    copy_bytes(to + bytes, part.data(), part.size());
+    bytes += part.size();
   }
   return {to, bytes};
 }

@@ -31,10 +31,13 @@ class Doubling {
   /// Room for this host's payload.
   [[nodiscard]] std::byte* buffer() const { return buffer(0); }
 
-  /// Turns this host's message into that of all, which is valid until the next call. A payload to reduce is
-  /// the member's own input if no host has several, and otherwise in the working type. It comes back
-  /// finished.
-  [[nodiscard]] Message run(Message ours, const InlinePayload& inlined);
+  /// Returns whether all hosts agree. A payload to reduce is the member's own input if no host has several,
+  /// and otherwise in the working type.
+  [[nodiscard]] bool run(Message ours, const InlinePayload& inlined);
+  /// After that: the payloads of the last round, which are yet to be merged.
+  [[nodiscard]] std::span<const std::span<const std::byte>> parts() const { return parts_; }
+  /// Merges them. Of a reduction, `to` gets the elements of `kept`, finished.
+  std::span<const std::byte> finish(const InlinePayload& inlined, Slice kept, std::byte* to);
 
   /// The sockets on which an exchange can begin, and whether one of them has something to read.
   [[nodiscard]] const std::vector<pollfd>& sockets() const { return sockets_; }
@@ -49,10 +52,11 @@ class Doubling {
 
   /// Two for merged payloads, which take turns, and then one for each source of a round.
   [[nodiscard]] std::byte* buffer(size_t index) const { return memory_.data() + index * capacity_; }
-  /// Leaves what each source has said in `heard_`.
-  void swap_messages(const schedules::ExchangeRound& round, const Message& ours);
-  [[nodiscard]] std::span<const std::byte> merge(const InlinePayload& inlined, const Reduction& reduction,
-                                                 std::byte* to);
+  /// Leaves each source's payload in `parts_`, and returns whether they all agree.
+  [[nodiscard]] bool swap_messages(const schedules::ExchangeRound& round, const Message& ours);
+  [[nodiscard]] bool has_inputs(size_t round) const { return round == 0 && layout_.largest_host() == 1; }
+  std::span<const std::byte> merge(const InlinePayload& inlined, const Reduction& reduction, Slice kept,
+                                   std::byte* to);
 
   Mesh& mesh_;
   const Layout& layout_;
@@ -63,7 +67,7 @@ class Doubling {
   std::vector<pollfd> sockets_;
   Header sent_{};
   std::vector<Header> headers_;
-  std::vector<Message> heard_;
+  std::vector<std::span<const std::byte>> parts_;
   std::vector<const std::byte*> terms_;
   int sending_ = 0;
   int receiving_ = 0;

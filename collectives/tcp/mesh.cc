@@ -8,7 +8,9 @@ namespace roundel::collectives::tcp {
 namespace {
 
 // For one link in one pass. It is short enough to keep the other direction, and the other links, busy.
-constexpr size_t kBytesPerTurn = size_t{256} << 10;
+// The kernel passes data down in frames of nearly 64 KiB, and much of its work is for each frame. This fills
+// two at any usual MTU, where 128 KiB would begin a third.
+constexpr size_t kBytesPerTurn = size_t{122} << 10;
 
 template <class Queue, class Span>
 void enqueue(Queue& queue, Span bytes, int& unfinished) {
@@ -101,7 +103,7 @@ bool Mesh::read(Channel& channel) {
   do {
     if (channel.in.empty()) break;
     const std::span<std::byte> rest = channel.in.front().rest;
-    const size_t got = channel.link.receive(rest.data(), std::min(rest.size(), kBytesPerTurn));
+    const size_t got = channel.link.receive(rest.data(), std::min(rest.size(), 2 * kBytesPerTurn));
     dequeue(channel.in, got);
     moved = moved || got != 0;
   } while (channel.link.has_read_ahead());
