@@ -78,12 +78,16 @@ class Case(ABC):
     layout: Layout
     rounds: int
     libraries: Sequence[Library] = LIBRARIES
-    # Other libraries are measured and shown, but do not count towards the ratio. With none, no time is shown.
+    # Other libraries are measured and shown, but do not count towards the ratio.
     rivals: Sequence[Library] = (OPEN_MPI, MPICH)
     # The least ratio of the best rival's time to Roundel's, if the point has a target.
     target: Callable[[Point], float | None] = lambda _: None
     # The argument of scripts/setup that installs what the case needs.
     setup: str = "bench"
+
+    @property
+    def shows_times(self) -> bool:
+        return bool(self.rivals)
 
     def variants(self, library: Library) -> Sequence[Variant]:
         return [DEFAULTS]
@@ -111,6 +115,10 @@ class Case(ABC):
     def with_sizes(self, sizes: Sequence[int]) -> "Case":
         """For --sizes."""
         return self
+
+    def with_libraries(self, names: Sequence[str]) -> "Case":
+        """For --libraries. Raises ValueError unless the case can do with those."""
+        raise ValueError(f"{self.name} needs all its libraries")
 
     def with_seconds(self, seconds: float) -> "Case":
         """For --seconds. Raises ValueError if that is too short."""

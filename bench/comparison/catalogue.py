@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from comparison import tuning
 from comparison.case import Case, Point
-from comparison.collective_cases import BusyCase, CollectiveCase, DelayedCase, ShapedCase
+from comparison.collective_cases import REWRITTEN, BusyCase, CollectiveCase, DelayedCase, ShapedCase
 from comparison.commit_cases import ShardedCommitCase, UpdateCase
 from comparison.footprint_cases import MemoryCase, RestCase
 from comparison.kill_cases import NEXT_STEP, RESTARTS, TORCHFT, UNDISTURBED, KillCase
@@ -37,7 +37,7 @@ _EVERY_SIZE = (8, 64, 256, KIB, 4 * KIB, 16 * KIB, *_MIDDLE_SIZES, 64 * MIB)
 
 
 def _also_rewritten(forms: Mapping[str, str]) -> dict[str, str]:
-    return {form + how: workload + how for form, workload in forms.items() for how in ("", "/rewritten")}
+    return {form + how: workload + how for form, workload in forms.items() for how in ("", REWRITTEN)}
 
 
 def _level(_: Point) -> float:

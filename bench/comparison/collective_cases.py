@@ -18,6 +18,7 @@ from comparison.layout import Layout
 from comparison.libraries import DEFAULTS, LIBRARIES, PASSIVE, ROUNDEL, Library, Roundel, Variant
 from comparison.sizes import MIB
 
+REWRITTEN = "/rewritten"  # Ends the name of a form whose input is written anew before each call.
 _COPY = "copy"
 
 
@@ -74,6 +75,20 @@ class CollectiveCase(WorkloadCase):
     tuning: Callable[[Library, Layout], Sequence[Variant]]
     # Whether Roundel's job also times a plain copy of each size, on all ranks at once.
     beside_copy: bool = False
+
+    @property
+    def shows_times(self) -> bool:
+        return True
+
+    def with_libraries(self, names: Sequence[str]) -> Case:
+        known = [library.name for library in LIBRARIES]
+        for name in names:
+            if name not in known:
+                raise ValueError(f"no library is called '{name}'; choose from {', '.join(known)}")
+        kept = [
+            library for library in self.libraries if isinstance(library, Roundel) or library.name in names
+        ]
+        return dataclasses.replace(self, libraries=kept, rivals=[one for one in self.rivals if one in kept])
 
     def variants(self, library: Library) -> Sequence[Variant]:
         choices = [DEFAULTS] if isinstance(library, Roundel) else self.tuning(library, self.layout)

@@ -69,6 +69,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--forms", metavar="A,B", help="default: all of each case")
     parser.add_argument("--sizes", type=_sizes, metavar="8,64KiB", help="default: each case's own")
+    parser.add_argument(
+        "--libraries", metavar="A,B", help="of roundel, openmpi and mpich; Roundel always runs"
+    )
     parser.add_argument("--rounds", type=_count, metavar="N", help="default: each case's own")
     parser.add_argument("--seconds", type=_count, metavar="N", help="of each job in the cases with kills")
     parser.add_argument("--json", type=_writable_file, metavar="FILE", help="also write all results there")
@@ -111,16 +114,18 @@ def main(arguments: Sequence[str]) -> int:
     cases = [dataclasses.replace(case, rounds=options.rounds or case.rounds) for case in options.cases]
     if options.sizes:
         cases = [case.with_sizes(options.sizes) for case in cases]
-    if options.forms:
-        try:
+    try:
+        if options.forms:
+            flag = "--forms"
             cases = [case.with_forms(options.forms.split(",")) for case in cases]
-        except ValueError as error:
-            parser.error(f"argument --forms: {error}")
-    if options.seconds:
-        try:
+        if options.libraries:
+            flag = "--libraries"
+            cases = [case.with_libraries(options.libraries.split(",")) for case in cases]
+        if options.seconds:
+            flag = "--seconds"
             cases = [case.with_seconds(options.seconds) for case in cases]
-        except ValueError as error:
-            parser.error(f"argument --seconds: {error}")
+    except ValueError as error:
+        parser.error(f"argument {flag}: {error}")
     # So that the job under way is stopped on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -7,7 +7,7 @@ several times slower in the second state, so a median over both would show which
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from comparison.case import Case, Point, Sample, Series
 from comparison.results import Row
@@ -54,11 +54,30 @@ def _split(case: Case, point: Point, series: Sequence[Series], boundary: float) 
     return rows or [Row(case, point, series, "mixed")]
 
 
+def _boundary_of(samples: Iterable[Sample]) -> float:
+    probed = [sample.core_round_trip for sample in samples if sample.core_round_trip]
+    return _boundary([trip for trip in probed if trip <= _SHARED_CORE_SECONDS])
+
+
+def lacking_the_usual_distance(entrants: Sequence[Mapping[Point, Sequence[Sample]]]) -> list[int]:
+    """The indices of those that have, at some point, no round at the distance that most rounds had."""
+    samples = [sample for entrant in entrants for rounds in entrant.values() for sample in rounds]
+    boundary = _boundary_of(samples)
+    usual = max(
+        ("near", "far"), key=lambda one: sum(one in _distances(sample, boundary) for sample in samples)
+    )
+    return [
+        index
+        for index, entrant in enumerate(entrants)
+        if not all(any(usual in _distances(one, boundary) for one in rounds) for rounds in entrant.values())
+    ]
+
+
 def rows_by_core_distance(case: Case, measured: Mapping[Point, Sequence[Series]]) -> list[Row]:
     """One row per point if the cores stayed put, else one for each distance at which every variant ran."""
-    samples = [sample for series in measured.values() for one in series for sample in one.samples]
-    probed = [sample.core_round_trip for sample in samples if sample.core_round_trip]
-    boundary = _boundary([trip for trip in probed if trip <= _SHARED_CORE_SECONDS])
+    boundary = _boundary_of(
+        sample for series in measured.values() for one in series for sample in one.samples
+    )
     if boundary == math.inf:
         return [Row(case, point, series) for point, series in measured.items()]
     return [row for point, series in measured.items() for row in _split(case, point, series, boundary)]

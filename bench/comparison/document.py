@@ -14,6 +14,7 @@ def _describe_row(row: Row, first: Row) -> dict[str, object]:
         "cores": row.cores,
         "median_seconds": {library.name: series.median for library, series in row.best.items()},
         "variant": {library.name: series.variant for library, series in row.best.items()},
+        "rounds": {library.name: len(series.samples) for library, series in row.best.items()},
         "rival": row.rival.library.name if row.case.rivals else None,
         "ratio": row.ratio if row.case.rivals else None,
         "target": row.target,

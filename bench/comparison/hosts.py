@@ -37,11 +37,10 @@ read -r _
 # All of a host's packets go by way of the switch's own address, where they can be held. TCP is set as for a
 # long link that loses nothing, with open windows and no pacing, so that no call is slowed by earlier ones.
 _DELAYED_HOST_SCRIPT = f"""
-echo reno > /proc/sys/net/ipv4/tcp_congestion_control
 echo 0 > /proc/sys/net/ipv4/tcp_slow_start_after_idle
 echo 4096 16777216 33554432 > /proc/sys/net/ipv4/tcp_rmem
 echo 4096 16777216 33554432 > /proc/sys/net/ipv4/tcp_wmem
-ip route add {SUBNET}.0/25 via {HEAD_ADDRESS} initcwnd 10000 initrwnd 10000
+ip route add {SUBNET}.0/25 via {HEAD_ADDRESS} congctl reno initcwnd 10000 initrwnd 10000
 """
 
 _ROUTER_SCRIPT = """
@@ -90,6 +89,9 @@ def _host(name: str, address: str, bits_per_second: int | None) -> Iterator[int]
                 shape = f"root tbf rate {bits_per_second}bit burst 256kb latency 50ms"
                 _shell(f"tc qdisc add dev eth0 {shape}", holder.pid)
                 _shell(f"tc qdisc add dev {name} {shape}")
+            else:
+                # Linux's default. Some machines choose BBR, with which times here vary severalfold.
+                _shell(f"ip route change {SUBNET}.0/24 dev eth0 congctl cubic", holder.pid)
             yield holder.pid
         finally:
             # The kernel would remove it with the namespace, but later, and the next case wants its name.

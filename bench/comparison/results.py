@@ -41,7 +41,7 @@ class Row:
 
     @property
     def target(self) -> float | None:
-        return self.case.target(self.point)
+        return self.case.target(self.point) if self.case.rivals else None
 
     def gauges(self, first: "Row") -> list[Gauge]:
         return self.case.gauges(self.point, self.best, first.best)

@@ -13,10 +13,18 @@ def _three_digits(value: float) -> str:
     return f"{value:.{max(0, 2 - math.floor(math.log10(max(value, 0.1))))}f}"
 
 
+def format_seconds(seconds: float) -> str:
+    return f"{_three_digits(seconds * 1e6)} us" if seconds < 1e-3 else f"{_three_digits(seconds * 1e3)} ms"
+
+
+def format_ratio(ratio: float) -> str:
+    """Rounded down, so that a miss never reads as the target."""
+    return f"{math.floor(ratio * 100) / 100:.2f}x"
+
+
 def _format_time(series: Series) -> str:
-    value, unit = (series.median * 1e6, "us") if series.median < 1e-3 else (series.median * 1e3, "ms")
     variant = "" if series.variant == DEFAULTS.name else f"({series.variant}) "
-    return f"{variant}{_three_digits(value)} {unit}"
+    return variant + format_seconds(series.median)
 
 
 def _format_gauge(gauge: Gauge) -> str:
@@ -27,9 +35,7 @@ def _format_gauge(gauge: Gauge) -> str:
 
 def _race_cells(row: Row) -> dict[str, str]:
     return {
-        **{library.title: _format_time(series) for library, series in row.best.items()},
-        # Rounded down, so that a miss never reads as the target.
-        "ratio": f"{math.floor(row.ratio * 100) / 100:.2f}x",
+        "ratio": format_ratio(row.ratio),
         "range": "{:.1f}-{:.1f}".format(*row.ratio_range),
         "rounds": f"{len(row.best_of(ROUNDEL).samples)}:{len(row.rival.samples)}",
     }
@@ -40,6 +46,7 @@ def _cells(row: Row, first: Row) -> dict[str, str]:
         "form": row.point.form or "",
         "size": format_size(row.point.size) if row.point.size else "",
         "cores": row.cores or "",
+        **{library.title: _format_time(one) for library, one in row.best.items() if row.case.shows_times},
         **(_race_cells(row) if row.case.rivals else {}),
         **{gauge.name: _format_gauge(gauge) for gauge in row.gauges(first)},
         "target": "" if row.target is None else f"{row.target:g}x",

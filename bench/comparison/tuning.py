@@ -107,7 +107,6 @@ def for_delayed_links(library: Library, layout: Layout) -> list[Variant]:
     open_mpi = {
         "linear": (eager | _LINEAR, 0, 256 * KIB),
         "doubling": (eager | _DOUBLING, 0, MIB),
-        "eager": (eager, 256 * KIB, math.inf),
         "ucx": (_algorithm("rabenseifner") | _UCX | _UCX_EAGER, 256 * KIB, math.inf),
         "ring": (eager | _algorithm("ring"), 16 * MIB, math.inf),
     }

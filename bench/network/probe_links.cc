@@ -146,6 +146,8 @@ void exchange_small(Host& host, bool /*first*/) {
 void stream(Host& host, bool first) { first ? host.send(kLargeBytes) : host.receive(kLargeBytes); }
 void stream_back(Host& host, bool first) { stream(host, !first); }
 
+void copy(Host& host, bool /*first*/) { std::ranges::copy(host.sent, host.received.begin()); }
+
 void probe(std::vector<Host> hosts, pid_t delay_line) {
   clockid_t clock{};
   errno = clock_getcpuclockid(delay_line, &clock);
@@ -158,11 +160,16 @@ void probe(std::vector<Host> hosts, pid_t delay_line) {
   const Cost small = run_on(hosts, clock, kSmallMessages, {exchange_small});
   const Cost alone = run_on(pair, clock, kLargeMessagesAlone, {stream});
   const Cost together = run_on(hosts, clock, kLargeMessagesTogether, {stream, stream_back});
+  const Cost copied = run_on(pair.first(1), clock, kLargeMessagesAlone, {copy});
+  cpu_set_t cores{};
+  for (Host& host : hosts) CPU_OR(&cores, &cores, &host.cores);
   std::cout << "latency_seconds " << round_trip.seconds / 2 << '\n'
             << "exchange_seconds " << small.seconds << '\n'
             << "message_cpu_seconds " << small.cpu_seconds / count << '\n'
             << "stream_bytes_per_second " << kLargeBytes / alone.seconds << '\n'
-            << "total_bytes_per_second " << count * kLargeBytes / together.seconds << '\n';
+            << "total_bytes_per_second " << count * kLargeBytes / together.seconds << '\n'
+            << "copy_bytes_per_second " << kLargeBytes / copied.seconds << '\n'
+            << "cores " << CPU_COUNT(&cores) << '\n';
 }
 
 }  // namespace

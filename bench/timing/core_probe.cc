@@ -9,18 +9,21 @@
 namespace timing {
 namespace {
 
+// With more, the two would seldom have a core each at the same time.
+constexpr int kMostRanks = 4;
 constexpr int kBounces = 32;
 constexpr int kSpinsBeforeYield = 20000;
 
 }  // namespace
 
-CoreProbe::CoreProbe(Backend& backend) : rank_(backend.rank()) {
-  if (backend.size() != 2) return;
+CoreProbe::CoreProbe(Backend& backend) : side_(backend.rank() == 0 ? 0 : 1) {
+  if (backend.size() < 2 || backend.size() > kMostRanks) return;
   hops_ = std::static_pointer_cast<std::atomic<uint64_t>>(share_memory(backend, sizeof(*hops_)));
+  if (backend.rank() != 0 && backend.rank() != backend.size() - 1) hops_.reset();
 }
 
 void CoreProbe::bounce() {
-  const uint64_t my_turn = 2 * bounces_++ + rank_;
+  const uint64_t my_turn = 2 * bounces_++ + side_;
   for (int spins = 0; hops_->load(std::memory_order_acquire) != my_turn;) {
     if (spins < kSpinsBeforeYield) {
       ++spins;

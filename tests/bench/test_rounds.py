@@ -36,6 +36,18 @@ def test_each_round_runs_every_library_once_in_a_changing_order():
         assert [started[number] for number in series.seconds] == [series.library.name] * 6
 
 
+def test_a_library_that_missed_the_usual_distance_of_the_cores_runs_again():
+    near, far = 80e-9, 400e-9
+    trips = {"roundel": [far, far, far], "openmpi": [far, far, near], "mpich": [near, near, near, far, far]}
+
+    class Probed(LaunchCase):
+        def measure(self, jobs):
+            return {Point(): Sample(1, trips[jobs[0].arguments[-1]].pop(0))}
+
+    measured = measure_case(Probed(**PAIR | {"rounds": 3}, command=lambda library: [library.name]), print)
+    assert [len(series.samples) for series in measured[Point()]] == [3, 3, 4]
+
+
 @pytest.mark.parametrize(
     "output",
     [

@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import statistics
+import subprocess
 import sys
 
 import pytest
@@ -31,9 +32,9 @@ def compare(tmp_path, request):
     return start
 
 
-def measure(compare, tmp_path, cases, sizes, libraries=LIBRARIES):
+def measure(compare, tmp_path, cases, sizes, libraries=LIBRARIES, more=()):
     """The text, and each case's JSON by its name."""
-    job = compare("--cases", cases, "--sizes", sizes, "--rounds", "1", "--json", "out.json")
+    job = compare("--cases", cases, "--sizes", sizes, "--rounds", "1", "--json", "out.json", *more)
     result = job.wait(110, linger=5)
     assert result.status == 0, result
     document = json.loads((tmp_path / "out.json").read_text())
@@ -49,17 +50,18 @@ def gauge(case, name):
 @pytest.mark.parametrize(
     ("cases", "rivals", "points"),
     [
-        ("allreduce,shared,tcp", LIBRARIES[1:], 2),
-        ("four,2+2,async,shaped", LIBRARIES[1:], 1),
-        ("operations,operations-tcp", LIBRARIES[1:], 4),
-        ("start,no-op", ["openmpi"], 1),
+        ("allreduce,shared,tcp", LIBRARIES[1:], [4, 2, 4]),
+        ("four,2+2,async,shaped", LIBRARIES[1:], [1, 2, 1, 1]),
+        ("operations,operations-tcp", LIBRARIES[1:], [8, 8]),
+        ("start,no-op", ["openmpi"], [1, 1]),
+        pytest.param("delayed", LIBRARIES[1:], [2], marks=pytest.mark.long),
     ],
 )
 def test_a_race_gives_a_table_and_json_that_agree_with_the_rounds(compare, tmp_path, cases, rivals, points):
     text, measured = measure(compare, tmp_path, cases, "64KiB")
+    assert [len(case["rows"]) for case in measured.values()] == points
     for case in measured.values():
         assert f"{case['name']}: {case['title']}" in text
-        assert len(case["rows"]) == points
         for row in case["rows"]:
             best = {
                 library: min(
@@ -81,6 +83,33 @@ def test_shaped_links_hold_every_library_to_their_rate(compare, tmp_path):
     _, measured = measure(compare, tmp_path, "shaped", "8MiB")
     # A ring sends 12 MiB from each host, of which a burst may pass at once.
     assert min(measured["shaped"]["rows"][0]["median_seconds"].values()) > (11 << 20) * 8 / 1e9
+
+
+def test_delayed_links_hold_both_bare_sockets_and_a_library_for_a_millisecond(compare, tmp_path):
+    need_programs("iptables")
+    _, measured = measure(compare, tmp_path, "delayed", "8", ["roundel"], ["--libraries", "roundel"])
+    links = measured["delayed"]["conditions"]
+    assert links["latency_seconds"] >= 1e-3
+    assert min(links.values()) > 0
+    assert measured["delayed"]["rows"][1]["median_seconds"]["roundel"] >= 1e-3
+
+
+def test_busy_cores_set_roundel_beside_its_passive_wait_and_an_mpi_and_are_plotted(compare, tmp_path):
+    libraries = ["roundel", "passive", "mpich"]
+    _, measured = measure(compare, tmp_path, "busy", "64KiB", libraries, ["--libraries", "mpich"])
+    seconds = measured["busy"]["rows"][0]["median_seconds"]
+    assert gauge(measured["busy"], "of passive") == [seconds["roundel"] / seconds["passive"]]
+    assert measured["busy"]["rows"][0]["ratio"] == seconds["mpich"] / seconds["roundel"]
+    plot = [sys.executable, ROOT / "bench" / "plot", "out.json", "plots"]
+    assert "| `busy` |" in subprocess.check_output(plot, cwd=tmp_path, text=True, timeout=60)
+    assert "Roundel, passive" in (tmp_path / "plots" / "busy.svg").read_text()
+
+
+def test_a_wrong_result_of_a_rewritten_input_fails_the_timing_program(roundel):
+    sabotage = {"LD_PRELOAD": SABOTAGE, "SABOTAGE": "time_roundel:last-element"}
+    program = BUILD / "bench" / "time_roundel"
+    result = roundel.run("-np", 2, program, "allreduce/in-place/rewritten:1024", env=sabotage, status=1)
+    assert "wrong result: 1 of 256" in result.stderr
 
 
 def test_launchers_are_weighed_as_hosts_and_output_grow(compare, tmp_path):
@@ -172,6 +201,8 @@ def test_stopping_it_stops_the_job_under_way(compare, case):
         (["--cases", "gather"], "no case is called 'gather'; choose from allreduce"),
         (["--sizes", "1MB"], "'1MB' is not a size"),
         (["--sizes", "6"], "'6' must be a multiple of 4 B"),
+        (["--cases", "tcp", "--libraries", "ompi"], "no library is called 'ompi'; choose from roundel"),
+        (["--cases", "start", "--libraries", "mpich"], "start needs all its libraries"),
         (["--rounds", "0"], "'0' is not a whole number from 1 up"),
         (["--json", "absent/out.json"], "cannot write 'absent/out.json'"),
     ],
