@@ -19,7 +19,9 @@ class SlabCost {
     overhead_ += times * overhead;
     wire_ += times * on_wire;
     core_ += times * in_sockets;
-    latency_ += times * (machine_.latency + overhead + std::max(on_wire, in_sockets));
+    // The first messages are read while the last are on their way, unless the core is still sending.
+    const double in_flight = machine_.latency + (messages + 1) * machine_.overhead;
+    latency_ += times * std::max(in_flight + std::max(on_wire, in_sockets), overhead + in_sockets);
   }
 
   void copies(double bytes) {

@@ -125,10 +125,14 @@ std::vector<ExchangeRound> exchange_rounds(int hosts, int host, int rounds) {
     const int index = host - start(own);
     ExchangeRound& round = all[left - 1];
     for (int part = 0; part < parts; ++part) {
-      round.sources.push_back(start(part) + index % (start(part + 1) - start(part)));
-      for (int to = start(part) + index; part != own && to < start(part + 1); to += own_size)
-        round.targets.push_back(to);
+      // Parts differ by one host at most. The spare hosts of different parts hear from different ones.
+      const int part_size = start(part + 1) - start(part);
+      round.sources.push_back(start(part) + (index < part_size ? index : own % part_size));
+      if (part != own && index < part_size) round.targets.push_back(start(part) + index);
+      if (part_size > own_size && index == part % own_size) round.targets.push_back(start(part) + own_size);
     }
+    // Each begins with the part after its own, so that none gets all of its messages last.
+    std::ranges::rotate(round.targets, std::ranges::upper_bound(round.targets, host));
     first = start(own);
     size = own_size;
   }

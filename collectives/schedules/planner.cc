@@ -59,10 +59,11 @@ Workload allreduce_work(const Layout& layout, const Reduction& reduction, size_t
   return {bytes, divide_up(bytes, layout.hosts()), widening_of(reduction), true, true};
 }
 
-Workload reducescatter_work(const Layout& layout, const Reduction& reduction, std::span<const size_t> offsets) {
+Workload reducescatter_work(const Layout& layout, const Reduction& reduction,
+                            std::span<const size_t> offsets) {
   const size_t size = size_of(reduction.input);
-  return {offsets.back() * size, longest_gap(host_offsets(layout, offsets)) * size, widening_of(reduction), true,
-          false};
+  return {offsets.back() * size, longest_gap(host_offsets(layout, offsets)) * size, widening_of(reduction),
+          true, false};
 }
 
 Workload allgather_work(const Layout& layout, std::span<const size_t> offsets) {
@@ -92,8 +93,7 @@ Planner::Planner(const Layout& layout, const Machine& machine)
 
 size_t Planner::inline_limit() {
   // Every member of a host has mailboxes of this size, and the first reads them all.
-  size_t bytes =
-      std::max<size_t>(std::bit_floor((size_t{256} << 10) / layout_.largest_host()), 1 << 10);
+  size_t bytes = std::max<size_t>(std::bit_floor((size_t{256} << 10) / layout_.largest_host()), 1 << 10);
   const double check = estimate_exchange(machine_, layout_, exchange_rounds_, 0);
   for (; bytes > 1 << 10; bytes /= 2) {
     const Workload work{bytes, divide_up(bytes, layout_.hosts()), 1, true, true};

@@ -9,6 +9,11 @@
 
 namespace roundel::collectives::schedules {
 
+[[nodiscard]] Workload allreduce_work(const Layout& layout, const Reduction& reduction, size_t count);
+[[nodiscard]] Workload reducescatter_work(const Layout& layout, const Reduction& reduction,
+                                          std::span<const size_t> offsets);
+[[nodiscard]] Workload allgather_work(const Layout& layout, std::span<const size_t> offsets);
+
 /// Picks the plan that the cost model likes best, for a layout of several hosts. That depends on the layout
 /// and the sizes alone, so all members pick the same, in every run. `member` is whose schedule is wanted, and
 /// the other arguments are as in algorithms.h. One thread at a time.
@@ -32,16 +37,15 @@ class Planner {
   [[nodiscard]] const PatternPlan& plan(const Workload& work, bool in_order = false);
   [[nodiscard]] const TreePlan& plan_broadcast(size_t bytes);
   [[nodiscard]] AlltoallPlan plan_alltoall(size_t longest, int root) const;
+  [[nodiscard]] Cut plan_chain(const Reduction& reduction, size_t count) const;
+  /// Whether a direct exchange adds the members in order, so that no chain is needed.
+  [[nodiscard]] bool can_add_directly() const;
 
  private:
   /// Calls consider(Cut) for each way of cutting so many bytes.
   template <class Consider>
   void for_each_cut(size_t bytes, int window, Consider consider) const;
   [[nodiscard]] bool fits(const Estimate& estimate, const Cut& cut) const;
-  /// Whether a direct exchange adds the members in order.
-  [[nodiscard]] bool can_add_directly() const;
-  [[nodiscard]] std::unique_ptr<Schedule> chain(int member, const Reduction& reduction, size_t count,
-                                                Slice kept) const;
 
   const Layout& layout_;
   Machine machine_;
