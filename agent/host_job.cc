@@ -133,6 +133,7 @@ void HostJob::obey(const wire::ToAgent& command) {
       if (input_) input_->feed(command.input().data());
       return;
     case wire::ToAgent::kSetup:
+    case wire::ToAgent::kFormationSources:
     case wire::ToAgent::kLinkTest:
     case wire::ToAgent::kClaim:
     case wire::ToAgent::kAdopt:

@@ -37,6 +37,10 @@ class HostJob {
           ToOutput to_output);
 
   void obey(const wire::ToAgent& command);
+  /// Lets other agents fetch this serialised command.
+  void share_formation(Generation generation, const std::string& command) {
+    if (links_) links_->formations().publish(generation, command);
+  }
   void acknowledge_output(uint32_t chunks) { output_.acknowledge(chunks); }
 
   void pass_on(int signal) { supervisor_.signal(signal); }

@@ -6,7 +6,11 @@
 namespace roundel::agent {
 
 LauncherLink::LauncherLink(EventLoop& loop, Callback on_over)
-    : loop_(loop), on_over_(std::move(on_over)), next_beat_(loop) {
+    : loop_(loop),
+      on_over_(std::move(on_over)),
+      next_beat_(loop),
+      fetcher_(loop, std::bind_front(&LauncherLink::obey, this),
+               [this](std::string message) { control_->send(std::move(message)); }) {
   next_beat_.start(heartbeat_, [this] { beat(); });
 }
 
@@ -43,7 +47,7 @@ void LauncherLink::interrupt(int signal) {
   if (signal == SIGTERM && job_->is_dispensable()) {
     wire::FromAgent message;
     message.mutable_draining();
-    return control_->send(message.SerializeAsString());
+    return batcher_.send(message);
   }
   report_fault(concat("the agent on ", name_, " was told to stop by ", signal_name(signal)));
 }
@@ -53,8 +57,13 @@ void LauncherLink::hear(const std::string& bytes) {
   wire::ToAgent command;
   if (ending_) return;
   if (!command.ParseFromString(bytes)) return end("sent a message that cannot be decoded");
+  fetcher_.take(command, bytes);
+}
+
+void LauncherLink::obey(const wire::ToAgent& command, const std::string& bytes) {
   reporting_faults([&] {
     if (job_) {
+      if (command.has_formation()) job_->share_formation(Generation::of(command), bytes);
       job_->obey(command);
     } else if (checkup_) {
       if (command.has_link_test()) checkup_->test(command.link_test());
@@ -82,6 +91,7 @@ void LauncherLink::set_up(const wire::Setup& setup) {
     return report_fault(describe_mismatch(name_, setup.protocol(), setup.version()));
   }
   heartbeat_ = Duration(setup.heartbeat_ms());
+  batcher_.set_delay(Duration(setup.batch_ms()));
   silence_limit_ = Duration(setup.silence_ms());
   next_beat_.start(heartbeat_, [this] { beat(); });
   if (gpu_query_ || !GpuQuery::is_needed(setup)) return answer(setup);
@@ -92,9 +102,7 @@ void LauncherLink::set_up(const wire::Setup& setup) {
 }
 
 void LauncherLink::answer(const wire::Setup& setup) {
-  const auto to_launcher = [this](const wire::FromAgent& message) {
-    control_->send(message.SerializeAsString());
-  };
+  const auto to_launcher = [this](const wire::FromAgent& message) { batcher_.send(message); };
   if (setup.inventory_only()) {
     wire::FromAgent message;
     *message.mutable_inventory() = inventory_;
@@ -112,7 +120,7 @@ void LauncherLink::answer(const wire::Setup& setup) {
 void LauncherLink::report_fault(const std::string& reason) {
   wire::FromAgent message;
   message.mutable_fault()->set_reason(reason);
-  control_->send(message.SerializeAsString());
+  batcher_.send(message);
 }
 
 void LauncherLink::beat() {
@@ -125,6 +133,7 @@ void LauncherLink::beat() {
 void LauncherLink::end(std::string_view how) {
   if (std::exchange(ending_, true)) return;
   next_beat_.cancel();
+  fetcher_.drop();
   if (!job_) return on_over_();
   job_->abandon(concat(name_, " lost the launcher, which ", how), on_over_);
 }

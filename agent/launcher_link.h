@@ -5,7 +5,9 @@
 #include <string>
 #include <string_view>
 
+#include "agent/batcher.h"
 #include "agent/checkup/checkup.h"
+#include "agent/formation_fetcher.h"
 #include "agent/gpus/gpu_query.h"
 #include "agent/host_job.h"
 #include "control/event_loop.h"
@@ -31,6 +33,7 @@ class LauncherLink {
 
  private:
   void hear(const std::string& bytes);
+  void obey(const wire::ToAgent& command, const std::string& bytes);
   void set_up(const wire::Setup& setup);
   void answer(const wire::Setup& setup);
   void reporting_faults(const Callback& work);
@@ -48,6 +51,8 @@ class LauncherLink {
   Duration silence_{0};
   Timer next_beat_;
   bool ending_ = false;
+  Batcher batcher_{loop_, [this](std::string bytes) { control_->send(std::move(bytes)); }};
+  FormationFetcher fetcher_;
   std::optional<GpuQuery> gpu_query_;
   wire::Inventory inventory_;  ///< Empty unless the GPU query has ended.
   std::unique_ptr<HostJob> job_;

@@ -88,6 +88,7 @@ FrameWriter::Flush FrameWriter::flush(int socket) {
     const ssize_t sent = ::sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0) {
       if (errno == EINTR) continue;
+      if (errno == ETOOMANYREFS) return Flush::kTooManyInFlight;
       return errno == EAGAIN ? Flush::kWouldBlock : Flush::kClosed;
     }
     frame.descriptor.reset();

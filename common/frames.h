@@ -42,7 +42,9 @@ class FrameReader {
 /// Queues frames for a socket. Never blocks. One thread at a time.
 class FrameWriter {
  public:
-  enum class Flush { kDone, kWouldBlock, kClosed };
+  /// kTooManyInFlight: this user's processes have sent more descriptors that nobody has received yet than
+  /// this process may have open. No event tells when that is over.
+  enum class Flush { kDone, kWouldBlock, kTooManyInFlight, kClosed };
 
   /// Throws Failure for a body above kMaxFrameBytes.
   void push(Frame frame);

@@ -8,6 +8,7 @@
 #include <optional>
 #include <thread>
 
+#include <absl/synchronization/mutex.h>
 #include <grpc/grpc.h>
 #include <grpc/support/log.h>
 #include <grpcpp/create_channel.h>
@@ -53,7 +54,14 @@ void* tag(Completion completion) { return new Completion(std::move(completion));
 
 /// gRPC shuts down when its last user goes, and waits for its threads to do so. A user that stays spares a
 /// short-lived process that wait.
-void keep_grpc_running() { [[maybe_unused]] static const bool started = (grpc_init(), true); }
+void keep_grpc_running() {
+  [[maybe_unused]] static const bool started = [] {
+    // Debian builds Abseil with this check, which makes every lock dearer the more connections there are.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+    grpc_init();
+    return true;
+  }();
+}
 
 /// gRPC would print each failed handshake in its own terms. We say what failed, and a stranger fills no log.
 void silence_grpc() {

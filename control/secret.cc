@@ -3,6 +3,7 @@
 #include <sys/random.h>
 
 #include <openssl/crypto.h>
+#include <openssl/sha.h>
 
 #include "common/failure.h"
 
@@ -26,6 +27,15 @@ std::string random_hex(size_t count) {
     text += kDigits[byte & 15];
   }
   return text;
+}
+
+std::string sha256(std::string_view bytes) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  if (SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(),
+             reinterpret_cast<unsigned char*>(digest.data())) == nullptr) {
+    throw Failure(Failure::Kind::kSystem, "OpenSSL cannot compute SHA-256; check its configuration");
+  }
+  return digest;
 }
 
 bool same_secret(std::string_view a, std::string_view b) {

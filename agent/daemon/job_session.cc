@@ -23,6 +23,10 @@ JobSession::JobSession(Surroundings around, uint64_t id, Caller& launcher, wire:
       claim_(std::move(claim)),
       on_over_(std::move(on_over)),
       epoch_(claim_.epoch()),
+      fetcher_(around.loop, std::bind_front(&JobSession::pass_on, this),
+               [this](std::string message) {
+                 if (launcher_ != nullptr) launcher_->send(std::move(message));
+               }),
       output_(std::make_shared<OutputRelay>([this](uint32_t chunks) { agent_->acknowledge_output(chunks); })),
       next_tick_(around.loop),
       last_step_(around.loop) {
@@ -73,6 +77,7 @@ void JobSession::consider(Caller& launcher, const wire::Claim& other) {
   }
   if (launcher_ != nullptr && !is_same_launcher) launcher_->reject(superseded, wire::Rejection::SUPERSEDED);
   if (launcher_ != nullptr && is_same_launcher) launcher_->close();
+  fetcher_.drop();
   wire::SessionSnapshot snapshot = journal_.describe();
   snapshot.set_epoch(epoch_);
   epoch_ = std::max(epoch_, other.epoch());
@@ -121,16 +126,21 @@ void JobSession::obey(const wire::ToAgent& command, const std::string& bytes) {
   if (command.has_adopt()) return adopt(command.adopt());
   // What is meant for the job as the launcher knows it must not reach workers that it knows nothing of.
   if (!is_adopted_) return;
+  epoch_ = std::max(epoch_, Generation::of(command).epoch);
+  fetcher_.take(command, bytes);
+}
+
+void JobSession::pass_on(const wire::ToAgent& command, const std::string& bytes) {
   try {
     for (const wire::Start::Worker& worker : command.start().workers())
       around_.slots.grow(id_, worker.slot() + 1);
   } catch (const Failure& failure) {
     wire::FromAgent message;
     message.mutable_fault()->set_reason(failure.what());
-    return launcher_->send(message.SerializeAsString());
+    if (launcher_ != nullptr) launcher_->send(message.SerializeAsString());
+    return;
   }
   if (command.has_setup()) output_->set_window(command.setup().output_window());
-  epoch_ = std::max(epoch_, Generation::of(command).epoch);
   journal_.note(command);
   if (around_.hooks.amend && (command.has_setup() || command.has_start())) {
     if (wire::ToAgent own = command; around_.hooks.amend(own)) return agent_->send(own.SerializeAsString());
@@ -229,6 +239,7 @@ void JobSession::signal(int number) {
 void JobSession::end(const std::string& why) {
   if (std::exchange(is_ending_, true)) return;
   if (!ending_.was_released) log(concat(claim_.job(), ' ', why));
+  fetcher_.drop();
   agent_->hang_up();
 }
 

@@ -9,6 +9,7 @@
 #include "agent/daemon/journal.h"
 #include "agent/daemon/output_relay.h"
 #include "agent/daemon/slots.h"
+#include "agent/formation_fetcher.h"
 
 namespace roundel::agent {
 
@@ -64,6 +65,7 @@ class JobSession {
   void attach(Caller& launcher);
   void welcome(const std::optional<wire::SessionSnapshot>& snapshot);
   void obey(const wire::ToAgent& command, const std::string& bytes);
+  void pass_on(const wire::ToAgent& command, const std::string& bytes);
   void adopt(const wire::Adopt& adopt);
   void relay(const std::string& bytes);
   void relay_output(const std::string& bytes);
@@ -85,6 +87,7 @@ class JobSession {
   bool is_replaced_ = false;
   Duration silence_{0};  ///< Counted in ticks, so a pause of this process is not held against the launcher.
   Ending ending_;
+  FormationFetcher fetcher_;  ///< It is here, and not only in the agent, since the journal needs the ring.
   Journal journal_;
   std::shared_ptr<OutputRelay> output_;
   Timer next_tick_;

@@ -45,6 +45,11 @@ void Journal::form(const wire::ToAgent& command) {
 }
 
 void Journal::note(const wire::FromAgent& message) {
+  if (!message.has_batch()) return note_single(message);
+  for (const wire::FromAgent& each : message.batch().messages()) note_single(each);
+}
+
+void Journal::note_single(const wire::FromAgent& message) {
   if (message.has_prepared()) *snapshot_.mutable_prepared() = message.prepared();
   if (message.has_draining()) draining_ = message;
   if (message.has_fault()) fault_ = message;

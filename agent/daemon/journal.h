@@ -38,6 +38,7 @@ class Journal {
     std::optional<wire::FromAgent> ended;
   };
 
+  void note_single(const wire::FromAgent& message);
   void form(const wire::ToAgent& command);
 
   std::string name_;

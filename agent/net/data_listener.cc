@@ -9,11 +9,12 @@ constexpr size_t kMaxCallers = 2048;
 }  // namespace
 
 DataListener::DataListener(EventLoop& loop, Fd bound, std::string job_token, uint32_t own_host,
-                           OnLink on_link)
+                           OnLink on_link, HasRoom has_room)
     : loop_(loop),
       job_token_(std::move(job_token)),
       own_host_(own_host),
       on_link_(std::move(on_link)),
+      has_room_(std::move(has_room)),
       callers_(kMaxCallers, 4),
       acceptor_(
           loop, std::move(bound), [this] { return callers_.make_room(); },
@@ -38,7 +39,10 @@ void DataListener::hear(uint64_t id) {
     const LinkName link = caller.handshake->link;
     Fd socket = std::move(caller.socket);
     callers_.erase(id);
-    return on_link_(link, std::move(socket));
+    const bool takes = !has_room_ || has_room_(link);
+    if (send_whole(socket.get(), takes ? kTakenVerdict : kLaterVerdict) && takes)
+      on_link_(link, std::move(socket));
+    return;
   }
   callers_.erase(id);
 }

@@ -18,8 +18,11 @@ namespace roundel::agent {
 class DataListener {
  public:
   using OnLink = std::function<void(const LinkName& link, Fd socket)>;
+  using HasRoom = std::function<bool(const LinkName& link)>;
 
-  DataListener(EventLoop& loop, Fd bound, std::string job_token, uint32_t own_host, OnLink on_link);
+  /// If `has_room` says no, the dialler is told to try again later.
+  DataListener(EventLoop& loop, Fd bound, std::string job_token, uint32_t own_host, OnLink on_link,
+               HasRoom has_room = nullptr);
 
   [[nodiscard]] uint16_t port() const { return port_of(acceptor_.socket()); }
 
@@ -43,6 +46,7 @@ class DataListener {
   std::string job_token_;
   uint32_t own_host_;
   OnLink on_link_;
+  HasRoom has_room_;
   PendingClients<Caller> callers_;
   Acceptor acceptor_;
 };

@@ -39,6 +39,10 @@ void Dial::attempt_up_to(size_t count) {
         DiallerHandshake(self_.job_token, fingerprint(target_.name), link_.value_or(LinkName{})));
     attempt.socket = begin_connect(attempt.address, target_.port);
     if (!attempt.socket) {
+      if (errno == EMFILE) {
+        lacks_descriptors_ = true;
+        setback_ = Setback::kCrowded;
+      }
       attempt.error = errno_text(errno);
       count = target_.addresses.size();
       continue;
@@ -59,17 +63,35 @@ void Dial::greet(Attempt& attempt) {
 }
 
 void Dial::hear(Attempt& attempt) {
-  if (receive_exactly(attempt.socket.get(), attempt.received, kChallengeBytes) == Receipt::kPartial) return;
+  const Receipt receipt = receive_exactly(attempt.socket.get(), attempt.received, kChallengeBytes);
+  if (receipt == Receipt::kPartial) return;
+  if (attempt.received.empty()) setback_ = Setback::kCrowded;
   const std::optional<std::string> proof = attempt.handshake.answer(attempt.received);
   if (!proof) return settle(attempt, "something else answered");
-  if (link_ && !send_whole(attempt.socket.get(), *proof)) return settle(attempt, errno_text(errno));
-  attempt.proven = true;
   if (link_) {
-    attempt.watch.reset();
-    return finish(std::move(attempt.socket));
+    // If the socket is broken, no verdict comes.
+    (void)send_whole(attempt.socket.get(), *proof);
+    return await_verdict(attempt);
   }
+  attempt.proven = true;
   if (!next_step_.pending()) next_step_.start(kStragglerWait, [this] { finish(); });
   settle(attempt, "");
+}
+
+void Dial::await_verdict(Attempt& attempt) {
+  next_step_.cancel();
+  attempts_.remove_if([&](const Attempt& other) { return &other != &attempt; });
+  attempt.received.clear();
+  attempt.watch.value().while_readable([this, &attempt] {
+    if (receive_exactly(attempt.socket.get(), attempt.received, kTakenVerdict.size()) == Receipt::kPartial)
+      return;
+    attempt.watch.reset();
+    attempt.proven = attempt.received == kTakenVerdict;
+    if (attempt.proven) return finish(std::move(attempt.socket));
+    setback_ = attempt.received == kLaterVerdict ? Setback::kDeferred : Setback::kCrowded;
+    attempt.error = "it hung up";
+    finish();
+  });
 }
 
 void Dial::settle(Attempt& attempt, std::string error) {
@@ -93,10 +115,13 @@ void Dial::finish(Fd socket) {
                        attempt.error.empty() ? "no answer" : attempt.error);
   }
   if (result.proven.empty()) {
-    result.error =
-        concat(self_.name, " cannot reach ", target_.name, " on TCP port ", target_.port, " (", failures,
-               "); check the routes between them, and if a firewall allows only some ports, ",
-               "name those with --port-range");
+    const char* fix = lacks_descriptors_
+                          ? "raise the limit with `ulimit -n`"
+                          : "check the routes between them, and if a firewall allows only some "
+                            "ports, name those with --port-range";
+    result.error = concat(self_.name, " cannot reach ", target_.name, " on TCP port ", target_.port, " (",
+                          failures, "); ", fix);
+    result.setback = setback_;
   }
   attempts_.clear();
   next_step_.cancel();

@@ -26,10 +26,18 @@ struct Identity {
 /// loop's thread. The callback comes once, never from the constructor, and may destroy the Dial.
 class Dial {
  public:
+  /// Why a dial has failed, if another may do better.
+  enum class Setback {
+    kNone,
+    kDeferred,  ///< The target has proved itself, and has no room for the link yet.
+    kCrowded,   ///< This host had no descriptor, or the target hung up, as a full listener does.
+  };
+
   struct Result {
     std::vector<std::string> proven;  ///< In the contact's order.
     Fd socket;                        ///< For a link: past its handshake.
     std::string error;                ///< If nothing was proven: names source, target, port and each failure.
+    Setback setback = Setback::kNone;
   };
   using OnDone = std::function<void(Result)>;
 
@@ -58,6 +66,7 @@ class Dial {
   void attempt_up_to(size_t count);
   void greet(Attempt& attempt);
   void hear(Attempt& attempt);
+  void await_verdict(Attempt& attempt);
   void settle(Attempt& attempt, std::string error);
   void review();
   void finish(Fd socket = {});
@@ -68,6 +77,8 @@ class Dial {
   std::optional<LinkName> link_;
   OnDone on_done_;
   std::list<Attempt> attempts_;
+  Setback setback_ = Setback::kNone;
+  bool lacks_descriptors_ = false;
   Timer next_step_;
   Timer deadline_;
 };

@@ -14,6 +14,7 @@
 //   dialler:   hello      whom it wants, for which link, and a nonce
 //   acceptor:  challenge  a nonce, and an HMAC of hello and nonce; sent only by the host that was asked for
 //   dialler:   proof      another HMAC of the same
+//   acceptor:  verdict    one byte: it has taken the connection, or the dialler must try again later
 //
 // A host goes by the fingerprint of its name, which stays when the job gets a new launcher.
 // The HMACs' key is the generation's token, which each agent derives from the job's: so a host can answer for
@@ -26,6 +27,8 @@ inline constexpr size_t kMaxLabelBytes = 127;
 inline constexpr size_t kHelloBytes = 180;
 inline constexpr size_t kChallengeBytes = 48;
 inline constexpr size_t kProofBytes = 32;
+inline constexpr std::string_view kTakenVerdict = "+";
+inline constexpr std::string_view kLaterVerdict = "-";
 
 /// Which link a connection is for. A probe has the default value.
 struct LinkName {

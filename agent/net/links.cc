@@ -3,16 +3,26 @@
 #include <algorithm>
 
 namespace roundel::agent {
+namespace {
 
-Links::Links(EventLoop& loop, Identity self, Network network, PortRange ports)
+constexpr size_t kMostDials = 512;
+constexpr Duration kFirstRetryPause{20};
+constexpr Duration kLongestRetryPause{1'000};
+
+}  // namespace
+
+// The listener takes a quarter of the descriptors, which leaves an eighth for the rest of the agent.
+Links::Links(EventLoop& loop, Identity self, Network network, PortRange ports, size_t descriptors)
     : loop_(loop),
       self_(std::move(self)),
+      most_dials_(std::clamp<size_t>(descriptors / 8, 1, kMostDials)),
+      most_arrived_(descriptors / 2),
       listener_(loop, bind_free_port(network, ports), self_.job_token, fingerprint(self_.name),
-                [this](const LinkName& link, Fd socket) { arrive(link, std::move(socket)); }) {}
+                std::bind_front(&Links::arrive, this), std::bind_front(&Links::has_room, this)) {}
 
 void Links::begin(Generation generation) {
   generation_ = generation;
-  outgoing_.clear();
+  for (Dials* dials : {&queued_, &dialling_, &pausing_}) dials->clear();
   awaited_.clear();
   abandoned_.clear();
   std::erase_if(arrived_, [&](const auto& entry) { return entry.first.generation < generation; });
@@ -21,7 +31,10 @@ void Links::begin(Generation generation) {
 void Links::request(uint32_t rank, uint32_t peer, const Contact& host, const std::string& label,
                     OnLink on_link) {
   const LinkName link{generation_, std::min(rank, peer), std::max(rank, peer), label};
-  if (rank < peer) return dial(link, host, std::move(on_link));
+  if (rank < peer) {
+    queued_.emplace_back(link, host, std::move(on_link));
+    return start_dials();
+  }
   const auto [first, last] = arrived_.equal_range(link);
   if (first == last) {
     awaited_.emplace(link, std::move(on_link));
@@ -37,25 +50,53 @@ void Links::abandon(uint32_t rank) {
   };
   std::erase_if(awaited_, is_for_rank);
   std::erase_if(arrived_, is_for_rank);
-  outgoing_.remove_if([&](const Outgoing& outgoing) { return outgoing.rank == rank; });
+  for (Dials* dials : {&queued_, &dialling_, &pausing_})
+    dials->remove_if([&](const Outgoing& outgoing) { return outgoing.link.dialling_rank == rank; });
+  start_dials();
 }
 
-void Links::dial(const LinkName& link, Contact host, OnLink on_link) {
-  // The launcher's order comes from other hosts' probes. What has worked from here counts for more.
-  const auto good = std::find(host.addresses.begin(), host.addresses.end(), last_good_address_[host.name]);
-  if (good != host.addresses.end()) std::rotate(host.addresses.begin(), good, good + 1);
+void Links::start_dials() {
+  while (!queued_.empty() && dialling_.size() < most_dials_) {
+    const auto outgoing = queued_.begin();
+    dialling_.splice(dialling_.end(), queued_, outgoing);
+    // The launcher's order comes from other hosts' probes. What has worked from here counts for more.
+    std::vector<std::string>& addresses = outgoing->host.addresses;
+    const auto good = std::ranges::find(addresses, last_good_address_[outgoing->host.name]);
+    if (good != addresses.end()) std::rotate(addresses.begin(), good, good + 1);
+    outgoing->dial.emplace(loop_, self_, outgoing->host, outgoing->link,
+                           std::bind_front(&Links::dialled, this, outgoing));
+  }
+}
 
-  const auto outgoing = outgoing_.emplace(outgoing_.end());
-  outgoing->rank = link.dialling_rank;
-  auto on_done = [this, outgoing, id = host.name, on_link = std::move(on_link)](Dial::Result result) {
-    outgoing_.erase(outgoing);
-    if (result.socket) last_good_address_[id] = result.proven.front();
-    on_link(std::move(result.socket), result.error);
-  };
-  outgoing->dial.emplace(loop_, self_, std::move(host), link, std::move(on_done));
+void Links::dialled(Dials::iterator outgoing, Dial::Result result) {
+  // A host that defers is healthy, however late its worker is.
+  if (result.setback == Dial::Setback::kDeferred) outgoing->failing_since.reset();
+  if (result.setback == Dial::Setback::kCrowded && !outgoing->failing_since)
+    outgoing->failing_since = steady_now();
+  if (result.setback != Dial::Setback::kNone &&
+      time_since(outgoing->failing_since.value_or(steady_now())) < self_.link_timeout) {
+    pausing_.splice(pausing_.end(), dialling_, outgoing);
+    outgoing->pause = std::clamp(2 * outgoing->pause, kFirstRetryPause, kLongestRetryPause);
+    outgoing->retry.emplace(loop_).start(outgoing->pause, [this, outgoing] {
+      queued_.splice(queued_.end(), pausing_, outgoing);
+      start_dials();
+    });
+    return start_dials();
+  }
+  if (result.socket) last_good_address_[outgoing->host.name] = result.proven.front();
+  const OnLink on_link = std::move(outgoing->on_link);
+  dialling_.erase(outgoing);
+  start_dials();
+  on_link(std::move(result.socket), result.error);
+}
+
+bool Links::has_room(const LinkName& link) const {
+  return arrived_.size() < most_arrived_ || awaited_.contains(link) ||
+         link == formation_link(link.generation);
 }
 
 void Links::arrive(const LinkName& link, Fd socket) {
+  if (link == formation_link(link.generation)) return formations_.serve(link.generation, std::move(socket));
   if (link.generation < generation_) return;
   if (link.generation == generation_ && abandoned_.contains(link.accepting_rank)) return;
   const auto [first, last] = awaited_.equal_range(link);

@@ -10,7 +10,7 @@
 namespace roundel::agent {
 
 Connection::Connection(EventLoop& loop, Fd socket)
-    : socket_(std::move(socket)), watch_(loop, socket_.get()) {}
+    : socket_(std::move(socket)), watch_(loop, socket_.get()), retry_(loop) {}
 
 void Connection::receive(std::function<void(const std::string&)> on_message, Callback on_closed) {
   on_message_ = std::move(on_message);
@@ -62,8 +62,9 @@ void Connection::read() {
 
 void Connection::flush() {
   // A closed socket is left for read() to find, since the worker's last words may still be waiting there.
-  if (writer_.flush(socket_.get()) == FrameWriter::Flush::kWouldBlock)
-    watch_.when_writable([this] { flush(); });
+  const FrameWriter::Flush outcome = writer_.flush(socket_.get());
+  if (outcome == FrameWriter::Flush::kWouldBlock) watch_.when_writable([this] { flush(); });
+  if (outcome == FrameWriter::Flush::kTooManyInFlight) retry_.start(Duration(20), [this] { flush(); });
 }
 
 }  // namespace roundel::agent

@@ -38,6 +38,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   Fd socket_;
   Watch watch_;
+  Timer retry_;
   FrameReader reader_;
   FrameWriter writer_;
   std::function<void(const std::string&)> on_message_;

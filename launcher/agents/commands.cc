@@ -31,6 +31,9 @@ constexpr size_t kMaxOutputWindow = 8;
 constexpr size_t kSmallChunkBytes = 64 << 10;
 constexpr size_t kLargeChunkBytes = 256 << 10;
 constexpr size_t kMaxHostsForLargeChunks = 16;
+// The wait for a Batch stays well below the time that it saves the launcher, so a small job has none.
+constexpr size_t kHostsPerBatchMs = 128;
+constexpr size_t kLongestBatchMs = 100;
 
 /// Whether the hosts need not have this machine's programs at the same paths.
 bool hosts_have_own_programs(const ConnectOptions& connect) {
@@ -62,14 +65,6 @@ std::string expected_python(const ProgramOptions& options, const ConnectOptions&
   if (hosts_have_own_programs(connect)) return {};
   const std::string own = variable(kOwnPythonVariable);
   return own.empty() ? expected_program("python3", options, connect, directory) : own;
-}
-
-void fill_contact(wire::Contact& contact, const HostTable& hosts, uint32_t host) {
-  const AddressBook::Entry& entry = hosts.addresses[host];
-  contact.set_host(host);
-  contact.set_name(hosts[host].name);
-  contact.mutable_addresses()->Add(entry.addresses.begin(), entry.addresses.end());
-  contact.set_port(entry.port);
 }
 
 }  // namespace
@@ -127,8 +122,8 @@ std::string Commands::adopt(const wire::SessionSnapshot* newest) const {
   wire::ToAgent command;
   wire::Adopt& adopt = *command.mutable_adopt();
   adopt.set_epoch(epoch_);
-  if (newest != nullptr) {
-    adopt.set_keeps(true);
+  adopt.set_keeps(newest != nullptr);
+  if (newest != nullptr && newest->has_formation()) {
     *adopt.mutable_generation() = newest->generation();
     *adopt.mutable_formation() = newest->formation();
   }
@@ -177,6 +172,7 @@ std::string Commands::setup(uint32_t host, Purpose purpose) const {
   if (policy_.rescales()) setup.set_frozen_ms(timing_.host_timeout.count());
   setup.set_link_timeout_ms(timing_.link_timeout().count());
   setup.set_heartbeat_ms(timing_.heartbeat.count());
+  setup.set_batch_ms(std::min<size_t>(hosts_.all().size() / kHostsPerBatchMs, kLongestBatchMs));
   setup.set_silence_ms(timing_.silence_limit.count());
   setup.set_grace_ms(program_.grace_period.count());
   const size_t chunk_bytes =
@@ -190,7 +186,7 @@ std::string Commands::setup(uint32_t host, Purpose purpose) const {
 std::string Commands::probe(const std::vector<uint32_t>& targets, uint64_t diagnosis) const {
   wire::ToAgent command;
   command.mutable_probe()->set_diagnosis(diagnosis);
-  for (const uint32_t target : targets) fill_contact(*command.mutable_probe()->add_targets(), hosts_, target);
+  for (const uint32_t target : targets) *command.mutable_probe()->add_targets() = hosts_.contact(target);
   return command.SerializeAsString();
 }
 
@@ -275,7 +271,7 @@ std::string Commands::formation(const action::Form& form) const {
   form.generation.stamp(command);
   for (const auto& [host, slots] : form.ring) {
     wire::Formation::Member& member = *command.mutable_formation()->add_members();
-    fill_contact(*member.mutable_contact(), hosts_, host);
+    *member.mutable_contact() = hosts_.contact(host);
     member.mutable_slots()->Add(slots.begin(), slots.end());
     member.set_workers_on_machine(workers_by_machine[machine_of(host)]);
     member.set_rack(hosts_[host].rack);

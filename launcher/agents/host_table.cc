@@ -86,4 +86,14 @@ void HostTable::enter(uint32_t host, const wire::Prepared& prepared) {
   addresses.enter(host, std::move(entry));
 }
 
+wire::Contact HostTable::contact(uint32_t host) const {
+  const AddressBook::Entry& entry = addresses[host];
+  wire::Contact contact;
+  contact.set_host(host);
+  contact.set_name(hosts_[host].name);
+  contact.mutable_addresses()->Add(entry.addresses.begin(), entry.addresses.end());
+  contact.set_port(entry.port);
+  return contact;
+}
+
 }  // namespace roundel::launcher

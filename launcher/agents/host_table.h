@@ -39,6 +39,8 @@ class HostTable {
   /// Records the addresses and cores from an agent's answer to Setup.
   void enter(uint32_t host, const wire::Prepared& prepared);
 
+  [[nodiscard]] wire::Contact contact(uint32_t host) const;
+
   AddressBook addresses{0};
   CoreShares cores;
 

@@ -1,6 +1,7 @@
 #include "launcher/job/job.h"
 
 #include "launcher/agents/decoding.h"
+#include "launcher/agents/formation_tree.h"
 #include "launcher/hosts/placement.h"
 
 namespace roundel::launcher {
@@ -162,6 +163,10 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
       return activity.inquiry() == Monitor::kInquiry ? monitor_.hear(rank, activity)
                                                      : stalls_.hear(rank, activity);
     }
+    case wire::FromAgent::kFetchFormation:
+      if (generation != generation_ || !formation_) return;
+      log(concat(hosts_[host].name, " has not got the ring from other hosts, and gets it from the launcher"));
+      return fleet_.send(host, formation_);
     case wire::FromAgent::kPublishId: {
       const wire::Id& id = message.publish_id();
       for (const uint32_t waiting : ids_.publish(generation, id.key(), id.value()))
@@ -264,7 +269,10 @@ void Job::perform(const action::Form& form) {
   log(concat("formed generation ", form.generation.epoch, '.', form.generation.counter));
   if (!is_static()) note_ring(commands_.hosts_of(form.ring));
   begin(form.generation);
-  fleet_.broadcast(commands_.formation(form));
+  formation_ = std::make_shared<const std::string>(commands_.formation(form));
+  spread_formation(hosts_, form, formation_, [this](uint32_t host, auto command) {
+    if (fleet_.is_connected(host)) fleet_.send(host, std::move(command));
+  });
 }
 
 // Later, since the host's last link may be what has led to this.

@@ -74,7 +74,8 @@ class Job {
       Timing::from_environment(options_.elastic.policy.rescales(), options_.elastic.host_timeout);
   JobPhase phase_ = JobPhase::kStarting;
   Generation generation_;
-  uint32_t size_ = count_workers(options_);  ///< The latest.
+  std::shared_ptr<const std::string> formation_;  ///< The latest that this launcher has made.
+  uint32_t size_ = count_workers(options_);       ///< The latest.
   bool expects_backend_ = std::ranges::count(options_.program.exports, "ROUNDEL_TORCH_BACKEND=roundel") != 0;
   bool has_attached_worker_ = false;  ///< A worker attaches as it imports the Python package.
   bool keeps_ranks_ = false;

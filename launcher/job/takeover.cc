@@ -60,12 +60,15 @@ void Takeover::adopt(const TakeoverQuorum& quorum, const TakeoverQuorum::Decisio
     if (!contact.addresses().empty()) best_addresses[contact.name()] = contact.addresses(0);
   }
   callbacks_.on_adopting(decision.inherited, ring);
-  const auto command = std::make_shared<const std::string>(commands_.adopt(decision.newest));
+  const auto catch_up = std::make_shared<const std::string>(commands_.adopt(decision.newest));
+  // The others have the ring already.
+  const wire::SessionSnapshot nothing_new;
+  const auto go_on = std::make_shared<const std::string>(commands_.adopt(&nothing_new));
   for (const auto& [host, slots] : decision.inherited.hosts) {
     if (hosts_[host].gpu_slots != 0) hosts_.set_slots(host, slots);
-    bring_up_.adopt(host, quorum.answers().at(host).snapshot.value().prepared(),
-                    best_addresses[hosts_[host].name]);
-    fleet_.send(host, command);
+    const wire::SessionSnapshot& snapshot = quorum.answers().at(host).snapshot.value();
+    bring_up_.adopt(host, snapshot.prepared(), best_addresses[hosts_[host].name]);
+    fleet_.send(host, Generation::of(snapshot) < decision.inherited.generation ? catch_up : go_on);
   }
 }
 

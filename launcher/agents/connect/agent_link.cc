@@ -19,7 +19,12 @@ void AgentLink::take(std::vector<std::unique_ptr<Stream>> streams) {
   output_ = std::move(streams[1]);
   control_->receive(
       [this](const std::string& bytes) {
-        if (wire::FromAgent message; decode(bytes, message)) hear(message);
+        wire::FromAgent message;
+        if (!decode(bytes, message)) return;
+        if (!message.has_batch()) return hear(message);
+        for (const wire::FromAgent& each : message.batch().messages()) {
+          if (is_open_) hear(each);
+        }
       },
       [this] { lose(); });
   // The end of the other call counts, since that comes after its last message.

@@ -64,5 +64,45 @@ TEST_CASE_METHOD(TwoHosts,
              Catch::StartsWith("a cannot reach b") && Catch::Contains("something else answered"));
 }
 
+TEST_CASE("links beyond a host's room wait for its late worker, and hold up no others") {
+  EventLoop loop;
+  constexpr uint32_t kLinks = 20;
+  // Room for one dial, and for four links that nobody has asked for.
+  Links a(loop, {"a", "token"}, Network::kLoopback, {}, 8);
+  Links b(loop, {"b", "token"}, Network::kLoopback, {}, 8);
+  a.begin({1, 1});
+  b.begin({1, 1});
+  std::vector<Attempt> dialled(kLinks);
+  std::vector<Attempt> accepted(kLinks);
+  for (uint32_t rank = 0; rank < kLinks; ++rank)
+    a.request(rank, kLinks, {1, "b", {"127.0.0.1"}, b.port()}, "data", dialled[rank].catcher());
+  b.request(kLinks, kLinks - 1, {}, "data", accepted.back().catcher());
+  run_until(loop, [&] { return dialled.back().known(); });
+  CHECK(std::ranges::count_if(dialled, &Attempt::known) == 5);
+
+  for (uint32_t rank = 0; rank + 1 < kLinks; ++rank)
+    b.request(kLinks, rank, {}, "data", accepted[rank].catcher());
+  run_until(loop, [&] { return std::ranges::all_of(dialled, &Attempt::known); });
+  for (uint32_t rank = 0; rank < kLinks; ++rank) {
+    REQUIRE(::write(dialled[rank].socket.get(), &rank, sizeof rank) == sizeof rank);
+    uint32_t sender = 0;
+    run_until(loop, [&] { return ::read(accepted[rank].socket.get(), &sender, sizeof sender) > 0; });
+    CHECK(sender == rank);
+  }
+}
+
+TEST_CASE("a dial that is cut off is repeated, until the link's time is over") {
+  EventLoop loop;
+  int calls = 0;
+  const Acceptor full(
+      loop, bind_free_port(Network::kLoopback), [] { return true; }, [&](Fd /*closed*/) { ++calls; });
+  Links a(loop, {"a", "token", Duration(500)}, Network::kLoopback);
+  Attempt dialled;
+  a.request(0, 1, {1, "b", {"127.0.0.1"}, port_of(full.socket())}, "data", dialled.catcher());
+  run_until(loop, [&] { return dialled.known(); });
+  CHECK(calls > 1);
+  CHECK_THAT(dialled.error, Catch::StartsWith("a cannot reach b"));
+}
+
 }  // namespace
 }  // namespace roundel::agent
