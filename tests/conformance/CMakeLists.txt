@@ -12,3 +12,18 @@ foreach(layout 1 2 3 5 1+1 1+1+1 2+2 3+1+2)
   roundel_launch_command(launch ${layout})
   add_test(NAME "conformance: ${layout}" COMMAND ${launch} $<TARGET_FILE:conformance> --abort)
 endforeach()
+
+# Many hosts, one more than a power of two, and many ranks on one host.
+# Cases with the tag [wide] take other paths with so many.
+string(REPEAT "1+" 16 sixteen)
+function(roundel_add_large_layout name layout)
+  roundel_launch_command(launch ${layout})
+  set(command ${launch} $<TARGET_FILE:conformance> --abort)
+  add_test(NAME "conformance: ${name}" COMMAND ${command})
+  # The whole is slow there, and left to `scripts/test long`.
+  if(ROUNDEL_SANITIZE)
+    add_test(NAME "conformance: ${name}, in part" COMMAND ${command} [wide])
+  endif()
+endfunction()
+roundel_add_large_layout("17 hosts" ${sixteen}1)
+roundel_add_large_layout(32 32)

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "tests/conformance/worker.h"
 
 namespace roundel::tests {
@@ -30,16 +32,37 @@ TEST_CASE("allreduce of scalars, empty tensors and large ones") {
   const Context job;
   for (const DataType type : {DataType::kUint8, DataType::kBfloat16, DataType::kFloat64}) {
     for (const std::vector<int64_t>& shape :
-         std::vector<std::vector<int64_t>>{{}, {0}, {4, 0, 2}, {7, 11, 1301}}) {
+         std::vector<std::vector<int64_t>>{{}, {0}, {4, 0, 2}, {7, 11, affordable(job, 1301)}}) {
       check_allreduce(job, type, shape, {.name = "same name, any shape", .op = ROUNDEL_SUM});
     }
+  }
+}
+
+// Its results have a closed form, so it needs no reference, and keeps its size with any number of ranks.
+TEST_CASE("large tensors are reduced, scattered and gathered again", "[cpu][wide]") {
+  const Context job;
+  const int ranks = job.size();
+  for (const int total : {60'001, 600'001}) {
+    const int count = total / ranks * ranks;
+    std::vector<int> input(count);
+    std::iota(input.begin(), input.end(), job.rank());
+    std::vector<int> wanted(count);
+    int* const sums = wanted.data();
+    for (int i = 0; i < count; ++i) sums[i] = i * ranks + ranks * (ranks - 1) / 2;
+    std::vector<int> output(count);
+    job.allreduce(input, output, {.op = ROUNDEL_SUM});
+    REQUIRE((output == wanted));
+    std::vector<int> block(count / ranks);
+    job.reducescatter(input, block, {.op = ROUNDEL_SUM});
+    job.allgather_into(block, input);
+    REQUIRE((input == wanted));
   }
 }
 
 TEST_CASE("allreduce scales before and after") {
   const Context job;
   for (const DataType type : {DataType::kInt32, DataType::kFloat16, DataType::kFloat32}) {
-    for (const int64_t count : {5, 40'000}) {
+    for (const int64_t count : {int64_t{5}, affordable(job, 40'000)}) {
       check_allreduce(job, type, {count}, {.op = ROUNDEL_AVERAGE, .prescale = 0.5, .postscale = 3});
     }
   }
@@ -49,7 +72,7 @@ TEST_CASE("a grouped allreduce of mixed types finishes as one") {
   const Context job;
   std::vector<Values> tensors;
   for (const DataType type : {DataType::kFloat32, DataType::kInt8, DataType::kFloat16}) {
-    for (const int64_t count : {0, 3, 50, 70'000})
+    for (const int64_t count : std::vector<int64_t>{0, 3, 50, affordable(job, 70'000)})
       tensors.push_back(Values::sample(type, {count}, job.rank()));
   }
   const ReduceOptions options{.name = "group", .op = ROUNDEL_SUM};
@@ -65,7 +88,7 @@ TEST_CASE("many small tensors of odd lengths are reduced together, in place or n
   std::vector<Values> inputs;
   std::vector<Values> outputs;
   for (int64_t i = 0; i < 120; ++i) {
-    inputs.push_back(Values::sample(type, {i * i * 37 % 3001}, i + job.rank()));
+    inputs.push_back(Values::sample(type, {i * i * 37 % affordable(job, 3001)}, i + job.rank()));
     outputs.push_back(inputs.back().zeroed());
   }
   const ReduceOptions options{.op = ROUNDEL_SUM, .postscale = 2};
@@ -79,12 +102,13 @@ TEST_CASE("many small tensors of odd lengths are reduced together, in place or n
 
 TEST_CASE("Adasum matches its definition", "[cpu]") {
   const Context job;
-  const auto [type, count, tolerance] =
+  const auto [type, most, tolerance] =
       GENERATE(table<DataType, int64_t, double>({{DataType::kFloat64, 1, 1e-12},
                                                  {DataType::kFloat32, 1000, 1e-6},
                                                  {DataType::kFloat16, 77, 1e-3},
                                                  {DataType::kBfloat16, 77, 1e-2},
                                                  {DataType::kFloat64, 600'001, 1e-9}}));
+  const int64_t count = most > 1000 ? affordable(job, most) : most;
   // Rank 1 brings zeroes, and the others' tensors lean the same way, so that no coefficient is near 1.
   std::vector<std::vector<double>> inputs(job.size(), std::vector<double>(count));
   for (int rank = 0; rank < job.size(); ++rank) {

@@ -14,7 +14,7 @@ TEST_CASE("broadcast of every type from every root") {
   }
 }
 
-TEST_CASE("broadcast into a separate output leaves the input alone") {
+TEST_CASE("broadcast into a separate output leaves the input alone", "[wide]") {
   const Context job;
   const int root = job.size() - 1;
   for (const int64_t count : {0, 1, 300'001}) {

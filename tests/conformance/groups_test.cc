@@ -95,7 +95,8 @@ TEST_CASE("a reproducible group sums in rank order: alone, fused and in shared b
   std::vector<Values> inputs;
   std::vector<Values> outputs;
   std::vector<Bytes> wanted;
-  for (const int64_t rows : {50, 3, 700, 20'001}) {
+  for (const int64_t rows :
+       std::vector<int64_t>{50, 3, affordable(job, 700, 3), affordable(job, 20'001, 3)}) {
     const int64_t count = rows * job.size();
     std::vector<Bytes> all(job.size());
     for (int rank = 0; rank < job.size(); ++rank) all[rank] = inexact_values(type, count, rank);
@@ -227,7 +228,7 @@ TEST_CASE("gathers and scatters follow the group's order") {
   const Context& job = group.job;
   for (const auto& [type, count] : {std::pair<DataType, int64_t>{DataType::kInt16, 0},
                                     {DataType::kBool, 3},
-                                    {DataType::kFloat32, 150'001}}) {
+                                    {DataType::kFloat32, affordable(job, 150'001)}}) {
     const Values own = Values::sample(type, {count}, job.rank());
     const Values all = group.joined(type, count);
     Values got = all.zeroed();
@@ -253,7 +254,7 @@ TEST_CASE("gathers and scatters follow the group's order") {
 TEST_CASE("a block may lie in its own place in the whole", "[cpu]") {
   const Grouped group;
   const Context& job = group.job;
-  for (const size_t count : {2, 200'000}) {
+  for (const size_t count : std::vector<int64_t>{2, affordable(job, 100'000) * 2}) {
     std::vector<int> whole(count * job.size());
     const std::span own(whole.data() + count * group.position, count);
     std::ranges::fill(own, job.rank() + 1);
@@ -276,10 +277,10 @@ TEST_CASE("reduce and reducescatter give each member its part, with every kind o
   const Grouped group;
   const Context& job = group.job;
   using Case = std::tuple<DataType, roundel_reduce_op, int64_t>;
-  for (const auto& [type, op, count] : {Case{DataType::kFloat32, ROUNDEL_SUM, 300'001},
+  for (const auto& [type, op, count] : {Case{DataType::kFloat32, ROUNDEL_SUM, affordable(job, 300'001)},
                                         {DataType::kBfloat16, ROUNDEL_AVERAGE, 1001},
                                         {DataType::kInt64, ROUNDEL_MAX, 1},
-                                        {DataType::kInt16, ROUNDEL_BITWISE_XOR, 70'001},
+                                        {DataType::kInt16, ROUNDEL_BITWISE_XOR, affordable(job, 70'001)},
                                         {DataType::kUint8, ROUNDEL_BITWISE_OR, 33},
                                         {DataType::kBool, ROUNDEL_BITWISE_AND, 7}}) {
     const ReduceOptions options{.op = op, .process_set = group.id};
@@ -315,7 +316,7 @@ TEST_CASE("a rank that has joined leaves a bitwise reduction as it is") {
 TEST_CASE("an alltoall into a given output follows the group's order, and checks the splits") {
   const Grouped group;
   const Context& job = group.job;
-  const auto rows = [](int from, int to) -> int64_t { return (from + 2 * to) % 3 * 30'000; };
+  const auto rows = [unit = affordable(job, 30'000)](int from, int to) { return (from + 2 * to) % 3 * unit; };
   std::vector<int64_t> sent;
   std::vector<int64_t> received;
   std::vector<int> input;

@@ -58,7 +58,7 @@ TEST_CASE("a joined rank changes no reduction, whatever the operator and scale")
         for (const int64_t count : {3, 20}) tensors.push_back(Values::sample(type, {count}, job.rank()));
       }
       if (op == ROUNDEL_MIN && prescale == 1)
-        tensors.push_back(Values::sample(DataType::kInt8, {1'100'000}, job.rank()));
+        tensors.push_back(Values::sample(DataType::kInt8, {affordable(job, 1'100'000)}, job.rank()));
       const ReduceOptions options{.op = op, .prescale = prescale};
       job.grouped_allreduce(views_of(tensors), views_of(tensors), options);
       for (const Values& tensor : tensors) {
@@ -90,7 +90,9 @@ TEST_CASE("a large allgather goes on without a joined rank") {
   const Context job(with_fusion_threshold(0));
   const int joiner = job.size() == 1 ? -1 : 1;
   if (job.rank() != joiner) {
-    const auto part = [](int rank) { return random_bytes(rank == 0 ? 9'000'001 : 1000, rank); };
+    const auto part = [&](int rank) {
+      return random_bytes(rank == 0 ? affordable(job, 9'000'001) : 1000, rank);
+    };
     Bytes wanted;
     for (int rank = 0; rank < job.size(); ++rank) append(wanted, rank == joiner ? Bytes() : part(rank));
     const Bytes input = part(job.rank());

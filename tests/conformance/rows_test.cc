@@ -24,7 +24,7 @@ Values my_block(const Context& job, const Values& whole) { return block_of(whole
 TEST_CASE("allgather joins uneven rows of every type") {
   const Context job;
   for (const DataType type : all_types()) {
-    const int64_t most = type == DataType::kInt16 ? 70'001 : 5;
+    const int64_t most = type == DataType::kInt16 ? affordable(job, 70'001) : 5;
     for (const auto& [unit, width] : std::vector<std::pair<int64_t, int64_t>>{{0, 3}, {2, 0}, {most, 3}}) {
       Bytes output{std::byte{1}};
       job.allgather(rows_of_rank(type, job.rank(), unit, width).view(), output);
@@ -82,11 +82,11 @@ TEST_CASE("an allocator without memory aborts the job, and is named") {
                Contains("its allocator had no memory for an output of float32"));
 }
 
-TEST_CASE("alltoall with uneven splits") {
+TEST_CASE("alltoall with uneven splits", "[wide]") {
   const Context job;
   const auto [type, unit] = GENERATE(table<DataType, int64_t>(
       {{DataType::kFloat64, 0}, {DataType::kBool, 1}, {DataType::kFloat16, 3}, {DataType::kInt32, 20'001}}));
-  const auto splits_of = [&job, each = unit](int sender) {
+  const auto splits_of = [&job, each = unit > 3 ? affordable(job, unit, 3) : unit](int sender) {
     std::vector<int64_t> splits(job.size());
     for (int receiver = 0; receiver < job.size(); ++receiver)
       splits[receiver] = (2 * sender + receiver + 1) % 4 * each;
@@ -131,7 +131,7 @@ TEST_CASE("reducescatter gives each rank its block of the rows") {
   const Context job;
   for (const DataType type : all_types()) {
     const bool large = type == DataType::kBfloat16 || type == DataType::kInt64;
-    for (const int64_t rows : {0, 1, large ? 50'003 : 7}) {
+    for (const int64_t rows : std::vector<int64_t>{0, 1, large ? affordable(job, 50'003) : 7}) {
       ReduceOptions options{.op = ROUNDEL_AVERAGE, .prescale = large ? 2.0 : 1.0, .postscale = 3};
       if (type == DataType::kBool || rows == 1) options = {.op = ROUNDEL_MAX};
       const Values input = Values::sample(type, {rows, large ? 7 : 3}, job.rank());
@@ -150,7 +150,7 @@ TEST_CASE("a grouped reducescatter, fused or not") {
   const ReduceOptions options{.op = ROUNDEL_SUM};
   std::vector<Values> inputs;
   std::vector<Values> outputs;
-  for (const int64_t rows : {1, 0, 11, 4, 9000}) {
+  for (const int64_t rows : std::vector<int64_t>{1, 0, 11, 4, affordable(job, 9000)}) {
     inputs.push_back(Values::sample(rows == 4 ? DataType::kInt8 : DataType::kFloat32, {rows, 3}, job.rank()));
     outputs.push_back(my_block(job, inputs.back()).zeroed());
   }

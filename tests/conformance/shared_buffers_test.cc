@@ -13,7 +13,7 @@ TEST_CASE("allreduce is right whichever ranks use shared buffers", "[cpu]") {
   const DataType type = GENERATE(DataType::kFloat32, DataType::kFloat16, DataType::kInt8);
   const ReduceOptions options{.op = ROUNDEL_AVERAGE, .postscale = 3};
   // Sizes grow, so that peers must map more; offsets differ between ranks.
-  for (const int64_t count : {3, 9001, 300'001}) {
+  for (const int64_t count : std::vector<int64_t>{3, 9001, 9001 + affordable(job, 291'000)}) {
     const Values values = Values::sample(type, {count}, job.rank());
     const Bytes wanted = expected_reduction(values, 0, job.size(), options);
     const size_t bytes = wanted.size();

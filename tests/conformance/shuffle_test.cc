@@ -16,7 +16,8 @@ class Step {
       : job_(job), options_{"step " + std::to_string(number), set}, kind_(plan() % 6) {
     const auto members = static_cast<int64_t>(ranks.size());
     const DataType type = plan() % 2 == 0 ? DataType::kFloat32 : DataType::kInt16;
-    const auto width = static_cast<int64_t>(plan() % 8 == 0 ? plan() % 12'000 : plan() % 40);
+    const auto width = static_cast<int64_t>(plan() % 8 == 0 ? plan() % affordable(job, 12'000, 3)
+                                                            : plan() % affordable(job, 40, 1));
     root_ = ranks[plan() % ranks.size()];
     reduce_options_ = {options_.name, plan() % 2 == 0 ? ROUNDEL_MAX : ROUNDEL_AVERAGE, 1, 1, set};
     const int me = job.process_set_rank(set);
@@ -24,10 +25,9 @@ class Step {
 
     const auto input_of = [&](int rank) { return Values::sample(type, {members, width}, number + rank); };
     input_ = input_of(job.rank());
-    const Values reduced{type, input_->shape,
-                         expected_reduction(*input_, number, ranks, members, reduce_options_)};
-    if (kind_ == kAllreduce) wanted_ = reduced.bytes;
-    if (kind_ == kReducescatter) wanted_ = reduced.rows(me, 1).bytes;
+    if (kind_ == kAllreduce || kind_ == kReducescatter)
+      wanted_ = expected_reduction(*input_, number, ranks, members, reduce_options_);
+    if (kind_ == kReducescatter) wanted_ = Values{type, input_->shape, wanted_}.rows(me, 1).bytes;
     if (kind_ == kBroadcast) wanted_ = input_of(root_).bytes;
     for (const int rank : ranks) {
       if (kind_ == kAllgather) append(wanted_, input_of(rank).bytes);

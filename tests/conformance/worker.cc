@@ -19,6 +19,14 @@ Values Values::rows(int64_t first, int64_t count) const {
   return part;
 }
 
+int64_t affordable(const Context& job, int64_t length, int exponent) {
+  constexpr int kFewRanks = 6;
+  if (job.size() <= kFewRanks) return length;
+  const double share = std::pow(static_cast<double>(kFewRanks) / job.size(), exponent);
+  // Odd, so that it seldom divides evenly.
+  return static_cast<int64_t>(static_cast<double>(length) * share) | 1;
+}
+
 std::vector<Tensor> views_of(const std::vector<Values>& tensors) {
   std::vector<Tensor> views;
   views.reserve(tensors.size());
@@ -83,10 +91,14 @@ Bytes expected_reduction(const Values& like, uint64_t seed, const std::vector<in
 
 bool matches(const Values& result, const Bytes& wanted, int ranks, const ReduceOptions& options) {
   if (result.bytes == wanted) return true;
-  if (!reduces_with_nccl || !is_floating(result.type) || result.bytes.size() != wanted.size()) return false;
+  constexpr int kMostExactFactors = 7;  // 9^7 < 2^24
+  const bool is_exact = options.op != ROUNDEL_PRODUCT || ranks <= kMostExactFactors;
+  if ((is_exact && !reduces_with_nccl) || !is_floating(result.type) || result.bytes.size() != wanted.size())
+    return false;
   const std::map<DataType, int> digits{
       {DataType::kFloat16, 11}, {DataType::kBfloat16, 8}, {DataType::kFloat32, 24}, {DataType::kFloat64, 53}};
-  const double rounding = std::ldexp(ranks + 2, -digits.at(result.type));
+  const bool rounds_once = !reduces_with_nccl && size_of(result.type) == 2;
+  const double rounding = std::ldexp(rounds_once ? 2 : ranks + 2, -digits.at(result.type));
   // The terms of an average may cancel, while their errors do not. Samples are 9 at most.
   const double terms = options.op == ROUNDEL_AVERAGE ? 9 * std::abs(options.prescale * options.postscale) : 0;
   for (size_t i = 0; i < wanted.size() / size_of(result.type); ++i) {

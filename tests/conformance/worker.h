@@ -24,6 +24,10 @@ struct Values {
   [[nodiscard]] Tensor view() const { return {bytes.data(), static_cast<roundel_dtype>(type), shape}; }
 };
 
+/// A length that is large with up to 6 ranks, and shrinks beyond. Each rank works out all ranks' inputs, so a
+/// case costs the machine the square of their number; or its cube, if the inputs grow with it too.
+[[nodiscard]] int64_t affordable(const Context& job, int64_t length, int exponent = 2);
+
 /// What allreduce must give when rank r brings Values::sample(..., seed + r).
 [[nodiscard]] Bytes expected_reduction(const Values& like, uint64_t seed, int ranks,
                                        const ReduceOptions& options);
@@ -35,7 +39,8 @@ struct Values {
 /// NCCL rounds at each hop, where the CPU's kernels round once.
 inline bool reduces_with_nccl = false;
 
-/// Whether a reduction gave `wanted`: exactly, or with NCCL within the rounding of so many ranks' hops.
+/// Whether a reduction gave `wanted`: exactly, or with NCCL within the rounding of so many ranks' hops. A
+/// product of many samples is inexact in float32, so it may differ by the order of its factors.
 [[nodiscard]] bool matches(const Values& result, const Bytes& wanted, int ranks,
                            const ReduceOptions& options);
 
