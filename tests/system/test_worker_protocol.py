@@ -2,15 +2,8 @@
 
 import json
 import signal
-import textwrap
 
-from harness import ROOT, python
-
-
-def worker(source):
-    folder = str(ROOT / "tests" / "system" / "workers")
-    imports = f"import json, mmap, re, signal, subprocess, sys; sys.path.append({folder!r})"
-    return python(f"{imports}\nfrom bare_worker import *\n{textwrap.dedent(source)}")
+from harness.paths import bare_worker as worker
 
 
 def test_every_worker_gets_the_ring(anywhere):

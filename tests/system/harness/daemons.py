@@ -1,6 +1,7 @@
 """Standing agents on loopback addresses."""
 
 import re
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -53,7 +54,8 @@ class Daemons:
     def flags(self, slots: int | None = 1, hosts: Sequence[str] = ()) -> list[object]:
         """For a job on these hosts, or else on all that have been started."""
         chosen = [self.by_host[host] for host in hosts or self.by_host]
-        hostfile = self._launcher.directory / f"hosts-{slots}-{'-'.join(each.host for each in chosen)}"
+        names = " ".join(each.host for each in chosen)
+        hostfile = self._launcher.directory / f"hosts-{slots}-{zlib.crc32(names.encode())}"
         count = "" if slots is None else f"slots={slots}"
         hostfile.write_text("".join(f"{each.host} {count} port={each.port}\n" for each in chosen))
         return ["--agents", "--key", self.key, "--hostfile", hostfile]

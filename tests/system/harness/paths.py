@@ -21,3 +21,10 @@ def program(name: str) -> Path:
 def python(source: str) -> list[str]:
     """The command that runs this Python source, which may be indented."""
     return [sys.executable, "-S", "-c", textwrap.dedent(source)]
+
+
+def bare_worker(source: str) -> list[str]:
+    """The same, for source that speaks to its agent through workers/bare_worker.py."""
+    folder = str(ROOT / "tests" / "system" / "workers")
+    imports = f"import json, mmap, re, signal, subprocess, sys; sys.path.append({folder!r})"
+    return python(f"{imports}\nfrom bare_worker import *\n{textwrap.dedent(source)}")
