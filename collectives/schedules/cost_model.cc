@@ -12,16 +12,19 @@ class SlabCost {
   SlabCost(const Machine& machine, int rails) : machine_(machine), rails_(rails) {}
 
   /// `times` hops, in each of which the host sends `bytes`, and receives as many. Each rail has `messages`.
-  void hops(double times, double messages, double bytes) {
+  /// In a tree it does not do both in the same hop, so a core has only `at_once` of that work to wait for.
+  void hops(double times, double messages, double bytes, double at_once = 1) {
     const double overhead = 2 * messages * machine_.overhead;
     const double in_sockets = 2 * bytes / rails_ / machine_.socket_bandwidth;
     const double on_wire = bytes / machine_.bandwidth;
     overhead_ += times * overhead;
     wire_ += times * on_wire;
     core_ += times * in_sockets;
-    // The first messages are read while the last are on their way, unless the core is still sending.
-    const double in_flight = machine_.latency + (messages + 1) * machine_.overhead;
-    latency_ += times * std::max(in_flight + std::max(on_wire, in_sockets), overhead + in_sockets);
+    // The slowest of the link, the sender's writes, and a core that writes all before it reads.
+    const double one_way = machine_.latency + 2 * machine_.overhead;
+    latency_ += times * std::max({one_way + std::max(on_wire, at_once * in_sockets),
+                                  one_way + (messages - 1) * machine_.overhead + in_sockets / 2,
+                                  at_once * (overhead + in_sockets)});
   }
 
   void copies(double bytes) {
@@ -34,6 +37,13 @@ class SlabCost {
     overhead_ *= share;
     wire_ *= share;
     core_ *= share;
+  }
+
+  /// For rounds that differ. With fewer slabs under way than rounds, a tick of the RoundOrder has only some
+  /// of them, so the link and the cores partly take turns.
+  void take_turns(int rounds, const Cut& cut) {
+    if (cut.slabs <= static_cast<size_t>(cut.window)) return;
+    overhead_ += std::min(wire_, core_) / 2 * (1 - 1.0 / static_cast<double>(divide_up(rounds, cut.window)));
   }
 
   /// The first slab takes its latency, and each further one the time of the slowest stage. The overhead does
@@ -86,6 +96,8 @@ Estimate estimate(const Machine& machine, const Layout& layout, const Workload& 
   cost.spread(share);
   if (locals > 1 && work.reduces) cost.copies(slab + slab * locals / cut.rails);
   if (locals > 1) cost.copies(work.gathers ? slab : block);
+  const int hops = pattern.rounds() * (work.reduces && work.gathers ? 2 : 1) - swapped;
+  if (locals > 1 && layout.hosts() > 2 && !is_ring) cost.take_turns(hops + 3, cut);
 
   const auto bytes = [](double value) { return static_cast<size_t>(value); };
   return {cost.of_all(cut, cut.window / share), bytes(longest / cut.rails),
@@ -102,7 +114,7 @@ Estimate estimate_broadcast(const Machine& machine, const Layout& layout, size_t
   const bool is_even = plan.degree <= 2 || plan.degree >= others;
   const double load = is_even ? 1 : 1 + static_cast<double>((others - 1) % plan.degree) / plan.degree;
   SlabCost cost(machine, plan.cut.rails);
-  cost.hops(depth, plan.degree, slab);
+  cost.hops(depth, plan.degree, slab, 0.5);
   cost.spread(load / depth);
   const bool is_staged = layout.largest_host() > 1;
   if (is_staged) cost.copies(2.0 * slab);

@@ -17,6 +17,8 @@ constexpr int kLargestRadix = 16;
 // descriptors. Bruck's alltoall alone passes it, from 1,089 hosts.
 constexpr int kMostLinks = 128;
 constexpr int kWindow = 4;
+// Where the stages within a host have many short hops between them, four slabs leave the link idle.
+constexpr int kDeepWindow = 6;
 constexpr size_t kMostWindowBytes = size_t{16} << 20;
 // It is still in the core's cache when it is added up or sent on.
 constexpr size_t kLongestMessage = size_t{256} << 10;
@@ -135,9 +137,10 @@ const PatternPlan& Planner::plan(const Workload& work, bool in_order) {
   for (const Pattern& pattern : std::span(patterns_).first(in_order ? 1 : patterns_.size())) {
     const bool can_swap = is_allreduce && pattern.kind() == LinkSet::Kind::kDoubling;
     const double weight = pattern.kind() == LinkSet::Kind::kRing ? kRingsAllowance : 1;
+    const int window = layout_.largest_host() > 1 && layout_.hosts() > 2 ? kDeepWindow : kWindow;
     PatternPlan plan{is_allreduce ? pattern.nearest_first() : pattern};
     for (; plan.swapped_rounds <= (can_swap ? pattern.rounds() : 0); ++plan.swapped_rounds) {
-      for_each_cut(work.bytes, kWindow, [&](const Cut& cut) {
+      for_each_cut(work.bytes, window, [&](const Cut& cut) {
         plan.cut = cut;
         const Estimate cost = estimate(machine_, layout_, work, plan);
         if (fits(cost, cut)) cheapest.consider(plan, weight * cost.seconds);
