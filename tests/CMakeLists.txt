@@ -34,7 +34,7 @@ function(roundel_add_unit_tests folder)
 endfunction()
 
 roundel_add_unit_tests(common roundel_common)
-roundel_add_unit_tests(collectives roundel_test_support)
+roundel_add_unit_tests(collectives roundel_test_support roundel_simulator)
 roundel_add_unit_tests(runtime roundel_runtime roundel_test_support)
 if(ROUNDEL_BUILD_LAUNCHER)
   roundel_add_unit_tests(control roundel_control)

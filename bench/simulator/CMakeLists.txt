@@ -1,0 +1,16 @@
+# The tests link this too, and would spend most of their time in it.
+set(sources alltoall.cc call.cc checker.cc contract.cc exchange.cc links.cc memory.cc prediction.cc timing.cc value.cc)
+add_library(roundel_simulator STATIC ${sources})
+roundel_unify(simulator ${sources})
+target_include_directories(roundel_simulator PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(roundel_simulator PUBLIC roundel_collectives)
+target_compile_options(roundel_simulator PRIVATE -O2)
+set_target_properties(roundel_simulator PROPERTIES ROUNDEL_UNINSTRUMENTED ON)
+
+if(ROUNDEL_BUILD_BENCH)
+  add_executable(simulate main.cc options.cc)
+  roundel_unify(simulate main.cc options.cc)
+  target_link_libraries(simulate PRIVATE roundel_simulator)
+  set_target_properties(simulate PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+  add_dependencies(timing_programs simulate)
+endif()

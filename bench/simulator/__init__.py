@@ -1,0 +1,1 @@
+"""Runs build/bench/simulate, for bench/predict and bench/plot."""
