@@ -8,7 +8,7 @@ so the hosts, and all that runs on them, vanish with this process however it end
 import contextlib
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,28 +71,33 @@ def _cores(index: int, hosts: int) -> str:
 
 
 @contextlib.contextmanager
+def _running(command: Sequence[str], complaint: str) -> Iterator[int]:
+    """Gives the process of a program that prints "ready", and that ends when its input does."""
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True) as process:
+        assert process.stdout is not None
+        if (answer := process.stdout.readline().strip()) != "ready":
+            raise Failure(f"{complaint}: {answer}")
+        yield process.pid
+
+
+@contextlib.contextmanager
 def _host(name: str, address: str, bits_per_second: int | None) -> Iterator[int]:
     """Gives the process that holds the host's namespaces."""
     unshare = ["unshare", "--net", "--mount", "--uts", "--ipc", "--pid", "--mount-proc", "--kill-child"]
     command = [*unshare, "bash", "-ec", _HOLDER_SCRIPT, "-", name]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True) as holder:
-        assert holder.stdout is not None
-        if (answer := holder.stdout.readline().strip()) != "ready":
-            raise Failure(f"cannot make the namespaces of a host: {answer}")
-        _shell(f"ip link add {name} up master switch type veth peer name eth0 netns {holder.pid}")
+    with _running(command, "cannot make the namespaces of a host") as holder:
+        _shell(f"ip link add {name} up master switch type veth peer name eth0 netns {holder}")
         try:
-            _shell(
-                f"ip link set lo up; ip address add {address}/24 dev eth0; ip link set eth0 up", holder.pid
-            )
+            _shell(f"ip link set lo up; ip address add {address}/24 dev eth0; ip link set eth0 up", holder)
             if bits_per_second:
                 shape = f"root tbf rate {bits_per_second}bit burst 256kb latency 50ms"
-                _shell(f"tc qdisc add dev eth0 {shape}", holder.pid)
+                _shell(f"tc qdisc add dev eth0 {shape}", holder)
                 _shell(f"tc qdisc add dev {name} {shape}")
             else:
                 # Linux's default. Some machines choose BBR, with which times here vary severalfold.
-                _shell(f"ip route change {SUBNET}.0/24 dev eth0 congctl cubic", holder.pid)
-            yield holder.pid
+                _shell(f"ip route change {SUBNET}.0/24 dev eth0 congctl cubic", holder)
+            yield holder
         finally:
             # The kernel would remove it with the namespace, but later, and the next case wants its name.
             _shell(f"ip link delete {name} || true")
@@ -102,13 +107,9 @@ def _host(name: str, address: str, bits_per_second: int | None) -> Iterator[int]
 def _delay_line(microseconds: int) -> Iterator[None]:
     """Holds each packet that the switch routes. Those from and to the launcher pass at once."""
     command = [bench_program("delay_line"), str(microseconds)]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True) as line:
-        assert line.stdout is not None
-        if (answer := line.stdout.readline().strip()) != "ready":
-            raise Failure(f"cannot delay the links, which needs netfilter's queue in the kernel: {answer}")
+    with _running(command, "cannot delay the links, which needs netfilter's queue in the kernel") as line:
         _shell(f"{_ROUTER_SCRIPT}iptables --append {_HOLD_RULE}")
-        os.environ[_DELAY_LINE_VARIABLE] = str(line.pid)
+        os.environ[_DELAY_LINE_VARIABLE] = str(line)
         try:
             yield
         finally:

@@ -32,7 +32,7 @@ def measure_case(case: Case, announce: Callable[[str], None]) -> dict[Point, lis
             announce(f"{case.name}: round {number} of {case.rounds}")
             run_round(range(len(entrants)))
         # Without these, like could not be set beside like.
-        for _ in range(case.rounds - 1):
+        for _ in range(2 * (case.rounds - 1)):
             run_round(lacking_the_usual_distance(samples))
 
     measured = defaultdict(list)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from comparison.collective_cases import REWRITTEN
+from comparison.failure import Failure
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ def _precedence(row: Mapping[str, Any]) -> tuple[bool, bool, float]:
 
 def saved_rows(case: Mapping[str, Any]) -> list[SavedRow]:
     """One for each form and size. Of `near` and `far` the worse counts, unless it has a lone round."""
+    if case["rows"][0]["rival"] is None:
+        raise Failure(f"{case['name']} was measured with no MPI, so it has no ratios to draw")
     points = itertools.groupby(case["rows"], key=lambda row: (row["form"], row["bytes"]))
     return [
         SavedRow(

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from comparison import svg
 from comparison.libraries import MPICH, OPEN_MPI, PASSIVE, ROUNDEL
 from comparison.saved_rows import SavedRow
-from comparison.sizes import KIB, MIB, format_size
+from comparison.sizes import GIB, KIB, MIB, format_size
 
 Curve = Sequence[tuple[int, float]]  # Bytes and a value.
 
 _HEIGHT, _TOP, _BOTTOM = 330, 62, 270
 _LEFTS, _PANEL_WIDTH = (56, 414), 278
-_COLOURS = (svg.BLUE, svg.VERMILION, svg.GREEN, svg.PURPLE)
+_COLOURS = (svg.BLUE, svg.VERMILION, svg.GREEN, svg.PURPLE, "#000")
 _LIBRARIES = (ROUNDEL, OPEN_MPI, MPICH, PASSIVE)
 _SIZE_TICKS = (8, KIB, 64 * KIB, MIB, 16 * MIB)
-_RATIO_TICKS = (0.001, 0.01, 0.03, 0.1, 0.25, 0.5, 1, 1.5, 2, 3, 5, 10, 20, 50, 100, 1000, 10000)
+_WIDE_SIZE_TICKS = (8, KIB, MIB, GIB)
+_RATIO_TICKS = (0.001, 0.01, 0.03, 0.1, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3, 5, 10, 20, 50, 100, 1000, 10000)
 _TIME_TICKS = tuple(10.0**power for power in range(-8, 3))
 _HOW = {False: "back to back", True: "input rewritten"}
 
@@ -33,12 +34,12 @@ class _Panel:
 def _ticks_around(values: Sequence[float], choices: Sequence[float]) -> list[float]:
     least = max((tick for tick in choices if tick < min(values)), default=choices[0])
     most = min((tick for tick in choices if tick > max(values)), default=choices[-1])
-    ticks = [least]
-    for tick in choices:
-        # With room for their labels.
-        if ticks[-1] < tick < most and min(tick / ticks[-1], most / tick) > (most / least) ** (1 / 14):
+    ticks = [least, most]
+    room = math.log(most / least) / 14  # For a label.
+    for tick in sorted(choices, key=lambda tick: (tick != 1, tick % 1 != 0, tick % 0.5 != 0)):
+        if least < tick < most and all(abs(math.log(tick / other)) > room for other in ticks):
             ticks.append(tick)
-    return [*ticks, most]
+    return sorted(ticks)
 
 
 def _ratio_panel(
@@ -96,7 +97,8 @@ def _draw_panel(panel: _Panel, left: float, colours: Mapping[str, str]) -> list[
         parts.append(
             svg.text(left - 6, y(tick) + 4, panel.format_tick(tick), 'font-size="11" text-anchor="end"')
         )
-    for size in (size for size in _SIZE_TICKS if least < size < most):
+    size_ticks = _WIDE_SIZE_TICKS if most > GIB else _SIZE_TICKS
+    for size in (size for size in size_ticks if least < size < most):
         parts.append(f'<path d="M{x(size):.0f} {_TOP}V{_BOTTOM + 4}" stroke="#ddd"/>')
         parts.append(
             svg.text(x(size), _BOTTOM + 18, format_size(size), 'font-size="11" text-anchor="middle"')
@@ -141,3 +143,20 @@ def draw_times(title: str, rows: Sequence[SavedRow]) -> str:
     times = _time_panel(f"Time of a call, {_HOW[rows[0].rewritten]}", rows)
     ratios = _ratio_panel("Ratio to the better MPI", rows, lambda _: ROUNDEL.title, rows)
     return _draw(title, [times, ratios], dict(zip(times.curves, _COLOURS, strict=False)))
+
+
+def draw_simulation(of_bound: Mapping[str, Curve], most_of_bound: float, delayed: Mapping[str, Curve]) -> str:
+    """The simulator's times over their bound for each layout, and its prediction beside a measurement."""
+    ratios, times = (
+        [value for curve in curves.values() for _, value in curve] for curves in (of_bound, delayed)
+    )
+    sizes = [size for curve in of_bound.values() for size, _ in curve]
+    target = [(min(sizes), most_of_bound), (max(sizes), most_of_bound)]
+    ratio_ticks = _ticks_around([*ratios, most_of_bound], _RATIO_TICKS)
+    panels = [
+        _Panel("Time over the bound; lower is better", of_bound, ratio_ticks, "{:g}x".format, target),
+        _Panel("16 hosts that are 1 ms apart", delayed, _ticks_around(times, _TIME_TICKS), _format_seconds),
+    ]
+    return _draw(
+        "Allreduce in the simulator", panels, dict(zip([*of_bound, *delayed], _COLOURS, strict=True))
+    )
