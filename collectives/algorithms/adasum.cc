@@ -35,11 +35,10 @@ void store(DataType type, const Block& block, size_t count, std::byte* to) {
   convert({DataType::kFloat32, type}, reinterpret_cast<const std::byte*>(floats.data()), count, to);
 }
 
-double dot(const Block& a, const Block& b) {
+double dot(const Block& a, const Block& b, size_t count) {
   std::array<double, 8> sums{};  // Several, so that the compiler can use vectors.
-  for (size_t at = 0; at < kBlock; at += sums.size()) {
-    for (size_t executor = 0; executor < sums.size(); ++executor)
-      sums[executor] += a[at + executor] * b[at + executor];
+  for (size_t at = 0; at < count; at += sums.size()) {
+    for (size_t lane = 0; lane < sums.size(); ++lane) sums[lane] += a[at + lane] * b[at + lane];
   }
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
@@ -133,9 +132,10 @@ class Adasum {
 
   void add_dots(size_t length, std::vector<double>& dots) {
     for (size_t at = 0; at < length; at += kBlock) {
-      load_blocks(Slice{0, length}.piece(at, kBlock));
+      const Slice block = Slice{0, length}.piece(at, kBlock);
+      load_blocks(block);
       for (size_t a = 0; a < members_; ++a) {
-        for (size_t b = 0; b <= a; ++b) dots[pair_index(a, b)] += dot(blocks_[a], blocks_[b]);
+        for (size_t b = 0; b <= a; ++b) dots[pair_index(a, b)] += dot(blocks_[a], blocks_[b], block.count);
       }
     }
   }

@@ -7,10 +7,12 @@
 namespace roundel::collectives::tcp {
 namespace {
 
-// For one link in one pass. It is short enough to keep the other direction, and the other links, busy.
-// The kernel passes data down in frames of nearly 64 KiB, and much of its work is for each frame. This fills
-// two at any usual MTU, where 128 KiB would begin a third.
-constexpr size_t kBytesPerTurn = size_t{122} << 10;
+// The kernel passes data down in frames of nearly 64 KiB, and much of its work is for each frame. A write
+// fills two at any usual MTU, where 128 KiB would begin a third. With much longer ones, BBR's pacing falls
+// back on timers.
+constexpr size_t kBytesPerWrite = size_t{122} << 10;
+// For one link in one pass: few enough to keep the other direction busy, and enough to save acknowledgements.
+constexpr int kWritesPerTurn = 4;
 
 template <class Queue, class Span>
 void enqueue(Queue& queue, Span bytes, int& unfinished) {
@@ -85,17 +87,22 @@ void Mesh::flush() {
 
 bool Mesh::write(Channel& channel) {
   std::array<iovec, 256> pieces;
-  size_t count = 0;
-  size_t bytes = 0;
-  for (const auto& transfer : channel.out) {
-    if (count == pieces.size() || bytes == kBytesPerTurn) break;
-    const size_t length = std::min(transfer.rest.size(), kBytesPerTurn - bytes);
-    pieces[count++] = {const_cast<std::byte*>(transfer.rest.data()), length};
-    bytes += length;
+  bool moved = false;
+  for (int writes = 0; writes < kWritesPerTurn && !channel.out.empty(); ++writes) {
+    size_t count = 0;
+    size_t bytes = 0;
+    for (const auto& transfer : channel.out) {
+      if (count == pieces.size() || bytes == kBytesPerWrite) break;
+      const size_t length = std::min(transfer.rest.size(), kBytesPerWrite - bytes);
+      pieces[count++] = {const_cast<std::byte*>(transfer.rest.data()), length};
+      bytes += length;
+    }
+    const size_t sent = channel.link.send({pieces.data(), count});
+    dequeue(channel.out, sent);
+    moved = moved || sent != 0;
+    if (sent < bytes) break;
   }
-  const size_t sent = channel.link.send({pieces.data(), count});
-  dequeue(channel.out, sent);
-  return sent != 0;
+  return moved;
 }
 
 bool Mesh::read(Channel& channel) {
@@ -103,7 +110,7 @@ bool Mesh::read(Channel& channel) {
   do {
     if (channel.in.empty()) break;
     const std::span<std::byte> rest = channel.in.front().rest;
-    const size_t got = channel.link.receive(rest.data(), std::min(rest.size(), 2 * kBytesPerTurn));
+    const size_t got = channel.link.receive(rest.data(), rest.size());
     dequeue(channel.in, got);
     moved = moved || got != 0;
   } while (channel.link.has_read_ahead());
