@@ -3,7 +3,9 @@
 #include <sched.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <atomic>
+#include <ctime>
 #include <utility>
 
 #include "collectives/wait/history.h"
@@ -24,24 +26,58 @@ constexpr auto kSharedCoreYieldTime = 100us;
 // Reading the clock costs as much as a short wait does.
 constexpr uint32_t kPausesPerClockRead = 32;
 
-/// A rank that is bound to a core counts as crowded, though the others may all have their own.
+/// Corrects `crowded`, which is a guess. A rank that is bound to a core counts as crowded though the others
+/// may all have their own, and ranks in separate containers do not know of each other.
 class Preemptions {
  public:
-  [[nodiscard]] bool are_recent(Clock::time_point now) {
-    if (now - counted_at_ > 1ms) {
-      rusage usage{};
-      ::getrusage(RUSAGE_THREAD, &usage);
-      // Some sandboxes count nothing.
-      if (std::exchange(count_, usage.ru_nivcsw) != usage.ru_nivcsw || count_ == 0) seen_at_ = now;
-      counted_at_ = now;
-    }
-    return now - seen_at_ < Rivals::kCalm;
+  void update(Clock::time_point now) {
+    if (now - counted_at_ < 1ms) return;
+    rusage usage{};
+    ::getrusage(RUSAGE_THREAD, &usage);
+    const int64_t added = usage.ru_nivcsw - std::exchange(count_, usage.ru_nivcsw);
+    // Some sandboxes count nothing.
+    if (added != 0 || count_ == 0) seen_at_ = now;
+    are_recent_ = now - seen_at_ < Rivals::kCalm;
+    // More than one in a time slice: yields hand the core to threads that soon yield it back.
+    are_frequent_ =
+        are_recent_ && (are_frequent_ || (added >= 4 && added * Rivals::kStall > now - counted_at_));
+    counted_at_ = now;
   }
+
+  [[nodiscard]] bool are_recent() const { return are_recent_; }
+  [[nodiscard]] bool are_frequent() const { return are_frequent_; }
 
  private:
   int64_t count_ = 0;
+  bool are_recent_ = false;
+  bool are_frequent_ = false;
   Clock::time_point counted_at_;
   Clock::time_point seen_at_;
+};
+
+/// Measures the long stretches of work between a thread's waits.
+class WorkTimer {
+ public:
+  void note_waiting(Clock::time_point now) { waited_at_ = now; }
+  void note_sleep() { cpu_time_ = cpu_time(); }
+
+  /// At the start of a wait. It is 0 for a short stretch, which is not worth a system call.
+  [[nodiscard]] Clock::duration stop(Clock::time_point now) {
+    const Clock::duration gap = now - std::exchange(waited_at_, now);
+    if (gap < Rivals::kStall / 2) return {};
+    const Clock::duration before = std::exchange(cpu_time_, cpu_time());
+    return std::min(gap, cpu_time_ - before);
+  }
+
+ private:
+  [[nodiscard]] static Clock::duration cpu_time() {
+    timespec time{};
+    ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  }
+
+  Clock::time_point waited_at_;
+  Clock::duration cpu_time_{};
 };
 
 struct ThreadState {
@@ -49,6 +85,7 @@ struct ThreadState {
   Rivals rivals;
   SpinRecord spins;
   Preemptions preemptions;
+  WorkTimer work;
 };
 
 thread_local ThreadState thread_state;
@@ -82,14 +119,22 @@ void Backoff::start() {
   phase_ = wait_policy.load(std::memory_order_relaxed) == Policy::kPassive ? Phase::kSleep : Phase::kSpin;
   pauses_ = 0;
   ThreadState& own = thread_state;
-  if (phase_ == Phase::kSleep || !(crowded_ || own.is_background || own.rivals.are_suspected())) return;
+  const bool may_share = crowded_ || own.preemptions.are_frequent();
+  if (phase_ == Phase::kSleep || !(may_share || own.is_background || own.rivals.are_suspected())) return;
 
   const Clock::time_point now = Clock::now();
   own.rivals.note_wait(now);
   if (own.rivals.are_suspected()) {
     phase_ = !own.is_background && own.spins.should_spin() ? Phase::kSpinBesideRivals : Phase::kSleep;
     phase_end_ = now + kSpinTimeBesideRivals;
-  } else if (own.is_background || (crowded_ && own.preemptions.are_recent(now))) {
+    own.work.note_waiting(now);
+    return;
+  }
+  if (may_share) {
+    own.rivals.note_work(own.work.stop(now));
+    own.preemptions.update(now);
+  }
+  if (own.is_background || (may_share && own.preemptions.are_recent())) {
     phase_ = Phase::kYield;
     phase_end_ = now + kSharedCoreYieldTime;
   }
@@ -103,6 +148,7 @@ void Backoff::spin() {
   if (now < phase_end_) return;
   phase_ = Phase::kYield;
   phase_end_ = now + kYieldTime;
+  thread_state.preemptions.update(now);
 }
 
 void Backoff::spin_beside_rivals() {
@@ -116,9 +162,12 @@ void Backoff::yield() {
   const Clock::time_point began = Clock::now();
   ::sched_yield();
   const Clock::time_point ended = Clock::now();
-  Rivals& rivals = thread_state.rivals;
-  rivals.note_yield(began, ended);
-  if (ended >= phase_end_ || rivals.are_suspected()) phase_ = Phase::kSleep;
+  ThreadState& own = thread_state;
+  own.rivals.note_yield(began, ended);
+  own.work.note_waiting(ended);
+  if (ended < phase_end_ && !own.rivals.are_suspected()) return;
+  phase_ = Phase::kSleep;
+  own.work.note_sleep();
 }
 
 }  // namespace roundel::collectives

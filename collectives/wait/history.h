@@ -20,8 +20,15 @@ class Rivals {
   /// Finding out whether they are still there costs a slice, so about 2% of this.
   static constexpr std::chrono::milliseconds kLongestHold{256};
 
+  /// Call if ranks may share the core. They do about as much work as this thread has just done, so yields
+  /// that take as long prove nothing.
+  void note_work(Clock::duration work) { excused_ = std::min<Clock::duration>(excused_ + 2 * work, kCalm); }
+
   void note_yield(Clock::time_point began, Clock::time_point ended) {
     if (ended - began <= kStall) return;
+    excused_ -= ended - began;
+    if (excused_.count() >= 0) return;
+    excused_ = {};
     // One stall may be the kernel's own work. Only those that keep coming are believed for long.
     const bool recurs = began - until_ < 3 * kCalm;
     hold_ = std::min<Clock::duration>(recurs ? 8 * hold_ : ended - began, kLongestHold);
@@ -42,6 +49,7 @@ class Rivals {
 
  private:
   bool are_suspected_ = false;
+  Clock::duration excused_{};
   Clock::duration hold_{};
   Clock::time_point until_;
   Clock::time_point last_wait_;

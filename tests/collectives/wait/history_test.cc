@@ -44,6 +44,17 @@ TEST_CASE("quick yields go on, and one stall stops them only for as long as it t
   CHECK(waiter.run(10ms, 50us, 50us) == 5ms);
 }
 
+TEST_CASE("long yields are put down to other ranks only after work of about their length") {
+  Waiter waiter;
+  for (int step = 0; step < 100; ++step) {
+    waiter.rivals.note_work(3ms);
+    REQUIRE(waiter.run(1us, 0us, 4ms) == 4ms);
+  }
+  waiter.rivals.note_work(1s);
+  waiter.run(12ms, 0us, 4ms);
+  CHECK(waiter.rivals.are_suspected());
+}
+
 TEST_CASE("yields resume after the rivals have gone, and soon if waits are frequent") {
   Waiter waiter;
   waiter.run(50ms, 1ms, 4ms);
