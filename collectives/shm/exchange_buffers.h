@@ -53,7 +53,7 @@ class ExchangeBuffers {
 
  private:
   // A buffer stays in a core's own cache, and its barrier costs next to nothing.
-  static constexpr size_t kMostBytes = size_t{256} << 10;
+  static constexpr size_t kMostBytes = size_t{128} << 10;
 
   // No more than is needed, so that a small operation of many ranks touches few pages.
   [[nodiscard]] static size_t capacity_for(const LocalGroup& local, size_t longest) {

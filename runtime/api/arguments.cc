@@ -144,18 +144,18 @@ void check_apart(std::span<const std::byte> whole, std::span<const std::byte> pa
   refuse("the input and the output overlap; use separate memory", offset ? in_place : "");
 }
 
-std::vector<int64_t> checked_splits(const int64_t* given, int members, int64_t rows, const char* role) {
+void assign_splits(std::vector<int64_t>& splits, const int64_t* given, int members, int64_t rows,
+                   const char* role) {
   if (given == nullptr) {
     if (rows % members != 0) refuse(rows, " rows do not divide into ", members, " equal parts; pass splits");
-    return std::vector<int64_t>(members, rows / members);
+    return splits.assign(members, rows / members);
   }
-  std::vector<int64_t> splits(given, given + members);
+  splits.assign(given, given + members);
   for (int64_t left = rows; const int64_t split : splits) {
     if (split < 0) refuse("a split is ", split, "; none can be negative");
     if (split > left) refuse("the splits add up to more than the ", role, "'s ", rows, " rows");
     left -= split;
   }
-  return splits;
 }
 
 std::byte* call_allocator(decltype(roundel_allocator::allocate) allocate, void* user,
@@ -297,8 +297,8 @@ void read_exchange(const int64_t* send_splits, const roundel_tensor* output, con
   Buffers& buffers = operation.buffers[0];
   buffers.output = bytes == 0 ? nullptr : static_cast<std::byte*>(output->data);
   check_apart({buffers.input, buffers.rows * type.row_bytes()}, {buffers.output, bytes}, std::nullopt);
-  operation.splits = checked_splits(send_splits, members, buffers.rows, "input");
-  operation.expected_splits = checked_splits(receive_splits, members, rows, "output");
+  assign_splits(operation.splits, send_splits, members, buffers.rows, "input");
+  assign_splits(operation.expected_splits, receive_splits, members, rows, "output");
 }
 
 void read_allocator(const roundel_allocator* allocator, Operation& operation) {
@@ -319,7 +319,7 @@ void read_splits(const roundel_splits* splits, int members, Operation& operation
     refuse("there are ", given.count, " splits; give one for each of the ", members, " ranks");
   }
   operation.received_splits = given.received;
-  operation.splits = checked_splits(given.send, members, operation.buffers[0].rows, "input");
+  assign_splits(operation.splits, given.send, members, operation.buffers[0].rows, "input");
 }
 
 void require_member(const collectives::Layout& layout, int rank, const char* role, Kind kind) {
