@@ -6,6 +6,13 @@
 namespace roundel::collectives::schedules {
 namespace {
 
+/// What each peer of a hop beyond the first adds to the cost of its bytes. On 16 hosts of one rank, TCP was
+/// measured to move a large tensor faster to one peer at a time. Rails keep many connections busy either way,
+/// and on many hosts the further hops cost more.
+double cost_of_further_peer(const Layout& layout, size_t bytes) {
+  return layout.largest_host() == 1 && layout.hosts() <= 32 && bytes >= size_t{3} << 20 ? 0.08 : 0;
+}
+
 /// Adds up what one slab costs the busiest host.
 class SlabCost {
  public:
@@ -72,6 +79,7 @@ Estimate estimate(const Machine& machine, const Layout& layout, const Workload& 
   const double block = static_cast<double>(work.longest) / cut.slabs;
   const double locals = layout.largest_host();
   const bool is_ring = pattern.kind() == LinkSet::Kind::kRing;
+  const double further_peer = cost_of_further_peer(layout, work.bytes);
   SlabCost cost(machine, cut.rails);
   double longest = 0;
   double landing = 0;
@@ -83,11 +91,12 @@ Estimate estimate(const Machine& machine, const Layout& layout, const Workload& 
     const double last =
         round < swapped ? message : std::min(slab, block * pattern.sent(0, round, messages - 1).blocks.count);
     const double bytes = message * (messages - 1) + last;
+    const double charged = bytes * (1 + further_peer * (messages - 1));
     longest = std::max(longest, message);
-    if (work.gathers && round >= swapped) cost.hops(times, messages, bytes);
+    if (work.gathers && round >= swapped) cost.hops(times, messages, charged);
     if (!work.reduces) continue;
     const int widening = locals == 1 && round + 1 == pattern.rounds() ? 1 : work.widening;
-    cost.hops(times, messages, bytes * widening);
+    cost.hops(times, messages, charged * widening);
     cost.copies(times * (bytes + message) * widening / cut.rails);
     landing = std::max(landing, message * messages * widening);
   }

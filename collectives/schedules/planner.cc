@@ -20,13 +20,17 @@ constexpr int kWindow = 4;
 // Where the stages within a host have many short hops between them, four slabs leave the link idle.
 constexpr int kDeepWindow = 6;
 constexpr size_t kMostWindowBytes = size_t{16} << 20;
-// It is still in the core's cache when it is added up or sent on.
-constexpr size_t kLongestMessage = size_t{256} << 10;
+// It is still in the core's cache when it is added up or sent on, and is four whole writes to a socket.
+constexpr size_t kLongestMessage = size_t{488} << 10;
+constexpr size_t kLongestSlab = 32 * kLongestMessage;
 constexpr size_t kShortestSlab = size_t{8} << 10;
 constexpr size_t kMostPlans = 1024;
 // The ring keeps to neighbours and gives each host one sender, which networks reward in ways that the model
 // lacks.
 constexpr double kRingsAllowance = 0.97;
+// An inline payload saves hops, which cost more on a network with jitter or a longer delay than in the model.
+// It is for hosts of one rank, which lose no rails by it.
+constexpr double kInlineAllowance = 0.87;
 
 template <class Plan>
 class Cheapest {
@@ -97,17 +101,18 @@ size_t Planner::inline_limit() {
   // Every member of a host has mailboxes of this size, and the first reads them all.
   size_t bytes = std::max<size_t>(std::bit_floor((size_t{256} << 10) / layout_.largest_host()), 1 << 10);
   const double check = estimate_exchange(machine_, layout_, exchange_rounds_, 0);
+  const double weight = layout_.largest_host() == 1 ? kInlineAllowance : 1;
   for (; bytes > 1 << 10; bytes /= 2) {
     const Workload work{bytes, divide_up(bytes, layout_.hosts()), 1, true, true};
     const double apart = check + estimate(machine_, layout_, work, plan(work)).seconds;
-    if (estimate_exchange(machine_, layout_, exchange_rounds_, bytes) <= apart) break;
+    if (weight * estimate_exchange(machine_, layout_, exchange_rounds_, bytes) <= apart) break;
   }
   return bytes;
 }
 
 template <class Consider>
 void Planner::for_each_cut(size_t bytes, int window, Consider consider) const {
-  for (size_t slab = kMostWindowBytes, before = 0; slab >= kShortestSlab; slab /= 2) {
+  for (size_t slab = kLongestSlab, before = 0; slab >= kShortestSlab; slab /= 2) {
     const size_t slabs = std::max<size_t>(divide_up(bytes, slab), 1);
     if (std::exchange(before, slabs) == slabs) continue;
     const int under_way = static_cast<int>(std::min<size_t>(slabs, window));
@@ -141,6 +146,8 @@ const PatternPlan& Planner::plan(const Workload& work, bool in_order) {
     PatternPlan plan{is_allreduce ? pattern.nearest_first() : pattern};
     for (; plan.swapped_rounds <= (can_swap ? pattern.rounds() : 0); ++plan.swapped_rounds) {
       for_each_cut(work.bytes, window, [&](const Cut& cut) {
+        // Several slabs hide the latency that swapping saves, and leave its extra additions.
+        if (cut.slabs > 1 && plan.swapped_rounds == pattern.rounds()) return;
         plan.cut = cut;
         const Estimate cost = estimate(machine_, layout_, work, plan);
         if (fits(cost, cut)) cheapest.consider(plan, weight * cost.seconds);
