@@ -37,9 +37,12 @@ bool Doubling::has_news() {
 bool Doubling::run(Message ours, const InlinePayload& inlined) {
   parts_.assign(1, ours.payload);
   for (size_t round = 0; round < rounds_.size(); ++round) {
-    if (!swap_messages(rounds_[round], ours)) {
+    const bool is_last = round + 1 == rounds_.size();
+    const bool is_output =
+        is_last && inlined.kind == InlinePayload::Kind::kSpread && layout_.local_size() == 1;
+    if (!swap_messages(rounds_[round], ours, {inlined.output, is_output ? inlined.count : 0})) {
       ours = {};
-    } else if (round + 1 < rounds_.size()) {
+    } else if (!is_last) {
       const Reduction step = has_inputs(round) ? inlined.reduction.first() : inlined.reduction.middle();
       ours.payload = merge(inlined, step, {0, inlined.count}, buffer((round + 1) % 2));
     }
@@ -52,7 +55,8 @@ std::span<const std::byte> Doubling::finish(const InlinePayload& inlined, Slice 
                to);
 }
 
-bool Doubling::swap_messages(const schedules::ExchangeRound& round, const Message& ours) {
+bool Doubling::swap_messages(const schedules::ExchangeRound& round, const Message& ours,
+                             std::span<std::byte> output) {
   sent_ = {ours.digest, ours.agreed ? 1U : 0U, static_cast<uint32_t>(ours.payload.size())};
   for (const int target : round.targets) {
     mesh_.send(target, std::as_bytes(std::span(&sent_, 1)), sending_);
@@ -64,17 +68,21 @@ bool Doubling::swap_messages(const schedules::ExchangeRound& round, const Messag
       mesh_.receive(round.sources[index], std::as_writable_bytes(std::span(&headers_[index], 1)), receiving_);
   }
   mesh_.wait([this] { return receiving_ == 0; });
-  parts_.assign(round.sources.size(), ours.payload);
   bool all_agree = ours.agreed;
+  for (size_t index = 0; index < round.sources.size(); ++index) {
+    const bool agrees = headers_[index].agreed != 0 && headers_[index].digest == ours.digest;
+    all_agree = all_agree && (agrees || round.sources[index] == layout_.me());
+  }
+  parts_.assign(round.sources.size(), ours.payload);
   for (size_t index = 0; index < round.sources.size(); ++index) {
     const int source = round.sources[index];
     if (source == layout_.me()) continue;
-    const auto [digest, agreed, bytes] = headers_[index];
+    const size_t bytes = headers_[index].bytes;
     if (bytes > capacity_) throw Interrupted(layout_.rank(source), "it sent a malformed message");
-    const std::span<std::byte> payload(buffer(2 + index), bytes);
+    const std::span<std::byte> payload(
+        all_agree && bytes == output.size() ? output.data() : buffer(2 + index), bytes);
     mesh_.receive(source, payload, receiving_);
     parts_[index] = payload;
-    all_agree = all_agree && agreed != 0 && digest == ours.digest;
   }
   mesh_.wait([this] { return receiving_ + sending_ == 0; });
   return all_agree;

@@ -52,8 +52,10 @@ class Doubling {
 
   /// Two for merged payloads, which take turns, and then one for each source of a round.
   [[nodiscard]] std::byte* buffer(size_t index) const { return memory_.data() + index * capacity_; }
-  /// Leaves each source's payload in `parts_`, and returns whether they all agree.
-  [[nodiscard]] bool swap_messages(const schedules::ExchangeRound& round, const Message& ours);
+  /// Leaves each source's payload in `parts_`, and returns whether they all agree. If so, one that is as long
+  /// as `output` is received there.
+  [[nodiscard]] bool swap_messages(const schedules::ExchangeRound& round, const Message& ours,
+                                   std::span<std::byte> output);
   [[nodiscard]] bool has_inputs(size_t round) const { return round == 0 && layout_.largest_host() == 1; }
   std::span<const std::byte> merge(const InlinePayload& inlined, const Reduction& reduction, Slice kept,
                                    std::byte* to);

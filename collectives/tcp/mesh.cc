@@ -1,18 +1,28 @@
 #include "collectives/tcp/mesh.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <array>
+#include <string_view>
 #include <utility>
 
 namespace roundel::collectives::tcp {
 namespace {
 
-// The kernel passes data down in frames of nearly 64 KiB, and much of its work is for each frame. A write
-// fills two at any usual MTU, where 128 KiB would begin a third. With much longer ones, BBR's pacing falls
-// back on timers.
-constexpr size_t kBytesPerWrite = size_t{122} << 10;
 // For one link in one pass: few enough to keep the other direction busy, and enough to save acknowledgements.
-constexpr int kWritesPerTurn = 4;
+constexpr size_t kBytesPerTurn = size_t{976} << 10;
+
+// Under BBR a longer write is paced by timers, and takes up to three times as long. This one fills two of the
+// kernel's frames at any usual MTU, where 128 KiB would begin a third.
+size_t longest_write_to(int socket) {
+  std::array<char, 16> congestion_control{};
+  socklen_t size = congestion_control.size() - 1;
+  ::getsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, congestion_control.data(), &size);
+  return std::string_view(congestion_control.data()).starts_with("bbr") ? size_t{122} << 10 : kBytesPerTurn;
+}
 
 template <class Queue, class Span>
 void enqueue(Queue& queue, Span bytes, int& unfinished) {
@@ -41,6 +51,9 @@ void dequeue(Queue& queue, size_t bytes) {
 }
 
 }  // namespace
+
+Mesh::Channel::Channel(Fd socket, int peer, std::chrono::milliseconds timeout)
+    : link(std::move(socket), peer, timeout), longest_write(longest_write_to(link.fd())) {}
 
 Mesh::Mesh(const Layout& layout, std::string label, Provider& provider, const Alarm& alarm, bool crowded)
     : layout_(layout), label_(std::move(label)), provider_(provider), alarm_(alarm), crowded_(crowded) {}
@@ -87,22 +100,22 @@ void Mesh::flush() {
 
 bool Mesh::write(Channel& channel) {
   std::array<iovec, 256> pieces;
-  bool moved = false;
-  for (int writes = 0; writes < kWritesPerTurn && !channel.out.empty(); ++writes) {
+  size_t written = 0;
+  while (written < kBytesPerTurn && !channel.out.empty()) {
     size_t count = 0;
     size_t bytes = 0;
     for (const auto& transfer : channel.out) {
-      if (count == pieces.size() || bytes == kBytesPerWrite) break;
-      const size_t length = std::min(transfer.rest.size(), kBytesPerWrite - bytes);
+      if (count == pieces.size() || bytes == channel.longest_write) break;
+      const size_t length = std::min(transfer.rest.size(), channel.longest_write - bytes);
       pieces[count++] = {const_cast<std::byte*>(transfer.rest.data()), length};
       bytes += length;
     }
     const size_t sent = channel.link.send({pieces.data(), count});
     dequeue(channel.out, sent);
-    moved = moved || sent != 0;
+    written += sent;
     if (sent < bytes) break;
   }
-  return moved;
+  return written != 0;
 }
 
 bool Mesh::read(Channel& channel) {

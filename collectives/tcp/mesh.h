@@ -48,10 +48,10 @@ class Mesh {
   };
 
   struct Channel {
-    Channel(Fd socket, int peer, std::chrono::milliseconds timeout)
-        : link(std::move(socket), peer, timeout) {}
+    Channel(Fd socket, int peer, std::chrono::milliseconds timeout);
 
     Link link;
+    size_t longest_write;
     std::deque<Transfer<const std::byte>> out;
     std::deque<Transfer<std::byte>> in;
     bool is_busy = false;
