@@ -140,7 +140,7 @@ class TimedRun {
     }
     double end = now_ + rank.tasks.back().seconds;
     if (!cores_.empty() && end > now_) {
-      double& core = *std::ranges::min_element(cores_);
+      double& core = cores_[member % cores_.size()];
       end = core = std::max(core, now_) + rank.tasks.back().seconds;
     }
     events_.push({end, member, Event::Kind::kTaskDone});

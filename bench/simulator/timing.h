@@ -13,7 +13,7 @@ struct Cluster {
   double socket_bandwidth = 5e9;  ///< Of a core that writes to a socket, or reads from one.
   double copy_bandwidth = 10e9;   ///< Of a core that copies or adds, by the bytes that it reads.
   double barrier = 0.5e-6;        ///< From the last member's arrival until all know of it.
-  int cores = 0;                  ///< That all hosts share. With 0, each rank has its own.
+  int cores = 0;                  ///< That ranks are bound to in turn. With 0, each has its own.
 
   /// Of a short message.
   [[nodiscard]] double one_way() const { return latency + 2 * overhead; }

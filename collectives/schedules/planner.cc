@@ -126,8 +126,7 @@ bool Planner::fits(const Estimate& estimate, const Cut& cut) const {
   const size_t locals = layout_.largest_host();
   const size_t rounding = (locals + 1) * cut.rails * (layout_.hosts() * sizeof(double) + kCacheLine);
   const size_t shared = locals == 1 ? 0 : estimate.shared_bytes + estimate.shared_bytes / 64 + rounding;
-  return estimate.longest_message <= kLongestMessage &&
-         estimate.private_bytes * cut.window <= kMostWindowBytes &&
+  return estimate.private_bytes * cut.window <= kMostWindowBytes &&
          shared * cut.window <= Pipeline::shared_limit(layout_);
 }
 
@@ -143,6 +142,9 @@ const PatternPlan& Planner::plan(const Workload& work, bool in_order) {
     const bool can_swap = is_allreduce && pattern.kind() == LinkSet::Kind::kDoubling;
     const double weight = pattern.kind() == LinkSet::Kind::kRing ? kRingsAllowance : 1;
     const int window = layout_.largest_host() > 1 && layout_.hosts() > 2 ? kDeepWindow : kWindow;
+    // A pattern of several rounds has one long message, and otherwise short ones.
+    const bool halves = pattern.kind() != LinkSet::Kind::kRing && pattern.rounds() > 1;
+    const size_t longest = halves ? 2 * kLongestMessage : kLongestMessage;
     PatternPlan plan{is_allreduce ? pattern.nearest_first() : pattern};
     for (; plan.swapped_rounds <= (can_swap ? pattern.rounds() : 0); ++plan.swapped_rounds) {
       for_each_cut(work.bytes, window, [&](const Cut& cut) {
@@ -150,7 +152,8 @@ const PatternPlan& Planner::plan(const Workload& work, bool in_order) {
         if (cut.slabs > 1 && plan.swapped_rounds == pattern.rounds()) return;
         plan.cut = cut;
         const Estimate cost = estimate(machine_, layout_, work, plan);
-        if (fits(cost, cut)) cheapest.consider(plan, weight * cost.seconds);
+        if (cost.longest_message <= longest && fits(cost, cut))
+          cheapest.consider(plan, weight * cost.seconds);
       });
     }
   }
@@ -167,7 +170,8 @@ const TreePlan& Planner::plan_broadcast(size_t bytes) {
     const int window = degree == 1 ? kWindow : tree_depth(layout_.hosts(), degree) + 3;
     for_each_cut(bytes, window, [&](const Cut& cut) {
       const Estimate cost = estimate_broadcast(machine_, layout_, bytes, {degree, cut});
-      const bool is_small = cost.shared_bytes * cut.window <= kMostWindowBytes;
+      const bool is_small =
+          cost.longest_message <= kLongestMessage && cost.shared_bytes * cut.window <= kMostWindowBytes;
       if (is_small && fits(cost, cut)) cheapest.consider({degree, cut}, cost.seconds);
     });
   }
