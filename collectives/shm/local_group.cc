@@ -1,5 +1,7 @@
 #include "collectives/shm/local_group.h"
 
+#include <sched.h>
+
 #include <algorithm>
 
 #include "collectives/scratch.h"
@@ -128,6 +130,18 @@ void LocalGroup::release_heap_tensors() {
 void LocalGroup::close() {
   closed().insert(me_);
   for (const int peer : {me_, kAnyone, kLastToArrive}) wake_sleepers(peer);
+}
+
+bool LocalGroup::shares_core_with(int peer) const {
+  const int core = ::sched_getcpu() + 1;
+  const auto is_here = [&](int rank) { return flags_[rank].core.load(std::memory_order_relaxed) == core; };
+  if (!is_here(me_)) flags_[me_].core.store(core, std::memory_order_relaxed);
+  if (core == 0 || size_ == 1) return false;
+  if (peer >= 0) return is_here(peer);
+  for (int rank = 0; rank < size_; ++rank) {
+    if (!is_here(rank)) return false;
+  }
+  return true;
 }
 
 int LocalGroup::departed(int peer) const {

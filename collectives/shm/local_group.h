@@ -106,6 +106,7 @@ class LocalGroup {
   template <class Ready, class BeforeSleep>
   void wait_for(int peer, Ready ready, BeforeSleep before_sleep) {
     Backoff backoff(crowded_);
+    if (crowded_ && shares_core_with(peer)) backoff.expect_peer_on_this_core();
     while (backoff.pause()) {
       if (ready()) return;
     }
@@ -148,6 +149,7 @@ class LocalGroup {
     std::array<HeapTensors, 2> in_heap;
     alignas(kApart) std::atomic<uint64_t> progress;
     alignas(kApart) Futex futex;
+    alignas(kApart) std::atomic<int> core;  ///< One more than where it last waited, if crowded.
   };
   /// Where the parts of the segment begin.
   struct Offsets {
@@ -194,6 +196,8 @@ class LocalGroup {
   /// The barrier between two steps. Returns how many ranks' tensors are in the heap, if all have told.
   [[nodiscard]] int meet(bool is_in_heap);
   [[nodiscard]] int meet_in_tree(bool is_in_heap);
+  /// A guess. For kAnyone, whether all other ranks do.
+  [[nodiscard]] bool shares_core_with(int peer) const;
   /// The job rank of `peer` if it has left, or of any that has if `peer` is no rank.
   [[nodiscard]] int departed(int peer) const;
 

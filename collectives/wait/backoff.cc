@@ -23,6 +23,8 @@ constexpr auto kYieldTime = 1ms;
 // Where others need the core. The kernel may share its time between sessions first, and each worker leads its
 // own, so a yield often hands nothing over.
 constexpr auto kSharedCoreYieldTime = 100us;
+// A few yields. If they have not handed the core to the peer, only sleeping will.
+constexpr auto kPeerYieldTime = 5us;
 // Reading the clock costs as much as a short wait does.
 constexpr uint32_t kPausesPerClockRead = 32;
 
@@ -39,8 +41,7 @@ class Preemptions {
     if (added != 0 || count_ == 0) seen_at_ = now;
     are_recent_ = now - seen_at_ < Rivals::kCalm;
     // More than one in a time slice: yields hand the core to threads that soon yield it back.
-    are_frequent_ =
-        are_recent_ && (are_frequent_ || (added >= 4 && added * Rivals::kStall > now - counted_at_));
+    are_frequent_ = are_frequent_ ? added != 0 : added >= 4 && added * Rivals::kStall > now - counted_at_;
     counted_at_ = now;
   }
 
@@ -125,7 +126,8 @@ void Backoff::start() {
   const Clock::time_point now = Clock::now();
   own.rivals.note_wait(now);
   if (own.rivals.are_suspected()) {
-    phase_ = !own.is_background && own.spins.should_spin() ? Phase::kSpinBesideRivals : Phase::kSleep;
+    phase_ = !own.is_background && !peer_is_here_ && own.spins.should_spin() ? Phase::kSpinBesideRivals
+                                                                             : Phase::kSleep;
     phase_end_ = now + kSpinTimeBesideRivals;
     own.work.note_waiting(now);
     return;
@@ -136,7 +138,7 @@ void Backoff::start() {
   }
   if (own.is_background || (may_share && own.preemptions.are_recent())) {
     phase_ = Phase::kYield;
-    phase_end_ = now + kSharedCoreYieldTime;
+    phase_end_ = now + (peer_is_here_ ? kPeerYieldTime : kSharedCoreYieldTime);
   }
 }
 

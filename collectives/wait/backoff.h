@@ -23,6 +23,9 @@ class Backoff {
   /// Call when there was progress.
   void reset() { phase_ = Phase::kStart; }
 
+  /// Before the first pause: the awaited rank cannot get on while this one runs.
+  void expect_peer_on_this_core() { peer_is_here_ = true; }
+
   /// Marks the calling thread as one that shares its core with the program's own work: it never spins, and
   /// sleeps sooner.
   static void mark_background_thread();
@@ -39,6 +42,7 @@ class Backoff {
   void yield();
 
   bool crowded_;
+  bool peer_is_here_ = false;
   Phase phase_ = Phase::kStart;
   uint32_t pauses_ = 0;
   std::chrono::steady_clock::time_point phase_end_;
