@@ -22,6 +22,7 @@ void FormationFetcher::take(const wire::ToAgent& command, const std::string& byt
   // A host that has no job yet has no use for it.
   if (!self_) return;
   awaited_ = command;
+  fallback_.start(patience_, [this] { ask_launcher(); });
   fetch();
 }
 
@@ -30,10 +31,10 @@ void FormationFetcher::drop() {
   downloads_.clear();
   held_.clear();
   fallback_.cancel();
+  retry_.cancel();
 }
 
 void FormationFetcher::fetch() {
-  fallback_.start(patience_, [this] { ask_launcher(); });
   for (const wire::Contact& source : awaited_.formation_sources().sources()) {
     const auto download = downloads_.emplace(downloads_.end());
     download->dial.emplace(
@@ -58,7 +59,10 @@ void FormationFetcher::receive(std::list<Download>::iterator download) {
 
 void FormationFetcher::give_up(std::list<Download>::iterator download) {
   downloads_.erase(download);
-  if (downloads_.empty() && fallback_.pending()) ask_launcher();
+  if (!downloads_.empty()) return;
+  // The launcher may be gone.
+  retry_.start(patience_, [this] { fetch(); });
+  if (fallback_.pending()) ask_launcher();
 }
 
 void FormationFetcher::ask_launcher() {

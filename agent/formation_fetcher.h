@@ -52,6 +52,7 @@ class FormationFetcher {
   std::list<Download> downloads_;
   std::vector<std::string> held_;
   Timer fallback_{loop_};
+  Timer retry_{loop_};
 };
 
 }  // namespace roundel::agent

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
@@ -88,7 +89,13 @@ FrameWriter::Flush FrameWriter::flush(int socket) {
     const ssize_t sent = ::sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0) {
       if (errno == EINTR) continue;
-      if (errno == ETOOMANYREFS) return Flush::kTooManyInFlight;
+      if (errno == ETOOMANYREFS) {
+        // That may last as long as some other process is stopped, and an abort must not wait for it.
+        const auto plain = std::ranges::find_if(queue_, [](const Frame& each) { return !each.descriptor; });
+        if (plain == queue_.end()) return Flush::kTooManyInFlight;
+        std::rotate(queue_.begin(), plain, plain + 1);
+        continue;
+      }
       return errno == EAGAIN ? Flush::kWouldBlock : Flush::kClosed;
     }
     frame.descriptor.reset();

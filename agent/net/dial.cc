@@ -65,7 +65,8 @@ void Dial::greet(Attempt& attempt) {
 void Dial::hear(Attempt& attempt) {
   const Receipt receipt = receive_exactly(attempt.socket.get(), attempt.received, kChallengeBytes);
   if (receipt == Receipt::kPartial) return;
-  if (attempt.received.empty()) setback_ = Setback::kCrowded;
+  // At the other addresses, it is likelier that an agent has hung up because it is another host's.
+  if (attempt.received.empty() && &attempt == &attempts_.front()) setback_ = Setback::kCrowded;
   const std::optional<std::string> proof = attempt.handshake.answer(attempt.received);
   if (!proof) return settle(attempt, "something else answered");
   if (link_) {

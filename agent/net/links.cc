@@ -5,7 +5,7 @@
 namespace roundel::agent {
 namespace {
 
-constexpr size_t kMostDials = 512;
+constexpr size_t kMostDialSockets = 512;
 constexpr Duration kFirstRetryPause{20};
 constexpr Duration kLongestRetryPause{1'000};
 
@@ -15,7 +15,7 @@ constexpr Duration kLongestRetryPause{1'000};
 Links::Links(EventLoop& loop, Identity self, Network network, PortRange ports, size_t descriptors)
     : loop_(loop),
       self_(std::move(self)),
-      most_dials_(std::clamp<size_t>(descriptors / 8, 1, kMostDials)),
+      most_dial_sockets_(std::clamp<size_t>(descriptors / 8, 1, kMostDialSockets)),
       most_arrived_(descriptors / 2),
       listener_(loop, bind_free_port(network, ports), self_.job_token, fingerprint(self_.name),
                 std::bind_front(&Links::arrive, this), std::bind_front(&Links::has_room, this)) {}
@@ -56,8 +56,12 @@ void Links::abandon(uint32_t rank) {
 }
 
 void Links::start_dials() {
-  while (!queued_.empty() && dialling_.size() < most_dials_) {
+  // A dial that gets no answer tries all of its host's addresses at once.
+  size_t sockets = 0;
+  for (const Outgoing& outgoing : dialling_) sockets += outgoing.host.addresses.size();
+  while (!queued_.empty() && sockets < most_dial_sockets_) {
     const auto outgoing = queued_.begin();
+    sockets += outgoing->host.addresses.size();
     dialling_.splice(dialling_.end(), queued_, outgoing);
     // The launcher's order comes from other hosts' probes. What has worked from here counts for more.
     std::vector<std::string>& addresses = outgoing->host.addresses;

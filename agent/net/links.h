@@ -65,7 +65,7 @@ class Links {
   EventLoop& loop_;
   Identity self_;
   Generation generation_;
-  size_t most_dials_;
+  size_t most_dial_sockets_;
   size_t most_arrived_;
   // Each outgoing link is in one of these.
   Dials queued_;

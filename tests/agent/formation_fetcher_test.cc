@@ -128,5 +128,19 @@ TEST_CASE_METHOD(ThreeHosts, "the launcher is asked when both sources stay silen
   run_until(loop, [&] { return got == ring; });
 }
 
+TEST_CASE_METHOD(ThreeHosts, "sources that have failed are tried again while the launcher does not answer") {
+  FormationFetcher impatient(loop, obey, count_requests(requests), Duration(10));
+  in_use = &impatient;
+  set_up();
+  const Fd rude = bind_free_port(Network::kLoopback);
+  REQUIRE(::listen(rude.get(), 4) == 0);
+  int hang_ups = 0;
+  Watch watch(loop, rude.get());
+  watch.while_readable([&] { hang_ups += Fd(::accept(rude.get(), nullptr, nullptr)) ? 1 : 0; });
+  announce(port_of(rude.get()), port_of(rude.get()));
+  run_until(loop, [&] { return hang_ups >= 6; });
+  CHECK(requests == 1);
+}
+
 }  // namespace
 }  // namespace roundel::agent

@@ -54,6 +54,9 @@ def test_a_descriptor_waits_while_too_many_are_in_flight(roundel):
         ends = socket.socketpair()
         socket.send_fds(ends[0], [b"x"], [0] * 200)
         agent.send(SEGMENT, 7, "label", 4096, 1)
+        # A message with no descriptor goes ahead of it.
+        agent.send(SEGMENT, 8, "empty", 0, 1)
+        assert agent.receive("grant")[2] is None
         assert not select.select([agent.socket], [], [], 0.2)[0]
         for end in ends:
             end.close()
