@@ -15,8 +15,9 @@ using Sources = std::span<const std::byte* const>;
 /// that would not stay in the cache, and is not also an input.
 enum class Stores : uint8_t { kCached, kStreaming };
 
-[[nodiscard]] constexpr Stores stores_for(size_t output_bytes) {
-  return output_bytes >= size_t{8} << 20 ? Stores::kStreaming : Stores::kCached;
+/// For an operation in which a rank reads and writes so many bytes of its own.
+[[nodiscard]] constexpr Stores stores_for(size_t bytes) {
+  return bytes >= size_t{32} << 20 ? Stores::kStreaming : Stores::kCached;
 }
 
 /// Combines `count` elements of one or more sources, left to right, into `output` and, if given, into `copy`.

@@ -50,7 +50,7 @@ void fold_forwards(LocalGroup& local, Pipeline& pipeline, const Reduction& reduc
 void spread_backwards(LocalGroup& local, Pipeline& pipeline, const Parts& parts) {
   const size_t size = parts.element_size();
   const size_t step = Pipeline::piece_bytes(local, parts.bytes()) / size;
-  const Stores stores = stores_for(parts.bytes());
+  const Stores stores = stores_for(2 * parts.bytes());
   for (size_t first = 0; first < parts.whole().count; first += step) {
     const Slice piece = parts.whole().piece(first, step);
     const auto fill = [&](std::byte* slot) {

@@ -67,7 +67,7 @@ void allgather(LocalGroup& local, const std::byte* input, std::byte* output,
   if (local.size() == 2)
     return alltoall(local, std::array<SendRecv, 2>{{{own, part(0)}, {own, part(1)}}}, longest);
 
-  const Stores stores = stores_for(offsets.back() - offsets.front());
+  const Stores stores = stores_for(offsets.back() - offsets.front() + longest);
   for (size_t at = 0; at < longest; at += kGatheredPieceBytes) {
     const std::span<const std::byte> sent = piece_of(own, at, kGatheredPieceBytes);
     copy_bytes(local.outbox(), sent.data(), sent.size());
@@ -86,7 +86,7 @@ void alltoall(LocalGroup& local, std::span<const SendRecv> pairs, size_t longest
   if (local.size() == 1) return copy_bytes(own.in.data(), own.out.data(), own.in.size());
   size_t received = 0;
   for (const SendRecv& pair : pairs) received += pair.in.size();
-  const Stores stores = stores_for(received);
+  const Stores stores = stores_for(received + longest);
   ExchangeBuffers buffers(local, longest, stores);
   const size_t step = buffers.capacity();
   for (size_t at = 0;; at += step) {

@@ -22,7 +22,7 @@ class ShareReducer {
         reduction_(reduction),
         parts_(parts),
         size_(parts.element_size()),
-        stores_(parts.any_in_place() ? Stores::kCached : stores_for(parts.bytes())),
+        stores_(parts.any_in_place() ? Stores::kCached : stores_for(2 * parts.bytes())),
         buffers_(local, divide_up(parts.bytes(), local.size()), stores_),
         chunk_(buffers_.capacity() / size_ * local.size()) {}
 
