@@ -18,5 +18,7 @@ target_link_libraries(roundel_collectives PUBLIC roundel_common)
 # Highway's headers are all that is needed of it.
 target_include_directories(roundel_collectives SYSTEM PRIVATE $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
 
-# -O3 vectorises the integer loops. Fused multiply-adds would give different bits on different processors.
-set_source_files_properties(kernels/reduce.cc PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;$<${ROUNDEL_IS_OPTIMISED}:-O3>")
+# Fused multiply-adds would give different bits on different processors, and with those different plans.
+target_compile_options(roundel_collectives PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
+# It vectorises the integer loops.
+set_source_files_properties(kernels/reduce.cc PROPERTIES COMPILE_OPTIONS "$<${ROUNDEL_IS_OPTIMISED}:-O3>")

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
@@ -11,6 +12,9 @@
 #include "common/fd.h"
 
 namespace roundel::collectives {
+
+/// Changes with anything that ranks send each other or keep in shared memory, and with the choice of plans.
+inline constexpr uint32_t kDataProtocol = 5;
 
 /// Gives a Group its shared memory and TCP connections. In a job, the host's agent is behind it. Calls may
 /// come from several threads, and may block.

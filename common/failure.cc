@@ -7,7 +7,9 @@ namespace roundel {
 std::string errno_text(int error) { return std::generic_category().message(error); }
 
 void throw_errno(std::string_view action, int error) {
-  const std::string_view fix = error == EMFILE ? "; raise the limit with `ulimit -n`" : "";
+  std::string_view fix;
+  if (error == EMFILE) fix = "; raise the limit with `ulimit -n`";
+  if (error == EFBIG) fix = "; raise the limit with `ulimit -f`";
   throw Failure(Failure::Kind::kSystem, "cannot ", action, ": ", errno_text(error), fix);
 }
 

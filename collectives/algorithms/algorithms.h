@@ -26,8 +26,8 @@ void allreduce(Group& group, const Reduction& reduction, const std::byte* input,
 [[nodiscard]] bool reduces_in_parts(const Group& group, size_t bytes);
 void allreduce_parts(Group& group, const Reduction& reduction, std::span<const Part> parts);
 
-/// Each member's `output`, which is apart from `input`, gets elements offsets[member] to offsets[member + 1]
-/// of the result. It may be `input` on a member that gets all.
+/// Each member's `output` gets elements offsets[member] to offsets[member + 1] of the result. It is those
+/// elements of `input`, or apart from it.
 void reducescatter(Group& group, const Reduction& reduction, const std::byte* input, std::byte* output,
                    std::span<const size_t> offsets);
 

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <functional>
+#include <utility>
 
 #include "collectives/algorithms/algorithms.h"
 #include "collectives/schedules/planner.h"
@@ -39,7 +41,16 @@ std::vector<uint64_t> lengths_on_host(Group& group, std::span<const SendRecv> pa
   return all;
 }
 
-void alltoall_with_other_hosts(Group& group, std::span<const SendRecv> pairs, size_t longest, int root) {
+size_t longest_within_host(const Layout& layout, std::span<const uint64_t> lengths) {
+  size_t longest = 0;
+  for (size_t row = 0; row < lengths.size(); row += layout.size())
+    longest = std::max(
+        longest, std::ranges::max(lengths.subspan(row + layout.leader(layout.host()), layout.local_size())));
+  return longest;
+}
+
+/// Returns a bound like `longest`, for what is left to do within the host.
+size_t alltoall_with_other_hosts(Group& group, std::span<const SendRecv> pairs, size_t longest, int root) {
   static_assert(kEveryMember == schedules::kNoRoot);
   const std::byte* input = base_of(pairs, &SendRecv::out);
   std::byte* output = base_of(pairs, &SendRecv::in);
@@ -49,14 +60,24 @@ void alltoall_with_other_hosts(Group& group, std::span<const SendRecv> pairs, si
 
   const schedules::Member member(group.layout(), group.layout().me());
   const schedules::AlltoallPlan plan = group.planner().plan_alltoall(longest, root);
-  if (plan.hops == 0)
-    return group.run(*schedules::pairwise(member, plan, std::move(slices), root), input, output);
-  schedules::BetweenHosts streams(member, plan, std::move(slices), lengths_on_host(group, pairs));
+  if (plan.hops == 0) {
+    group.run(*schedules::pairwise(member, plan, std::move(slices), root), input, output);
+    return longest;
+  }
+  const std::vector<uint64_t> lengths = lengths_on_host(group, pairs);
+  schedules::BetweenHosts streams(member, plan, std::move(slices), lengths);
+  if (std::cmp_greater(plan.cut.slabs, plan.cut.window)) {
+    uint64_t stream = streams.longest_stream();
+    auto* bytes = reinterpret_cast<std::byte*>(&stream);
+    allreduce(group, {DataType::kUint64, DataType::kUint64, Operator::kMax}, bytes, bytes, 1);
+    streams.drop_empty_slabs(stream);
+  }
   if (plan.hops == 2) {
     group.run(*streams.announcement(), std::as_bytes(streams.sent_lengths()).data(),
               std::as_writable_bytes(streams.passing_lengths()).data());
   }
   group.run(*streams.transfer(), input, output);
+  return longest_within_host(group.layout(), lengths);
 }
 
 }  // namespace
@@ -64,7 +85,7 @@ void alltoall_with_other_hosts(Group& group, std::span<const SendRecv> pairs, si
 void alltoall(Group& group, std::span<const SendRecv> pairs, size_t longest, int root) {
   if (longest == 0) return;
   const Layout& layout = group.layout();
-  if (layout.hosts() > 1) alltoall_with_other_hosts(group, pairs, longest, root);
+  if (layout.hosts() > 1) longest = alltoall_with_other_hosts(group, pairs, longest, root);
   if (root != kEveryMember && layout.host_of(root) != layout.host()) return;
   shm::alltoall(group.local(), pairs.subspan(layout.leader(layout.host()), layout.local_size()), longest);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <vector>
@@ -44,6 +45,14 @@ class BetweenHosts {
   [[nodiscard]] std::unique_ptr<Schedule> announcement() const;
   [[nodiscard]] std::span<const uint64_t> sent_lengths() const { return sent_; }
   [[nodiscard]] std::span<uint64_t> passing_lengths() { return passing_; }
+
+  /// Of those that leave this host.
+  [[nodiscard]] uint64_t longest_stream() const { return std::ranges::max(sent_); }
+  /// The plan has slabs for streams in which every pair is as long as the longest. This keeps those that the
+  /// longest stream of all hosts needs.
+  void drop_empty_slabs(uint64_t longest) {
+    plan_.cut.slabs = std::max<size_t>(divide_up(longest, plan_.piece), 1);
+  }
 
   /// Both schedules refer to this object.
   [[nodiscard]] std::unique_ptr<Schedule> transfer() const;

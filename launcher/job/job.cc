@@ -150,6 +150,9 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
       return log(message.remark().text(),
                  message.remark().is_warning() ? LogLevel::kWarning : LogLevel::kInfo);
     case wire::FromAgent::kWorkerNews: has_attached_worker_ = true; break;
+    case wire::FromAgent::kArrived:
+      if (!admits_library(host, message.arrived().progress().data_protocol())) return;
+      break;
     case wire::FromAgent::kInputTaken: return output_.acknowledge_input();
     case wire::FromAgent::kEnded:
       if (!message.ended().is_early()) log(message.ended().reason());
@@ -183,6 +186,16 @@ void Job::hear(uint32_t host, const wire::FromAgent& message) {
   }
   if (const std::optional<Event> event = decode_event(host, message)) feed(*event);
   if (message.resumed().keeps_ranks()) note_partitioned_state();
+}
+
+bool Job::admits_library(uint32_t host, uint32_t data_protocol) {
+  if (!first_library_) first_library_.emplace(data_protocol, hosts_[host].name);
+  if (first_library_->first == data_protocol) return true;
+  feed(event::Fault{
+      .reason = concat("a worker on ", hosts_[host].name, " has another release of libroundel than one on ",
+                       first_library_->second, "; install one on all hosts"),
+      .host = host});
+  return false;
 }
 
 void Job::adopt_variables(const wire::Activity& activity) {

@@ -29,6 +29,7 @@ class Job {
   void feed(const Event& event);
   void connected(uint32_t host);
   void hear(uint32_t host, const wire::FromAgent& message);
+  [[nodiscard]] bool admits_library(uint32_t host, uint32_t data_protocol);
   void adopt_variables(const wire::Activity& activity);
   void note_partitioned_state();
   void update_stall_settings();
@@ -79,6 +80,7 @@ class Job {
   bool expects_backend_ = std::ranges::count(options_.program.exports, "ROUNDEL_TORCH_BACKEND=roundel") != 0;
   bool has_attached_worker_ = false;  ///< A worker attaches as it imports the Python package.
   bool keeps_ranks_ = false;
+  std::optional<std::pair<uint32_t, std::string>> first_library_;  ///< Its data protocol, and its host.
   std::string stepped_aside_because_;
   std::optional<Duration> elapsed_;  ///< Set when the last agent is gone.
 

@@ -28,6 +28,7 @@ Topology AgentClient::await_ring(const std::string& key, const Progress& progres
   brought.n_parts = progress.parts.size();
   brought.parts = const_cast<uint32_t*>(progress.parts.data());
   brought.part_count = progress.part_count;
+  brought.data_protocol = collectives::kDataProtocol;
   const std::string clean_key = printable(key, kMaxKeyBytes);
   Roundel__Wire__Rendezvous request = ROUNDEL__WIRE__RENDEZVOUS__INIT;
   request.protocol = ROUNDEL__WIRE__WORKER_PROTOCOL__WORKER_PROTOCOL_CURRENT;

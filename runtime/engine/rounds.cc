@@ -9,9 +9,6 @@ namespace {
 
 using collectives::InlinePayload;
 
-// Changes with anything that ranks send each other or keep in shared memory.
-constexpr uint64_t kDataProtocol = 5;
-
 }  // namespace
 
 Rounds::Rounds(collectives::Layout layout, const std::string& label, collectives::Provider& provider,
@@ -25,7 +22,7 @@ Rounds::Rounds(collectives::Layout layout, const std::string& label, collectives
   std::array<uint64_t, 2> common{settings.fusion_threshold, settings.fuse_groups_with_others};
   auto* bytes = reinterpret_cast<std::byte*>(common.data());
   const collectives::Reduction smallest{DataType::kUint64, DataType::kUint64, collectives::Operator::kMin};
-  if (!group_.exchange(kDataProtocol,
+  if (!group_.exchange(collectives::kDataProtocol,
                        {InlinePayload::Kind::kReduce, bytes, bytes, common.size(), smallest})) {
     throw Failure(Failure::Kind::kMismatch,
                   "ranks use different releases of libroundel; install one on all hosts");

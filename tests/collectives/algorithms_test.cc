@@ -184,5 +184,20 @@ TEST_CASE("alltoall delivers uneven and empty blocks by each route") {
   });
 }
 
+TEST_CASE("one long block in an alltoall of many ranks is not taken for the length of all") {
+  Cluster cluster({66, 66});
+  // With a slab for each 488 KiB of 66 x 66 such blocks, this would take minutes.
+  const Bytes sent = random_bytes(30'000'001, 9);
+  cluster.run_group([&](Group& group) {
+    const int me = group.layout().me();
+    Bytes output(me == 100 ? sent.size() : 0);
+    std::vector<collectives::SendRecv> pairs(cluster.size());
+    if (me == 3) pairs[100].out = sent;
+    pairs[3].in = output;
+    collectives::alltoall(group, pairs, sent.size());
+    expect(me != 100 || output == sent, "the block");
+  });
+}
+
 }  // namespace
 }  // namespace roundel::tests

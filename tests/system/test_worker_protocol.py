@@ -3,6 +3,7 @@
 import json
 import signal
 
+from harness import program
 from harness.paths import bare_worker as worker
 
 
@@ -111,6 +112,18 @@ def test_a_bad_join_is_refused_and_the_member_is_unaffected(roundel):
     assert "ROUNDEL_WORKER_KEY is not a key of this job" in key
     assert "speaks protocol 99" in protocol
     assert "rank 0 on localhost has joined already" in twice
+
+
+def test_libraries_of_two_releases_fail_the_job_before_they_wait_for_each_other(roundel):
+    source = """
+        if RANK == 0:
+            os.execv(os.environ["REAL"], ["many_ranks", "pairs"])
+        rendezvous()
+    """
+    flags = ["-H", "127.0.0.1,127.0.0.2", "-x", f"REAL={program('many_ranks')}"]
+    result = roundel.start(*flags, *worker(source)).wait()
+    assert result.status != 0
+    assert "has another release of libroundel than one on 127.0.0." in result.verdict
 
 
 def test_a_member_that_sends_nonsense_aborts_its_peers(roundel):
