@@ -29,8 +29,11 @@ void Alltoall::learn_passing_lengths(int member) {
     if (is_new) {
       for (const Step& send : theirs.record(*announcement(receive.peer), 0, 0)) {
         if (send.kind != Step::Kind::kSend || send.peer != member) continue;
-        const uint64_t* first = &streams(receive.peer).sent_lengths()[send.from.offset / sizeof(uint64_t)];
-        numbers.insert(numbers.end(), first, first + send.length / sizeof(uint64_t));
+        const std::span<const uint64_t> sent =
+            streams(receive.peer)
+                .sent_lengths()
+                .subspan(send.from.offset / sizeof(uint64_t), send.length / sizeof(uint64_t));
+        numbers.insert(numbers.end(), sent.begin(), sent.end());
       }
       std::ranges::reverse(numbers);
     }

@@ -115,12 +115,13 @@ class Stages {
     const Lengths lengths = [each](int, int) { return each; };
     const auto all = std::make_shared<Alltoall>(layout_, plan, lengths, kNoRoot);
     if (plan.hops == 2)
-      stages.push_back(
-          {Stage::Kind::kSymmetric, "", [all](int member) { return all->announcement(member); }});
+      stages.emplace_back(Stage::Kind::kSymmetric, "",
+                          [all](int member) { return all->announcement(member); });
     constexpr std::array kNames{"pairs of ranks", "pairs of hosts", "Bruck"};
-    stages.push_back({Stage::Kind::kSymmetric, concat(kNames.at(plan.hops), ", ", describe(plan.cut)),
-                      [all](int member) { return all->transfer(member); },
-                      [lengths, &layout = layout_] { return alltoall_contract(layout, lengths); }});
+    stages.emplace_back(
+        Stage::Kind::kSymmetric, concat(kNames.at(plan.hops), ", ", describe(plan.cut)),
+        [all](int member) { return all->transfer(member); },
+        [lengths, &layout = layout_] { return alltoall_contract(layout, lengths); });
     return stages;
   }
 

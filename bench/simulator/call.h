@@ -28,10 +28,13 @@ struct Stage {
     kRooted,
   };
 
+  Stage(Kind its_kind, std::string name, Schedules each, std::function<Contract()> wanted = {})
+      : kind(its_kind), plan(std::move(name)), schedules(std::move(each)), contract(std::move(wanted)) {}
+
   Kind kind;
   std::string plan;
   Schedules schedules;
-  std::function<Contract()> contract{};  ///< Null if there is none to check.
+  std::function<Contract()> contract;  ///< Null if there is none to check.
 };
 
 /// What the library does between hosts for the call, by the rules of collectives/algorithms/. The stages

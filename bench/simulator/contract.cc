@@ -52,7 +52,7 @@ Contract broadcast_contract(size_t bytes, int root, bool in_place) {
   return {[=](int member) { return gathered({0, member == root ? bytes : 0}, bytes, in_place); }};
 }
 
-Contract alltoall_contract(const Layout& layout, Lengths lengths) {
+Contract alltoall_contract(const Layout& layout, const Lengths& lengths) {
   // The inputs follow one another, so this has the origin of what each member sends to each.
   const size_t size = layout.size();
   std::vector<size_t> origins(size * size + 1);

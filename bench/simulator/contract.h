@@ -45,6 +45,6 @@ using Lengths = std::function<size_t(int from, int to)>;
 [[nodiscard]] Contract allgather_contract(std::vector<size_t> offsets, bool in_place);
 [[nodiscard]] Contract broadcast_contract(size_t bytes, int root, bool in_place);
 /// Without what members of one host send each other.
-[[nodiscard]] Contract alltoall_contract(const Layout& layout, Lengths lengths);
+[[nodiscard]] Contract alltoall_contract(const Layout& layout, const Lengths& lengths);
 
 }  // namespace roundel::simulator
