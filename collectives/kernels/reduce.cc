@@ -26,7 +26,7 @@ HWY_BEFORE_NAMESPACE();
 namespace roundel::collectives::HWY_NAMESPACE {
 
 void reduce_by_type(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
-                    std::byte* copy, Stores stores) {
+                    std::byte* copy, CacheHints hints) {
   using hwy::bfloat16_t;
   using hwy::float16_t;
   const bool widens = reduction.output == DataType::kFloat32;
@@ -34,10 +34,10 @@ void reduce_by_type(const Reduction& reduction, Sources sources, size_t count, s
   switch (reduction.input) {
     case DataType::kBool: {
       if (is_bitwise(reduction.op))
-        return reduce_integers<uint8_t>(reduction, sources, count, output, copy, stores);
+        return reduce_integers<uint8_t>(reduction, sources, count, output, copy, hints);
       const bool any = reduction.op == Operator::kSum || reduction.op == Operator::kMax;
       const Reduction logical{DataType::kBool, DataType::kBool, any ? Operator::kMax : Operator::kMin};
-      return reduce_integers<uint8_t>(logical, sources, count, output, copy, stores);
+      return reduce_integers<uint8_t>(logical, sources, count, output, copy, hints);
     }
     case DataType::kUint8: kernel = reduce_integers<uint8_t>; break;
     case DataType::kInt8: kernel = reduce_integers<int8_t>; break;
@@ -60,7 +60,7 @@ void reduce_by_type(const Reduction& reduction, Sources sources, size_t count, s
       break;
     default: throw std::logic_error("no kernel computes with this type");
   }
-  kernel(reduction, sources, count, output, copy, stores);
+  kernel(reduction, sources, count, output, copy, hints);
 }
 
 constexpr size_t kMovedAtOnce = 2 * kCacheLine;
@@ -139,9 +139,9 @@ std::vector<Kernel> supported_kernels() {
 }
 
 void reduce(const Reduction& reduction, Sources sources, size_t count, std::byte* output, std::byte* copy,
-            Stores stores) {
+            CacheHints hints) {
   static const auto best = supported_kernels().front().reduce;
-  best(reduction, sources, count, output, copy, stores);
+  best(reduction, sources, count, output, copy, hints);
 }
 
 void replace(std::byte* taken, std::byte* buffer, const std::byte* put, size_t bytes, Stores stores) {

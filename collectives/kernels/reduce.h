@@ -20,13 +20,19 @@ enum class Stores : uint8_t { kCached, kStreaming };
   return bytes >= size_t{32} << 20 ? Stores::kStreaming : Stores::kCached;
 }
 
+/// They change only the speed.
+struct CacheHints {
+  Stores output = Stores::kCached;
+  bool prefetches_copy = false;  ///< It is a source too, which another core has just written.
+};
+
 /// Combines `count` elements of one or more sources, left to right, into `output` and, if given, into `copy`.
 ///
 /// Uses the widest vectors that the processor has, and gives the same bits with any. An output may be one of
 /// the sources when both have the same type. Integers wrap; scaled ones are truncated towards zero and
-/// clamped. Min and max pass a NaN on, and count -0 as less than +0. `stores` is a hint for `output`.
+/// clamped. Min and max pass a NaN on, and count -0 as less than +0.
 void reduce(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
-            std::byte* copy = nullptr, Stores stores = Stores::kCached);
+            std::byte* copy = nullptr, CacheHints hints = {});
 
 /// Copies `buffer` to `taken`, and `put` to `buffer`, in one pass. The three do not overlap. `stores` is
 /// for `taken`.

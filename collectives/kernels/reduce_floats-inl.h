@@ -82,13 +82,13 @@ HWY_INLINE V combine_floats(V a, V b) {
 /// Reduces whole groups of `Unroll` vectors from `at` on, and returns where it stopped.
 template <class In, class Out, Operator Op, size_t Unroll, class D>
 HWY_INLINE size_t reduce_vectors(D d, const Reduction& reduction, Sources sources, size_t at, size_t count,
-                                 std::byte* output, std::byte* copy) {
+                                 std::byte* output, std::byte* copy, CacheHints hints) {
   using T = hn::TFromD<D>;
   const size_t lanes = hn::Lanes(d);
   if (count - at < Unroll * lanes) return at;
   const auto prescale = hn::Set(d, static_cast<T>(reduction.prescale));
   const auto postscale = hn::Set(d, static_cast<T>(reduction.postscale / reduction.divisor));
-  const WritePrefetcher prefetcher(copy, Unroll > 1 && copy != nullptr ? count * sizeof(Out) : 0);
+  const WritePrefetcher prefetcher(copy, hints.prefetches_copy ? count * sizeof(Out) : 0);
   for (; count - at >= Unroll * lanes; at += Unroll * lanes) {
     prefetcher.reach(at * sizeof(Out), Unroll * lanes * sizeof(Out));
     std::array<hn::Vec<D>, Unroll> totals;
@@ -112,13 +112,13 @@ HWY_INLINE size_t reduce_vectors(D d, const Reduction& reduction, Sources source
 /// The commonest reduction, with nothing left to decide inside its loop. Returns where it stopped.
 template <class T, bool Copies, Stores How>
 HWY_INLINE size_t add_pair(const Reduction& reduction, Sources sources, size_t at, size_t count,
-                           std::byte* output, std::byte* copy) {
+                           std::byte* output, std::byte* copy, CacheHints hints) {
   const hn::ScalableTag<T> d;
   const size_t lanes = hn::Lanes(d);
   const auto postscale = hn::Set(d, static_cast<T>(reduction.postscale / reduction.divisor));
   const std::byte* a = sources[0];
   const std::byte* b = sources[1];
-  const WritePrefetcher prefetcher(copy, Copies ? count * sizeof(T) : 0);
+  const WritePrefetcher prefetcher(copy, Copies && hints.prefetches_copy ? count * sizeof(T) : 0);
   for (; count - at >= 2 * lanes; at += 2 * lanes) {
     prefetcher.reach(at * sizeof(T), 2 * lanes * sizeof(T));
     const auto low = hn::Mul(hn::Add(load_widened<T>(d, a, at), load_widened<T>(d, b, at)), postscale);
@@ -142,36 +142,39 @@ HWY_INLINE size_t add_pair(const Reduction& reduction, Sources sources, size_t a
 
 template <class T>
 HWY_INLINE size_t add_pair(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
-                           std::byte* copy, Stores stores) {
-  if (copy == nullptr) return add_pair<T, false, Stores::kCached>(reduction, sources, 0, count, output, copy);
-  if (stores == Stores::kCached || bytes_to_next_line(output) % sizeof(T) != 0)
-    return add_pair<T, true, Stores::kCached>(reduction, sources, 0, count, output, copy);
+                           std::byte* copy, CacheHints hints) {
+  if (copy == nullptr)
+    return add_pair<T, false, Stores::kCached>(reduction, sources, 0, count, output, copy, hints);
+  if (hints.output == Stores::kCached || bytes_to_next_line(output) % sizeof(T) != 0)
+    return add_pair<T, true, Stores::kCached>(reduction, sources, 0, count, output, copy, hints);
   const size_t head = std::min(count, bytes_to_next_line(output) / sizeof(T));
-  reduce_vectors<T, T, Operator::kSum, 1>(hn::CappedTag<T, 1>(), reduction, sources, 0, head, output, copy);
-  return add_pair<T, true, Stores::kStreaming>(reduction, sources, head, count, output, copy);
+  reduce_vectors<T, T, Operator::kSum, 1>(hn::CappedTag<T, 1>(), reduction, sources, 0, head, output, copy,
+                                          {});
+  return add_pair<T, true, Stores::kStreaming>(reduction, sources, head, count, output, copy, hints);
 }
 
 template <class In, class Out, Operator Op>
 HWY_NOINLINE void reduce_floats_with(const Reduction& reduction, Sources sources, size_t count,
-                                     std::byte* output, std::byte* copy, [[maybe_unused]] Stores stores) {
+                                     std::byte* output, std::byte* copy, CacheHints hints) {
   using T = std::conditional_t<std::is_same_v<In, double>, double, float>;
   size_t done = 0;
   if constexpr (Op == Operator::kSum && std::is_same_v<In, T> && std::is_same_v<Out, T>) {
     if (sources.size() == 2 && reduction.prescale == 1)
-      done = add_pair<T>(reduction, sources, count, output, copy, stores);
+      done = add_pair<T>(reduction, sources, count, output, copy, hints);
   }
-  done = reduce_vectors<In, Out, Op, 4>(hn::ScalableTag<T>(), reduction, sources, done, count, output, copy);
-  reduce_vectors<In, Out, Op, 1>(hn::CappedTag<T, 1>(), reduction, sources, done, count, output, copy);
+  done = reduce_vectors<In, Out, Op, 4>(hn::ScalableTag<T>(), reduction, sources, done, count, output, copy,
+                                        hints);
+  reduce_vectors<In, Out, Op, 1>(hn::CappedTag<T, 1>(), reduction, sources, done, count, output, copy, {});
 }
 
 template <class In, class Out = In>
 void reduce_floats(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
-                   std::byte* copy, Stores stores) {
+                   std::byte* copy, CacheHints hints) {
   auto* kernel = reduce_floats_with<In, Out, Operator::kSum>;
   if (reduction.op == Operator::kMin) kernel = reduce_floats_with<In, Out, Operator::kMin>;
   if (reduction.op == Operator::kMax) kernel = reduce_floats_with<In, Out, Operator::kMax>;
   if (reduction.op == Operator::kProduct) kernel = reduce_floats_with<In, Out, Operator::kProduct>;
-  kernel(reduction, sources, count, output, copy, stores);
+  kernel(reduction, sources, count, output, copy, hints);
 }
 
 }  // namespace roundel::collectives::HWY_NAMESPACE

@@ -72,7 +72,7 @@ void combine_integers(Operator op, T* HWY_RESTRICT totals, const T* HWY_RESTRICT
 
 template <class T>
 void reduce_integers(const Reduction& reduction, Sources sources, size_t count, std::byte* output,
-                     std::byte* copy, Stores /*stores*/) {
+                     std::byte* copy, CacheHints /*hints*/) {
   constexpr size_t kBlock = 4096 / sizeof(T);
   alignas(64) std::array<T, kBlock> totals;
   alignas(64) std::array<T, kBlock> scaled;

@@ -74,7 +74,8 @@ class ShareReducer {
     }
     const int next = (me + 1) % local_.size();
     std::byte* result = buffers_.with(next) + in_buffer;
-    collectives::reduce(reduction_, sources, run.slice.count, run.output, result, stores_);
+    collectives::reduce(reduction_, sources, run.slice.count, run.output, result,
+                        {.output = stores_, .prefetches_copy = true});
     for (int peer = 0; peer < local_.size(); ++peer) {
       if (peer != me && peer != next)
         copy_bytes(buffers_.with(peer) + in_buffer, result, run.slice.count * size_);

@@ -36,7 +36,7 @@ void check_every_kernel(const Reduction& reduction, const std::vector<Bytes>& in
     Bytes output(wanted.size());
     Bytes copy(wanted.size());
     kernel.reduce(reduction, sources, wanted.size() / size_of(reduction.output), output.data(), copy.data(),
-                  Stores::kCached);
+                  {});
     INFO(kernel.name << ", type " << static_cast<int>(reduction.input) << ", op "
                      << static_cast<int>(reduction.op));
     REQUIRE(first_difference(reduction.output, output, wanted) == -1);
@@ -100,7 +100,7 @@ TEST_CASE("every kernel replaces, copies and adds at any alignment, with either 
     Bytes buffer = other;
     const auto add = [&](std::byte* to) {
       const std::array<const std::byte*, 2> sources{own.data(), buffer.data()};
-      kernel.reduce(average, sources, bytes / 4, to, buffer.data(), stores);
+      kernel.reduce(average, sources, bytes / 4, to, buffer.data(), {stores, true});
     };
     CHECK((written_at(skew, bytes, add) == wanted));
     const auto replace = [&](std::byte* to) { kernel.replace(to, buffer.data(), own.data(), bytes, stores); };
