@@ -33,7 +33,7 @@ void fold_run(const Reduction& reduction, const Part& run, const std::byte* befo
 void fold_forwards(LocalGroup& local, Pipeline& pipeline, const Reduction& reduction, const Parts& parts) {
   const int me = local.me();
   const size_t size = size_of(working_type(reduction.input));
-  const size_t step = Pipeline::piece_bytes(local, parts.bytes()) / size;
+  const size_t step = Pipeline::piece_bytes(local, parts.bytes(), true) / size;
   for (size_t first = 0; first < parts.whole().count; first += step) {
     const std::byte* before = me > 0 ? pipeline.receive(me - 1) : nullptr;
     std::byte* after = me + 1 < local.size() ? pipeline.claim(me + 1, me + 1) : nullptr;
@@ -49,7 +49,7 @@ void fold_forwards(LocalGroup& local, Pipeline& pipeline, const Reduction& reduc
 // A rank hears from the next only once that has read all partial results, so the slots are free again.
 void spread_backwards(LocalGroup& local, Pipeline& pipeline, const Parts& parts) {
   const size_t size = parts.element_size();
-  const size_t step = Pipeline::piece_bytes(local, parts.bytes()) / size;
+  const size_t step = Pipeline::piece_bytes(local, parts.bytes(), true) / size;
   const Stores stores = stores_for(2 * parts.bytes());
   for (size_t first = 0; first < parts.whole().count; first += step) {
     const Slice piece = parts.whole().piece(first, step);

@@ -15,16 +15,17 @@ constexpr size_t kGatheredPieceBytes = size_t{256} << 10;
 /// Returns false, having written no output, if some rank's tensors are in the heap.
 bool broadcast_staged(LocalGroup& local, const std::byte* input, std::byte* output, size_t bytes, int root) {
   const bool is_root = local.me() == root;
-  const bool along_chain = Pipeline::wants_chain(local, bytes);
-  const size_t piece = Pipeline::piece_bytes(local, bytes);
+  const bool suits_chain = Pipeline::suits_chain(local, bytes);
   const Stores stores = stores_for(bytes);
 
   // Where all read from the root, the first piece rides on the step that opens the pipeline.
-  const size_t head = along_chain ? 0 : std::min(piece, bytes);
+  const size_t head = suits_chain ? 0 : std::min(Pipeline::piece_bytes(local, bytes, false), bytes);
   if (is_root) copy_bytes(local.outbox(), input, head);
   if (local.publish(LocalGroup::HeapTensors{}) != InHeap::kNone) return false;
   copy_bytes(output, is_root ? input : local.inbox(root), head, stores);
   if (head == bytes) return true;
+  const bool along_chain = suits_chain && local.have_a_core_each();
+  const size_t piece = Pipeline::piece_bytes(local, bytes, along_chain);
   Pipeline pipeline(local);
   if (head != 0) pipeline.advance();
 

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "collectives/scratch.h"
 
@@ -55,7 +56,25 @@ LocalGroup::LocalGroup(const Layout& layout, size_t mailbox_capacity, const std:
       boxes_(at<std::byte>(offsets_.boxes)),
       subscription_(alarm, flags_[me_].futex),
       sources_(size_),
-      reached_(size_) {}
+      reached_(size_) {
+  add_own_cores();
+}
+
+void LocalGroup::add_own_cores() const {
+  cpu_set_t allowed;
+  // The call fails where there are more cores than the set holds.
+  if (!crowded_ || ::sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+    return header_->is_roomy.store(true);
+  static_assert(sizeof allowed == sizeof header_->cores);
+  const auto words = std::bit_cast<std::array<uint64_t, sizeof allowed / sizeof(uint64_t)>>(allowed);
+  for (size_t word = 0; word < words.size(); ++word) header_->cores[word].fetch_or(words[word]);
+}
+
+bool LocalGroup::have_a_core_each() const {
+  int cores = 0;
+  for (const auto& word : header_->cores) cores += std::popcount(word.load());
+  return header_->is_roomy.load() || cores >= size_;
+}
 
 int LocalGroup::meet(bool is_in_heap) {
   alarm_.throw_if_raised();

@@ -67,6 +67,9 @@ class LocalGroup {
   [[nodiscard]] std::byte* inbox(int from) const { return box(from, step_); }
   void publish() { (void)meet(false); }
 
+  /// Whether the ranks have as many cores between them as they are. After a publish(), it is the same on all.
+  [[nodiscard]] bool have_a_core_each() const;
+
   /// How many pieces the rank has passed on, in all pipelines so far: see pipeline.h.
   [[nodiscard]] std::atomic<uint64_t>& progress(int rank) const { return flags_[rank].progress; }
 
@@ -143,6 +146,8 @@ class LocalGroup {
     uint32_t votes;                              ///< In that step.
     /// One more than a rank that has taken its tensors back without waiting for the others, or 0.
     alignas(kApart) std::atomic<int> taken_back_by;
+    std::atomic<bool> is_roomy;           ///< Some rank is not crowded.
+    std::array<RankSet::Word, 16> cores;  ///< On which any crowded rank may run. It may just be bound.
   };
   struct RankFlags {
     alignas(kApart) std::atomic<uint64_t> step;
@@ -196,6 +201,7 @@ class LocalGroup {
   /// The barrier between two steps. Returns how many ranks' tensors are in the heap, if all have told.
   [[nodiscard]] int meet(bool is_in_heap);
   [[nodiscard]] int meet_in_tree(bool is_in_heap);
+  void add_own_cores() const;
   /// A guess. For kAnyone, whether all other ranks do.
   [[nodiscard]] bool shares_core_with(int peer) const;
   /// The job rank of `peer` if it has left, or of any that has if `peer` is no rank.

@@ -16,16 +16,16 @@ class Pipeline {
  public:
   static constexpr size_t kSlotBytes = size_t{64} << 10;
 
-  /// Whether to pass a tensor along the chain of ranks. Each rank then has one reader, so no cache has to
-  /// serve them all, and a byte crosses between two sockets of consecutive ranks once in each direction. But
-  /// the chain takes a piece per rank to fill.
-  [[nodiscard]] static bool wants_chain(const LocalGroup& local, size_t bytes) {
+  /// Whether to pass a tensor along the chain of ranks, if they have_a_core_each(). Each rank then has one
+  /// reader, so no cache has to serve them all, and a byte crosses between two sockets of consecutive ranks
+  /// once in each direction. But the chain takes a piece per rank to fill, and more copies.
+  [[nodiscard]] static bool suits_chain(const LocalGroup& local, size_t bytes) {
     return local.size() > 8 && bytes >= local.size() * kSlotBytes;
   }
 
   /// The first piece is copied in before anything is copied out, so short tensors want short pieces.
-  [[nodiscard]] static size_t piece_bytes(const LocalGroup& local, size_t bytes) {
-    const size_t pieces = wants_chain(local, bytes) ? 4 * local.size() : 8;
+  [[nodiscard]] static size_t piece_bytes(const LocalGroup& local, size_t bytes, bool along_chain) {
+    const size_t pieces = along_chain ? 4 * local.size() : 8;
     return std::clamp(round_up(bytes / pieces, kCacheLine), kSlotBytes / 4, kSlotBytes);
   }
 

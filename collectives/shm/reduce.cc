@@ -94,8 +94,9 @@ class ShareReducer {
 /// Returns as ShareReducer::run does.
 bool reduce_staged(LocalGroup& local, const Reduction& reduction, std::span<const Part> tensors) {
   const Parts parts(tensors, size_of(reduction.input));
-  if (!Pipeline::wants_chain(local, parts.bytes())) return ShareReducer(local, reduction, parts).run();
+  if (!Pipeline::suits_chain(local, parts.bytes())) return ShareReducer(local, reduction, parts).run();
   if (local.publish(LocalGroup::HeapTensors{}) != InHeap::kNone) return false;
+  if (!local.have_a_core_each()) return ShareReducer(local, reduction, parts).run();
   reduce_along_chain(local, reduction, parts);
   return true;
 }

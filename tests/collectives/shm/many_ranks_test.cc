@@ -1,3 +1,5 @@
+#include <sched.h>
+
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -21,8 +23,32 @@ using collectives::Part;
 using collectives::Reduction;
 using shm::LocalGroup;
 
-void run_on_host(int ranks, const std::function<void(LocalGroup&)>& body) {
-  Cluster({ranks}).run_group([&](collectives::Group& group) { body(group.local()); });
+/// Ranks that are not `crowded` take the chain however few cores there are.
+void run_on_host(int ranks, const std::function<void(LocalGroup&)>& body, bool crowded = false) {
+  Cluster cluster({ranks});
+  const auto join = [&](Cluster::Rank& rank) {
+    LocalGroup local(rank.layout(), 0, "host", rank, cluster.alarm(), crowded);
+    body(local);
+  };
+  cluster.run(join, [&] { cluster.alarm().raise(); });
+}
+
+TEST_CASE("ranks that share cores know it, and still reduce and broadcast what would suit a chain") {
+  constexpr int kRanks = 9;
+  cpu_set_t allowed;
+  REQUIRE(::sched_getaffinity(0, sizeof allowed, &allowed) == 0);
+  const bool crowded = GENERATE(false, true);
+  const auto body = [&](LocalGroup& local) {
+    Bytes values(1 << 20, static_cast<std::byte>(local.me()));
+    shm::reduce(local, {}, values.data(), values.data(), values.size());
+    expect(values == Bytes(values.size(), std::byte{36}), "the sum");
+    values = Bytes(values.size(), static_cast<std::byte>(local.me()));
+    shm::broadcast(local, values.data(), values.data(), values.size(), 3);
+    expect(values == Bytes(values.size(), std::byte{3}), "the root's bytes");
+    expect(local.have_a_core_each() == (!crowded || CPU_COUNT(&allowed) >= kRanks),
+           "the cores to be counted");
+  };
+  run_on_host(kRanks, body, crowded);
 }
 
 TEST_CASE("only the last to arrive at a combining tree gets the votes, in any order") {
@@ -107,7 +133,7 @@ TEST_CASE("shares and the chain both give the bits of a fold in rank order") {
   run_on_host(kRanks, [&](LocalGroup& local) {
     const std::byte* input = inputs[local.me()].data();
     for (const size_t taken : {count, count - 6, size_t{3}}) {
-      expect(shm::Pipeline::wants_chain(local, taken * size) == (taken == count),
+      expect(shm::Pipeline::suits_chain(local, taken * size) == (taken == count),
              "a chain only for the longest");
       Bytes output(taken * size);
       shm::reduce(local, reduction, input, output.data(), taken);
