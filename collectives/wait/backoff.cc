@@ -32,8 +32,9 @@ constexpr uint32_t kPausesPerClockRead = 32;
 /// may all have their own, and ranks in separate containers do not know of each other.
 class Preemptions {
  public:
-  void update(Clock::time_point now) {
-    if (now - counted_at_ < 1ms) return;
+  /// Returns whether it was time to count again.
+  bool update(Clock::time_point now) {
+    if (now - counted_at_ < 1ms) return false;
     rusage usage{};
     ::getrusage(RUSAGE_THREAD, &usage);
     const int64_t added = usage.ru_nivcsw - std::exchange(count_, usage.ru_nivcsw);
@@ -43,6 +44,7 @@ class Preemptions {
     // More than one in a time slice: yields hand the core to threads that soon yield it back.
     are_frequent_ = are_frequent_ ? added != 0 : added >= 4 && added * Rivals::kStall > now - counted_at_;
     counted_at_ = now;
+    return true;
   }
 
   [[nodiscard]] bool are_recent() const { return are_recent_; }
@@ -134,7 +136,11 @@ void Backoff::start() {
   }
   if (may_share) {
     own.rivals.note_work(own.work.stop(now));
-    own.preemptions.update(now);
+    // Ranks that yield to each other stay on one core, though another is idle. A wake-up moves them apart.
+    if (own.preemptions.update(now) && !crowded_) {
+      phase_ = Phase::kSleep;
+      return;
+    }
   }
   if (own.is_background || (may_share && own.preemptions.are_recent())) {
     phase_ = Phase::kYield;
