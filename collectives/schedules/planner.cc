@@ -137,6 +137,10 @@ bool Planner::can_add_directly() const {
 const PatternPlan& Planner::plan(const Workload& work, bool in_order) {
   if (const auto found = plans_.find({work, in_order}); found != plans_.end()) return found->second;
   const bool is_allreduce = work.reduces && work.gathers;
+  // Two hosts have little latency to hide, and their stages run faster on slabs that stay in the cores'
+  // caches.
+  const bool keeps_to_cache =
+      layout_.largest_host() > 1 && layout_.hosts() == 2 && work.bytes > 4 * kLongestMessage;
   Cheapest<PatternPlan> cheapest;
   for (const Pattern& pattern : std::span(patterns_).first(in_order ? 1 : patterns_.size())) {
     const bool can_swap = is_allreduce && pattern.kind() == LinkSet::Kind::kDoubling;
@@ -144,7 +148,7 @@ const PatternPlan& Planner::plan(const Workload& work, bool in_order) {
     const int window = layout_.largest_host() > 1 && layout_.hosts() > 2 ? kDeepWindow : kWindow;
     // A pattern of several rounds has one long message, and otherwise short ones.
     const bool halves = pattern.kind() != LinkSet::Kind::kRing && pattern.rounds() > 1;
-    const size_t longest = halves ? 2 * kLongestMessage : kLongestMessage;
+    const size_t longest = keeps_to_cache ? kLongestMessage / 4 : kLongestMessage * (halves ? 2 : 1);
     PatternPlan plan{is_allreduce ? pattern.nearest_first() : pattern};
     for (; plan.swapped_rounds <= (can_swap ? pattern.rounds() : 0); ++plan.swapped_rounds) {
       for_each_cut(work.bytes, window, [&](const Cut& cut) {
