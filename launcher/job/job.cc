@@ -194,7 +194,9 @@ bool Job::admits_library(uint32_t host, uint32_t data_protocol) {
   feed(event::Fault{
       .reason = concat("a worker on ", hosts_[host].name, " has another release of libroundel than one on ",
                        first_library_->second, "; install one on all hosts"),
-      .host = host});
+      .host = host,
+      // Before any generation, nothing says which of the two is the odd one.
+      .is_final = generation_ == Generation{}});
   return false;
 }
 

@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 from harness import program
 from harness.paths import bare_worker as worker
 
@@ -114,13 +116,14 @@ def test_a_bad_join_is_refused_and_the_member_is_unaffected(roundel):
     assert "rank 0 on localhost has joined already" in twice
 
 
-def test_libraries_of_two_releases_fail_the_job_before_they_wait_for_each_other(roundel):
+@pytest.mark.parametrize("elastic", [[], ["-np", 2, "--min-np", 1]], ids=["static", "elastic"])
+def test_libraries_of_two_releases_fail_the_job_before_they_wait_for_each_other(roundel, elastic):
     source = """
         if RANK == 0:
             os.execv(os.environ["REAL"], ["many_ranks", "pairs"])
         rendezvous()
     """
-    flags = ["-H", "127.0.0.1,127.0.0.2", "-x", f"REAL={program('many_ranks')}"]
+    flags = [*elastic, "-H", "127.0.0.1,127.0.0.2", "-x", f"REAL={program('many_ranks')}"]
     result = roundel.start(*flags, *worker(source)).wait()
     assert result.status != 0
     assert "has another release of libroundel than one on 127.0.0." in result.verdict
