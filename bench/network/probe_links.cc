@@ -111,6 +111,7 @@ using Task = std::function<void(Host& host, bool first_of_pair)>;
 Cost run_on(std::span<Host> hosts, clockid_t delay_line, int repeats, const std::vector<Task>& tasks) {
   Cost cost{};
   // After the second reading this leaves the difference of the two.
+  // NOLINTNEXTLINE(bugprone-exception-escape): a failure may end the probe.
   const auto read_clocks = [&]() noexcept {
     cost = {.seconds = read_clock(CLOCK_MONOTONIC) - cost.seconds,
             .cpu_seconds = read_clock(CLOCK_PROCESS_CPUTIME_ID) + read_clock(delay_line) - cost.cpu_seconds};

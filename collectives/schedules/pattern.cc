@@ -25,9 +25,9 @@ std::optional<Pattern> Pattern::doubling(int hosts, int rounds) {
     for (; rest % factor == 0; rest /= factor) primes.push_back(factor);
   }
   if (std::ssize(primes) < rounds) return std::nullopt;
+  std::ranges::reverse(primes);
   std::vector<int> radices(rounds, 1);
-  for (auto prime = primes.rbegin(); prime != primes.rend(); ++prime)
-    *std::ranges::min_element(radices) *= *prime;
+  for (const int prime : primes) *std::ranges::min_element(radices) *= prime;
   // The last round has the longest messages, which are the ones to keep half types narrow in.
   std::ranges::sort(radices);
   std::vector<int> spans{1};

@@ -85,14 +85,15 @@ def part_as_comm():
 def loop():
     """Rank 1 lags until there is a file `go`. All stop at a file `stop`, or at a signal to any of them."""
     hvd.init()
-    signalled = threading.Event()
-    signal.signal(signal.SIGUSR1, lambda *_: signalled.set())
-    signal.signal(signal.SIGTERM, lambda *_: signalled.set())
+    # No Event: a handler that interrupts its wait() would wait for the lock that this thread holds.
+    signals = []
+    signal.signal(signal.SIGUSR1, lambda number, _: signals.append(number))
+    signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
     say(f"ready {hvd.rank()}")
     while hvd.rank() == 1 and not Path("go").exists():
         threading.Event().wait(0.01)
-    while not hvd.allreduce(np.array([signalled.wait(0.01) or Path("stop").exists()], float), name="step"):
-        pass
+    while not hvd.allreduce(np.array([bool(signals) or Path("stop").exists()], float), name="step"):
+        threading.Event().wait(0.01)
     train()
 
 

@@ -13,6 +13,7 @@ TEST_CASE("every host gets the ring, or two members that get it earlier") {
       GENERATE(table<uint32_t, uint32_t>({{1, 0}, {32, 100}, {33, 0}, {40, 3'000}, {1'057, 0}, {10'000, 5}}));
   CAPTURE(members, others);
   std::vector<Host> listed;
+  listed.reserve(members + others);
   for (uint32_t host = 0; host < members + others; ++host) listed.push_back({concat("host-", host), 2});
   const ConnectOptions options{.daemons = DaemonOptions{}};
   const HostTable hosts(listed, options);
