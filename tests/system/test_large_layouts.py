@@ -68,7 +68,9 @@ def test_a_descriptor_waits_while_too_many_are_in_flight(roundel):
 @pytest.mark.parametrize("who", ["launcher", "worker"])
 def test_running_out_of_descriptors_names_the_limit(roundel, who):
     prefix, wrapper = (limited(48), []) if who == "launcher" else ([], limited(24))
-    result = roundel.start(*layout(16, 2), *wrapper, program("many_ranks"), "pairs", prefix=prefix).wait()
+    job = roundel.start(*layout(16, 2), *wrapper, program("many_ranks"), "pairs", prefix=prefix)
+    # A launcher that cannot go on kills the keepers, and their agents then end by themselves.
+    result = job.wait(linger=10 if who == "launcher" else 0)
     assert result.status != 0
     assert "Too many open files; raise the limit with `ulimit -n`" in result.verdict
 
