@@ -30,10 +30,11 @@ inline constexpr int kDataTypes = 17;
 /// So many come first that kernels compute with. The others are moved, or reduced as their components.
 inline constexpr int kArithmeticTypes = 13;
 
-[[nodiscard]] constexpr size_t size_of(DataType type) {
-  constexpr std::array<uint8_t, kDataTypes> kSizes{1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8, 1, 8, 16, 1, 1};
-  return kSizes[static_cast<size_t>(type)];
-}
+// Inside the function, every call would build this on the stack.
+inline constexpr std::array<uint8_t, kDataTypes> kElementSizes{1, 1, 2, 2, 4, 4,  8, 8, 2,
+                                                               2, 4, 8, 1, 8, 16, 1, 1};
+
+[[nodiscard]] constexpr size_t size_of(DataType type) { return kElementSizes[static_cast<size_t>(type)]; }
 
 [[nodiscard]] constexpr bool is_floating(DataType type) {
   return type >= DataType::kFloat16 && type <= DataType::kFloat64;

@@ -198,9 +198,10 @@ std::chrono::milliseconds read_timeout(int64_t given) {
 }
 
 int read_options(Kind kind, const roundel_options* options, Operation& operation) {
-  const auto given = read_grown(
-      options, ROUNDEL_OPTIONS_INIT,
-      {offsetof(roundel_options, completion), offsetof(roundel_options, timeout_ms)}, "roundel_options");
+  roundel_options defaults = ROUNDEL_OPTIONS_INIT;
+  const auto& given = read_grown(
+      options, defaults, {offsetof(roundel_options, completion), offsetof(roundel_options, timeout_ms)},
+      "roundel_options");
   operation.timeout = read_timeout(given.timeout_ms);
   operation.completion = read_completion(given.completion);
   read_name(given.name, operation.description);
@@ -209,8 +210,9 @@ int read_options(Kind kind, const roundel_options* options, Operation& operation
 }
 
 int read_options(Kind kind, const roundel_reduce_options* options, Operation& operation) {
-  const auto given =
-      read_grown(options, ROUNDEL_REDUCE_OPTIONS_INIT,
+  roundel_reduce_options defaults = ROUNDEL_REDUCE_OPTIONS_INIT;
+  const auto& given =
+      read_grown(options, defaults,
                  {offsetof(roundel_reduce_options, alone), offsetof(roundel_reduce_options, completion),
                   offsetof(roundel_reduce_options, timeout_ms)},
                  "roundel_reduce_options");

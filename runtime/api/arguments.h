@@ -23,10 +23,10 @@ const Struct& read_struct(const Struct* given, const Struct& defaults, const cha
   return *given;
 }
 
-/// For a struct that has grown: what the caller's lacks keeps its default.
+/// For a struct that has grown. An older one is copied over `defaults`, so what it lacks keeps its default.
 template <class Struct>
-Struct read_grown(const Struct* given, Struct defaults, std::initializer_list<size_t> older_sizes,
-                  const char* name) {
+const Struct& read_grown(const Struct* given, Struct& defaults, std::initializer_list<size_t> older_sizes,
+                         const char* name) {
   if (given == nullptr || std::ranges::count(older_sizes, given->struct_size) == 0)
     return read_struct(given, defaults, name);
   std::memcpy(&defaults, given, given->struct_size);

@@ -28,9 +28,9 @@ roundel_status roundel_group_create(roundel_context* context, const char* name, 
                                     size_t count, const roundel_group_options* options, int32_t* group) {
   return api::guarded([&] {
     int32_t& result = api::required(group, "group");
-    static constexpr roundel_group_options kDefaults = ROUNDEL_GROUP_OPTIONS_INIT;
-    const roundel_group_options given = api::read_grown(
-        options, kDefaults, {offsetof(roundel_group_options, reproducible)}, "roundel_group_options");
+    roundel_group_options defaults = ROUNDEL_GROUP_OPTIONS_INIT;
+    const roundel_group_options& given = api::read_grown(
+        options, defaults, {offsetof(roundel_group_options, reproducible)}, "roundel_group_options");
     const size_t length = ::strnlen(&api::required(name, "name"), ROUNDEL_MAX_NAME_BYTES + 1);
     if (length == 0 || length > ROUNDEL_MAX_NAME_BYTES)
       roundel::refuse("a group's name must have 1 to ", int{ROUNDEL_MAX_NAME_BYTES}, " bytes");

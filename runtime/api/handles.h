@@ -34,21 +34,19 @@ class SpareOperation {
  public:
   struct GiveBack {
     SpareOperation* to;
-    void operator()(Operation* operation) const { delete to->spare_.exchange(operation); }
+    void operator()(Operation* operation) const {
+      if (operation != &to->spare_) return delete operation;
+      to->is_lent_.store(false, std::memory_order_release);
+    }
   };
 
-  SpareOperation() = default;
-  SpareOperation(const SpareOperation&) = delete;
-  SpareOperation& operator=(const SpareOperation&) = delete;
-  ~SpareOperation() { delete spare_.load(); }
-
   [[nodiscard]] std::unique_ptr<Operation, GiveBack> borrow() {
-    Operation* operation = spare_.exchange(nullptr);
-    return {operation != nullptr ? operation : new Operation, {this}};
+    return {is_lent_.exchange(true, std::memory_order_acquire) ? new Operation : &spare_, {this}};
   }
 
  private:
-  std::atomic<Operation*> spare_ = nullptr;
+  std::atomic<bool> is_lent_ = false;
+  Operation spare_;
 };
 
 /// Keeps freed requests, so that a training step's asynchronous calls allocate nothing. Any thread.

@@ -138,8 +138,8 @@ void reducescatter_batch(Workspace& space, Items batch, size_t bytes) {
 
 Reduction reduction_of(const Terms& terms, DataType element, int members) {
   using enum Operator;
-  constexpr std::array<Operator, kReduceOps> kOperators{kSum,     kSum,    kSum,   kMin,   kMax,
-                                                        kProduct, kBitAnd, kBitOr, kBitXor};
+  static constexpr std::array<Operator, kReduceOps> kOperators{kSum,     kSum,    kSum,   kMin,   kMax,
+                                                               kProduct, kBitAnd, kBitOr, kBitXor};
   const Operator op = kOperators[static_cast<size_t>(terms.op)];
   const DataType component = collectives::component_type(element);
   const uint32_t divisor = terms.op == ReduceOp::kAverage ? members : 1;
