@@ -20,9 +20,10 @@ Streams::Streams(const Layout& world, Provider& provider, Alarm& alarm)
   watcher_.emplace(std::vector<pollfd>{{epoll_.get(), POLLIN, 0}}, [this] { wake(); });
 }
 
-Streams::~Streams() {
+void Streams::refuse_arrivals() {
   const std::lock_guard lock(arrivals_->mutex);
   arrivals_->owner = nullptr;
+  arrivals_->by_rank.clear();
 }
 
 int Streams::local_index(int rank) const {
@@ -53,6 +54,7 @@ tcp::Link* Streams::link(int rank) {
 }
 
 size_t Streams::send(int rank, const std::byte* data, size_t bytes) {
+  if (is_closed_) return 0;
   if (const int peer = local_index(rank); peer >= 0) return pipes_.send(peer, data, bytes);
   tcp::Link* to = link(rank);
   return to == nullptr ? 0 : to->send(data, bytes);
@@ -69,6 +71,8 @@ void Streams::check_path(int rank) {
 }
 
 void Streams::close() {
+  is_closed_ = true;
+  refuse_arrivals();
   pipes_.close();
   for (auto& [rank, each] : links_) each.close();
 }
@@ -83,7 +87,8 @@ void Streams::arm() {
 void Streams::watch(int rank, bool is_sending) {
   const auto found = links_.find(rank);
   if (found == links_.end()) return;
-  epoll_event wanted{.events = EPOLLONESHOT | EPOLLIN | (is_sending ? EPOLLOUT : 0U), .data = {}};
+  epoll_event wanted{.events = EPOLLONESHOT | EPOLLIN | (is_sending && !is_closed_ ? EPOLLOUT : 0U),
+                     .data = {}};
   if (::epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, found->second.fd(), &wanted) != 0)
     throw_errno("watch a socket");
   watcher_->arm();

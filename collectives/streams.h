@@ -19,7 +19,7 @@ class Streams {
   Streams(const Layout& world, Provider& provider, Alarm& alarm);
   Streams(const Streams&) = delete;
   Streams& operator=(const Streams&) = delete;
-  ~Streams();
+  ~Streams() { refuse_arrivals(); }
 
   /// Once for each rank.
   void open(int rank);
@@ -28,6 +28,7 @@ class Streams {
   [[nodiscard]] size_t send(int rank, const std::byte* data, size_t bytes);
   [[nodiscard]] size_t receive(int rank, std::byte* data, size_t bytes);
   void check_path(int rank);
+  /// Ends all sending. A peer that has closed too, or is on this host, can be read to its end.
   void close();
 
   /// To wait: call arm(); look once more; then disarm(), or watch() each rank of interest and sleep().
@@ -47,6 +48,7 @@ class Streams {
     std::map<int, std::pair<Fd, std::string>> by_rank;
   };
 
+  void refuse_arrivals();
   /// -1 for a rank on another host.
   [[nodiscard]] int local_index(int rank) const;
   /// Null until it has arrived.
@@ -59,6 +61,7 @@ class Streams {
   Fd epoll_;
   std::optional<tcp::SocketWatcher> watcher_;
   std::shared_ptr<Arrivals> arrivals_;
+  bool is_closed_ = false;
 };
 
 }  // namespace roundel::collectives

@@ -61,7 +61,7 @@ size_t Pipes::receive(int peer, std::byte* data, size_t bytes) {
   Counters& counters = counters_[pipe(peer, me_)];
   const uint64_t read = counters.read.load(std::memory_order_relaxed);
   // A rank may write and then leave, so look for the bytes after looking for the departure.
-  const bool is_gone = has_left(peer);
+  const bool is_gone = has_left(peer) || ends_[me_].closed.load();
   const size_t length = piece(read, std::min(bytes, counters.written.load() - read));
   if (length == 0) {
     if (bytes != 0 && is_gone) throw Interrupted(first_rank_ + peer, "it has left");

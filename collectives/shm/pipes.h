@@ -21,7 +21,7 @@ class Pipes {
   [[nodiscard]] size_t send(int peer, const std::byte* data, size_t bytes);
   [[nodiscard]] size_t receive(int peer, std::byte* data, size_t bytes);
 
-  /// Peers read what has been sent, and then the end.
+  /// Peers read what has been sent, and then the end. So does this rank, of what they have sent so far.
   void close();
 
   /// Woken when a peer has written or read, and by the alarm.

@@ -196,9 +196,9 @@ bool Matcher::advance() {
   return moved;
 }
 
-Operations Matcher::abandon(const std::function<bool(int rank)>& has_left) {
+Operations Matcher::abandon(const std::function<bool(int rank)>& is_readable) {
   const auto is_kept = [&](int rank) {
-    return rank != Envelope::kAnySource && has_left(rank) && channels_.at(rank).has_sent();
+    return rank != Envelope::kAnySource && is_readable(rank) && channels_.at(rank).has_sent();
   };
   Operations forgotten;
   std::ranges::copy_if(unfinished_, std::back_inserter(forgotten), [&](Operation* operation) {

@@ -33,9 +33,9 @@ class Matcher final : Channel::Handler {
   /// Returns whether any bytes have moved. Throws Interrupted for a broken channel.
   bool advance();
 
-  /// Forgets all but the operations that a rank which `has_left` may have finished on its side, and returns
-  /// the forgotten ones.
-  [[nodiscard]] Operations abandon(const std::function<bool(int rank)>& has_left);
+  /// Forgets all but the operations that a rank which `is_readable` may have finished on its side, and
+  /// returns the forgotten ones.
+  [[nodiscard]] Operations abandon(const std::function<bool(int rank)>& is_readable);
 
   /// Those that are not yet with the GPU executor, oldest first.
   [[nodiscard]] const Operations& unfinished() const { return unfinished_; }

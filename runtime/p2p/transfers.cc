@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kLookInterval{1};
 constexpr int kLooksBeforeIdle = 20;
-// What a departed rank has sent may still be on its way. Its connection normally ends right behind that.
+// What a peer has sent may still be on its way. Its connection normally ends right behind that.
 constexpr std::chrono::seconds kTimeForLastBytes{10};
 
 }  // namespace
@@ -37,11 +37,12 @@ template <class Step>
 bool Transfers::attempt(Lock& lock, Step step) {
   try {
     return step();
-  } catch (const std::exception&) {
+  } catch (const std::exception& error) {
+    const auto* interrupted = dynamic_cast<const collectives::Interrupted*>(&error);
     lock.unlock();
     abort_state_.on_current_exception();
     lock.lock();
-    abandon(true);
+    abandon(interrupted != nullptr ? interrupted->peer() : kEveryPeer);
     return true;
   }
 }
@@ -140,7 +141,7 @@ void Transfers::serve() {
 
 void Transfers::sleep(Lock& lock) {
   collectives::Streams& streams = matcher_->streams();
-  if (Clock::now() > give_up_at_) return abandon(true);
+  if (Clock::now() > give_up_at_) return abandon(kEveryPeer);
   streams.arm();
   const bool has_more = attempt(lock, [this] {
     if (!has_work() || matcher_->advance()) return true;
@@ -175,10 +176,12 @@ Gpu::GpuExecutor::Finish Transfers::hand_over(Operation& operation) {
   };
 }
 
-void Transfers::abandon(bool everything) {
+void Transfers::abandon(std::optional<int> broken_peer) {
   if (!matcher_) return;
-  const auto may_have_finished = [&](int rank) { return !everything && abort_state_.alarm().departed(rank); };
-  for (Operation* operation : matcher_->abandon(may_have_finished)) {
+  const bool is_all_lost = broken_peer == kEveryPeer || abort_state_.alarm().raised();
+  if (!is_all_lost) matcher_->streams().close();
+  const auto is_readable = [&](int rank) { return !is_all_lost && rank != broken_peer; };
+  for (Operation* operation : matcher_->abandon(is_readable)) {
     // The generation's failure would count this rank as cut short.
     operation->failure = operation->envelope.group->is_destroyed
                              ? Failure(Failure::Kind::kAborted, operation->transfer_title(),
@@ -192,7 +195,7 @@ void Transfers::abandon(bool everything) {
 void Transfers::wind_down() {
   const Lock lock(mutex_);
   give_up_at_ = std::min(give_up_at_, Clock::now() + kTimeForLastBytes);
-  abandon(abort_state_.alarm().raised());
+  abandon(std::nullopt);
 }
 
 void Transfers::stop() {

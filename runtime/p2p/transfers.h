@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "runtime/engine/blocked_time.h"
@@ -17,6 +18,9 @@ namespace roundel::runtime {
 /// A thread that waits moves the bytes itself while there are any. Otherwise the progress thread does. For a
 /// while after each submission that thread looks for work every millisecond, so that the usual submission,
 /// which a wait follows at once, need not wake it.
+///
+/// When any rank leaves in good order, all stop sending and read their channels to the end. So a transfer
+/// that had finished on one side finishes on the other.
 class Transfers final : public Queue {
  public:
   /// Keeps the references. Nothing is opened before the first operation.
@@ -39,6 +43,7 @@ class Transfers final : public Queue {
 
  private:
   using Lock = std::unique_lock<std::mutex>;
+  static constexpr int kEveryPeer = collectives::Interrupted::kNoPeer;
 
   void open(const Operation& operation);
   [[nodiscard]] bool has_work() const { return matcher_ && !matcher_->unfinished().empty(); }
@@ -48,7 +53,7 @@ class Transfers final : public Queue {
   void await(const Operation& operation, Clock::time_point deadline);
   void serve();
   void sleep(Lock& lock);
-  void abandon(bool everything);
+  void abandon(std::optional<int> broken_peer);
   void finish(Operation& operation);
   [[nodiscard]] Gpu::GpuExecutor::Finish hand_over(Operation& operation);
   [[nodiscard]] Activity::Wait wait_of(const Operation& operation) const;

@@ -12,6 +12,10 @@ foreach(layout 1 2 3 5 1+1 1+1+1 2+2 3+1+2)
   roundel_launch_command(launch ${layout})
   add_test(NAME "conformance: ${layout}" COMMAND ${launch} $<TARGET_FILE:conformance> --abort)
 endforeach()
+foreach(layout 3 1+1+1)
+  roundel_launch_command(launch ${layout})
+  add_test(NAME "conformance: ${layout}, with signals" COMMAND ${launch} $<TARGET_FILE:conformance> --abort [signals])
+endforeach()
 
 # Many hosts, one more than a power of two, and many ranks on one host.
 # Cases with the tag [wide] take other paths with so many.

@@ -1,5 +1,10 @@
+#include <unistd.h>
+
+#include <csignal>
 #include <deque>
+#include <fstream>
 #include <future>
+#include <thread>
 
 #include "tests/conformance/worker.h"
 
@@ -10,6 +15,15 @@ using Catch::Contains;
 
 int next_of(const Context& job) { return (job.rank() + 1) % job.size(); }
 int previous_of(const Context& job) { return (job.rank() + job.size() - 1) % job.size(); }
+
+void await_stop_of(pid_t process) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(60);
+  for (std::string status; status.find(") T ") == std::string::npos;) {
+    if (std::chrono::steady_clock::now() > deadline) FAIL("it has not stopped: " << status);
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    std::getline(std::ifstream("/proc/" + std::to_string(process) + "/stat"), status);
+  }
+}
 
 TEST_CASE("tensors of every size go round a ring") {
   const Context job;
@@ -162,6 +176,45 @@ TEST_CASE("a message arrives although its other side shuts down at once", "[cpu]
       CHECK_THAT(error_of(ROUNDEL_ABORTED, [&] { job.recv(values, 0, 1); }),
                  Contains("receive from rank 0 with tag 1 failed"));
     }
+  }
+}
+
+// Rank 0 is stopped while the last rank answers it and rank 1 leaves, so it learns of both at once.
+// Hidden, since the ranks signal each other, which those on other machines cannot.
+TEST_CASE("when a third rank leaves, the sends that were received finish, and the others fail",
+          "[.signals][cpu]") {
+  const bool also_sends_to_leaver = GENERATE(false, true);
+  const Context job;
+  const int last = 2;
+  REQUIRE(job.size() == 3);
+  std::vector<int> sender{::getpid()};
+  job.broadcast(sender, 0);
+  std::vector<int> values{job.rank()};
+  if (job.rank() == 0) {
+    for (const int rank : {1, last}) job.send(values, rank);
+    std::vector<Request> unwanted;
+    if (also_sends_to_leaver) unwanted.push_back(job.send_async(values, 1, 1));
+    unwanted.push_back(job.send_async(values, last, 1));
+    Request wanted = job.send_async(values, last, 2);
+    std::raise(SIGSTOP);
+    CHECK_NOTHROW(wanted.wait());
+    // Sooner than the 10 s after which a rank gives up, and while the last rank is still there.
+    for (Request& each : unwanted)
+      CHECK_THAT(
+          error_of(ROUNDEL_ABORTED, [&] { static_cast<void>(each.wait_for(std::chrono::seconds(8))); }),
+          Contains("with tag 1 failed"));
+    std::raise(SIGSTOP);
+  } else if (job.rank() == 1) {
+    for (const int rank : {0, last}) job.recv(values, rank);
+  } else {
+    job.recv(values, 0);
+    await_stop_of(sender[0]);
+    job.recv(values, 0, 2);
+    job.send(values, 1);
+    CHECK_THAT(error_of(ROUNDEL_ABORTED, [&] { job.recv(values, 1); }), Contains(" left the job"));
+    ::kill(sender[0], SIGCONT);
+    await_stop_of(sender[0]);
+    ::kill(sender[0], SIGCONT);
   }
 }
 
